@@ -1,0 +1,1 @@
+"""What is to be done, what has been done, and what happens next."""

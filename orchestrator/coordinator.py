@@ -1,0 +1,148 @@
+"""The coordinator launches every stage whose parents have committed. That is all resuming is."""
+
+import heapq
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from orchestrator.executor import Ended, Executor, Progress, Unplaceable
+from orchestrator.ledger import new_attempt_id
+from orchestrator.plan import Stage
+from orchestrator.status import Activity, Status, summarise
+from orchestrator.terms import HEARTBEAT_SECONDS, Failure, Stop, Term
+
+_TICK_SECONDS = 0.5
+_SETTLING_SECONDS = 5  # Of training, before its pace says anything.
+
+
+@dataclass(frozen=True)
+class Patience:
+    retries: int = 3  # For each stage in each term, after a worker died or hung.
+    stall_seconds: float = 900
+
+
+@dataclass
+class _Flight:
+    attempt: str
+    heard: float
+    progress: Progress | None = None
+
+
+class Coordinator:
+    def __init__(
+        self,
+        term: Term,
+        executor: Executor,
+        patience: Patience,
+        *,
+        show: Callable[[Status], None],
+        say: Callable[[str], None],
+    ) -> None:
+        self._term, self._executor, self._patience = term, executor, patience
+        self._show, self._say = show, say
+        self._plan, self._ledger = term.experiment.plan, term.experiment.ledger
+        self._committed = self._ledger.committed()
+        self._flights: dict[str, _Flight] = {}
+        self._losses: Counter[str] = Counter()
+        self._failures: list[Failure] = []
+        self._stop: Stop | None = None
+        self._first_progress: tuple[float, int] | None = None  # The time, and the steps until then.
+        self._order = {name: index for index, name in enumerate(self._plan.stages)}
+        self._ready: list[tuple[int, int, str]] = []
+        for stage in self._plan.stages.values():
+            self._queue_if_ready(stage)
+
+    def run(self) -> None:
+        """Returns when all that can be done is, or on a request to stop."""
+        self._ledger.prune(self._committed)
+        ticked, renewed = 0.0, time.monotonic()
+        while self._flights or (self._ready and not self._stop):
+            self._launch()
+            for event in self._executor.poll(_TICK_SECONDS):
+                if isinstance(event, Ended):
+                    self._settle(event)
+                else:
+                    flight = self._flights[event.stage]
+                    flight.heard, flight.progress = time.monotonic(), event
+            if (now := time.monotonic()) - ticked >= _TICK_SECONDS:
+                ticked = now
+                self._tick(now)
+            if now - renewed >= HEARTBEAT_SECONDS:
+                renewed = now
+                self._term.renew()
+
+    def _queue_if_ready(self, stage: Stage) -> None:
+        # The least advanced run goes first: seeds stay level, and all the cores busy to the end.
+        if stage.id not in self._committed and self._committed.issuperset(stage.parents):
+            heapq.heappush(self._ready, (stage.start, self._order[stage.id], stage.id))
+
+    def _launch(self) -> None:
+        while self._ready and not self._stop:
+            stage, attempt = self._plan.stages[self._ready[0][2]], new_attempt_id()
+            try:
+                if not self._executor.start(stage, attempt):
+                    return
+                self._flights[stage.id] = _Flight(attempt, time.monotonic())
+            except Unplaceable as error:
+                self._fail(Ended(stage.id, str(error)), attempt, final=True)
+            heapq.heappop(self._ready)
+
+    def _settle(self, ended: Ended) -> None:
+        flight, stage = self._flights.pop(ended.stage), self._plan.stages[ended.stage]
+        # Whatever the worker says: it may have died after committing, or lost to another.
+        if commit := self._ledger.find(stage.id):
+            self._committed.add(stage.id)
+            for warning in commit.warnings:
+                self._say(f"{stage.id}: warning: {warning}")
+            for name in (stage.id, *stage.parents):
+                self._ledger.prune(self._committed, name)
+            for child in self._plan.children[stage.id]:
+                self._queue_if_ready(self._plan.stages[child])
+            return
+        self._losses[stage.id] += 1
+        retry = ended.lost and self._losses[stage.id] <= self._patience.retries
+        self._fail(ended, flight.attempt, final=not retry)
+        if retry:
+            self._queue_if_ready(stage)
+
+    def _fail(self, ended: Ended, attempt: str, *, final: bool) -> None:
+        failure = Failure(ended.stage, attempt, ended.reason, ended.traceback, final, time.time())
+        self._say(f"{ended.stage}: {'failed' if final else 'trying again'}: {ended.reason}")
+        self._failures.append(failure)
+        self._term.record_failure(failure)
+
+    def _tick(self, now: float) -> None:
+        if (request := self._term.stop_request()) and request[0] != self._stop:
+            self._stop = request[0]
+            if self._stop == "paused":
+                self._say("pausing when the stages in flight have committed")
+        for name, flight in list(self._flights.items()):
+            if self._stop == "cancelled":
+                self._executor.abort(name)
+                del self._flights[name]
+            elif now - flight.heard > self._patience.stall_seconds:
+                self._executor.abort(name)
+                silence = f"no progress for {self._patience.stall_seconds:g} s (--stall-seconds)"
+                self._settle(Ended(name, silence, lost=True))
+        self._show(self._status(now))
+
+    def _status(self, now: float) -> Status:
+        activity = {}
+        for name, flight in self._flights.items():
+            stage = self._plan.stages[name]
+            progress = flight.progress or Progress(name, stage.start, None)
+            for run in stage.runs:
+                activity[run] = Activity(stage.kind, progress.step, progress.true_return)
+        status = summarise(
+            self._term.experiment, self._committed, "running", self._failures, activity
+        )
+        steps = sum(run.step for run in status.runs)
+        if self._first_progress is None:
+            if any(flight.progress for flight in self._flights.values()):
+                self._first_progress = now, steps
+            return status
+        seconds, made = now - self._first_progress[0], steps - self._first_progress[1]
+        return (
+            status.at_pace(made / seconds) if made > 0 and seconds > _SETTLING_SECONDS else status
+        )

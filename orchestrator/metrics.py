@@ -1,0 +1,64 @@
+"""The stored metrics of runs, and their mean and standard error over seeds."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from orchestrator.experiment import Experiment
+from orchestrator.plan import LEARNING, Stage
+from pbrl.journal import Point
+
+
+@dataclass(frozen=True)
+class Spread:
+    mean: float
+    standard_error: float | None  # One value has none.
+
+    @staticmethod
+    def of(values: Sequence[float]) -> "Spread":
+        error = statistics.stdev(values) / math.sqrt(len(values)) if len(values) > 1 else None
+        return Spread(statistics.fmean(values), error)
+
+
+def stored_points(experiment: Experiment, stage: Stage) -> list[Point]:
+    """The scientific metrics of a committed stage: an interruption changes only their times."""
+    from orchestrator import tables  # Arrow is slow to import, and `status` needs only `Spread`.
+
+    if tables.METRICS not in experiment.ledger.commit(stage.id).files:
+        return []
+    return tables.decode_points(experiment.ledger.read(stage.id, tables.METRICS))
+
+
+def timing_points(experiment: Experiment, stage: Stage) -> list[Point]:
+    """At the end of a learning stage: its speed, and each phase's share of the run so far."""
+    if stage.kind not in LEARNING:
+        return []
+    commit = experiment.ledger.commit(stage.id)
+    values = {"speed/steps_per_second": (stage.end - stage.start) / sum(commit.seconds.values())}
+    seconds = phase_seconds(experiment, stage)
+    total = sum(seconds.values())
+    values |= {f"time_share/{phase}": spent / total for phase, spent in seconds.items()}
+    return [Point(key, stage.end, value, commit.finished) for key, value in values.items()]
+
+
+def phase_seconds(experiment: Experiment, last: Stage) -> dict[str, float]:
+    """The seconds that each phase took in a run, up to and with the stage `last`."""
+    seconds: Counter[str] = Counter()
+    for stage in experiment.plan.stages_of[last.runs[0]]:
+        seconds.update(experiment.ledger.commit(stage.id).seconds)
+        if stage is last:
+            break
+    return dict(seconds)
+
+
+def over_seeds(seeds: Sequence[Iterable[Point]]) -> Iterator[tuple[Point, Spread]]:
+    """For each key and step that all of the seeds have: the latest of its points, and the spread."""
+    found: defaultdict[tuple[str, int], list[Point]] = defaultdict(list)
+    for points in seeds:
+        for point in points:
+            found[point.key, point.step].append(point)
+    for points in found.values():
+        if len(points) == len(seeds):
+            yield max(points, key=lambda p: p.time), Spread.of([p.value for p in points])

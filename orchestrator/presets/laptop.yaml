@@ -1,0 +1,2 @@
+preset: quickstart
+seeds: 0-2

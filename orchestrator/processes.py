@@ -1,0 +1,120 @@
+"""Helper processes that end when their owner does, even if it is killed with -9.
+
+A helper's standard input is a pipe from its owner. The kernel closes the pipe however the owner
+ends; the helper then ends its own descendants, by id. Run as a module, this file is such a helper
+around any other program.
+"""
+
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import IO, Any
+
+import psutil
+
+# Ray's sockets lie deep in its folder, and a socket's path has about a hundred characters.
+_LONGEST_TEMP_FOLDER = 20
+
+
+@contextmanager
+def private_folder() -> Iterator[str]:
+    """A new folder with a short path, closed to other users."""
+    short = len(tempfile.gettempdir()) <= _LONGEST_TEMP_FOLDER
+    with tempfile.TemporaryDirectory(
+        prefix="pbrl-", dir=None if short else "/tmp", ignore_cleanup_errors=True
+    ) as folder:
+        yield folder
+
+
+@contextmanager
+def helper(
+    module: str,
+    *arguments: str,
+    environment: Mapping[str, str] | None = None,
+    errors: IO[Any] | int = subprocess.DEVNULL,
+    patience: float = 30,
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """Run `module` as a helper. On leaving, it has `patience` seconds to finish."""
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-m", module, *arguments],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=errors,
+        env={**os.environ, **(environment or {})},
+        start_new_session=True,  # Ctrl-C is for the owner, who ends things in order.
+    )
+    assert process.stdin and process.stdout
+    with process.stdout:
+        try:
+            yield process
+        finally:
+            process.stdin.close()
+            try:
+                process.wait(patience)
+            except subprocess.TimeoutExpired:
+                end_descendants(process.pid)
+                process.kill()
+                process.wait()
+
+
+@contextmanager
+def kept(
+    command: Sequence[str],
+    *,
+    folder: str,
+    environment: Mapping[str, str] | None = None,
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """Run any program in a private folder, which goes with it. Its output is in `output.log`."""
+    with (
+        open(f"{folder}/output.log", "wb") as log,
+        helper(__name__, folder, *command, environment=environment, errors=log) as process,
+    ):
+        yield process
+
+
+def owner_gone(seconds: float | None) -> bool:
+    """In a helper: wait up to `seconds` for the owner to leave or die."""
+    return bool(select.select([sys.stdin], [], [], seconds)[0])
+
+
+@contextmanager
+def cleaning_up(folder: str) -> Iterator[None]:
+    """In a helper: on leaving, or on SIGTERM, end all that it started and remove its folder."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    try:
+        yield
+    finally:
+        end_descendants(os.getpid())
+        if owner_gone(0):  # Else the owner may yet want the logs, and will remove them itself.
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def end_descendants(pid: int) -> None:
+    # Stopped first, so that none forks a child, which its death would hide from us.
+    stopped: set[psutil.Process] = set()
+    while new := set(psutil.Process(pid).children(recursive=True)) - stopped:
+        for process in new:
+            with suppress(psutil.Error):
+                process.suspend()
+        stopped |= new
+    for process in stopped:
+        with suppress(psutil.Error):
+            process.kill()
+    psutil.wait_procs([p for p in psutil.Process(pid).children() if p in stopped], timeout=5)
+
+
+def _keep(folder: str, *command: str) -> None:
+    with cleaning_up(folder):
+        program = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sys.stderr, cwd=folder)
+        while program.poll() is None and not owner_gone(0.5):
+            pass
+
+
+if __name__ == "__main__":
+    _keep(*sys.argv[1:])

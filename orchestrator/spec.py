@@ -1,0 +1,74 @@
+"""A resolved spec: every setting of every condition, with nothing left to a preset."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any
+
+from orchestrator.errors import BadInput, quoted
+from pbrl.settings import Settings
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,79}")
+
+
+@dataclass(frozen=True)
+class Spec:
+    name: str
+    tasks: tuple[str, ...]
+    seeds: tuple[int, ...]
+    conditions: Mapping[str, Settings]
+
+    def to_record(self) -> dict[str, Any]:
+        conditions = {name: flatten(settings) for name, settings in self.conditions.items()}
+        return vars(self) | {"conditions": conditions}
+
+    @staticmethod
+    def from_record(record: Mapping[str, Any]) -> "Spec":
+        conditions = {name: unflatten(flat) for name, flat in record["conditions"].items()}
+        return Spec(record["name"], tuple(record["tasks"]), tuple(record["seeds"]), conditions)
+
+    def differences(self, other: "Spec") -> list[str]:
+        """One line for each value that `other` has otherwise. The order of lists is no matter."""
+        lines = []
+        for part in ("tasks", "seeds", "conditions"):
+            ours, theirs = sorted(getattr(self, part)), sorted(getattr(other, part))
+            if ours != theirs:
+                lines.append(f"{part}: {ours} -> {theirs}")
+        for name in sorted(self.conditions.keys() & other.conditions.keys()):
+            old, new = flatten(self.conditions[name]), flatten(other.conditions[name])
+            where = f"conditions.{name}." if len(self.conditions) > 1 else ""
+            lines += [f"{where}{k}: {old[k]} -> {new[k]}" for k in old if old[k] != new[k]]
+        return lines
+
+
+def flatten(settings: Any) -> dict[str, Any]:
+    """Settings by their dotted keys, such as `sac.lr`."""
+    flat = {}
+    for field in fields(settings):
+        value = getattr(settings, field.name)
+        if is_dataclass(value):
+            flat |= {f"{field.name}.{key}": inner for key, inner in flatten(value).items()}
+        else:
+            flat[field.name] = value
+    return flat
+
+
+def unflatten(flat: Mapping[str, Any]) -> Settings:
+    defaults = Settings()
+    groups: dict[str, dict[str, Any]] = {"": {}}
+    for key, value in flat.items():
+        group, _, name = key.rpartition(".")
+        groups.setdefault(group, {})[name] = value
+    top = groups.pop("")
+    inner = {name: replace(getattr(defaults, name), **values) for name, values in groups.items()}
+    return replace(defaults, **top, **inner)
+
+
+def checked_name(name: object, where: str) -> str:
+    """Names become folders and parts of commands, so they are kept plain."""
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise BadInput(
+            f"{where}: {quoted(name or '')} is not a usable name; use up to 80 letters, digits, "
+            "'-', '_' and '.', starting with a letter or digit"
+        )
+    return name

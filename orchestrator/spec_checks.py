@@ -1,0 +1,57 @@
+"""The rules that hold between the settings of one condition."""
+
+from collections.abc import Iterator
+
+from orchestrator.errors import BadInput
+from orchestrator.spec import flatten
+from pbrl.settings import Settings
+
+_WHOLE_DECISIONS = (
+    "steps",
+    "episode_steps",
+    "checkpoint_steps",
+    "explore.random_steps",
+    "explore.entropy_steps",
+)
+_WHOLE_DECISIONS_IN_ROUNDS = ("rounds.every", "rounds.segment_steps")
+
+
+def check(settings: Settings, context: str) -> None:
+    if problem := next(_problems(settings), None):
+        raise BadInput(problem + context)
+
+
+def _problems(settings: Settings) -> Iterator[str]:
+    flat, rounds, start = flatten(settings), settings.rounds, settings.explore.steps
+    asks = settings.labeller != "none"
+    if asks and rounds.segment_steps > settings.episode_steps:
+        yield (
+            f"rounds.segment_steps: a segment of {rounds.segment_steps:,} steps is longer than "
+            f"an episode (episode_steps is {settings.episode_steps:,})"
+        )
+    for key in _WHOLE_DECISIONS + (_WHOLE_DECISIONS_IN_ROUNDS if asks else ()):
+        if flat[key] % settings.action_repeat:
+            yield f"{key}: {flat[key]} is no multiple of action_repeat ({settings.action_repeat})"
+    if settings.steps <= start:
+        yield (
+            f"steps: {settings.steps:,} leaves nothing after exploration, which takes {start:,} "
+            "(explore.random_steps + explore.entropy_steps)"
+        )
+    if settings.sac.replay_steps < start:
+        yield f"sac.replay_steps: must hold at least the {start:,} steps of exploration"
+    if not asks:
+        return
+    if (last := settings.round_steps[-1]) >= settings.steps:
+        fitting = len(range(start, settings.steps, rounds.every))
+        yield (
+            f"rounds.count: round {rounds.count} would open at step {last:,}, but training ends at "
+            f"step {settings.steps:,}; lower rounds.count to {fitting}, lower rounds.every, "
+            "or raise steps"
+        )
+    if start < 2 * rounds.segment_steps:
+        yield (
+            f"rounds.segment_steps: the {start:,} steps of exploration must hold two segments; "
+            "shorten the segments or raise explore.random_steps"
+        )
+    if rounds.labels is not None and rounds.labels > rounds.pairs:
+        yield f"rounds.labels: {rounds.labels} is more than the {rounds.pairs} of rounds.pairs"

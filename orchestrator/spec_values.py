@@ -1,0 +1,121 @@
+"""Reading the single values of a spec from text: settings, tasks and seeds."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import fields, is_dataclass
+from functools import cache
+from typing import Annotated, Any
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from orchestrator.errors import BadInput, did_you_mean, quoted
+from orchestrator.yaml_text import Value
+from pbrl.settings import Settings
+from pbrl.tasks import TASKS, canonical
+
+MOST_SEEDS = 1000
+LARGEST_SEED = 2**32 - 1
+
+_EXPONENT = re.compile(r"\d{1,20}(\.\d{0,20})?e\+?\d{1,2}")
+_SEEDS = re.compile(r"(\d{1,20})(?:-(\d{1,20}))?")
+_RANGE_DASH = re.compile(r" ?(?:[-\u2013]|\.\.) ?")
+
+
+def _leaves(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for field in fields(group):
+        if is_dataclass(field.type):
+            yield from _leaves(field.type, f"{field.name}.")
+        else:
+            yield prefix + field.name, field
+
+
+SETTINGS = dict(_leaves(Settings))
+GROUPS = {key.partition(".")[0] for key in SETTINGS if "." in key}
+
+
+@cache
+def _reader(key: str) -> TypeAdapter[Any]:
+    field = SETTINGS[key]
+    finite = {"allow_inf_nan": False} if field.type is float else {}
+    return TypeAdapter(Annotated[field.type, Field(**field.metadata, **finite)])
+
+
+def setting(key: str, value: Value, where: str) -> Any:
+    if isinstance(value, list | dict):
+        raise BadInput(f"{where}: expected one value, not a {_kind(value)}")
+    text = value and value.lower()
+    read: object = float(text) if text and _EXPONENT.fullmatch(text) else text
+    try:
+        return _reader(key).validate_python(read)
+    except ValidationError as error:
+        wanted = error.errors()[0]["msg"].removeprefix("Input ").split(", unable")[0]
+        hint = "; write numbers as 0.5, 500000 or 5e5" if text and text[0].isdigit() else ""
+        hint = hint if "valid" in wanted else ""
+        raise BadInput(
+            f"{where}: {wanted}; got {quoted(value) if value else 'nothing'}{hint}"
+        ) from None
+
+
+def unknown_key(key: str, where: str, also: Sequence[str] = ()) -> BadInput:
+    last = key.rpartition(".")[2]
+    if same := [f'"{known}"' for known in SETTINGS if known.rpartition(".")[2] == last]:
+        return BadInput(f"{where}: unknown key; did you mean {' or '.join(same)}?")
+    hint = did_you_mean(key, [*SETTINGS, *GROUPS, *also], "; docs/spec.md lists the keys")
+    return BadInput(f"{where}: unknown key{hint}")
+
+
+def tasks(value: Value) -> tuple[str, ...]:
+    names = []
+    for index, text in enumerate(_items(value, "tasks", "[,;]")):
+        if (name := canonical(text)) not in TASKS:
+            hint = did_you_mean(name, TASKS, "; a task is a suite's domain-task, as in walker-walk")
+            raise BadInput(f"tasks[{index}]: no task {quoted(text)}{hint}")
+        names.append(name)
+    _refuse_repeats(names, "tasks")
+    return tuple(names)
+
+
+def seeds(value: Value) -> tuple[int, ...]:
+    if isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,19}", value):
+        raise BadInput(
+            f"seeds: {value} could be one seed or a count; write [{value}] for that seed, "
+            f"or 0-{int(value) - 1} for that many (at most {MOST_SEEDS:,})"
+        )
+    found: list[int] = []
+    for text in _items(value, "seeds", "[,;]"):
+        for word in _RANGE_DASH.sub("-", " ".join(text.split())).split():
+            if not (match := _SEEDS.fullmatch(word)):
+                raise BadInput(f"seeds: cannot read {quoted(word)}; write 0-4 or [1, 5, 9]")
+            first, last = int(match[1]), int(match[2] or match[1])
+            if last < first:
+                raise BadInput(f"seeds: {word} counts down; write {last}-{first}")
+            if len(found) + last - first >= MOST_SEEDS:
+                raise BadInput(f"seeds: more than {MOST_SEEDS:,} seeds, which is the limit")
+            if last > LARGEST_SEED:
+                raise BadInput(f"seeds: {last} is above the largest seed, {LARGEST_SEED}")
+            found += range(first, last + 1)
+    _refuse_repeats(found, "seeds")
+    return tuple(found)
+
+
+def _items(value: Value, where: str, separator: str) -> list[str]:
+    """The entries of a list, or of one line that has them separated."""
+    items = []
+    for item in value if isinstance(value, list) else [value]:
+        if isinstance(item, list | dict):
+            raise BadInput(f"{where}: expected a plain list; found a {_kind(item)}")
+        items += [part.strip() for part in re.split(separator, item or "") if part.strip()]
+    if not items:
+        raise BadInput(f"{where}: give at least one")
+    return items
+
+
+def _refuse_repeats(items: Sequence[object], where: str) -> None:
+    item, count = Counter(items).most_common(1)[0]
+    if count > 1:
+        raise BadInput(f"{where}: {item} is given twice")
+
+
+def _kind(value: Value) -> str:
+    return "list" if isinstance(value, list) else "mapping"

@@ -1,0 +1,154 @@
+"""How far an experiment and its runs are, from the store and, while it runs, from Redis."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal
+
+from orchestrator import live, records
+from orchestrator.experiment import Experiment
+from orchestrator.plan import LEARNING, Run
+from orchestrator.terms import Failure, latest_term
+
+State = Literal["pending", "running", "paused", "interrupted", "failed", "cancelled", "done"]
+
+
+@dataclass(frozen=True)
+class Activity:
+    """What a run is doing, ahead of its last commit."""
+
+    phase: str | None
+    step: int
+    last_return: float | None
+    seconds_left: float | None = None
+
+
+@dataclass(frozen=True)
+class RunStatus:
+    task: str
+    condition: str
+    seed: int
+    state: State
+    phase: str | None  # The kind of stage in flight.
+    step: int
+    steps: int
+    labels: int
+    last_return: float | None  # Of the latest training episode.
+    final_return: float | None
+    digest: str | None
+    seconds_left: float | None
+    error: str | None
+
+    @property
+    def id(self) -> str:
+        return Run(self.task, self.condition, self.seed).id
+
+
+@dataclass(frozen=True)
+class Status:
+    name: str
+    state: State
+    stages: Mapping[str, int]  # `done` and `total`.
+    runs: Sequence[RunStatus]
+
+    def to_record(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def at_pace(self, steps_per_second: float) -> "Status":
+        """With times left, given the pace of all runs together, which they share evenly."""
+        going = {run.id for run in self.runs if run.state in ("pending", "running")}
+        seconds_per_step = len(going) / steps_per_second
+        runs = [
+            replace(run, seconds_left=round((run.steps - run.step) * seconds_per_step))
+            if run.id in going
+            else run
+            for run in self.runs
+        ]
+        return replace(self, runs=runs)
+
+    def activity(self) -> dict[str, dict[str, Any]]:
+        """What the store cannot tell of it."""
+        return {
+            run.id: vars(Activity(run.phase, run.step, run.last_return, run.seconds_left))
+            for run in self.runs
+            if run.phase or run.seconds_left is not None
+        }
+
+
+def read_status(experiment: Experiment) -> Status:
+    # The lease first: if it has ended, then the commits that are read next are all there.
+    term = latest_term(experiment)
+    lease = term.lease()
+    state: State = "interrupted" if lease else "pending"
+    activity = {}
+    if lease and lease.held:
+        state = "running"
+        if lease.live:
+            found = live.fetch(lease.live, experiment.id)
+            activity = {run: Activity(**record) for run, record in found.items()}
+    elif request := term.stop_request():
+        state = request[0]
+    return summarise(experiment, experiment.ledger.committed(), state, term.failures(), activity)
+
+
+def summarise(
+    experiment: Experiment,
+    committed: Collection[str],
+    state: State,
+    failures: Sequence[Failure],
+    activity: Mapping[str, Activity],
+) -> Status:
+    """`state` is the coordinator's, and holds for the runs that are neither done nor failed."""
+    errors = {failure.stage: failure.reason for failure in failures if failure.final}
+    runs = [
+        _run_status(experiment, run, committed, state, errors, activity.get(name))
+        for name, run in experiment.plan.runs.items()
+    ]
+    stages = {"done": len(committed), "total": len(experiment.plan.stages)}
+    return Status(experiment.name, overall([run.state for run in runs], state), stages, runs)
+
+
+def overall(states: Collection[State], coordinator: State) -> State:
+    """The state of several runs together."""
+    if any(state not in ("done", "failed") for state in states):
+        return coordinator
+    return "failed" if "failed" in states else "done"
+
+
+def _run_status(
+    experiment: Experiment,
+    run: Run,
+    committed: Collection[str],
+    state: State,
+    errors: Mapping[str, str],
+    activity: Activity | None,
+) -> RunStatus:
+    stages = experiment.plan.stages_of[run.id]
+    done = [stage for stage in stages if stage.id in committed]
+
+    def latest(*kinds: str) -> Mapping[str, Any]:
+        stage = next((stage for stage in reversed(done) if stage.kind in kinds), None)
+        return experiment.ledger.commit(stage.id).summary if stage else {}
+
+    policy, reward = latest(*LEARNING), latest("reward")
+    error = next((errors[s.id] for s in stages if s.id in errors and s.id not in committed), None)
+    if len(done) == len(stages):
+        state, activity = "done", None
+    elif error is not None:
+        state, activity = "failed", None
+    elif state == "running" and not done and not (activity and activity.phase):
+        state = "pending"
+    now = activity or Activity(None, 0, None)
+    digests = policy.get("digest", "") + reward.get("digest", "")
+    return RunStatus(
+        **vars(run),
+        state=state,
+        phase=now.phase,
+        step=max(now.step, done[-1].end if done else 0),
+        steps=stages[-1].end,
+        labels=reward.get("labels", 0),
+        last_return=policy.get("last_return") if now.last_return is None else now.last_return,
+        final_return=policy.get("final_return"),
+        digest=records.checksum(digests.encode()) if digests else None,
+        seconds_left=now.seconds_left,
+        error=error,
+    )

@@ -1,0 +1,137 @@
+"""Terms: each coordinator's time in charge of an experiment, numbered from 1.
+
+Failures and requests to stop belong to a term. So starting a new term is all that it takes to
+lift a pause and to retry what failed, and the old terms remain as the experiment's history.
+"""
+
+import os
+import socket
+import time
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import psutil
+
+from orchestrator import records
+from orchestrator.errors import BadInput
+from orchestrator.experiment import Experiment
+
+HEARTBEAT_SECONDS = 10
+EXPIRY_SECONDS = 120
+
+Stop = Literal["paused", "cancelled"]
+
+
+@dataclass(frozen=True)
+class Lease:
+    host: str
+    machine: str  # Where `pid` means this process: the host and its process namespace.
+    pid: int
+    process_start: float  # Seconds after boot, which tells the process from a later namesake.
+    started: float
+    heartbeat: float
+    ended: bool
+    live: str | None  # The URL of the Redis that has its progress.
+    notices: list[str]
+
+    @property
+    def held(self) -> bool:
+        """Known for certain on the coordinator's machine, and by its heartbeat from any other."""
+        if self.ended:
+            return False
+        if self.machine != _machine():
+            return time.time() - self.heartbeat < EXPIRY_SECONDS
+        start = _process_start(self.pid)
+        return start is not None and abs(start - self.process_start) < 2
+
+
+@dataclass(frozen=True)
+class Failure:
+    stage: str
+    attempt: str
+    reason: str  # One line.
+    traceback: str
+    final: bool  # Otherwise the stage was tried again.
+    time: float
+
+
+@dataclass(frozen=True)
+class Term:
+    experiment: Experiment
+    number: int  # 0 before any coordinator has started.
+
+    def _key(self, name: str) -> str:
+        return f"{self.experiment.folder}/terms/{self.number:06d}/{name}"
+
+    def _read(self, name: str) -> dict[str, Any] | None:
+        return records.read(self.experiment.store, self._key(name))
+
+    def _write(self, name: str, record: dict[str, Any]) -> None:
+        self.experiment.store.write(self._key(name), records.encode(record))
+
+    def lease(self) -> Lease | None:
+        record = self._read("lease.json")
+        return Lease(**record) if record else None
+
+    def claim(self, lease: Lease) -> bool:
+        return self.experiment.store.create(self._key("lease.json"), records.encode(vars(lease)))
+
+    def renew(self, **changes: Any) -> None:
+        if lease := self.lease():
+            self._write("lease.json", vars(replace(lease, heartbeat=time.time(), **changes)))
+
+    def stop_request(self) -> tuple[Stop, float] | None:
+        record = self._read("stop.json")
+        return (record["state"], record["time"]) if record else None
+
+    def request_stop(self, state: Stop) -> None:
+        self._write("stop.json", {"state": state, "time": time.time()})
+
+    def failures(self) -> list[Failure]:
+        store = self.experiment.store
+        keys = [key for key in store.keys(self._key("failures")) if key.endswith(".json")]
+        found = [Failure(**record) for key in keys if (record := records.read(store, key))]
+        return sorted(found, key=lambda failure: failure.time)
+
+    def record_failure(self, failure: Failure) -> None:
+        self._write(f"failures/{failure.attempt}.json", vars(failure))
+
+
+def all_terms(experiment: Experiment) -> list[Term]:
+    folders = experiment.store.folders(f"{experiment.folder}/terms")
+    return [Term(experiment, int(name)) for name in folders if name.isdigit()]
+
+
+def latest_term(experiment: Experiment) -> Term:
+    terms = reversed(all_terms(experiment))
+    return next((term for term in terms if term.lease()), Term(experiment, 0))
+
+
+def begin_term(experiment: Experiment, notices: list[str]) -> Term:
+    """Take charge, unless another coordinator is. End the term with `renew(ended=True)`."""
+    now, pid = time.time(), os.getpid()
+    process = (socket.gethostname(), _machine(), pid, _process_start(pid) or 0)
+    while True:
+        latest = latest_term(experiment)
+        if (lease := latest.lease()) and lease.held:
+            raise BadInput(
+                f"{experiment.name} is already running (process {lease.pid} on {lease.host}); "
+                f"watch it with `pbrl status {experiment.name}`, or stop it with `pbrl pause`"
+            )
+        term = Term(experiment, latest.number + 1)
+        if term.claim(Lease(*process, now, now, ended=False, live=None, notices=notices)):
+            return term
+
+
+def _machine() -> str:
+    return f"{socket.gethostname()} {os.path.basename(os.path.realpath('/proc/self/ns/pid'))}"
+
+
+def _process_start(pid: int) -> float | None:
+    try:
+        process = psutil.Process(pid)
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return None
+        return process.create_time() - psutil.boot_time()
+    except psutil.Error:
+        return None

@@ -1,0 +1,104 @@
+"""The helper process that keeps MLflow up with the store, so that training never waits for it.
+
+It makes a last pass when its owner leaves or is killed, so no dead run stays RUNNING.
+"""
+
+import fcntl
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import quote
+
+from orchestrator import processes
+from orchestrator.experiment import Experiment, open_experiment
+from orchestrator.store import Store, open_store
+from orchestrator.terms import latest_term
+
+_PASS_SECONDS = 3
+_LAST_PASS_SECONDS = 120
+
+
+def outside_uri() -> str | None:
+    return os.environ.get("MLFLOW_TRACKING_URI") or None
+
+
+def database(store: Store) -> Path:
+    return Path(store.uri, "mlflow.db")
+
+
+def artifacts(store: Store) -> str:
+    return Path(store.uri, "mlflow-artifacts").as_uri()
+
+
+def sqlite_uri(path: Path) -> str:
+    return f"sqlite:///{quote(str(path))}"
+
+
+def tracking_uri(store: Store) -> str:
+    return outside_uri() or sqlite_uri(database(store))
+
+
+def is_server(store: Store) -> bool:
+    return tracking_uri(store).startswith(("http", "databricks"))
+
+
+@contextmanager
+def tracked(experiment: Experiment, say: Callable[[str], None]) -> Iterator[None]:
+    """Keep MLflow current meanwhile. Leaving waits for the last pass, and says if it failed."""
+    arguments = (experiment.store.uri, experiment.name)
+    with processes.helper(__name__, *arguments, patience=_LAST_PASS_SECONDS) as process:
+        assert process.stdout
+        report = os.fdopen(os.dup(process.stdout.fileno()))
+        yield
+    with report:
+        if process.returncode:
+            say(
+                f"warning: MLflow is behind ({report.read().strip() or 'it did not answer'}). "
+                "Nothing is lost: `pbrl ui` or `pbrl resume` sends the rest"
+            )
+
+
+@contextmanager
+def exclusive(experiment: Experiment) -> Iterator[None]:
+    """MLflow cannot create a run only if absent, so two writers could each create it."""
+    with open(Path(experiment.store.uri, experiment.folder, "mlflow.lock"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _follow(uri: str, name: str) -> int:
+    from orchestrator.tracking import Projection
+
+    experiment = open_experiment(open_store(uri), name)
+    projection = None
+    with exclusive(experiment):
+        while True:
+            if last := processes.owner_gone(0):
+                _await_death(experiment)
+            try:
+                projection = projection or Projection(experiment)
+                projection.update()
+            except Exception as error:  # Whatever MLflow's trouble, the next pass starts afresh.
+                projection = None
+                if last:
+                    print(type(error).__name__)  # Its message may quote a URI with a password.
+                    return 1
+            if last:
+                return 0
+            processes.owner_gone(_PASS_SECONDS)
+
+
+def _await_death(experiment: Experiment) -> None:
+    """A killed owner's pipe closes a moment before its process is seen to be dead."""
+    deadline = time.monotonic() + 1
+    while (lease := latest_term(experiment).lease()) and lease.held and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
+if __name__ == "__main__":
+    code = _follow(*sys.argv[1:])
+    sys.stdout.flush()
+    os._exit(code)  # The owner is waiting, and MLflow takes a second to unload.

@@ -1,0 +1,179 @@
+"""MLflow as a projection of the store. Projecting twice changes nothing.
+
+Points carry their stored times, and MLflow drops a point that it has exactly. Runs are found by
+tag. A tag on each run counts the stages that it has, which only saves sending them again.
+"""
+
+import logging
+import os
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator import offline
+
+os.environ.update(offline.MLFLOW)
+# By default a call to a server that is down blocks for four minutes. Our next pass is the retry.
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, RunTag
+from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+from orchestrator import tracker
+from orchestrator.experiment import Experiment
+from orchestrator.metrics import over_seeds, stored_points, timing_points
+from orchestrator.plan import Stage
+from orchestrator.spec import flatten
+from orchestrator.status import RunStatus, State, overall, read_status
+from orchestrator.store import Store
+from pbrl.journal import Point
+
+logging.getLogger("mlflow").setLevel(logging.ERROR)
+
+_STATUSES = {"pending": "SCHEDULED", "running": "RUNNING", "done": "FINISHED", "failed": "FAILED"}
+_BATCH = 900  # MLflow takes 1,000 points and tags in a call.
+
+
+def connect(store: Store) -> MlflowClient:
+    if not tracker.outside_uri() and not tracker.database(store).exists():
+        _create_database(store)
+    return MlflowClient(tracker.tracking_uri(store))
+
+
+def _create_database(store: Store) -> None:
+    """Under another name first: MLflow's set-up survives neither a kill nor a second opener."""
+    with tempfile.TemporaryDirectory(prefix=".mlflow-", dir=store.uri) as folder:
+        draft = Path(folder, "mlflow.db")
+        SqlAlchemyStore(tracker.sqlite_uri(draft), tracker.artifacts(store)).engine.dispose()
+        with suppress(FileExistsError):
+            os.link(draft, tracker.database(store))
+
+
+def experiment_id(client: MlflowClient, experiment: Experiment) -> str:
+    if found := client.get_experiment_by_name(experiment.name):
+        if found.lifecycle_stage == "deleted":
+            client.restore_experiment(found.experiment_id)
+        return str(found.experiment_id)
+    artifacts = f"{tracker.artifacts(experiment.store)}/{experiment.name}"
+    return client.create_experiment(
+        experiment.name,
+        artifact_location=None if tracker.is_server(experiment.store) else artifacts,
+        tags={"mlflow.experimentKind": "custom_model_development"},
+    )
+
+
+@dataclass
+class _Tracked:
+    """An MLflow run, and how much it has of the store."""
+
+    id: str
+    stages: int = 0
+    state: str = ""
+
+
+class Projection:
+    """One writer at a time: see `tracker.exclusive`. After an error, make a new one."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self._experiment, self._client = experiment, connect(experiment.store)
+        self._id = experiment_id(self._client, experiment)
+        self._tracked: dict[str, _Tracked] = {}
+        page = None
+        while page is None or page.token:
+            mine = f"tags.`pbrl.experiment` = '{experiment.id}'"
+            page = self._client.search_runs([self._id], mine, page_token=page and page.token)
+            for run in page:
+                tags = run.data.tags
+                self._tracked[tags["pbrl.run"]] = _Tracked(
+                    run.info.run_id, int(tags.get("pbrl.stages", 0)), tags.get("pbrl.state", "")
+                )
+
+    def update(self) -> None:
+        status, plan = read_status(self._experiment), self._experiment.plan
+        committed = self._experiment.ledger.committed()
+        groups: defaultdict[tuple[str, str], list[RunStatus]] = defaultdict(list)
+        for run in status.runs:
+            groups[run.task, run.condition].append(run)
+        for (task, condition), runs in groups.items():
+            params = {"task": task, "condition": condition}
+            params |= flatten(self._experiment.spec.conditions[condition])
+            seeds = ",".join(str(run.seed) for run in runs)
+            parent = self._track(f"{task}/{condition}", params | {"seeds": seeds}, {})
+            done = [[s for s in plan.stages_of[run.id] if s.id in committed] for run in runs]
+            for run, stages in zip(runs, done, strict=True):
+                nested = {"mlflow.parentRunId": parent.id}
+                child = self._track(run.id, params | {"seed": run.seed}, nested)
+                points = (p for stage in stages[child.stages :] for p in self._points(stage))
+                self._send(child, points, len(stages))
+                self._mark(child, run.state, stages, run.error or "")
+            # A mean is written once, so it waits for the slowest seed.
+            level = min(map(len, done))
+            self._send(parent, self._means(done, parent.stages, level), level)
+            state = overall([run.state for run in runs], status.state)
+            finished = [d for run, d in zip(runs, done, strict=True) if run.state == "done"]
+            if state == "failed" and finished and parent.state != state:
+                count = f"_of_{len(finished)}"
+                self._log(parent, self._means(finished, 0, len(finished[0]), count))
+            self._mark(parent, state, [stages[-1] for stages in done if stages], "")
+
+    def _points(self, stage: Stage) -> list[Point]:
+        return stored_points(self._experiment, stage) + timing_points(self._experiment, stage)
+
+    def _means(
+        self, seeds: Sequence[Sequence[Stage]], start: int, stop: int, suffix: str = ""
+    ) -> Iterable[Point]:
+        for index in range(start, stop):
+            for point, spread in over_seeds([self._points(stages[index]) for stages in seeds]):
+                yield point._replace(key=f"{point.key}_mean{suffix}", value=spread.mean)
+                if spread.standard_error is not None:
+                    yield point._replace(key=f"{point.key}_se{suffix}", value=spread.standard_error)
+
+    def _track(self, name: str, params: Mapping[str, object], tags: Mapping[str, str]) -> _Tracked:
+        if name not in self._tracked:
+            run = self._client.create_run(
+                self._id,
+                start_time=_milliseconds(self._experiment.created),
+                tags={**tags, "pbrl.experiment": self._experiment.id, "pbrl.run": name},
+                run_name=name,
+            )
+            self._tracked[name] = _Tracked(run.info.run_id)
+        tracked = self._tracked[name]
+        if not tracked.state:  # The state is set last, so without one the params may be missing.
+            self._client.log_batch(tracked.id, params=[Param(k, str(v)) for k, v in params.items()])
+        return tracked
+
+    def _log(self, tracked: _Tracked, points: Iterable[Point]) -> None:
+        metrics = [Metric(p.key, p.value, _milliseconds(p.time), p.step) for p in points]
+        for start in range(0, len(metrics), _BATCH):
+            self._client.log_batch(tracked.id, metrics[start : start + _BATCH])
+
+    def _send(self, tracked: _Tracked, points: Iterable[Point], stages: int) -> None:
+        if stages > tracked.stages:
+            self._log(tracked, points)
+            self._client.set_tag(tracked.id, "pbrl.stages", stages)
+            tracked.stages = stages
+
+    def _mark(self, tracked: _Tracked, state: State, stages: Sequence[Stage], error: str) -> None:
+        if state == tracked.state:
+            return
+        # Unset first: were we killed between the status and its tag, a stale tag could hide it.
+        self._client.set_tag(tracked.id, "pbrl.state", "")
+        status = _STATUSES.get(state, "KILLED")
+        if state in ("pending", "running"):
+            self._client.update_run(tracked.id, status)
+        else:
+            times = [self._experiment.ledger.commit(stage.id).finished for stage in stages]
+            end = max(times, default=self._experiment.created)
+            self._client.set_terminated(tracked.id, status, _milliseconds(end))
+        tags = [RunTag("pbrl.error", error[:1000]), RunTag("pbrl.state", state)]
+        self._client.log_batch(tracked.id, tags=tags)
+        tracked.state = state
+
+
+def _milliseconds(seconds: float) -> int:
+    return int(seconds * 1000)

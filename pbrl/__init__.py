@@ -1,0 +1,1 @@
+"""The science of preference-based RL. It knows nothing of Ray, Redis, MLflow or storage."""

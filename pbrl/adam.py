@@ -1,0 +1,44 @@
+"""Adam on torch's fused kernel, with its state as plain tensors.
+
+`torch.optim` would add two seconds to each worker's start and a third to a small SAC update.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+
+class Adam:
+    def __init__(self, parameters: Mapping[str, Tensor], lr: float) -> None:
+        self._names = list(parameters)
+        self._parameters = [parameter.detach() for parameter in parameters.values()]
+        self._means = [torch.zeros_like(p) for p in self._parameters]
+        self._squares = [torch.zeros_like(p) for p in self._parameters]
+        self._steps = torch.zeros((), device=self._parameters[0].device)
+        self._lr = lr
+
+    def step(self, gradients: Sequence[Tensor]) -> None:
+        self._steps.add_(1)
+        torch._fused_adam_(
+            self._parameters,
+            list(gradients),
+            self._means,
+            self._squares,
+            [],
+            [self._steps] * len(self._parameters),
+            lr=self._lr,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=0.0,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+        )
+
+    def state(self) -> dict[str, Tensor]:
+        """The live tensors, not copies."""
+        state = {f"adam.{self._names[0]}.steps": self._steps}
+        for name, mean, square in zip(self._names, self._means, self._squares, strict=True):
+            state |= {f"adam.{name}.mean": mean, f"adam.{name}.square": square}
+        return state

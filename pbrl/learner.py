@@ -1,0 +1,170 @@
+"""The training loop: collect a chunk, reward it, make as many updates.
+
+The loops are generators that yield between pieces of work, so that whoever drives them can
+report progress or stop. Nothing in them depends on timing.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pbrl.exploration import StateEntropy
+from pbrl.journal import Journal
+from pbrl.replay import Replay
+from pbrl.reward import RewardModel
+from pbrl.rollout import Collector
+from pbrl.sac import Sac
+from pbrl.settings import Settings
+from pbrl.streams import Streams
+from pbrl.transitions import Transitions
+
+_SAMPLED_ROWS = 2**14  # Batches are drawn ahead, up to this many rows at a time.
+_RANDOM_DECISIONS = 1000
+
+
+class Learner:
+    """Trains from `journal.step` to `end`, on the reward model if given, else the task's reward."""
+
+    sac: Sac
+    replay: Replay
+
+    def __init__(
+        self,
+        task: str,
+        settings: Settings,
+        streams: Streams,
+        *,
+        end: int,
+        rollout: Collector,
+        device: torch.device,
+        journal: Journal,
+        reward_model: RewardModel | None = None,
+    ) -> None:
+        self._settings, self._streams, self._end = settings, streams, end
+        self._rollout, self._device, self._journal = rollout, device, journal
+        self._reward_model = reward_model
+        self._generator = streams.torch("updates", journal.step, device)
+        self._chunks: list[Transitions] = []
+        self._learned: list[np.ndarray] = []
+        self._returns = np.zeros(2)  # True and learned, of the episode in progress.
+        with journal.timing("load"):
+            rollout.begin(task, settings, streams, journal.step)
+
+    def build(self, observations: int, actions: int) -> None:
+        """Make an untrained SAC and an empty replay."""
+        settings = self._settings
+        capacity = settings.decisions(min(settings.sac.replay_steps, self._end))
+        self.sac = Sac(observations, actions, settings.sac, self._device, settings.precision)
+        self.replay = Replay(observations, actions, capacity, self._device)
+
+    def explore(self) -> Iterator[None]:
+        """Random steps, then SAC on state entropy."""
+        settings, journal = self._settings, self._journal
+        while left := settings.decisions(settings.explore.random_steps - journal.step):
+            self._record(self._collect(min(left, _RANDOM_DECISIONS), randomly=True))
+            yield
+        first = self.collected()
+        size = first.observation.shape[1]
+        with journal.timing("load"):
+            self.build(size, first.action.shape[1])
+            self.sac.initialise(self._streams.torch("networks"))
+        if journal.step == self._end:
+            return
+        entropy = StateEntropy(
+            size, self.replay.capacity, settings.explore.neighbours, self._device
+        )
+
+        def absorb(rows: Transitions) -> None:
+            with journal.timing("neighbours"):
+                self.replay.add(rows, torch.zeros(len(rows)))
+                entropy.add(torch.tensor(rows.observation, device=self._device))
+                rewards = entropy.rewards()
+                self.replay.reward[: len(rewards)] = rewards
+
+        for start in range(0, len(first), _RANDOM_DECISIONS):
+            absorb(first[start : start + _RANDOM_DECISIONS])
+            yield
+        yield from self._alternate(absorb)
+
+    def remember(self, rows: Transitions) -> Tensor:
+        """Put rows into the replay under the current reward, and return that reward."""
+        with self._journal.timing("relabel"):
+            if self._reward_model is None:
+                reward = torch.tensor(rows.true_reward)
+            else:
+                reward = self._reward_model.predict(rows.observation, rows.action).mean(0)
+            self.replay.add(rows, reward)
+        return reward
+
+    def improve(self) -> Iterator[None]:
+        """SAC on the reward. The first stretch after exploration starts with new critics."""
+        if self._journal.step == self._settings.explore.steps:
+            self.sac.reset_critics(self._streams.torch("critic reset"))
+            yield from self._update(self._settings.sac.reset_updates)
+        yield from self._alternate(self.remember)
+        if self._learned:
+            true, learned = self.collected().true_reward, np.concatenate(self._learned)
+            if np.ptp(true) > 0 and np.ptp(learned) > 0:
+                self._journal.log("reward/correlation", np.corrcoef(true, learned)[0, 1])
+
+    def evaluate(self) -> Iterator[None]:
+        policy, returns = self.sac.acting_policy(), []
+        for episode in range(self._settings.eval_episodes):
+            with self._journal.timing("evaluate"):
+                returns.append(self._rollout.evaluate(policy, episode))
+            yield
+        self._journal.log("return/final", sum(returns) / len(returns))
+
+    def collected(self) -> Transitions:
+        """The rows that this learner added to the run."""
+        return Transitions.join(self._chunks)
+
+    def _alternate(self, absorb: Callable[[Transitions], Tensor | None]) -> Iterator[None]:
+        settings, journal = self._settings, self._journal
+        while left := settings.decisions(self._end - journal.step):
+            episodes = journal.step // settings.episode_steps
+            rows = self._collect(min(left, settings.decisions(settings.chunk_steps)))
+            reward = absorb(rows)
+            yield from self._update(len(rows))
+            learned = None if self._reward_model is None or reward is None else reward.cpu().numpy()
+            self._record(rows, learned)
+            if journal.step // settings.episode_steps > episodes or journal.step == self._end:
+                for name, value in self.sac.statistics().items():
+                    journal.log(f"sac/{name}", value)
+
+    def _collect(self, decisions: int, *, randomly: bool = False) -> Transitions:
+        with self._journal.timing("update"):  # A GPU finishes its updates when asked for this.
+            policy = None if randomly else self.sac.acting_policy()
+        with self._journal.timing("rollout"):
+            return self._rollout.collect(policy, decisions)
+
+    def _update(self, count: int) -> Iterator[None]:
+        batch = self._settings.sac.batch
+        most = _SAMPLED_ROWS // batch
+        for done in range(0, count, most):
+            with self._journal.timing("update"):
+                self.sac.update(self.replay.sample(min(most, count - done), batch, self._generator))
+            yield
+
+    def _record(self, rows: Transitions, learned: np.ndarray | None = None) -> None:
+        """Keep the rows, and log the returns of the episodes that they complete."""
+        settings, journal = self._settings, self._journal
+        self._chunks.append(rows)
+        rewards = np.zeros((len(rows), 2))
+        rewards[:, 0] = rows.true_reward
+        if learned is not None:
+            self._learned.append(learned)
+            rewards[:, 1] = learned
+        full = rows.row + 1 - rows.episode == settings.decisions(settings.episode_steps)
+        start = 0
+        for stop in np.flatnonzero(full | rows.terminal) + 1:
+            true_return, learned_return = self._returns + rewards[start:stop].sum(0)
+            step = journal.step + int(stop) * settings.action_repeat
+            journal.log("return/true", true_return, step)
+            if learned is not None:
+                journal.log("return/learned", learned_return, step)
+            self._returns, start = np.zeros(2), stop
+        self._returns += rewards[start:].sum(0)
+        journal.step += len(rows) * settings.action_repeat

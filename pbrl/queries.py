@@ -1,0 +1,48 @@
+"""Choosing the pairs to ask about."""
+
+import numpy as np
+
+from pbrl.pairs import Pairs, random_starts
+from pbrl.settings import Query, Settings
+from pbrl.transitions import Transitions
+
+
+def win_probability(gaps: np.ndarray) -> np.ndarray:
+    """Bradley-Terry (Eq. 1), for gaps of left return less right. This form cannot overflow."""
+    probability: np.ndarray = 0.5 + 0.5 * np.tanh(gaps / 2)
+    return probability
+
+
+def disagreement(wins: np.ndarray) -> np.ndarray:
+    """The standard deviation over the members of their win probabilities, (members, pairs)."""
+    spread: np.ndarray = wins.std(0)
+    return spread
+
+
+def entropy(wins: np.ndarray) -> np.ndarray:
+    """The entropy, in nats, of the ensemble's mean win probability."""
+    win = wins.mean(0).clip(1e-12, 1 - 1e-12)
+    nats: np.ndarray = -(win * np.log(win) + (1 - win) * np.log1p(-win))
+    return nats
+
+
+def choose(
+    rows: Transitions,
+    rewards: np.ndarray,
+    query: Query,
+    settings: Settings,
+    generator: np.random.Generator,
+) -> tuple[Pairs, float]:
+    """One round's pairs from `rows`, given each member's rewards for them, (members, rows).
+
+    Also returns the ensemble's mean disagreement over all the random candidates.
+    """
+    count, length = settings.rounds.pairs, settings.decisions(settings.rounds.segment_steps)
+    starts = random_starts(rows, count * settings.rounds.candidates, length, generator)
+    running = np.pad(rewards.cumsum(1, dtype=np.float64), ((0, 0), (1, 0)))
+    returns = running[:, starts + length] - running[:, starts]
+    wins = win_probability(returns[..., 0] - returns[..., 1])
+    if query != "uniform":
+        scores = disagreement(wins) if query == "disagreement" else entropy(wins)
+        starts = starts[np.argsort(-scores, kind="stable")]
+    return Pairs.cut(rows, starts[:count], length), float(disagreement(wins).mean())

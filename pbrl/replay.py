@@ -1,0 +1,64 @@
+"""The replay as the learner holds it: a ring on the learner's device."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pbrl.transitions import Transitions
+
+
+class Batch(NamedTuple):
+    """Views of one tensor that holds all that an update reads, its noise included."""
+
+    observation_action: Tensor
+    observation: Tensor
+    next_observation: Tensor
+    continues: Tensor  # 0 where the task ended; 1 elsewhere, at time limits too
+    reward: Tensor
+    noise: Tensor
+    next_noise: Tensor
+
+    @staticmethod
+    def width(observations: int, actions: int) -> int:
+        return 2 * observations + 3 * actions + 2
+
+    @staticmethod
+    def of(rows: Tensor, observations: int, actions: int) -> "Batch":
+        sizes = [observations + actions, observations, 1, 1, actions, actions]
+        joined, *rest = rows.split(sizes, -1)
+        return Batch(joined, joined[..., :observations], *rest)
+
+
+class Replay:
+    """Keeps the latest `capacity` rows; row r of the run lies at r % capacity.
+
+    Rewards come from the caller with each row and are never saved, so a replay that is loaded
+    after a round holds the current model's rewards only.
+    """
+
+    def __init__(
+        self, observations: int, actions: int, capacity: int, device: torch.device
+    ) -> None:
+        self.capacity, self._noises = capacity, 2 * actions
+        width = Batch.width(observations, actions) - self._noises
+        self._rows = torch.empty(capacity, width, device=device)
+        self.reward = self._rows[:, -1]
+        self._size = 0
+
+    def add(self, rows: Transitions, reward: Tensor) -> None:
+        """`rows` follow on those added before, and all of them together reach back `capacity`."""
+        rows, reward, device = rows[-self.capacity :], reward[-self.capacity :], self._rows.device
+        parts = [rows.observation, rows.action, rows.next_observation, ~rows.terminal[:, None]]
+        places = torch.tensor(rows.row % self.capacity, device=device)
+        self._rows[places, :-1] = torch.tensor(np.hstack(parts), device=device)
+        self.reward[places] = reward.to(self.reward)
+        self._size = min(self.capacity, int(rows.row[-1]) + 1)
+
+    def sample(self, updates: int, batch: int, generator: torch.Generator) -> Tensor:
+        """(updates, batch, Batch.width): uniformly drawn rows, with fresh noise."""
+        count, device = updates * batch, self._rows.device
+        places = torch.randint(self._size, (count,), generator=generator, device=device)
+        noise = torch.randn(count, self._noises, generator=generator, device=device)
+        return torch.cat([self._rows.index_select(0, places), noise], 1).view(updates, batch, -1)

@@ -1,0 +1,131 @@
+"""Every setting of the method, with its bounds. The defaults are the published values.
+
+A *step* is one step of the environment. A *decision* is `action_repeat` steps under one action,
+and is one row of the replay. docs/spec.md says what each setting means.
+
+Stored experiments are read back into these classes, so the default of a new field must give the
+behaviour from before the field existed.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+MOST_STEPS = 100_000_000
+
+TeacherName = Literal["oracle", "noisy", "mistake", "myopic", "skip", "equal"]
+Query = Literal["uniform", "disagreement", "entropy"]
+Precision = Literal["fp32", "tf32", "bf16"]
+
+
+def _within(default: float | None, **bounds: float) -> Any:
+    """A field with bounds (`ge`, `gt`, `le`, `lt`), which the spec reader enforces."""
+    return field(default=default, metadata=bounds)
+
+
+@dataclass(frozen=True)
+class ExploreSettings:
+    random_steps: int = _within(1000, ge=1, le=MOST_STEPS)
+    entropy_steps: int = _within(9000, ge=0, le=1_000_000)
+    neighbours: int = _within(5, ge=1, le=100)
+
+    @property
+    def steps(self) -> int:
+        return self.random_steps + self.entropy_steps
+
+
+@dataclass(frozen=True)
+class SacSettings:
+    width: int = _within(1024, ge=1, le=8192)
+    depth: int = _within(2, ge=1, le=8)
+    layer_norm: bool = False
+    batch: int = _within(1024, ge=1, le=16_384)
+    lr: float = _within(5e-4, gt=0, le=1e30)
+    discount: float = _within(0.99, ge=0, lt=1)
+    target_rate: float = _within(0.005, gt=0, le=1)
+    target_every: int = _within(2, ge=1, le=1000)
+    policy_every: int = _within(1, ge=1, le=1000)
+    temperature: float = _within(0.1, gt=0, le=1000)
+    temperature_lr: float = _within(1e-4, ge=0, le=1)
+    target_entropy: float = _within(-1.0, ge=-100, le=0.69)
+    reset_updates: int = _within(100, ge=0, le=1_000_000)
+    replay_steps: int = _within(1_000_000, ge=1, le=MOST_STEPS)
+
+
+@dataclass(frozen=True)
+class RoundSettings:
+    count: int = _within(10, ge=1, le=10_000)
+    every: int = _within(20_000, ge=1, le=MOST_STEPS)
+    pairs: int = _within(100, ge=1, le=10_000)
+    labels: int | None = _within(None, ge=1, le=10_000)
+    segment_steps: int = _within(50, ge=1, le=1000)
+    recent_episodes: int = _within(100, ge=1, le=100_000)
+    query: Query = "disagreement"
+    candidates: int = _within(10, ge=1, le=1000)
+
+
+@dataclass(frozen=True)
+class RewardSettings:
+    members: int = _within(3, ge=1, le=32)
+    width: int = _within(256, ge=1, le=4096)
+    depth: int = _within(3, ge=1, le=8)
+    standardise: bool = False
+    lr: float = _within(3e-4, gt=0, le=1e30)
+    batch: int = _within(100, ge=1, le=4096)
+    epochs: int = _within(50, ge=1, le=10_000)
+    stop_accuracy: float = _within(0.97, ge=0, le=1)
+
+
+@dataclass(frozen=True)
+class ReedSettings:
+    objective: Literal["none", "simsiam", "contrastive"] = "simsiam"
+    state_embedding: int = _within(20, ge=1, le=4096)
+    action_embedding: int = _within(10, ge=1, le=4096)
+    projection: int = _within(256, ge=1, le=4096)
+    bottleneck: int = _within(32, ge=1, le=4096)
+    temperature: float = _within(0.5, gt=0, le=1000)
+    lr: float = _within(1e-3, gt=0, le=1e30)
+    batch: int = _within(12, ge=2, le=16_384)
+    epochs: int = _within(20, ge=1, le=10_000)
+    replay_share: float = _within(0.8, gt=0, le=1)
+
+
+@dataclass(frozen=True)
+class TeacherSettings:
+    rationality: float = _within(1.0, ge=0, le=1e6)
+    mistake_rate: float = _within(0.1, ge=0, le=1)
+    discount: float = _within(0.9, gt=0, le=1)
+    threshold: float = _within(0.1, ge=0, le=1e6)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that one condition needs to know to train."""
+
+    labeller: Literal["none", TeacherName] = "oracle"
+    steps: int = _within(500_000, ge=1, le=MOST_STEPS)
+    episode_steps: int = _within(1000, ge=1, le=100_000)
+    action_repeat: int = _within(1, ge=1, le=100)
+    chunk_steps: int = _within(50, ge=1, le=10_000)
+    checkpoint_steps: int = _within(20_000, ge=1, le=MOST_STEPS)
+    eval_episodes: int = _within(10, ge=1, le=1000)
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    precision: Precision = "fp32"
+    threads: int = _within(1, ge=1, le=256)
+    gpu_share: float = _within(0.25, ge=0.01, le=1)
+    explore: ExploreSettings = ExploreSettings()
+    sac: SacSettings = SacSettings()
+    rounds: RoundSettings = RoundSettings()
+    reward: RewardSettings = RewardSettings()
+    reed: ReedSettings = ReedSettings()
+    teacher: TeacherSettings = TeacherSettings()
+
+    def decisions(self, steps: int) -> int:
+        """How many decisions it takes to cover `steps`."""
+        return -(-steps // self.action_repeat)
+
+    @property
+    def round_steps(self) -> range:
+        """The steps at which rounds open: the first when exploration ends."""
+        count = 0 if self.labeller == "none" else self.rounds.count
+        first = self.explore.steps
+        return range(first, first + count * self.rounds.every, self.rounds.every)

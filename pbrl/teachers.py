@@ -1,0 +1,51 @@
+"""B-Pref's synthetic teachers (Lee et al. 2021). They see true rewards and nothing else.
+
+A label is the probability that left is preferred: 1, 0, 0.5 for a tie, or NaN for no answer.
+"""
+
+import numpy as np
+
+from pbrl.queries import win_probability
+from pbrl.settings import Settings, TeacherName, TeacherSettings
+from pbrl.transitions import Transitions
+
+THRESHOLD_EPISODES = 10
+
+
+def threshold(rows: Transitions, settings: Settings) -> float:
+    """A share of what a segment earned, on average, in the last episodes of `rows`."""
+    reward = rows.last_episodes(THRESHOLD_EPISODES).true_reward.mean()
+    length = settings.decisions(settings.rounds.segment_steps)
+    return float(settings.teacher.threshold * length * reward)
+
+
+def answer(
+    teacher: TeacherName,
+    true_reward: np.ndarray,
+    threshold: float,
+    settings: TeacherSettings,
+    generator: np.random.Generator,
+) -> np.ndarray:
+    """The labels of pairs whose rewards are `true_reward`, (pairs, 2, length)."""
+    if teacher == "myopic":
+        true_reward = true_reward * settings.discount ** np.arange(true_reward.shape[-1])[::-1]
+    returns = true_reward.sum(-1)
+    gaps = returns[:, 0] - returns[:, 1]
+    labels: np.ndarray = 0.5 + 0.5 * np.sign(gaps)
+    draws = generator.random(len(gaps))
+    match teacher:
+        case "noisy":
+            return (draws < win_probability(settings.rationality * gaps)).astype(np.float64)
+        case "mistake":
+            return np.where(draws < settings.mistake_rate, 1 - labels, labels)
+        case "skip":
+            return np.where(returns.max(1) < threshold, np.nan, labels)
+        case "equal":
+            return np.where(np.abs(gaps) < threshold, 0.5, labels)
+        case "oracle" | "myopic":
+            return labels
+
+
+def draw_usable(labels: np.ndarray, most: int | None, generator: np.random.Generator) -> np.ndarray:
+    """The indices, in order, of up to `most` of the pairs that have an answer."""
+    return np.sort(generator.permutation(np.flatnonzero(~np.isnan(labels)))[:most])

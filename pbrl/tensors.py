@@ -1,0 +1,29 @@
+"""Named tensors as a model's state: restoring, checking and fingerprinting it."""
+
+import hashlib
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+
+@torch.no_grad()
+def restore(live: Mapping[str, Tensor], saved: Mapping[str, Tensor]) -> None:
+    """Copy in place, so that views and captured graphs stay valid."""
+    for name, tensor in live.items():
+        tensor.copy_(saved[name])
+
+
+def require_finite(state: Mapping[str, Tensor]) -> None:
+    for name, tensor in state.items():
+        if not tensor.isfinite().all():
+            raise FloatingPointError(f"training diverged: NaN or infinity in {name}; lower the lr")
+
+
+def digest(state: Mapping[str, Tensor]) -> str:
+    """Equal exactly when every name, shape and bit is."""
+    fingerprint = hashlib.sha256()
+    for name, tensor in sorted(state.items()):
+        fingerprint.update(f"{name}{tuple(tensor.shape)}".encode())
+        fingerprint.update(tensor.detach().cpu().numpy().tobytes())
+    return fingerprint.hexdigest()

@@ -1,0 +1,34 @@
+"""Consecutive rows of experience, one for each decision."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Transitions:
+    row: np.ndarray  # (n,) int64, counted from the start of the run
+    episode: np.ndarray  # (n,) int64, the row on which the episode began
+    episode_seed: np.ndarray  # (n,) int64
+    observation: np.ndarray  # (n, observation size) float32
+    action: np.ndarray  # (n, action size) float32
+    next_observation: np.ndarray
+    true_reward: np.ndarray  # (n,) float64
+    terminal: np.ndarray  # (n,) bool: the task ended. A time limit is not terminal.
+    pose: np.ndarray  # (n, joint positions) float64
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Transitions":
+        return Transitions(**{name: column[rows] for name, column in vars(self).items()})
+
+    @staticmethod
+    def join(parts: Sequence["Transitions"]) -> "Transitions":
+        names = [field.name for field in fields(Transitions)]
+        return Transitions(*(np.concatenate([getattr(p, name) for p in parts]) for name in names))
+
+    def last_episodes(self, count: int) -> "Transitions":
+        oldest = np.unique(self.episode)[-count:][0]
+        return self[np.searchsorted(self.episode, oldest) :]

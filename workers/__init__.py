@@ -1,0 +1,1 @@
+"""Where stages run: the stages themselves, the Ray actors, and the executors."""

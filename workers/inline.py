@@ -1,0 +1,36 @@
+"""The inline executor: the same stages, one at a time, in the coordinator's own process."""
+
+from collections.abc import Generator
+
+from orchestrator.executor import Ended, Event
+from orchestrator.experiment import Experiment
+from orchestrator.plan import Stage
+from pbrl.rollout import Rollout
+from workers.attempts import attempt_stage
+
+
+class InlineExecutor:
+    """`poll` does the work, so `breakpoint()` works in a stage, and a hung one is not ended."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self._experiment = experiment
+        self._events: Generator[Event, None, None] | None = None
+
+    def start(self, stage: Stage, attempt: str) -> bool:
+        if self._events:
+            return False
+        self._events = attempt_stage(self._experiment, stage.id, attempt, Rollout())
+        return True
+
+    def poll(self, seconds: float) -> list[Event]:
+        if not self._events:
+            return []
+        event = next(self._events)
+        if isinstance(event, Ended):
+            self._events = None
+        return [event]
+
+    def abort(self, stage: str) -> None:
+        if self._events:
+            self._events.close()
+            self._events = None

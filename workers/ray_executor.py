@@ -1,0 +1,145 @@
+"""The Ray executor. Stages run on *crews*: one actor of each role, reserved together on a node.
+
+A crew does one stage at a time, for any run. Its actors take turns, so they share one reservation.
+"""
+
+import os
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import psutil
+import ray
+from ray.util.placement_group import placement_group, remove_placement_group
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from orchestrator.executor import Ended, Event, Unplaceable
+from orchestrator.experiment import Experiment
+from orchestrator.plan import Kind, Stage
+from workers.actors import Labeller, Learner, RewardTrainer, Rollout, StageActor
+
+_CREW_BYTES = 1.2e9  # Four Python processes, two of them with torch.
+
+
+class Demand(NamedTuple):
+    cpus: int
+    gpus: float
+
+
+class _Crew:
+    def __init__(self, experiment: Experiment, demand: Demand) -> None:
+        self.demand = demand
+        self._group = placement_group([{"CPU": demand.cpus, "GPU": demand.gpus}])
+        self._rollout = self._hire(Rollout, 0)
+        self._actors: dict[Kind, Any] = {}
+        asks = any(settings.round_steps for settings in experiment.spec.conditions.values())
+        half = int(demand.gpus * 5000) / 10_000  # Ray counts in ten-thousandths.
+        roles: list[tuple[type[StageActor], float]] = [(Learner, half)]
+        for role, gpus in roles + [(RewardTrainer, half), (Labeller, 0)] * asks:
+            actor = self._hire(role, gpus, experiment.store.uri, experiment.name, self._rollout)
+            self._actors |= dict.fromkeys(role.kinds, actor)
+
+    def _hire(self, role: type, gpus: float, *arguments: Any) -> Any:
+        place = PlacementGroupSchedulingStrategy(self._group, 0)
+        actor: Any = ray.remote(role)
+        return actor.options(num_cpus=0, num_gpus=gpus, scheduling_strategy=place).remote(
+            *arguments
+        )
+
+    def attempt(self, stage: Stage, name: str) -> Any:
+        """A stream of references to the attempt's events."""
+        return self._actors[stage.kind].attempt.remote(stage.id, name)
+
+    def dismiss(self) -> None:
+        for actor in {self._rollout, *self._actors.values()}:
+            ray.kill(actor)
+        remove_placement_group(self._group)
+
+
+@dataclass(frozen=True)
+class _Flight:
+    crew: _Crew
+    events: Any
+
+
+class RayExecutor:
+    def __init__(self, experiment: Experiment, most_crews: int | None) -> None:
+        self._experiment = experiment
+        resources = ray.cluster_resources()
+        self._has = Demand(min(int(resources["CPU"]), _usable_cores()), resources.get("GPU", 0))
+        fitting = max(1, int(psutil.virtual_memory().available / _CREW_BYTES))
+        self._most_crews = most_crews or fitting
+        self._idle: list[_Crew] = []
+        self._flights: dict[str, _Flight] = {}
+
+    def start(self, stage: Stage, attempt: str) -> bool:
+        demand = self._demand(stage)
+        crew = next((crew for crew in self._idle if crew.demand == demand), None)
+        if crew:
+            self._idle.remove(crew)
+        else:
+            while self._idle and not self._has_room(demand):
+                self._idle.pop().dismiss()
+            if not self._has_room(demand):
+                return False
+            crew = _Crew(self._experiment, demand)
+        self._flights[stage.id] = _Flight(crew, crew.attempt(stage, attempt))
+        return True
+
+    def poll(self, seconds: float) -> list[Event]:
+        events: list[Event] = []
+        while self._flights:
+            stages = {flight.events: name for name, flight in self._flights.items()}
+            ready, _ = ray.wait(list(stages), timeout=0 if events else seconds)
+            if not ready:
+                break
+            events.append(self._receive(stages[ready[0]]))
+        return events
+
+    def abort(self, stage: str) -> None:
+        self._flights.pop(stage).crew.dismiss()
+
+    def _receive(self, stage: str) -> Event:
+        event: Event
+        try:
+            event = ray.get(next(self._flights[stage].events))
+        except ray.exceptions.RayError as error:
+            memory = isinstance(error, ray.exceptions.OutOfMemoryError)
+            reason = (
+                "the machine ran out of memory; lower --workers" if memory else "its actor died"
+            )
+            event = Ended(stage, reason, str(error), lost=True)
+        if isinstance(event, Ended):
+            # After any failure the crew goes: a CUDA error, for one, spoils its process for good.
+            if event.reason:
+                self.abort(stage)
+            else:
+                self._idle.append(self._flights.pop(stage).crew)
+        return event
+
+    def _demand(self, stage: Stage) -> Demand:
+        settings = self._experiment.settings_of(stage)
+        on_gpu = settings.device == "cuda" or (settings.device == "auto" and self._has.gpus > 0)
+        demand = Demand(settings.threads, settings.gpu_share if on_gpu else 0)
+        if demand.cpus > self._has.cpus or demand.gpus > self._has.gpus:
+            raise Unplaceable(
+                f"asks for {demand.cpus} CPU (threads) and {demand.gpus:g} GPU (device, gpu_share), "
+                f"but this machine has {self._has.cpus} CPU and {self._has.gpus:g} GPU"
+            )
+        return demand
+
+    def _has_room(self, demand: Demand) -> bool:
+        crews = [*self._idle, *(flight.crew for flight in self._flights.values())]
+        demands = [demand, *(crew.demand for crew in crews)]
+        # A share cannot span two cards, so count in slots of the largest share.
+        shares = [each.gpus for each in demands if each.gpus]
+        slots = self._has.gpus * int(1 / max(shares, default=1) + 1e-9)
+        return (
+            len(demands) <= self._most_crews
+            and sum(each.cpus for each in demands) <= self._has.cpus
+            and len(shares) <= slots
+        )
+
+
+def _usable_cores() -> int:
+    """Ray counts the machine's cores, also where Slurm or `taskset` allows us only some."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

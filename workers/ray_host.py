@@ -1,0 +1,77 @@
+"""Embedded Ray: one node on loopback, owned by a helper process so that nothing outlives us.
+
+Were the coordinator to start Ray itself, two of Ray's agents would linger after a kill -9.
+"""
+
+import os
+import secrets
+import site
+import sys
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
+from pathlib import Path
+
+from orchestrator import offline, processes
+from orchestrator.errors import PbrlError
+
+USER_HOME = "PBRL_USER_HOME"
+
+_OBJECT_STORE_BYTES = 2**29  # Only policies and chunks pass through it, a few at a time.
+_ADDRESS = "address: "
+
+
+@contextmanager
+def embedded_ray() -> Iterator[None]:
+    """Start a private Ray and connect this process to it."""
+    os.environ.update(offline.RAY, RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
+    with processes.private_folder() as folder, open(f"{folder}/host.log", "w+") as log:
+        # Ray probes the cloud providers' metadata addresses before it reads the opt-out, unless
+        # this file is in its home. Actors return to the user's home as they start.
+        Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+        environment = {
+            "HOME": folder,
+            USER_HOME: str(Path.home()),
+            "PYTHONUSERBASE": site.getuserbase(),
+        }
+        with processes.helper(__name__, folder, environment=environment, errors=log) as host:
+            import ray  # While the host starts.
+
+            assert host.stdout
+            lines = (line.decode() for line in host.stdout)
+            address = next((line for line in lines if line.startswith(_ADDRESS)), None)
+            if address is None:
+                log.seek(0)
+                raise PbrlError(f"Ray did not start:\n{log.read()[-2000:]}\nTry --executor inline.")
+            # Ray puts our working directory first on the workers' path, where a user's own
+            # `workers.py` would stand in for ours.
+            with chdir(folder):
+                ray.init(
+                    address.removeprefix(_ADDRESS).strip(),
+                    log_to_driver=False,
+                    logging_level="critical",
+                )
+            try:
+                yield
+            finally:
+                ray.shutdown()
+
+
+def _host(folder: str) -> None:
+    with processes.cleaning_up(folder):
+        import ray
+
+        os.chdir(folder)
+        context = ray.init(
+            "local",  # Never joins another cluster, whatever RAY_ADDRESS says.
+            include_dashboard=False,
+            log_to_driver=False,
+            object_store_memory=_OBJECT_STORE_BYTES,
+            _temp_dir=folder,
+        )
+        print(f"\n{_ADDRESS}{context.address_info['gcs_address']}", flush=True)
+        processes.owner_gone(None)
+
+
+if __name__ == "__main__":
+    _host(sys.argv[1])
+    os._exit(0)  # Ray's own exit hook would wait for the processes that are already gone.
