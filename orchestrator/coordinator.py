@@ -75,7 +75,9 @@ class Coordinator:
     def _queue_if_ready(self, stage: Stage) -> None:
         # The least advanced run goes first: seeds stay level, and all the cores busy to the end.
         if stage.id not in self._committed and self._committed.issuperset(stage.parents):
-            heapq.heappush(self._ready, (stage.start, self._order[stage.id], stage.id))
+            # Before them all go labels, which need no core and so must not queue for one.
+            rank = -1 if stage.kind == "label" else stage.start
+            heapq.heappush(self._ready, (rank, self._order[stage.id], stage.id))
 
     def _launch(self) -> None:
         while self._ready and not self._stop:
@@ -132,8 +134,9 @@ class Coordinator:
         for name, flight in self._flights.items():
             stage = self._plan.stages[name]
             progress = flight.progress or Progress(name, stage.start, None)
+            phase = stage.kind if flight.progress or self._first_progress else "starting"
             for run in stage.runs:
-                activity[run] = Activity(stage.kind, progress.step, progress.true_return)
+                activity[run] = Activity(phase, progress.step, progress.true_return)
         status = summarise(
             self._term.experiment, self._committed, "running", self._failures, activity
         )

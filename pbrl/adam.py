@@ -16,10 +16,10 @@ class Adam:
         self._means = [torch.zeros_like(p) for p in self._parameters]
         self._squares = [torch.zeros_like(p) for p in self._parameters]
         self._steps = torch.zeros((), device=self._parameters[0].device)
-        self._lr = lr
+        self._one, self._lr = torch.ones_like(self._steps), lr
 
     def step(self, gradients: Sequence[Tensor]) -> None:
-        self._steps.add_(1)
+        self._steps.add_(self._one)
         torch._fused_adam_(
             self._parameters,
             list(gradients),

@@ -4,7 +4,7 @@ Small networks spend most of their time in autograd's bookkeeping and in allocat
 is a handful of batched products into buffers that are reused.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import torch
@@ -20,6 +20,7 @@ class Mlp:
     def __init__(self, members: int, sizes: Sequence[int], device: torch.device) -> None:
         self.members, self.sizes = members, sizes
         self._shapes = [(members, rows, n) for m, n in pairwise(sizes) for rows in (m, 1)]
+        self._shapes[-2] = (members, sizes[-1], sizes[-2])  # The head lies transposed: see `Pass`.
         self.flat = torch.zeros(sum(e * m * n for e, m, n in self._shapes), device=device)
         self.weights, self.biases = self.views(self.flat)
 
@@ -27,7 +28,7 @@ class Mlp:
         """The weights and the biases within a tensor that is laid out like `flat`."""
         parts = flat.split([e * m * n for e, m, n in self._shapes])
         shaped = [part.view(shape) for part, shape in zip(parts, self._shapes, strict=True)]
-        return shaped[::2], shaped[1::2]
+        return [*shaped[:-2:2], shaped[-2].mT], shaped[1::2]
 
     def initialise(self, generator: torch.Generator) -> None:
         """Orthogonal weights and zero biases, drawn on the CPU so that every device agrees."""
@@ -47,64 +48,68 @@ class Mlp:
 class Pass:
     """Forward and backward through an `Mlp` at one batch size. Each call reuses the buffers.
 
+    Inputs and outputs have the batch as their *last* axis. They are only a few numbers wide, and
+    BLAS and the elementwise kernels are up to eight times faster along the long axis.
+
     `layer_norm` normalises the first layer's output. `bf16` rounds the operands of the products
-    between hidden layers, where the time goes; inputs, outputs and parameters stay float32.
+    between hidden layers, where the time goes; all else stays float32.
     """
 
     def __init__(self, net: Mlp, batch: int, *, layer_norm: bool, bf16: bool) -> None:
-        self._net, self._layer_norm = net, layer_norm
-        self._last = len(net.weights) - 1
-        self._products = [
-            _bf16_product if bf16 and 0 < layer < self._last else torch.bmm
-            for layer in range(self._last + 1)
-        ]
-        self._outputs = [net.flat.new_empty(net.members, batch, n) for n in net.sizes[1:]]
-        self._deltas = [torch.empty_like(output) for output in self._outputs[:-1]]
+        self._net, self._layer_norm, self._hidden = net, layer_norm, range(len(net.weights) - 1)
+        self._products = [_bf16_product if bf16 and i else torch.baddbmm for i in self._hidden]
+        self._outputs = [net.flat.new_zeros(net.members, batch, n) for n in net.sizes[1:-1]]
+        self._deltas = [torch.zeros_like(output) for output in self._outputs]
         self._transposed = [weight.mT for weight in net.weights]
-        self.gradient = torch.empty_like(net.flat)
+        self._head_bias = net.biases[-1].mT
+        self.gradient = torch.zeros_like(net.flat)
         self._d_weights, self._d_biases = net.views(self.gradient)
+        self._d_head, self._d_head_bias = self._d_weights[-1].mT, self._d_biases[-1][:, 0]
 
     def forward(self, x: Tensor) -> Tensor:
-        """(batch, in) to (members, batch, out)."""
-        x = x.expand(self._net.members, -1, -1)
-        self._inputs = []
+        """(in, batch) to (members, out, batch)."""
+        net = self._net
+        self._inputs = [x := x.T.expand(net.members, -1, -1)]
         for layer, output in enumerate(self._outputs):
-            self._inputs.append(x)
-            self._products[layer](x, self._net.weights[layer], out=output)
-            x = output.add_(self._net.biases[layer])
+            x = self._products[layer](net.biases[layer], x, net.weights[layer], out=output)
             if layer == 0 and self._layer_norm:
-                x, self._mean, self._rstd = torch.native_layer_norm(
-                    x, x.shape[2:], None, None, 1e-5
-                )
-            if layer < self._last:
-                x.relu_()
-        return x
+                x, *self._moments = torch.native_layer_norm(x, x.shape[2:], None, None, 1e-5)
+            self._inputs.append(x.relu_())
+        return torch.baddbmm(self._head_bias, self._transposed[-1], x.mT)
 
     def backward(self, delta: Tensor) -> Tensor:
         """The flat gradient of the parameters, given that of the last `forward`'s result."""
-        for layer in range(self._last, -1, -1):
-            self._products[layer](self._inputs[layer].mT, delta, out=self._d_weights[layer])
-            torch.sum(delta, 1, keepdim=True, out=self._d_biases[layer])
-            if layer:
-                delta = self._below(layer, delta)
+        torch.bmm(delta, self._inputs[-1], out=self._d_head)
+        torch.sum(delta, 2, out=self._d_head_bias)
+        for layer, here in self._descend(delta):
+            d_weight = self._d_weights[layer]
+            self._products[layer](d_weight, self._inputs[layer].mT, here, beta=0, out=d_weight)
+            torch.sum(here, 1, keepdim=True, out=self._d_biases[layer])
         return self.gradient
 
     def backward_to_input(self, delta: Tensor, first: int) -> Tensor:
-        """The gradient of the input's columns from `first` on, summed over the members."""
-        for layer in range(self._last, 0, -1):
-            delta = self._below(layer, delta)
-        return torch.bmm(delta, self._transposed[0][..., first:]).sum(0)
+        """The gradient of the inputs from the `first` on, summed over the members."""
+        *_, (_, lowest) = self._descend(delta)
+        return torch.bmm(self._net.weights[0][:, first:], lowest.mT).sum(0)
 
-    def _below(self, layer: int, delta: Tensor) -> Tensor:
-        """From the gradient of `layer`'s linear output to that of the layer beneath it."""
-        below = self._deltas[layer - 1]
-        self._products[layer](delta, self._transposed[layer], out=below)
-        _relu_backward(below, self._inputs[layer], 0, grad_input=below)
-        if layer == 1 and self._layer_norm:
-            seen = (self._outputs[0], below.shape[2:], self._mean, self._rstd)
-            below = _layer_norm_backward(below, *seen, None, None, [True, False, False])[0]
-        return below
+    def _descend(self, delta: Tensor) -> Iterator[tuple[int, Tensor]]:
+        """The gradient of each hidden layer's linear output, from the top down."""
+        from_head = torch.mul if delta.shape[1] == 1 else torch.bmm  # An outer product, if narrow.
+        delta = from_head(delta.mT, self._transposed[-1], out=self._deltas[-1])
+        for layer in reversed(self._hidden):
+            _relu_backward(delta, self._inputs[layer + 1], 0, grad_input=delta)
+            if layer == 0 and self._layer_norm:
+                seen = (self._outputs[0], delta.shape[2:], *self._moments)
+                delta = _layer_norm_backward(delta, *seen, None, None, [True, False, False])[0]
+            yield layer, delta
+            if layer:
+                below = self._deltas[layer - 1]
+                delta = self._products[layer](
+                    below, delta, self._transposed[layer], beta=0, out=below
+                )
 
 
-def _bf16_product(a: Tensor, b: Tensor, *, out: Tensor) -> Tensor:
-    return out.copy_(torch.bmm(a.bfloat16(), b.bfloat16()))
+def _bf16_product(start: Tensor, a: Tensor, b: Tensor, *, out: Tensor, beta: float = 1) -> Tensor:
+    """As `torch.baddbmm`, for a `beta` of 0 or 1."""
+    product = torch.bmm(a.bfloat16(), b.bfloat16())
+    return torch.add(start, product, out=out) if beta else out.copy_(product)

@@ -10,7 +10,7 @@ from pbrl.transitions import Transitions
 
 
 class Batch(NamedTuple):
-    """Views of one tensor that holds all that an update reads, its noise included."""
+    """Views of one tensor, (width, batch), with all that an update reads, its noise included."""
 
     observation_action: Tensor
     observation: Tensor
@@ -25,10 +25,10 @@ class Batch(NamedTuple):
         return 2 * observations + 3 * actions + 2
 
     @staticmethod
-    def of(rows: Tensor, observations: int, actions: int) -> "Batch":
+    def of(columns: Tensor, observations: int, actions: int) -> "Batch":
         sizes = [observations + actions, observations, 1, 1, actions, actions]
-        joined, *rest = rows.split(sizes, -1)
-        return Batch(joined, joined[..., :observations], *rest)
+        joined, *rest = columns.split(sizes)
+        return Batch(joined, joined[:observations], *rest)
 
 
 class Replay:

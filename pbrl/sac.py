@@ -20,8 +20,8 @@ _LOG_DENSITY_OFFSET = math.log(2 * math.pi) / 2 + 2 * math.log(2)
 
 
 class _Sample(NamedTuple):
-    action: Tensor  # (batch, actions)
-    surprise: Tensor  # (batch, 1): minus the action's log density
+    action: Tensor  # (actions, batch)
+    surprise: Tensor  # (batch,): minus the action's log density
     spread: Tensor  # in [-1, 1]: the log standard deviation before it is scaled
     offset: Tensor  # noise times standard deviation
 
@@ -53,14 +53,21 @@ class Sac:
         self._policy_pass = Pass(self.policy, size, layer_norm=False, bf16=bf16)
         self._critic_pass = Pass(self.critics, size, layer_norm=norm, bf16=bf16)
         self._target_pass = Pass(self.targets, size, layer_norm=norm, bf16=bf16)
-        self._rows = torch.zeros(size, Batch.width(observations, actions), device=device)
-        self._batch = Batch.of(self._rows, observations, actions)
-
-        self._losses = torch.zeros(3, device=device)  # Of the latest update.
-        self._critic_loss, self._policy_loss, self._entropy = self._losses
-        changing = self.state() | {"losses": self._losses}
-        self._critic_step = captured(self._update_critics, changing)
-        self._policy_step = captured(self._update_policy, changing)
+        self._columns = torch.zeros(Batch.width(observations, actions), size, device=device)
+        self._batch = Batch.of(self._columns, observations, actions)
+        # As tensors, since torch converts a Python number anew at each use.
+        self._centre, self._offset, self._share, self._target_entropy = torch.tensor(
+            [
+                LOG_STD_CENTRE,
+                _LOG_DENSITY_OFFSET * actions,
+                2 / size,
+                settings.target_entropy * actions,
+            ],
+            device=device,
+        )
+        self._error = self._q_least = self._entropy = torch.zeros((), device=device)  # The latest.
+        self._critic_step = captured(self._update_critics, self.state())
+        self._policy_step = captured(self._update_policy, self.state())
 
     def initialise(self, generator: torch.Generator) -> None:
         self.policy.initialise(generator)
@@ -77,8 +84,8 @@ class Sac:
         """One update on each of `batches`, as `Replay.sample` makes them."""
         settings, done = self._settings, int(self._updates)
         with torch.inference_mode(), flushing_denormals():
-            for count, rows in enumerate(batches, done):
-                self._rows.copy_(rows)
+            for count, columns in enumerate(batches.mT, done):
+                self._columns.copy_(columns)
                 self._critic_step()
                 if count % settings.policy_every == 0:
                     self._policy_step()
@@ -87,51 +94,47 @@ class Sac:
         self._updates.fill_(done + len(batches))
 
     def _sample(self, observation: Tensor, noise: Tensor) -> _Sample:
-        mean, spread = self._policy_pass.forward(observation)[0].chunk(2, 1)
-        spread = spread.tanh()
-        log_std = (spread * LOG_STD_RADIUS).add_(LOG_STD_CENTRE)
+        mean, spread = self._policy_pass.forward(observation).view(2, self._actions, -1).unbind()
+        log_std = self._centre.add(spread.tanh_(), alpha=LOG_STD_RADIUS)
         offset = log_std.exp().mul_(noise)
-        raw = mean + offset
+        raw = mean.add_(offset)
         # The tanh adds log(1 - tanh^2 u) = 2 log 2 - 2 log(e^u + e^-u) to the Gaussian's surprise.
-        surprise = log_std.addcmul_(noise, noise, value=0.5).sub_(raw.logaddexp(-raw), alpha=2)
-        surprise = surprise.sum(1, keepdim=True).add_(_LOG_DENSITY_OFFSET * self._actions)
-        return _Sample(raw.tanh_(), surprise, spread, offset)
+        surprise = log_std.addcmul_(noise, noise, value=0.5).sub_(raw.logaddexp(raw.neg()), alpha=2)
+        return _Sample(raw.tanh_(), surprise.sum(0).add_(self._offset), spread, offset)
 
     def _update_critics(self) -> None:
         """Minimise each critic's mean of (Q(s, a) - r - discount * soft value(s'))^2."""
-        batch, size = self._batch, self._settings.batch
+        batch = self._batch
         then = self._sample(batch.next_observation, batch.next_noise)
-        q_then = self._target_pass.forward(torch.cat([batch.next_observation, then.action], 1))
+        q_then = self._target_pass.forward(torch.cat([batch.next_observation, then.action]))
         soft_value = q_then.amin(0).addcmul_(then.surprise, self.log_temperature.exp())
         target = batch.reward.addcmul(batch.continues, soft_value, value=self._settings.discount)
 
-        error = self._critic_pass.forward(batch.observation_action).sub_(target)
-        torch.mean(error.square(), (0, 1, 2), out=self._critic_loss)
-        self._critic_adam.step([self._critic_pass.backward(error.mul_(2 / size))])
+        self._error = self._critic_pass.forward(batch.observation_action).sub_(target)
+        self._critic_adam.step([self._critic_pass.backward(self._error * self._share)])
 
     def _update_policy(self) -> None:
         """Maximise the mean of min Q(s, a) + temperature * surprise(a), then tune temperature."""
         batch, size = self._batch, self._settings.batch
         temperature = self.log_temperature.exp()
         now = self._sample(batch.observation, batch.noise)
-        q = self._critic_pass.forward(torch.cat([batch.observation, now.action], 1))
-        q_least, least = q.min(0, keepdim=True)
+        q = self._critic_pass.forward(torch.cat([batch.observation, now.action]))
+        self._q_least, least = q.min(0, keepdim=True)
 
         d_q = torch.zeros_like(q).scatter_(0, least, -1 / size)
         d_action = self._critic_pass.backward_to_input(d_q, self._observations)
         # The surprise has slope -2 tanh(u) in the raw action u, and 1 in the log deviation.
-        d_raw = _tanh_backward(d_action, now.action).addcmul_(
-            now.action, temperature, value=2 / size
+        d_raw = _tanh_backward(d_action, now.action)
+        d_raw.addcmul_(now.action, temperature, value=2 / size)
+        d_entropy = temperature * (-LOG_STD_RADIUS / size)
+        d_spread = _tanh_backward(
+            d_entropy.addcmul(d_raw, now.offset, value=LOG_STD_RADIUS), now.spread
         )
-        d_log_std = (d_raw * now.offset).sub_(temperature, alpha=1 / size)
-        d_spread = _tanh_backward(d_log_std.mul_(LOG_STD_RADIUS), now.spread)
-        self._policy_adam.step([self._policy_pass.backward(torch.cat([d_raw, d_spread], 1)[None])])
+        self._policy_adam.step([self._policy_pass.backward(torch.cat([d_raw, d_spread])[None])])
 
-        entropy = torch.mean(now.surprise, (0, 1), out=self._entropy)
-        torch.neg(q_least.mean().addcmul_(temperature[0], entropy), out=self._policy_loss)
         # The loss temperature * (entropy - target) is its own slope in log temperature.
-        wanted = self._settings.target_entropy * self._actions
-        self._temperature_adam.step([temperature.mul_(entropy - wanted)])
+        self._entropy = now.surprise.mean()
+        self._temperature_adam.step([temperature.mul_(self._entropy - self._target_entropy)])
 
     def acting_policy(self) -> Policy:
         """A copy of the policy for a rollout."""
@@ -144,12 +147,13 @@ class Sac:
         return Policy(tuple((weight[0].numpy(), bias[0, 0].numpy()) for weight, bias in layers))
 
     def statistics(self) -> dict[str, float]:
-        critic_loss, policy_loss, entropy = self._losses.tolist()
+        """Of the latest update's batch."""
+        entropy, temperature = float(self._entropy), float(self.log_temperature.exp())
         return {
-            "critic_loss": critic_loss,
-            "policy_loss": policy_loss,
+            "critic_loss": float(self._error.square().mean()),
+            "policy_loss": -float(self._q_least.mean()) - temperature * entropy,
             "entropy": entropy,
-            "temperature": float(self.log_temperature.exp()),
+            "temperature": temperature,
         }
 
     def policy_state(self) -> dict[str, Tensor]:

@@ -1,6 +1,7 @@
-"""The Ray executor. Stages run on *crews*: one actor of each role, reserved together on a node.
+"""The Ray executor. Stages run on *crews* of actors, which do one at a time, for any run.
 
-A crew does one stage at a time, for any run. Its actors take turns, so they share one reservation.
+A Learner, its Rollout and a RewardTrainer take turns, so they are one crew with one reservation on
+one node. The Labeller is a crew by itself.
 """
 
 import os
@@ -17,7 +18,7 @@ from orchestrator.experiment import Experiment
 from orchestrator.plan import Kind, Stage
 from workers.actors import Labeller, Learner, RewardTrainer, Rollout, StageActor
 
-_CREW_BYTES = 1.2e9  # Four Python processes, two of them with torch.
+_CREW_BYTES = 1e9  # Three Python processes, two of them with torch.
 
 
 class Demand(NamedTuple):
@@ -25,34 +26,39 @@ class Demand(NamedTuple):
     gpus: float
 
 
+_LABELLING = Demand(0, 0)  # A teacher answers in milliseconds, so one Labeller serves all runs.
+
+
 class _Crew:
     def __init__(self, experiment: Experiment, demand: Demand) -> None:
         self.demand = demand
-        self._group = placement_group([{"CPU": demand.cpus, "GPU": demand.gpus}])
-        self._rollout = self._hire(Rollout, 0)
+        self._group = self._rollout = None
+        roles: list[type[StageActor]] = [Labeller]
+        if demand != _LABELLING:
+            self._group = placement_group([{"CPU": demand.cpus, "GPU": demand.gpus}])
+            self._rollout = self._hire(Rollout, 0)
+            roles = [Learner, RewardTrainer] if _has_rounds(experiment) else [Learner]
         self._actors: dict[Kind, Any] = {}
-        asks = any(settings.round_steps for settings in experiment.spec.conditions.values())
-        half = int(demand.gpus * 5000) / 10_000  # Ray counts in ten-thousandths.
-        roles: list[tuple[type[StageActor], float]] = [(Learner, half)]
-        for role, gpus in roles + [(RewardTrainer, half), (Labeller, 0)] * asks:
+        for role in roles:
+            gpus = int(demand.gpus * 10_000 / len(roles)) / 10_000  # Ray's smallest unit.
             actor = self._hire(role, gpus, experiment.store.uri, experiment.name, self._rollout)
             self._actors |= dict.fromkeys(role.kinds, actor)
 
     def _hire(self, role: type, gpus: float, *arguments: Any) -> Any:
-        place = PlacementGroupSchedulingStrategy(self._group, 0)
+        place = self._group and PlacementGroupSchedulingStrategy(self._group, 0)
         actor: Any = ray.remote(role)
-        return actor.options(num_cpus=0, num_gpus=gpus, scheduling_strategy=place).remote(
-            *arguments
-        )
+        actor = actor.options(num_cpus=0, num_gpus=gpus, scheduling_strategy=place)
+        return actor.remote(*arguments)
 
     def attempt(self, stage: Stage, name: str) -> Any:
         """A stream of references to the attempt's events."""
         return self._actors[stage.kind].attempt.remote(stage.id, name)
 
     def dismiss(self) -> None:
-        for actor in {self._rollout, *self._actors.values()}:
+        for actor in {self._rollout, *self._actors.values()} - {None}:
             ray.kill(actor)
-        remove_placement_group(self._group)
+        if self._group:
+            remove_placement_group(self._group)
 
 
 @dataclass(frozen=True)
@@ -68,7 +74,7 @@ class RayExecutor:
         self._has = Demand(min(int(resources["CPU"]), _usable_cores()), resources.get("GPU", 0))
         fitting = max(1, int(psutil.virtual_memory().available / _CREW_BYTES))
         self._most_crews = most_crews or fitting
-        self._idle: list[_Crew] = []
+        self._idle = [_Crew(experiment, _LABELLING)] if _has_rounds(experiment) else []
         self._flights: dict[str, _Flight] = {}
 
     def start(self, stage: Stage, attempt: str) -> bool:
@@ -77,8 +83,10 @@ class RayExecutor:
         if crew:
             self._idle.remove(crew)
         else:
-            while self._idle and not self._has_room(demand):
-                self._idle.pop().dismiss()
+            for other in list(self._idle):
+                if demand.cpus and other.demand.cpus and not self._has_room(demand):
+                    self._idle.remove(other)
+                    other.dismiss()
             if not self._has_room(demand):
                 return False
             crew = _Crew(self._experiment, demand)
@@ -117,6 +125,8 @@ class RayExecutor:
         return event
 
     def _demand(self, stage: Stage) -> Demand:
+        if stage.kind in Labeller.kinds:
+            return _LABELLING
         settings = self._experiment.settings_of(stage)
         on_gpu = settings.device == "cuda" or (settings.device == "auto" and self._has.gpus > 0)
         demand = Demand(settings.threads, settings.gpu_share if on_gpu else 0)
@@ -129,7 +139,9 @@ class RayExecutor:
 
     def _has_room(self, demand: Demand) -> bool:
         crews = [*self._idle, *(flight.crew for flight in self._flights.values())]
-        demands = [demand, *(crew.demand for crew in crews)]
+        if demand == _LABELLING:
+            return all(crew.demand != _LABELLING for crew in crews)
+        demands = [demand, *(crew.demand for crew in crews if crew.demand != _LABELLING)]
         # A share cannot span two cards, so count in slots of the largest share.
         shares = [each.gpus for each in demands if each.gpus]
         slots = self._has.gpus * int(1 / max(shares, default=1) + 1e-9)
@@ -138,6 +150,10 @@ class RayExecutor:
             and sum(each.cpus for each in demands) <= self._has.cpus
             and len(shares) <= slots
         )
+
+
+def _has_rounds(experiment: Experiment) -> bool:
+    return any(settings.round_steps for settings in experiment.spec.conditions.values())
 
 
 def _usable_cores() -> int:

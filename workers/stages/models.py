@@ -18,7 +18,9 @@ TRAINING = "training.safetensors"  # Critics, optimisers and the like: only the 
 def save(work: Work, name: str, state: Mapping[str, Tensor], *, scratch: bool) -> None:
     with work.journal.timing("save"):
         require_finite(state)
-        copies = {key: tensor.detach().to("cpu", copy=True) for key, tensor in state.items()}
+        copies = {
+            key: tensor.detach().to("cpu", copy=True).contiguous() for key, tensor in state.items()
+        }
         work.attempt.write(name, safetensors.torch.save(copies), scratch=scratch)
 
 

@@ -1,0 +1,126 @@
+"""One whole training step on one core: ours, Stable-Baselines3's, SBX's, and the bare products.
+
+python -m benchmarks.speed [--json]      (`make bench` installs the peers)
+"""
+
+import os
+
+# Before any library sizes its thread pool.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", JAX_PLATFORMS="cpu")
+if hasattr(os, "sched_setaffinity"):
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+import argparse
+import json
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from benchmarks import peers
+from benchmarks.timing import interleaved, processor
+from pbrl.device import prepare
+from pbrl.journal import Journal
+from pbrl.learner import Learner
+from pbrl.reward import RewardModel
+from pbrl.rollout import Rollout
+from pbrl.settings import ExploreSettings, SacSettings, Settings
+from pbrl.streams import Streams
+
+TASK = "walker-walk"
+SIZES = {128: (50, 25), 256: (50, 9), 1024: (4, 7)}  # Width: steps in a sample, and samples.
+
+
+def _learner(settings: Settings) -> tuple[Learner, Journal]:
+    """A learner as a policy stage has it, with the paper's reward ensemble."""
+    streams, journal, device = Streams(0, TASK), Journal(0), prepare(settings)
+    shared: dict[str, Any] = {"rollout": Rollout(), "device": device, "journal": journal}
+    explorer = Learner(TASK, settings, streams, end=settings.explore.steps, **shared)
+    list(explorer.explore())
+    rows = explorer.collected()
+    model = RewardModel(rows.observation.shape[1], rows.action.shape[1], settings, device)
+    model.initialise(rows, streams.torch("reward"))
+    learner = Learner(TASK, settings, streams, end=settings.steps, reward_model=model, **shared)
+    learner.build(*model.sizes)
+    learner.sac.load(explorer.sac.state())
+    learner.remember(rows)
+    return learner, journal
+
+
+def _ours(learner: Learner, journal: Journal) -> Callable[[], None]:
+    loop = learner.improve()
+
+    def train_a_chunk() -> None:
+        before = journal.step
+        while journal.step == before:
+            next(loop)
+
+    return train_a_chunk
+
+
+class _Products(TorchDispatchMode):
+    """Notes the operands of every matrix product that is made."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.operands: list[tuple[torch.Tensor, ...]] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func.overloadpacket in (torch.ops.aten.bmm, torch.ops.aten.baddbmm):
+            self.operands.append((*args[-2:], result))
+        return result
+
+
+def _products(learner: Learner, batch: int, steps: int) -> Callable[[], None]:
+    batches = learner.replay.sample(1, batch, torch.Generator())
+    with _Products() as seen:
+        learner.sac.update(batches)
+    products = [(a.clone(), b.clone(), torch.empty(out.shape)) for a, b, out in seen.operands]
+
+    def multiply() -> None:
+        for a, b, out in products * steps:
+            torch.bmm(a, b, out=out)
+
+    return torch.inference_mode()(multiply)
+
+
+def measure(width: int) -> dict[str, float]:
+    steps, samples = SIZES[width]
+    settings = Settings(
+        chunk_steps=steps,
+        device="cpu",
+        explore=ExploreSettings(entropy_steps=0),
+        sac=SacSettings(width=width, batch=width, target_every=1, reset_updates=0),
+    )
+    learner, journal = _learner(settings)
+    work = {
+        "ours_ms": _ours(learner, journal),
+        "sb3_ms": peers.trainer("sb3", TASK, settings, steps),
+        "sbx_ms": peers.trainer("sbx", TASK, settings, steps),
+        "matmul_ms": _products(learner, width, steps),
+    }
+    return {name: round(1000 * s / steps, 3) for name, s in interleaved(work, samples).items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--json", action="store_true")
+    as_json = parser.parse_args().json
+    results = {str(width): measure(width) for width in SIZES}
+    if as_json:
+        print(json.dumps(results))
+        return
+    print(f"Milliseconds for a step of {TASK} on one core of {processor()}")
+    print("width     ours      SB3      SBX  products  SB3/ours  ours/SBX  ours/products")
+    for width, times in results.items():
+        ours, sb3, sbx, products = times.values()
+        print(
+            f"{width:>5}{ours:9.2f}{sb3:9.2f}{sbx:9.2f}{products:10.2f}"
+            f"{sb3 / ours:10.2f}{ours / sbx:10.2f}{ours / products:15.2f}"
+        )
+
+
+if __name__ == "__main__":
+    main()
