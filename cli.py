@@ -115,7 +115,7 @@ def plan(
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
-    """Check a spec and count its work, starting nothing."""
+    """Check a spec and estimate its work, starting nothing."""
     from orchestrator.forecast import describe, forecast
     from orchestrator.spec_reader import read_spec
 
@@ -162,7 +162,7 @@ def pause(name: NameArgument, store: StoreOption = DEFAULT_STORE) -> None:
 
 @app.command()
 def cancel(name: NameArgument, store: StoreOption = DEFAULT_STORE) -> None:
-    """Stop now. What has been committed is kept."""
+    """Stop now, keeping what has been committed."""
     _stop(_open(store, name), "cancelled")
 
 

@@ -63,7 +63,7 @@ class _Products(TorchDispatchMode):
     """Notes the operands of every matrix product that is made."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.operands: list[tuple[torch.Tensor, ...]] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -73,7 +73,7 @@ def overview(status: Status, most: int | None = None) -> RenderableType:
     runs = list(status.runs)
     if most is not None and len(runs) > most:
         runs = sorted(runs, key=lambda run: (not run.phase, run.state != "failed"))[:most]
-    rows = []
+    rows: list[list[str | Text]] = []
     for run in runs:
         phase, *numbers = _cells(run)
         rows.append([run.id, Text(phase, _COLOURS.get(run.state, "yellow")), *numbers])

@@ -54,7 +54,7 @@ def phase_seconds(experiment: Experiment, last: Stage) -> dict[str, float]:
 
 
 def over_seeds(seeds: Sequence[Iterable[Point]]) -> Iterator[tuple[Point, Spread]]:
-    """For each key and step that all of the seeds have: the latest of its points, and the spread."""
+    """For each key and step that all the seeds have: its latest point, and the spread."""
     found: defaultdict[tuple[str, int], list[Point]] = defaultdict(list)
     for points in seeds:
         for point in points:

@@ -22,6 +22,11 @@ import psutil
 _LONGEST_TEMP_FOLDER = 20
 
 
+def usable_cores() -> int:
+    """Slurm or `taskset` may allow us only some of the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 @contextmanager
 def private_folder() -> Iterator[str]:
     """A new folder with a short path, closed to other users."""

@@ -43,7 +43,7 @@ class Spec:
 
 def flatten(settings: Any) -> dict[str, Any]:
     """Settings by their dotted keys, such as `sac.lr`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for field in fields(settings):
         value = getattr(settings, field.name)
         if is_dataclass(value):

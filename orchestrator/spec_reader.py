@@ -101,7 +101,7 @@ class _Draft:
         names = [name for name in known if rest.startswith(f"{name}.")]
         if not names:
             raise BadInput(
-                f"--set {key[:100]}: expected conditions.NAME.KEY, with a NAME of {', '.join(known)}"
+                f"--set {key[:100]}: expected conditions.NAME.KEY, for a NAME of {', '.join(known)}"
             )
         name = max(names, key=len)
         own = _settings({rest[len(name) + 1 :]: value}, f"conditions.{name}.")

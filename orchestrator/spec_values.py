@@ -37,8 +37,9 @@ GROUPS = {key.partition(".")[0] for key in SETTINGS if "." in key}
 @cache
 def _reader(key: str) -> TypeAdapter[Any]:
     field = SETTINGS[key]
-    finite = {"allow_inf_nan": False} if field.type is float else {}
-    return TypeAdapter(Annotated[field.type, Field(**field.metadata, **finite)])
+    finite: dict[str, Any] = {"allow_inf_nan": False} if field.type is float else {}
+    bounded: Any = Annotated[field.type, Field(**field.metadata, **finite)]
+    return TypeAdapter(bounded)
 
 
 def setting(key: str, value: Value, where: str) -> Any:

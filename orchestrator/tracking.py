@@ -83,10 +83,11 @@ class Projection:
         self._experiment, self._client = experiment, connect(experiment.store)
         self._id = experiment_id(self._client, experiment)
         self._tracked: dict[str, _Tracked] = {}
-        page = None
-        while page is None or page.token:
+        token: str | None = ""
+        while token is not None:
             mine = f"tags.`pbrl.experiment` = '{experiment.id}'"
-            page = self._client.search_runs([self._id], mine, page_token=page and page.token)
+            page = self._client.search_runs([self._id], mine, page_token=token)
+            token = page.token or None
             for run in page:
                 tags = run.data.tags
                 self._tracked[tags["pbrl.run"]] = _Tracked(

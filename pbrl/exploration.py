@@ -42,4 +42,4 @@ class StateEntropy:
         distances = self.distances()
         self._moments += torch.stack([(distances**power).sum() for power in range(3)])
         _, mean, square = self._moments / self._moments[0]
-        return distances / (square - mean**2).clamp(min=1e-12).sqrt()
+        return distances.div((square - mean**2).clamp(min=1e-12).sqrt())

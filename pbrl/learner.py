@@ -159,9 +159,9 @@ class Learner:
             rewards[:, 1] = learned
         full = rows.row + 1 - rows.episode == settings.decisions(settings.episode_steps)
         start = 0
-        for stop in np.flatnonzero(full | rows.terminal) + 1:
+        for stop in (np.flatnonzero(full | rows.terminal) + 1).tolist():
             true_return, learned_return = self._returns + rewards[start:stop].sum(0)
-            step = journal.step + int(stop) * settings.action_repeat
+            step = journal.step + stop * settings.action_repeat
             journal.log("return/true", true_return, step)
             if learned is not None:
                 journal.log("return/learned", learned_return, step)

@@ -39,7 +39,7 @@ class Mlp:
                 weight.copy_(drawn)
 
     def named(self, prefix: str) -> dict[str, Tensor]:
-        named = {}
+        named: dict[str, Tensor] = {}
         for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             named |= {f"{prefix}.{layer}.weight": weight, f"{prefix}.{layer}.bias": bias}
         return named

@@ -22,6 +22,8 @@ class Collector(Protocol):
 
 
 class Rollout:
+    _observation: np.ndarray
+
     def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> None:
         """Start a new episode at `step`. Nothing of what came before is left."""
         self._environment = Environment(task, settings.action_repeat)

@@ -1,5 +1,6 @@
 """The Ray actors: thin shells that keep their imports warm and hold nothing between stages."""
 
+import gc
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -28,6 +29,11 @@ class Rollout(pbrl.rollout.Rollout):
     def __init__(self) -> None:
         _return_home()
         pbrl.environment.load_suite()
+        gc.freeze()  # So that a collection has only our own objects to look at.
+
+    def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> None:
+        super().begin(task, settings, streams, step)
+        gc.collect()  # The last stage's physics is large, and held by a cycle.
 
 
 class _RemoteRollout:

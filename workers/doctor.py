@@ -126,7 +126,8 @@ def _store(store: Store) -> str:
     try:
         if not store.create(key, b"first") or store.create(key, b"second"):
             raise PbrlError(f"{store.uri} cannot create a file only if it is absent")
-        return f"{store.uri} takes commits, with {shutil.disk_usage(store.uri).free / 1e9:,.0f} GB free"
+        free = shutil.disk_usage(store.uri).free
+        return f"{store.uri} takes commits, with {free / 1e9:,.0f} GB free"
     finally:
         store.delete(key)
 

@@ -4,7 +4,6 @@ A Learner, its Rollout and a RewardTrainer take turns, so they are one crew with
 one node. The Labeller is a crew by itself.
 """
 
-import os
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from orchestrator.executor import Ended, Event, Unplaceable
 from orchestrator.experiment import Experiment
 from orchestrator.plan import Kind, Stage
+from orchestrator.processes import usable_cores
 from workers.actors import Labeller, Learner, RewardTrainer, Rollout, StageActor
 
 _CREW_BYTES = 1e9  # Three Python processes, two of them with torch.
@@ -32,7 +32,8 @@ _LABELLING = Demand(0, 0)  # A teacher answers in milliseconds, so one Labeller 
 class _Crew:
     def __init__(self, experiment: Experiment, demand: Demand) -> None:
         self.demand = demand
-        self._group = self._rollout = None
+        self._group: Any = None
+        self._rollout: Any = None
         roles: list[type[StageActor]] = [Labeller]
         if demand != _LABELLING:
             self._group = placement_group([{"CPU": demand.cpus, "GPU": demand.gpus}])
@@ -55,7 +56,7 @@ class _Crew:
         return self._actors[stage.kind].attempt.remote(stage.id, name)
 
     def dismiss(self) -> None:
-        for actor in {self._rollout, *self._actors.values()} - {None}:
+        for actor in filter(None, {self._rollout, *self._actors.values()}):
             ray.kill(actor)
         if self._group:
             remove_placement_group(self._group)
@@ -71,7 +72,7 @@ class RayExecutor:
     def __init__(self, experiment: Experiment, most_crews: int | None) -> None:
         self._experiment = experiment
         resources = ray.cluster_resources()
-        self._has = Demand(min(int(resources["CPU"]), _usable_cores()), resources.get("GPU", 0))
+        self._has = Demand(min(int(resources["CPU"]), usable_cores()), resources.get("GPU", 0))
         fitting = max(1, int(psutil.virtual_memory().available / _CREW_BYTES))
         self._most_crews = most_crews or fitting
         self._idle = [_Crew(experiment, _LABELLING)] if _has_rounds(experiment) else []
@@ -132,7 +133,7 @@ class RayExecutor:
         demand = Demand(settings.threads, settings.gpu_share if on_gpu else 0)
         if demand.cpus > self._has.cpus or demand.gpus > self._has.gpus:
             raise Unplaceable(
-                f"asks for {demand.cpus} CPU (threads) and {demand.gpus:g} GPU (device, gpu_share), "
+                f"asks for {demand.cpus} CPU (threads) and {demand.gpus:g} GPU (gpu_share), "
                 f"but this machine has {self._has.cpus} CPU and {self._has.gpus:g} GPU"
             )
         return demand
@@ -154,8 +155,3 @@ class RayExecutor:
 
 def _has_rounds(experiment: Experiment) -> bool:
     return any(settings.round_steps for settings in experiment.spec.conditions.values())
-
-
-def _usable_cores() -> int:
-    """Ray counts the machine's cores, also where Slurm or `taskset` allows us only some."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -3,6 +3,7 @@
 Were the coordinator to start Ray itself, two of Ray's agents would linger after a kill -9.
 """
 
+import logging
 import os
 import secrets
 import site
@@ -48,7 +49,7 @@ def embedded_ray() -> Iterator[None]:
                 ray.init(
                     address.removeprefix(_ADDRESS).strip(),
                     log_to_driver=False,
-                    logging_level="critical",
+                    logging_level=logging.CRITICAL,
                 )
             try:
                 yield
@@ -61,14 +62,14 @@ def _host(folder: str) -> None:
         import ray
 
         os.chdir(folder)
-        context = ray.init(
+        ray.init(
             "local",  # Never joins another cluster, whatever RAY_ADDRESS says.
             include_dashboard=False,
             log_to_driver=False,
             object_store_memory=_OBJECT_STORE_BYTES,
             _temp_dir=folder,
         )
-        print(f"\n{_ADDRESS}{context.address_info['gcs_address']}", flush=True)
+        print(f"\n{_ADDRESS}{ray.get_runtime_context().gcs_address}", flush=True)
         processes.owner_gone(None)
 
 

@@ -41,7 +41,7 @@ def _learner(work: Work) -> Learner:
         rollout=work.rollout,
         device=device,
         journal=work.journal,
-        reward_model=reward and models.load_reward(work, reward, device, to_train=False),
+        reward_model=models.load_reward(work, reward, device, to_train=False) if reward else None,
     )
 
 

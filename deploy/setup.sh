@@ -1,0 +1,94 @@
+#!/bin/sh
+# Install pbrl into .venv, with the system programs that it needs.
+#
+#   deploy/setup.sh [dev | bench]     `dev` adds the test tools, `bench` the benchmark's peers.
+#
+# PYTHON names the interpreter to build .venv from. Running it again changes only what is missing.
+set -eu
+cd "$(dirname "$0")/.."
+extra=${1:-}
+
+say() { echo "setup: $*" >&2; }
+has() { command -v "$1" >/dev/null 2>&1; }
+suits() { "$1" -c 'import sys; sys.exit(sys.version_info[:2] not in ((3, 11), (3, 12)))' 2>/dev/null; }
+
+# Fails, saying what is missing, where there is no apt or no way to be root.
+apt_install() {
+    if ! has apt-get; then
+        say "missing: $*. Only Debian and Ubuntu are set up for you; use your package manager."
+        return 1
+    fi
+    as_root=
+    if [ "$(id -u)" != 0 ]; then
+        as_root=sudo
+        if ! has sudo; then
+            say "missing: $*. Ask an administrator for: apt-get install $*"
+            return 1
+        fi
+    fi
+    say "installing with apt: $*"
+    $as_root apt-get update -qq >&2 || true # One broken source must not hide the others.
+    $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@" >&2
+}
+
+make_venv() { # interpreter, folder
+    if ! "$1" -c 'import ensurepip' 2>/dev/null; then
+        apt_install "$("$1" -c 'import sys; print("python%d.%d-venv" % sys.version_info[:2])')"
+    fi
+    "$1" -m venv --clear "$2"
+}
+
+# Sets `python`. dm_control's labmaze has wheels for 3.11 and 3.12 only.
+find_python() {
+    if [ -n "${PYTHON:-}" ]; then
+        python=$PYTHON
+        suits "$python" || { say "PYTHON=$python is not Python 3.11 or 3.12"; exit 1; }
+        return
+    fi
+    for python in python3 python3.12 python3.11 .tools/python/bin/python; do
+        if suits "$python"; then return; fi
+    done
+    for conda in micromamba mamba conda; do
+        if has "$conda"; then
+            say "no Python 3.11 or 3.12 here; installing 3.11 into .tools with $conda"
+            "$conda" create -qy -p "$PWD/.tools/python" --override-channels -c conda-forge python=3.11
+            return
+        fi
+    done
+    say "no Python 3.11 or 3.12 here; installing 3.11 into .tools with uv"
+    has python3 || apt_install python3
+    make_venv python3 .tools/uv
+    .tools/uv/bin/pip install --quiet uv
+    UV_PYTHON_INSTALL_DIR="$PWD/.tools/pythons" .tools/uv/bin/uv venv --clear --python 3.11 .tools/python || {
+        say "could not fetch Python. Install 3.11 or 3.12, then: PYTHON=/path/to/it make setup"
+        exit 1
+    }
+}
+
+packages=
+has redis-server || has valkey-server || packages="redis-server"
+if [ "$extra" = dev ]; then
+    has git || packages="$packages git"
+    if [ "$(uname)" = Linux ]; then
+        has strace || packages="$packages strace"
+        has ip || packages="$packages iproute2"
+    fi
+fi
+if [ -n "$packages" ]; then
+    # shellcheck disable=SC2086
+    apt_install $packages || say "going on without; \`pbrl doctor\` says what that costs"
+fi
+
+# The folder is in the stamp, since a virtual environment cannot be moved.
+stamp="$PWD $(cat pyproject.toml deploy/constraints.txt | cksum)"
+if ! suits .venv/bin/python || ! grep -qF "$PWD/.venv" .venv/bin/pip 2>/dev/null; then
+    find_python
+    say "making .venv with $("$python" --version)"
+    make_venv "$python" .venv
+fi
+if [ "$(cat ".venv/installed-$extra" 2>/dev/null)" != "$stamp" ]; then
+    say "installing pbrl${extra:+[$extra]} into .venv, as pinned in deploy/constraints.txt (minutes)"
+    .venv/bin/python -m pip install --quiet --constraint deploy/constraints.txt --editable ".${extra:+[$extra]}"
+    echo "$stamp" | tee .venv/installed- >".venv/installed-$extra"
+fi
+say "ready. To have \`pbrl\` on your PATH: . .venv/bin/activate"

@@ -1,0 +1,126 @@
+"""The real `pbrl` command in processes of its own, and what they leave in MLflow."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from orchestrator.experiment import open_experiment
+from orchestrator.metrics import stored_points
+from orchestrator.store import LocalStore
+from tests.support import TINY
+
+ROOT = Path(__file__).parent.parent
+PATIENCE = 240  # Seconds. It ends a test that hangs, and is no measure of speed.
+
+
+def tiny_arguments(*changes, name="tiny"):
+    return ["smoke", "--name", name, *(f"--set={change}" for change in (*TINY, *changes))]
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+class Shell:
+    """A user's folder. Every process started from it, however remotely, carries its mark."""
+
+    def __init__(self, folder):
+        self.folder, self.store = folder, folder / "pbrl-runs"
+        self.program = [sys.executable, "-P", str(ROOT / "cli.py")]
+        self._mark = uuid.uuid4().hex
+        # Without SPT_NOENV, a process that sets its title overwrites its environment.
+        self.environment = os.environ | {"PBRL_TEST_MARK": self._mark, "SPT_NOENV": "1"}
+
+    def start(self, *arguments, before=(), **environment):
+        log = self.folder / f"{uuid.uuid4().hex}.log"
+        with log.open("w") as out, log.with_suffix(".err").open("w") as errors:
+            process = subprocess.Popen(
+                [*before, *self.program, *map(str, arguments)],
+                cwd=self.folder,
+                env=self.environment | environment,
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=errors,
+                start_new_session=True,
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            )
+        process.out, process.errors = log.read_text, log.with_suffix(".err").read_text
+        return process
+
+    def finish(self, process, code=0):
+        assert process.wait(PATIENCE) == code, process.out() + process.errors()
+        assert "Traceback" not in process.errors()
+        return process.out() + process.errors()
+
+    def run(self, *arguments, code=0, **options):
+        return self.finish(self.start(*arguments, **options), code)
+
+    def json(self, *arguments, code=0, **options):
+        self.finish(process := self.start(*arguments, "--json", **options), code)
+        return json.loads(process.out())
+
+    def experiment(self, name="tiny"):
+        until((self.store / "experiments" / name / "experiment.json").exists)
+        return open_experiment(LocalStore(self.store), name)
+
+    def processes(self, title=""):
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                ours = process.environ().get("PBRL_TEST_MARK") == self._mark
+                if ours and title in " ".join(process.cmdline()):
+                    found.append(process)
+        return found
+
+    def close(self):
+        for process in self.processes():
+            with suppress(psutil.Error):
+                process.kill()
+
+
+def mlflow_runs(experiment, uri=None):
+    """The client, and the experiment's runs by name. No name occurs twice."""
+    from orchestrator import tracker, tracking
+
+    client = tracking.MlflowClient(uri or tracker.tracking_uri(experiment.store))
+    runs = client.search_runs([client.get_experiment_by_name(experiment.name).experiment_id])
+    named = {run.info.run_name: run for run in runs}
+    assert len(named) == len(runs)
+    return client, named
+
+
+def assert_projected_once(experiment, uri=None):
+    """MLflow has a finished run for each seed, under its parent, with each stored point once."""
+    client, runs = mlflow_runs(experiment, uri)
+    parents = {name.rpartition("/")[0] for name in experiment.plan.runs}
+    assert runs.keys() == parents | experiment.plan.runs.keys()
+    for name, run in runs.items():
+        assert run.info.status == "FINISHED"
+        histories = (client.get_metric_history(run.info.run_id, key) for key in run.data.metrics)
+        points = [(p.key, p.step, p.value) for history in histories for p in history]
+        assert max(Counter(point[:2] for point in points).values()) == 1
+        if name not in parents:
+            parent = runs[name.rpartition("/")[0]]
+            assert run.data.tags["mlflow.parentRunId"] == parent.info.run_id
+            stages = experiment.plan.stages_of[name]
+            stored = {p[:3] for stage in stages for p in stored_points(experiment, stage)}
+            assert {p for p in points if not p[0].startswith(("speed/", "time_share/"))} == stored

@@ -1,0 +1,110 @@
+import shutil
+
+import pytest
+
+from orchestrator import tracker, tracking
+from orchestrator.spec import flatten
+from orchestrator.store import LocalStore
+from orchestrator.terms import begin_term
+from tests.commands import assert_projected_once, mlflow_runs
+from tests.support import drive, finished, series, tiny
+from workers.stages import rewarding
+
+PARENT = "cartpole-swingup/oracle"
+
+
+@pytest.fixture(scope="module")
+def empty_database(tmp_path_factory):
+    tracking.connect(store := LocalStore(tmp_path_factory.mktemp("mlflow")))
+    return tracker.database(store)
+
+
+@pytest.fixture
+def store(tmp_path, empty_database):
+    shutil.copy(empty_database, tmp_path)
+    return tmp_path
+
+
+def test_three_seeds_give_three_runs_with_the_settings_asked_for_under_a_parent(store):
+    experiment = finished(store, "seeds=[3, 5, 9]", "sac.lr=3e-4")
+    tracking.Projection(experiment).update()
+    assert_projected_once(experiment)
+    _, runs = mlflow_runs(experiment)
+    asked = {
+        key: str(value) for key, value in flatten(experiment.spec.conditions["oracle"]).items()
+    }
+    finals = []
+    for seed in "359":
+        data = runs[f"{PARENT}/seed-{seed}"].data
+        assert (asked | {"seed": seed, "sac.lr": "0.0003"}).items() <= data.params.items()
+        assert data.metrics.keys() >= {
+            *("return/true", "return/learned", "sac/critic_loss", "sac/policy_loss", "reed/loss"),
+            *("reward/loss", "reward/new_pair_accuracy", "reward/disagreement", "labels/total"),
+            *("reward/correlation", "speed/steps_per_second", "time_share/update"),
+        }
+        shares = [value for key, value in data.metrics.items() if key.startswith("time_share/")]
+        assert sum(shares) == pytest.approx(1)
+        finals.append(data.metrics["return/final"])
+    mean = sum(finals) / 3
+    error = (sum((final - mean) ** 2 for final in finals) / 2 / 3) ** 0.5
+    metrics = runs[PARENT].data.metrics
+    assert error > 0
+    assert (metrics["return/final_mean"], metrics["return/final_se"]) == pytest.approx(
+        (mean, error)
+    )
+
+
+def test_a_projection_that_dies_after_every_write_still_ends_with_each_point_once(
+    store, monkeypatch
+):
+    experiment, made = finished(store, "rounds.count=1"), set()
+
+    def dying(name, method):
+        def call(client, *arguments, **options):
+            result = method(client, *arguments, **options)
+            if (write := repr((name, arguments, options)).partition("<")[0][:200]) not in made:
+                made.add(write)
+                raise ConnectionError
+            return result
+
+        return call
+
+    for name in ("create_experiment", "create_run", "log_batch", "set_tag", "set_terminated"):
+        method = getattr(tracking.MlflowClient, name)
+        monkeypatch.setattr(tracking.MlflowClient, name, dying(name, method))
+    for deaths in range(100):  # noqa: B007
+        try:
+            tracking.Projection(experiment).update()
+            break
+        except ConnectionError:
+            pass
+    assert 10 < deaths < 99
+    assert_projected_once(experiment)
+
+
+def test_the_status_in_mlflow_follows_the_truth_on_the_same_runs(store, monkeypatch):
+    def statuses():
+        tracking.Projection(experiment).update()
+        runs = dict(sorted(mlflow_runs(experiment)[1].items()))
+        seen.update(run.info.run_id for run in runs.values())
+        return [run.info.status for run in runs.values()]
+
+    def broken(work):
+        assert work.streams.seed == 0, "on purpose"
+        yield from reward(work)
+
+    experiment, seen, reward = tiny(store, "seeds=0-1"), set(), rewarding.reward
+    term = begin_term(experiment, [])
+    assert statuses() == ["RUNNING", "SCHEDULED", "SCHEDULED"]
+    term.renew(ended=True)
+    assert statuses() == ["KILLED"] * 3
+    with monkeypatch.context() as patch:
+        patch.setattr(rewarding, "reward", broken)
+        drive(experiment)
+    assert statuses() == ["FAILED", "FINISHED", "FAILED"]
+    metrics = mlflow_runs(experiment)[1][PARENT].data.metrics
+    assert "return/final_mean" not in metrics
+    assert metrics["return/final_mean_of_1"] == series(experiment, "return/final")[0][1]
+    drive(experiment)
+    assert statuses() == ["FINISHED"] * 3 and len(seen) == 3
+    assert_projected_once(experiment)

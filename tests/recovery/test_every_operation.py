@@ -1,0 +1,83 @@
+"""The resume promise, held against an interruption at each operation on the store."""
+
+import shutil
+from contextlib import suppress
+
+import pytest
+
+from orchestrator.errors import StoreError
+from orchestrator.experiment import submit
+from orchestrator.status import read_status
+from orchestrator.store import LocalStore
+from orchestrator.terms import latest_term
+from tests.support import drive, outcome, tiny, tiny_spec
+
+SHARDS = 4
+
+
+class Killed(BaseException):
+    pass
+
+
+class Faulty(LocalStore):
+    """Fails at its operation number `at`.
+
+    killed: a write is left half done, and no operation happens after it.
+    refused: it raises, and later ones work.  unanswered: the same, but it did take effect.
+    """
+
+    def __init__(self, root, how=None, at=None):
+        super().__init__(root)
+        self.how, self.at, self.done = how, at, []
+
+    def _operate(self, name, key, *data):
+        number = len(self.done)
+        self.done.append(name)
+        operation = getattr(LocalStore(self.root), name)
+        if self.how == "killed" and number >= self.at:
+            if data and number == self.at:
+                LocalStore(self.root).write(f"{key.rpartition('/')[0]}/.half.tmp", data[0][:99])
+            raise Killed
+        if number != self.at:
+            return operation(key, *data)
+        if self.how == "unanswered":
+            operation(key, *data)
+        raise StoreError("on purpose")
+
+
+for operation in ("read", "write", "create", "keys", "folders", "delete"):
+    setattr(Faulty, operation, lambda self, *rest, name=operation: self._operate(name, *rest))
+
+
+def files(experiment):
+    """The data that is kept, without the attempts' ids."""
+    keys = experiment.store.keys(experiment.ledger.data_folder)
+    return [[part for part in key.split("/") if not part.startswith("attempt-")] for key in keys]
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+@pytest.mark.parametrize("how", ["killed", "refused", "unanswered"])
+def test_an_interruption_at_any_store_operation_changes_nothing(tmp_path, monkeypatch, how, shard):
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)  # No power is cut here.
+    # With nothing on a timer, the operations come in the same order each time.
+    monkeypatch.setattr("orchestrator.coordinator._TICK_SECONDS", 1e12)
+    monkeypatch.setattr("orchestrator.coordinator.HEARTBEAT_SECONDS", 1e12)
+    counting = Faulty(tmp_path / "unbroken")
+    drive(unbroken := submit(counting, spec := tiny_spec()))
+    operations, expected, kept = list(counting.done), outcome(unbroken), files(unbroken)
+    assert len(operations) > 100
+
+    for at in range(shard, len(operations), SHARDS):
+        if how == "unanswered" and operations[at] in ("read", "keys", "folders"):
+            continue  # They have no effect, so this is "refused" again.
+        store = Faulty(tmp_path / "broken", how, at)
+        with suppress(Killed, StoreError):
+            drive(submit(store, spec))
+        assert len(store.done) > at
+        experiment = tiny(store.root)
+        latest_term(experiment).renew(ended=True)  # As the death of its process would.
+        assert read_status(experiment).state != "running"
+        drive(experiment)
+        assert outcome(experiment) == expected, at
+        assert files(experiment) == kept, at
+        shutil.rmtree(store.root)

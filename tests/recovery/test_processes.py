@@ -1,0 +1,97 @@
+"""The resume promise, held against real signals to real actors and coordinators."""
+
+import signal
+
+import pytest
+
+from orchestrator.status import read_status
+from orchestrator.terms import latest_term
+from tests.commands import assert_projected_once, mlflow_runs, tiny_arguments, until
+from tests.support import finished, outcome
+
+# Stages of a second or so, so that a signal finds one in flight.
+LONG = ("steps=3040", "checkpoint_steps=500", "rounds.every=1000", "chunk_steps=50")
+LONG += ("episode_steps=100", "reward.epochs=400", "reward.stop_accuracy=1")
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    return outcome(finished(tmp_path_factory.mktemp("inline"), *LONG))
+
+
+def start(shell, *options):
+    return shell.start("run", *tiny_arguments(*LONG), *options), shell.experiment()
+
+
+def await_commits(experiment, count):
+    until(lambda: len(experiment.ledger.committed()) >= count)
+
+
+def test_killed_actors_are_replaced_and_change_nothing(shell, unbroken):
+    coordinator, experiment = start(shell)
+    for commits, role in ((1, "RewardTrainer"), (5, "Learner"), (6, "Labeller"), (10, "Rollout")):
+        await_commits(experiment, commits)
+        for actor in until(lambda role=role: shell.processes(f"ray::{role}")):
+            actor.kill()
+    assert "trying again" in shell.finish(coordinator)
+    reasons = [failure.reason for failure in latest_term(experiment).failures()]
+    assert len(reasons) >= 3 and "its Rollout actor died" in reasons
+    assert outcome(experiment) == unbroken and not shell.processes()
+    assert_projected_once(experiment)
+
+
+def test_a_hung_actor_is_ended_by_the_deadline(shell, unbroken):
+    coordinator, experiment = start(shell, "--stall-seconds", "30")
+    await_commits(experiment, 5)
+    for actor in shell.processes("ray::Learner"):
+        actor.suspend()
+    assert "trying again: no progress for 30 s" in shell.finish(coordinator)
+    assert outcome(experiment) == unbroken and not shell.processes()
+
+
+def test_a_killed_coordinator_leaves_no_process_and_resumes_exactly(shell, unbroken):
+    coordinator, experiment = start(shell)
+    await_commits(experiment, 5)
+    coordinator.send_signal(signal.SIGSTOP)  # Alive, but unable to finish meanwhile.
+    assert "already running" in shell.run("resume", "tiny", code=2)
+    coordinator.kill()
+    coordinator.wait()
+    assert shell.json("status", "tiny")["state"] == "interrupted"
+    until(lambda: not shell.processes())
+    _, before = mlflow_runs(experiment)
+    assert [run.info.status for run in before.values()] == ["KILLED"] * 2
+
+    assert shell.json("resume", "tiny")["state"] == "done"
+    assert outcome(experiment) == unbroken and not shell.processes()
+    assert_projected_once(experiment)
+    for name, run in mlflow_runs(experiment)[1].items():
+        assert run.info.run_id == before[name].info.run_id
+    assert "coordinator 1 was killed" in shell.run("logs", "tiny")
+
+
+def test_ctrl_c_stops_cleanly_and_says_how_to_resume(shell, unbroken):
+    coordinator, experiment = start(shell)
+
+    def ahead_of_the_commits():
+        (run,), done = read_status(experiment).runs, experiment.ledger.committed()
+        return run.step > max((experiment.plan.stages[name].end for name in done), default=0)
+
+    until(ahead_of_the_commits)  # Which only Redis can tell.
+    coordinator.send_signal(signal.SIGINT)
+    printed = shell.finish(coordinator, 130)
+    assert "resume tiny" in printed and "/seed-0: starting, step 0/3,040" in printed
+    assert read_status(experiment).state == "interrupted" and not shell.processes()
+    shell.run("resume", "tiny", "--executor", "inline")
+    assert outcome(experiment) == unbroken
+
+
+@pytest.mark.parametrize(("command", "state"), [("pause", "paused"), ("cancel", "cancelled")])
+def test_a_request_from_another_terminal_stops_the_run(shell, command, state):
+    # A stage of the first kind ends soon; one of the second would take hours.
+    stage = 200 if command == "pause" else 10**7
+    coordinator = shell.start("run", *tiny_arguments("steps=1e7", f"checkpoint_steps={stage}"))
+    await_commits(experiment := shell.experiment(), 8)
+    assert state in shell.run(command, "tiny")
+    assert "resume tiny" in shell.finish(coordinator)
+    assert read_status(experiment).state == state and not shell.processes()
+    assert {run.info.status for run in mlflow_runs(experiment)[1].values()} == {"KILLED"}

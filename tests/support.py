@@ -1,0 +1,105 @@
+"""Small experiments, run in the test's own process."""
+
+import numpy as np
+
+from orchestrator.coordinator import Coordinator, Patience
+from orchestrator.experiment import submit
+from orchestrator.metrics import stored_points
+from orchestrator.spec_reader import read_spec
+from orchestrator.status import read_status
+from orchestrator.store import LocalStore
+from orchestrator.terms import begin_term
+from pbrl.transitions import Transitions
+from workers.inline import InlineExecutor
+
+# Explore to 40, rounds at 40 and 80, a checkpoint between rounds, the end at 140.
+TINY = (
+    "tasks=cartpole-swingup",
+    "seeds=[0]",
+    "steps=140",
+    "episode_steps=20",
+    "chunk_steps=10",
+    "checkpoint_steps=40",
+    "eval_episodes=1",
+    "explore={random_steps: 20, entropy_steps: 20}",
+    "sac={width: 8, batch: 8, reset_updates: 2}",
+    "rounds={count: 2, every: 40, pairs: 4, segment_steps: 5, candidates: 3}",
+    "reward={width: 8, depth: 1, batch: 4, epochs: 2}",
+    "reed={projection: 8, bottleneck: 4, batch: 16, epochs: 1}",
+)
+
+
+def tiny_spec(*changes, name="tiny"):
+    return read_spec("smoke", name=name, changes=[*TINY, *changes])
+
+
+def tiny(folder, *changes, name="tiny"):
+    return submit(LocalStore(folder), tiny_spec(*changes, name=name))
+
+
+def drive(experiment, executor=None, patience=None, show=lambda status: None):
+    """One coordinator's term, without Redis or MLflow. Returns what it said."""
+    said = []
+    term = begin_term(experiment, [])
+    executor, patience = executor or InlineExecutor(experiment), patience or Patience()
+    try:
+        Coordinator(term, executor, patience, show=show, say=said.append).run()
+    finally:
+        term.renew(ended=True)
+    return said
+
+
+def finished(folder, *changes, name="tiny"):
+    experiment = tiny(folder, *changes, name=name)
+    said = drive(experiment)
+    assert read_status(experiment).state == "done", said
+    return experiment
+
+
+def outcome(experiment):
+    """All that an interruption must not change: digests, metrics, and every kept file's bytes."""
+    status, ledger = read_status(experiment), experiment.ledger
+    assert status.state == "done"
+    return {
+        "runs": {run.id: (run.digest, run.final_return, run.labels) for run in status.runs},
+        "metrics": {
+            name: [point[:3] for point in stored_points(experiment, stage)]
+            for name, stage in experiment.plan.stages.items()
+        },
+        "files": {
+            (stage, name): file["sha256"]
+            for stage in experiment.plan.stages
+            for name, file in ledger.commit(stage).files.items()
+            if name != "metrics.parquet"  # It holds the times too.
+        },
+    }
+
+
+def series(experiment, key, run=None):
+    """One metric of one run, as (step, value)."""
+    stages = experiment.plan.stages_of[run or next(iter(experiment.plan.runs))]
+    points = (point for stage in stages for point in stored_points(experiment, stage))
+    return [(point.step, point.value) for point in points if point.key == key]
+
+
+def stages(experiment, kind):
+    return [stage for stage in experiment.plan.stages.values() if stage.kind == kind]
+
+
+def made_up_rows(count, episode_rows=20, first=0, seed=0, observations=3, actions=2):
+    """Random transitions, whose true reward is a smooth function of the observation."""
+    generator = np.random.default_rng(seed)
+    row = np.arange(first, first + count)
+    observation = generator.normal(size=(count, observations)).astype(np.float32)
+    action = generator.uniform(-1, 1, (count, actions)).astype(np.float32)
+    return Transitions(
+        row=row,
+        episode=row - row % episode_rows,
+        episode_seed=np.zeros(count, np.int64),
+        observation=observation,
+        action=action,
+        next_observation=np.roll(observation, 1, 1) + action[:, :1],
+        true_reward=0.5 + 0.5 * np.tanh(observation[:, 0].astype(np.float64)),
+        terminal=np.zeros(count, bool),
+        pose=np.zeros((count, 1)),
+    )

@@ -1,0 +1,144 @@
+"""The embedded mode as a whole: Ray, Redis and MLflow, started by the real command."""
+
+import ipaddress
+import json
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import urllib.request
+
+import pytest
+
+from orchestrator import offline
+from orchestrator.experiment import open_experiment, submit
+from orchestrator.spec_reader import read_spec
+from orchestrator.status import read_status
+from orchestrator.store import LocalStore
+from tests.commands import assert_projected_once, free_port, tiny_arguments, until
+from tests.support import drive, finished, outcome
+
+NAMESPACE = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+linux = pytest.mark.skipif(sys.platform != "linux", reason="strace is Linux's")
+
+
+def traced(shell):
+    """The words before a command that record every address that it, or any descendant, names."""
+    for name in offline.RAY | offline.MLFLOW:  # The product must set these itself.
+        del shell.environment[name]
+    calls = "trace=bind,connect,sendto,sendmsg,sendmmsg"
+    return [
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-qq",
+        "-s0",
+        "-e",
+        calls,
+        "-o",
+        shell.folder / "trace",
+    ]
+
+
+def isolated():
+    """Where it is allowed, a fault in what is tested here still reaches nobody."""
+    allowed = shutil.which("unshare") and not subprocess.run([*NAMESPACE, "true"]).returncode
+    return NAMESPACE if allowed else []
+
+
+def beyond_loopback(trace):
+    lines, found = trace.splitlines(), []
+    assert any("bind(" in line and "127.0.0.1" in line for line in lines)
+    for line in lines:
+        for text in re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', line):
+            address = ipaddress.ip_address(text.removeprefix("::ffff:"))
+            if not address.is_loopback or "htons(53)" in line:
+                found.append(line)
+    return found
+
+
+@linux
+def test_smoke_on_ray_stays_on_loopback_leaves_nothing_and_equals_inline(shell, tmp_path_factory):
+    (shell.folder / "workers.py").write_text("raise SystemExit('the user has such a file too')")
+    store = shell.folder / "my runs 100%?#é"
+    printed = shell.run("run", "smoke", "--store", store, before=isolated() + traced(shell))
+    assert not shell.processes()
+    assert beyond_loopback((shell.folder / "trace").read_text()) == []
+    left = {path.name for path in shell.folder.iterdir() if path.suffix not in (".log", ".err")}
+    assert left == {"workers.py", "trace", store.name}
+    assert {path.name for path in store.iterdir()} == {"experiments", "mlflow.db"}
+
+    assert "mean final return" in printed and f"ui smoke --store '{store}'" in printed
+    assert (store / "experiments/smoke/learning-curves.png").read_bytes().startswith(b"\x89PNG")
+    drive(inline := submit(LocalStore(tmp_path_factory.mktemp("inline")), read_spec("smoke")))
+    on_ray = open_experiment(LocalStore(store), "smoke")
+    assert outcome(on_ray) == outcome(inline)
+    assert_projected_once(on_ray)
+
+
+@linux
+def test_ui_rebuilds_mlflow_and_serves_it_on_loopback(shell):
+    experiment, port = finished(shell.store), free_port()
+    viewer = shell.start("ui", "--port", port, "--no-browser", before=traced(shell))
+    until(lambda: "MLflow: " in viewer.out() or viewer.poll() is not None)
+    link = rf"http://127.0.0.1:{port}/#/experiments/(\d+)/runs\?workflowType=machine_learning"
+    address = f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/get?experiment_id="
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(address + re.search(link, viewer.out())[1]) as answer:
+        assert json.load(answer)["experiment"]["name"] == "tiny"
+    assert_projected_once(experiment)
+    (command,) = [p for p in shell.processes("cli.py ui") if p.pid != viewer.pid]
+    command.send_signal(signal.SIGINT)
+    shell.finish(viewer, 130)
+    assert not shell.processes()
+    assert beyond_loopback((shell.folder / "trace").read_text()) == []
+
+
+def test_runs_that_cannot_be_placed_or_diverge_fail_alone_and_say_why(shell):
+    conditions = "conditions={huge: {threads: 256}, wild: {sac.lr: 1e30}, fine: {}}"
+    status = shell.json("run", *tiny_arguments(conditions), code=1)
+    huge, wild, fine = status["runs"]
+    assert [each["state"] for each in (status, huge, wild, fine)] == ["failed"] * 3 + ["done"]
+    assert re.match(r"asks for 256 CPU .* but this machine has \d+ CPU", huge["error"])
+    assert "diverged" in wild["error"]
+    shell.finish(logs := shell.start("logs", "tiny", "--run", "wild"))
+    assert "Traceback" in logs.out() and "asks for" not in logs.out()
+
+
+def test_two_experiments_started_at_once_on_a_new_store_both_run(shell):
+    both = {name: shell.start("run", *tiny_arguments(name=name)) for name in ("one", "two")}
+    for name, process in both.items():
+        assert "warning" not in shell.finish(process)
+        assert_projected_once(shell.experiment(name))
+
+
+def test_training_outlasts_an_mlflow_outage_and_the_points_arrive_later_once(shell):
+    with socket.create_server(("127.0.0.1", 0)) as mute:  # It accepts, and never answers.
+        port = mute.getsockname()[1]
+        shell.environment["MLFLOW_TRACKING_URI"] = uri = f"http://127.0.0.1:{port}"
+        coordinator = shell.start(
+            "run", *tiny_arguments(), "--executor", "inline", MLFLOW_HTTP_REQUEST_TIMEOUT="9999"
+        )
+        experiment = shell.experiment()
+        until(lambda: read_status(experiment).state == "done")
+    assert "MLflow is behind" in shell.finish(coordinator)
+
+    program, shell.program = shell.program, [sys.executable, "-m", "mlflow"]
+    database = ("--backend-store-uri", f"sqlite:///{shell.folder}/server.db")
+    options = ("--host", "127.0.0.1", "--port", port, "--workers", 1, *database)
+    server = shell.start("server", *options, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
+    shell.program = program
+    until(lambda: "startup complete" in server.errors() + server.out())
+    assert "warning" not in shell.run("resume", "tiny")
+    assert_projected_once(experiment, uri)
+    assert not (shell.store / "mlflow.db").exists() and not list(shell.folder.rglob("mlruns"))
+
+
+def test_doctor_tries_each_part_and_gives_remedies(shell):
+    report = shell.json("doctor", PATH=str(shell.folder))
+    checks = {check["part"]: check for check in report["checks"]}
+    assert report["ok"] and all(checks[part]["works"] for part in ("store", "physics", "ray"))
+    assert not checks["redis"]["works"] and "install redis-server" in checks["redis"]["remedy"]
+    assert not shell.processes()
