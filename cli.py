@@ -1,21 +1,21 @@
 """The `pbrl` command. Heavy imports are made inside the commands, so that it answers at once."""
 
 import json
-import os
-import shlex
 import sys
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from orchestrator.errors import PbrlError
+from orchestrator.errors import BadInput, PbrlError
+from orchestrator.store import DEFAULT_STORE, open_store
 
 if TYPE_CHECKING:
     from orchestrator.experiment import Experiment
     from orchestrator.terms import Stop
+    from workers.launch import Options
 
-DEFAULT_STORE = "./pbrl-runs"
 INTERRUPTED = 130
 
 app = typer.Typer(
@@ -27,6 +27,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+label = typer.Typer(help="Rounds that people label.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(label, name="label")
 
 
 class ExecutorName(StrEnum):
@@ -36,9 +38,11 @@ class ExecutorName(StrEnum):
 
 Option = typer.Option
 SpecArgument = Annotated[
-    str, typer.Argument(help="A YAML file, or a preset: smoke, quickstart, laptop, paper.")
+    str,
+    typer.Argument(help="A YAML file, or a preset: smoke, smoke-human, quickstart, laptop, paper."),
 ]
 NameArgument = Annotated[str, typer.Argument(help="The experiment.")]
+FileArgument = Annotated[str, typer.Argument(help="Votes: pair_id, annotator, choice.")]
 StoreOption = Annotated[
     str, Option("--store", envvar="PBRL_STORE", metavar="URI", help="The folder of experiments.")
 ]
@@ -63,9 +67,11 @@ RetriesOption = Annotated[
 StallOption = Annotated[
     float, Option("--stall-seconds", min=1, help="End an attempt after this long without progress.")
 ]
-NoWaitOption = Annotated[
-    bool, Option("--no-wait", help="Return when only people are awaited; teachers never are.")
+NoWaitOption = Annotated[bool, Option("--no-wait", help="Return when only people are awaited.")]
+PortOption = Annotated[
+    int | None, Option("--port", min=1, max=65535, help="Of the labelling service. It is kept.")
 ]
+RunOption = Annotated[str, Option("--run", help="Only runs like seed-1 or walker-walk/oracle.")]
 
 
 @app.command()
@@ -80,15 +86,16 @@ def run(
     retries: RetriesOption = 3,
     stall_seconds: StallOption = 900,
     no_wait: NoWaitOption = False,
+    port: PortOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Run an experiment, or go on with it if it exists."""
     from orchestrator.experiment import submit
     from orchestrator.spec_reader import read_spec
-    from orchestrator.store import open_store
 
     resolved = read_spec(spec, name=name, seeds=seeds, changes=changes or [])
-    _drive(submit(open_store(store), resolved), executor, workers, retries, stall_seconds, as_json)
+    options = _options(executor, workers, retries, stall_seconds, no_wait, port)
+    _drive(submit(open_store(store), resolved), options, as_json)
 
 
 @app.command()
@@ -100,10 +107,12 @@ def resume(
     retries: RetriesOption = 3,
     stall_seconds: StallOption = 900,
     no_wait: NoWaitOption = False,
+    port: PortOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Go on from the last commits, and retry what failed."""
-    _drive(_open(store, name), executor, workers, retries, stall_seconds, as_json)
+    options = _options(executor, workers, retries, stall_seconds, no_wait, port)
+    _drive(_open(store, name), options, as_json)
 
 
 @app.command()
@@ -131,25 +140,23 @@ def status(
     as_json: JsonOption = False,
 ) -> None:
     """Show how far an experiment and its runs are."""
-    from orchestrator import display
+    from orchestrator import briefing, display
     from orchestrator.experiment import experiment_names, open_experiment
     from orchestrator.status import read_status
-    from orchestrator.store import open_store
 
     where = open_store(store)
     found = [open_experiment(where, n) for n in ([name] if name else experiment_names(where))]
-    statuses = [read_status(each) for each in sorted(found, key=lambda each: each.created)]
+    found.sort(key=lambda each: each.created)
+    statuses = [read_status(each) for each in found]
     if as_json:
-        records = [each.to_record() for each in statuses]
+        records = [briefing.record(*both) for both in zip(found, statuses, strict=True)]
         newest = records[-1] if records else {}
         print(json.dumps(newest if name else newest | {"experiments": records}))
     elif statuses:
         console = display.make_console()
         for older in statuses[:-1]:
             console.print(display.headline(older))
-        console.print(display.overview(statuses[-1]))
-        if statuses[-1].state not in ("running", "done"):
-            console.print(f"To go on: {_command(where.uri, 'resume', statuses[-1].name)}")
+        briefing.tell(console, found[-1], statuses[-1])
     else:
         print(f"No experiment in {where.uri}. Start one with: pbrl run quickstart")
 
@@ -169,7 +176,7 @@ def cancel(name: NameArgument, store: StoreOption = DEFAULT_STORE) -> None:
 @app.command()
 def logs(
     name: NameArgument,
-    only: Annotated[str, Option("--run", help="Only runs like seed-1 or walker-walk/oracle.")] = "",
+    only: RunOption = "",
     follow: Annotated[bool, Option("--follow", "-f", help="Go on until it stops.")] = False,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
@@ -189,7 +196,6 @@ def ui(
 ) -> None:
     """Open MLflow on an experiment's runs."""
     from orchestrator import viewer
-    from orchestrator.store import open_store
 
     viewer.show(open_store(store), name, port, typer.echo, browser=browser)
 
@@ -197,7 +203,6 @@ def ui(
 @app.command()
 def doctor(store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> None:
     """Try each part on this machine, and give the remedy for what fails."""
-    from orchestrator.store import open_store
     from workers.doctor import examine
 
     findings = []
@@ -214,67 +219,170 @@ def doctor(store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> N
     raise typer.Exit(0 if healthy else 1)
 
 
+@app.command()
+def agreement(
+    file: FileArgument,
+    against: Annotated[str | None, Option(help="Other votes or labels on the same pairs.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show how far the annotators of a vote file agree."""
+    from orchestrator.people import importing, text
+
+    figures = importing.agreement_in(file, against)
+    print(json.dumps(figures) if as_json else text.agreement(figures))
+
+
+@label.command()
+def serve(
+    name: NameArgument,
+    host: Annotated[str | None, Option(help="Default: 127.0.0.1, for this machine only.")] = None,
+    port: PortOption = None,
+    url: Annotated[str | None, Option(help="A proxy's address, for links. It is kept.")] = None,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Take votes, whether or not anything is training."""
+    from workers import launch
+
+    launch.serve(_with_people(store, name), host, port, url, typer.echo)
+
+
+@label.command()
+def invite(
+    name: NameArgument,
+    people: Annotated[list[str] | None, typer.Argument(help="None: list the links.")] = None,
+    crowd: Annotated[bool, Option("--crowd", help="One link for Prolific's participants.")] = False,
+    code: Annotated[str | None, Option(help="The crowd's completion code.")] = None,
+    pairs: Annotated[int | None, Option(min=1, help="Pairs for each of the crowd.")] = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Make personal links, or a crowd link."""
+    from orchestrator.people import annotators, text
+    from workers.service.address import recorded
+
+    experiment = _with_people(store, name)
+    if (code or pairs) and not crowd:
+        raise BadInput("--code and --pairs belong to a crowd link; add --crowd")
+    names = people or ["crowd"] * crowd
+    made = annotators.invite(experiment, "crowd" if crowd else "personal", names, code, pairs)
+    links = [link.shown(recorded(experiment).url) for link in made or annotators.links(experiment)]
+    print(json.dumps({"links": links}) if as_json else text.links(links))
+
+
+@label.command()
+def revoke(name: NameArgument, link: str, store: StoreOption = DEFAULT_STORE) -> None:
+    """End the link of that name, keeping its votes."""
+    from orchestrator.people import annotators
+
+    annotators.revoke(_with_people(store, name), link)
+    print(f"Revoked the link of {link}. Its votes stay; `pbrl label exclude` sets them aside.")
+
+
+@label.command()
+def exclude(
+    name: NameArgument,
+    annotator: str,
+    undo: Annotated[bool, Option("--undo", help="Count them again.")] = False,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Set an annotator's votes aside in unsealed rounds."""
+    from workers import sealing
+
+    sealing.exclude(_with_people(store, name), annotator, undo=undo)
+    print(f"The votes of {annotator} {'count again' if undo else 'are kept, and do not count'}.")
+
+
+@label.command()
+def close(name: NameArgument, only: RunOption = "", store: StoreOption = DEFAULT_STORE) -> None:
+    """Seal the open rounds with the votes that they have."""
+    from orchestrator import briefing
+    from workers import sealing
+
+    experiment = _with_people(store, name)
+    print(*sealing.close(experiment, only), briefing.how_to_go_on(experiment), sep="\n")
+
+
+@label.command()
+def export(
+    name: NameArgument,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
+    base_url: Annotated[str, Option(help="Where that folder will be published.")] = "",
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Write the open rounds for a sheet or a crowd platform."""
+    from orchestrator.people import exporting, text
+
+    counts = exporting.export(_with_people(store, name), out, base_url)
+    print(json.dumps(counts) if as_json else text.EXPORTED.format(out=out, **counts))
+
+
+@label.command("import")
+def import_(
+    name: NameArgument,
+    file: FileArgument,
+    annotator: Annotated[
+        str | None, Option(help="Whose they are, where the file names none.")
+    ] = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Add the votes in a file, or refuse it whole."""
+    from orchestrator import briefing
+    from orchestrator.people import importing, text
+
+    counts = importing.import_votes(experiment := _with_people(store, name), file, annotator)
+    said = text.imported(counts, briefing.how_to_go_on(experiment))
+    print(json.dumps(counts) if as_json else said)
+
+
 def _open(store: str, name: str) -> "Experiment":
     from orchestrator.experiment import open_experiment
-    from orchestrator.store import open_store
 
     return open_experiment(open_store(store), name)
 
 
-def _command(store: str, *words: str) -> str:
-    """A command to paste into this same shell."""
-    import shutil
-
-    program = "pbrl" if shutil.which("pbrl") else os.path.relpath(sys.argv[0])
-    usual = os.path.abspath(os.environ.get("PBRL_STORE") or DEFAULT_STORE)
-    return shlex.join([program, *words, *([] if store == usual else ["--store", store])])
+def _with_people(store: str, name: str) -> "Experiment":
+    if not (experiment := _open(store, name)).asks_people:
+        raise BadInput(f"{name} has no condition with `labeller: human`")
+    return experiment
 
 
-def _drive(
-    experiment: "Experiment",
+def _options(
     executor: ExecutorName,
     workers: int | None,
     retries: int,
-    stall_seconds: float,
-    as_json: bool,
-) -> None:
-    from orchestrator import display
+    stall: float,
+    no_wait: bool,
+    port: int | None,
+) -> "Options":
     from orchestrator.coordinator import Patience
-    from workers.launch import Options, launch
+    from workers.launch import Options
 
-    console, name, store = (
-        display.make_console(stderr=as_json),
-        experiment.name,
-        experiment.store.uri,
-    )
-    runs = display.counted(len(experiment.plan.runs), "run")
-    console.print(f"{name}: {runs} in {store}. To watch in MLflow: {_command(store, 'ui', name)}")
-    options = Options(executor == ExecutorName.inline, workers, Patience(retries, stall_seconds))
-    outcome = launch(experiment, options, console)
-    console.print(display.overview(outcome))
-    if outcome.state in ("done", "failed") and (results := display.results(outcome)):
-        from orchestrator.curves import write_curves
+    return Options(executor == "inline", workers, Patience(retries, stall, not no_wait), port)
 
-        console.print("", results, "", sep="\n")
-        console.print(f"Learning curves: {write_curves(experiment)}")
-        console.print(f"MLflow: {_command(store, 'ui', name)}")
-    if failed := any(each.state == "failed" for each in outcome.runs):
-        console.print(f"For the details: {_command(store, 'logs', name)}")
-    if outcome.state != "done":
-        console.print(f"To go on: {_command(store, 'resume', name)}")
+
+def _drive(experiment: "Experiment", options: "Options", as_json: bool) -> None:
+    from orchestrator import briefing, display
+    from workers.launch import launch
+
+    console = display.make_console(stderr=as_json)
+    console.print(briefing.opening(experiment))
+    outcome, interrupted = launch(experiment, options, console)
+    briefing.tell(console, experiment, outcome, with_results=True)
     if as_json:
-        print(json.dumps(outcome.to_record()))
-    raise typer.Exit(INTERRUPTED if outcome.state == "interrupted" else int(failed))
+        print(json.dumps(briefing.record(experiment, outcome)))
+    failed = any(each.state == "failed" for each in outcome.runs)
+    raise typer.Exit(INTERRUPTED if interrupted else int(failed))
 
 
 def _stop(experiment: "Experiment", state: "Stop") -> None:
     from workers.launch import stop
 
-    now = stop(experiment, state, print).state
-    if now == "running":
+    if (now := stop(experiment, state, print)).coordinated:
         print(f"{experiment.name} will be {state} when the stages in flight have ended.")
     else:
-        print(f"{experiment.name} is {now}.")
+        print(f"{experiment.name} is {now.state}.")
 
 
 def main() -> None:

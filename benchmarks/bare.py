@@ -27,7 +27,7 @@ from pbrl.transitions import Transitions
 
 def train(task: str, settings: Settings, seed: int) -> float:
     """It ends episodes where the product's stages end, so that both do the same work."""
-    assert settings.labeller != "none"
+    assert settings.labeller not in ("none", "human", "simulated-crowd")
     streams, journal, device = Streams(seed, task), Journal(0), prepare(settings)
     shared: dict[str, Any] = {"rollout": Rollout(), "device": device, "journal": journal}
     finish = deque[None](maxlen=0).extend
@@ -47,7 +47,8 @@ def train(task: str, settings: Settings, seed: int) -> float:
         recent = rows.last_episodes(settings.rounds.recent_episodes)
         rewards = model.predict(recent.observation, recent.action).cpu().numpy()
         query = settings.rounds.query if asked else "uniform"
-        pairs, _ = queries.choose(recent, rewards, query, settings, streams.numpy("pairs", number))
+        picks = streams.numpy("pairs", number)
+        pairs, _ = queries.choose(recent, rewards, query, settings.rounds.pairs, settings, picks)
         limit, draws = teachers.threshold(rows, settings), streams.numpy("teacher", number)
         asked.append(pairs)
         labels.append(

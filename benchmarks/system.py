@@ -1,17 +1,15 @@
 """What the system costs around the learning, through the real command. Linux only.
 
-python -m benchmarks.system quickstart | overhead | seeds | growth | paper
+python -m benchmarks.system quickstart | overhead | growth | paper
 """
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -26,42 +24,57 @@ from orchestrator.spec_reader import read_spec
 from orchestrator.status import read_status
 from orchestrator.store import LocalStore
 
-_SWAP_SECONDS = 5
+_TURN_SECONDS = 4
 
 
-def _watch(*arguments: str, cores: Sequence[int] = ()) -> dict[str, Any]:
-    """Wall time and peak memory of `python -m ...` with all its descendants.
+class _Command:
+    """`python -m ...` with all its descendants, timed only while it has the machine."""
 
-    With `cores`, it is held to one of them at a time, in turn by the clock: two commands that are
-    given them in opposite orders then meet the same drift and the same unequal cores.
-    """
-    start, peak = time.perf_counter(), 0
-    process = subprocess.Popen([sys.executable, "-m", *arguments], stdout=subprocess.DEVNULL)
-    while process.poll() is None:
-        with suppress(psutil.Error, ProcessLookupError):
-            family = [root := psutil.Process(process.pid), *root.children(recursive=True)]
-            if cores:
-                core = cores[round(time.time() / _SWAP_SECONDS) % len(cores)]
-                for thread in (thread for member in family for thread in member.threads()):
-                    os.sched_setaffinity(thread.id, [core])
-            else:  # Shared pages are counted once.
-                peak = max(peak, sum(member.memory_full_info().pss for member in family))
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(_SWAP_SECONDS - time.time() % _SWAP_SECONDS)
-    if process.returncode:
-        sys.exit(f"{' '.join(arguments)} failed")
-    seconds = {"seconds": round(time.perf_counter() - start, 1)}
-    return seconds if cores else seconds | {"peak_memory_mb": round(peak / 1e6)}
+    def __init__(self, *arguments: str) -> None:
+        self._arguments = arguments
+        self._process: psutil.Popen | None = None
+        self.seconds, self.peak_bytes = 0.0, 0
+
+    def take_turn(self) -> bool:
+        """Run for a while and then stand still. False once it has ended."""
+        start = time.perf_counter()
+        if self._process is None:
+            self._process = psutil.Popen(
+                [sys.executable, "-m", *self._arguments], stdout=subprocess.DEVNULL
+            )
+        self._for_each(psutil.Process.resume)
+        with suppress(psutil.TimeoutExpired):
+            if self._process.wait(_TURN_SECONDS):
+                sys.exit(f"{' '.join(self._arguments)} failed")
+        self._for_each(psutil.Process.suspend)
+        self.seconds += time.perf_counter() - start
+        shares = self._for_each(lambda member: member.memory_full_info().pss)  # Shared pages once.
+        self.peak_bytes = max(self.peak_bytes, sum(shares))
+        return bool(shares)
+
+    def _for_each(self, action: Callable[[psutil.Process], Any]) -> list[Any]:
+        assert self._process
+        results = []
+        with suppress(psutil.Error):
+            for member in [self._process, *self._process.children(recursive=True)]:
+                with suppress(psutil.Error):
+                    results.append(action(member))
+        return results
 
 
-def _run(preset: str, *changes: str, cores: Sequence[int] = ()) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder:
-        options = ["--store", folder, *(f"--set={change}" for change in changes)]
-        found = _watch("cli", "run", preset, *options, cores=cores)
-        experiment = open_experiment(LocalStore(Path(folder)), preset)
+class _Experiment(_Command):
+    def __init__(self, preset: str, *changes: str) -> None:
+        self._preset, self._folder = preset, tempfile.TemporaryDirectory()
+        options = ["--store", self._folder.name, *(f"--set={change}" for change in changes)]
+        super().__init__("cli", "run", preset, *options)
+
+    def figures(self) -> dict[str, Any]:
+        experiment = open_experiment(LocalStore(store := Path(self._folder.name)), self._preset)
         phases = phase_seconds(experiment, next(iter(experiment.plan.stages_of.values()))[-1])
-        sizes = {path: path.stat().st_size for path in Path(folder).rglob("*.*")}
-        return found | {
+        sizes = {path: path.stat().st_size for path in store.rglob("*.*")}
+        return {
+            "seconds": round(self.seconds, 1),
+            "peak_memory_mb": round(self.peak_bytes / 1e6),
             "final_returns": [run.final_return for run in read_status(experiment).runs],
             "store_mb": sum(sizes.values()) / 1e6,
             "replay_mb": sum(n for path, n in sizes.items() if path.stem == "replay") / 1e6,
@@ -69,30 +82,39 @@ def _run(preset: str, *changes: str, cores: Sequence[int] = ()) -> dict[str, Any
         }
 
 
+def _in_turns(*commands: _Command) -> None:
+    """Each has the whole machine while the others stand still, so its drift falls on all alike."""
+    going = list(commands)
+    while going := [command for command in going if command.take_turn()]:
+        pass
+
+
+def _run(preset: str, *changes: str) -> dict[str, Any]:
+    _in_turns(experiment := _Experiment(preset, *changes))
+    return experiment.figures()
+
+
 def _shares(seconds: Mapping[str, float]) -> dict[str, float]:
     return {name: round(100 * spent / sum(seconds.values()), 2) for name, spent in seconds.items()}
 
 
 def quickstart() -> dict[str, Any]:
-    """Start-up by `smoke`; then return, time, memory and phases of `quickstart`."""
-    smoke, found = _run("smoke"), _run("quickstart")
-    return {"smoke_seconds": smoke["seconds"], **found, "percent": _shares(found["phase_seconds"])}
+    """`smoke`, which is mostly start-up; then `quickstart`, and that on one seed beside it."""
+    smoke = _run("smoke")
+    _in_turns(two := _Experiment("quickstart"), one := _Experiment("quickstart", "seeds=[0]"))
+    return (found := two.figures()) | {
+        "percent": _shares(found["phase_seconds"]),
+        "against_one_seed": two.seconds / one.seconds,
+        "smoke_seconds": smoke["seconds"],
+    }
 
 
 def overhead() -> dict[str, Any]:
-    """One `laptop` seed with everything on one core, beside the bare loop on another."""
-    cores = sorted(os.sched_getaffinity(0))[:2]
-    with ThreadPoolExecutor() as pool:
-        beside = pool.submit(_watch, "benchmarks.bare", "laptop", cores=cores)
-        whole, bare = _run("laptop", "seeds=[0]", cores=cores[::-1]), beside.result()
-    return {"product": whole, "bare": bare, "ratio": round(whole["seconds"] / bare["seconds"], 3)}
-
-
-def seeds() -> dict[str, Any]:
-    """A third of `quickstart` on one seed, two, two and one: an order that cancels steady drift."""
-    short = ("steps=46000", "rounds.count=6")
-    times = [_run("quickstart", *short, f"seeds=0-{last}")["seconds"] for last in (0, 1, 1, 0)]
-    return {"seconds": times, "ratio": round((times[1] + times[2]) / (times[0] + times[3]), 3)}
+    """One `laptop` seed, start-up included, against the bare loop."""
+    _in_turns(
+        whole := _Experiment("laptop", "seeds=[0]"), bare := _Command("benchmarks.bare", "laptop")
+    )
+    return {"seconds": [whole.seconds, bare.seconds], "ratio": whole.seconds / bare.seconds}
 
 
 def growth() -> dict[str, Any]:
@@ -113,13 +135,13 @@ def paper() -> dict[str, Any]:
         costs.run_seconds("walker-walk", read_spec("paper", changes=each).conditions["oracle"])
         for each in (changes, changes + short)
     )
-    seconds = {name: measured[name] * whole[name] / part[name] for name in whole}
+    seconds = {name: measured[name] * whole[name] / part[name] for name in whole if part[name]}
     hours = {"hours": sum(seconds.values()) / 3600, "planned_hours": sum(whole.values()) / 3600}
     return hours | {"percent": _shares(seconds), "measured_seconds": measured}
 
 
 def main() -> None:
-    measures = {each.__name__: each for each in (quickstart, overhead, seeds, growth, paper)}
+    measures = {each.__name__: each for each in (quickstart, overhead, growth, paper)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=measures)
     found = measures[parser.parse_args().measure]()

@@ -28,7 +28,7 @@ apt_install() {
     fi
     say "installing with apt: $*"
     $as_root apt-get update -qq >&2 || true # One broken source must not hide the others.
-    $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@" >&2
+    $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@" >/dev/null
 }
 
 make_venv() { # interpreter, folder
@@ -67,7 +67,11 @@ find_python() {
 
 packages=
 has redis-server || has valkey-server || packages="redis-server"
+if [ "$(uname)" = Linux ] && ! PATH="$PATH:/sbin" ldconfig -p | grep -q libOSMesa; then
+    packages="$packages libosmesa6" # Draws the clips for people, without a GPU or a screen.
+fi
 if [ "$extra" = dev ]; then
+    has chromium || has chromium-browser || has google-chrome || packages="$packages chromium"
     has git || packages="$packages git"
     if [ "$(uname)" = Linux ]; then
         has strace || packages="$packages strace"

@@ -7,19 +7,24 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from orchestrator.executor import Ended, Executor, Progress, Unplaceable
-from orchestrator.ledger import new_attempt_id
+from orchestrator.ledger import Commit, new_attempt_id
+from orchestrator.people.annotators import excluded
+from orchestrator.people.rounds import Round
 from orchestrator.plan import Stage
 from orchestrator.status import Activity, Status, summarise
 from orchestrator.terms import HEARTBEAT_SECONDS, Failure, Stop, Term
 
 _TICK_SECONDS = 0.5
 _SETTLING_SECONDS = 5  # Of training, before its pace says anything.
+_COUNT_SECONDS = 1
+_SECOND_THOUGHTS_SECONDS = 4  # So that a round's very last answer can be changed too.
 
 
 @dataclass(frozen=True)
 class Patience:
     retries: int = 3  # For each stage in each term, after a worker died or hung.
     stall_seconds: float = 900
+    for_people: bool = True  # Or else it leaves when only they are awaited.
 
 
 @dataclass
@@ -44,6 +49,9 @@ class Coordinator:
         self._plan, self._ledger = term.experiment.plan, term.experiment.ledger
         self._committed = self._ledger.committed()
         self._flights: dict[str, _Flight] = {}
+        self._rounds: dict[str, Round] = {}  # The open ones, by their label stage.
+        self._missing: dict[str, int] = {}
+        self._sealing = False
         self._losses: Counter[str] = Counter()
         self._failures: list[Failure] = []
         self._stop: Stop | None = None
@@ -56,8 +64,8 @@ class Coordinator:
     def run(self) -> None:
         """Returns when all that can be done is, or on a request to stop."""
         self._ledger.prune(self._committed)
-        ticked, renewed = 0.0, time.monotonic()
-        while self._flights or (self._ready and not self._stop):
+        ticked, counted, renewed = 0.0, 0.0, time.monotonic()
+        while self._flights or (not self._stop and (self._ready or self._stays_for_people())):
             self._launch()
             for event in self._executor.poll(_TICK_SECONDS):
                 if isinstance(event, Ended):
@@ -65,7 +73,13 @@ class Coordinator:
                 else:
                     flight = self._flights[event.stage]
                     flight.heard, flight.progress = time.monotonic(), event
-            if (now := time.monotonic()) - ticked >= _TICK_SECONDS:
+            if (now := time.monotonic()) - counted >= _COUNT_SECONDS:
+                counted = now
+                self._count_votes()
+            if now - ticked >= _TICK_SECONDS:
+                if self._first_progress and not self._flights:  # Waiting is no part of the pace.
+                    start, steps = self._first_progress
+                    self._first_progress = start + now - ticked, steps
                 ticked = now
                 self._tick(now)
             if now - renewed >= HEARTBEAT_SECONDS:
@@ -73,11 +87,44 @@ class Coordinator:
                 self._term.renew()
 
     def _queue_if_ready(self, stage: Stage) -> None:
+        if stage.id in self._committed or not self._committed.issuperset(stage.parents):
+            return
+        if self._term.experiment.awaits_people(stage):
+            self._rounds[stage.id] = Round(self._term.experiment, stage)
+            self._say(f"{stage.runs[0]}: round {stage.round} is open")
+        else:
+            self._queue(stage)
+
+    def _queue(self, stage: Stage) -> None:
         # The least advanced run goes first: seeds stay level, and all the cores busy to the end.
-        if stage.id not in self._committed and self._committed.issuperset(stage.parents):
-            # Before them all go labels, which need no core and so must not queue for one.
-            rank = -1 if stage.kind == "label" else stage.start
-            heapq.heappush(self._ready, (rank, self._order[stage.id], stage.id))
+        # Before them all go labels, which need no core, and the clips that people wait for.
+        rank = {"label": -2, "render": -1}.get(stage.kind, stage.start)
+        heapq.heappush(self._ready, (rank, self._order[stage.id], stage.id))
+
+    def _stays_for_people(self) -> bool:
+        if self._patience.for_people:
+            return bool(self._rounds)
+        self._count_votes()
+        return self._sealing or bool(self._ready)
+
+    def _count_votes(self) -> None:
+        """Queue the seal of each round that has its votes."""
+        barred = excluded(self._term.experiment) if self._rounds else ()
+        self._sealing = False
+        for name, asked in list(self._rounds.items()):
+            asked.refresh()
+            tally = asked.tally(barred)
+            self._missing[name] = tally.missing
+            if commit := self._ledger.find(name):  # By `pbrl label close`.
+                del self._rounds[name]
+                self._advance(asked.stage, commit)
+            elif tally.complete:
+                last = max((v.time for v in tally.counted if v.source == "page"), default=0)
+                if abs(time.time() - last) < _SECOND_THOUGHTS_SECONDS:
+                    self._sealing = True
+                else:
+                    del self._rounds[name]
+                    self._queue(asked.stage)
 
     def _launch(self) -> None:
         while self._ready and not self._stop:
@@ -94,19 +141,22 @@ class Coordinator:
         flight, stage = self._flights.pop(ended.stage), self._plan.stages[ended.stage]
         # Whatever the worker says: it may have died after committing, or lost to another.
         if commit := self._ledger.find(stage.id):
-            self._committed.add(stage.id)
-            for warning in commit.warnings:
-                self._say(f"{stage.id}: warning: {warning}")
-            for name in (stage.id, *stage.parents):
-                self._ledger.prune(self._committed, name)
-            for child in self._plan.children[stage.id]:
-                self._queue_if_ready(self._plan.stages[child])
+            self._advance(stage, commit)
             return
         self._losses[stage.id] += 1
         retry = ended.lost and self._losses[stage.id] <= self._patience.retries
         self._fail(ended, flight.attempt, final=not retry)
         if retry:
             self._queue_if_ready(stage)
+
+    def _advance(self, stage: Stage, commit: Commit) -> None:
+        self._committed.add(stage.id)
+        for warning in commit.warnings:
+            self._say(f"{stage.id}: warning: {warning}")
+        for name in (stage.id, *stage.parents):
+            self._ledger.prune(self._committed, name)
+        for child in self._plan.children[stage.id]:
+            self._queue_if_ready(self._plan.stages[child])
 
     def _fail(self, ended: Ended, attempt: str, *, final: bool) -> None:
         failure = Failure(ended.stage, attempt, ended.reason, ended.traceback, final, time.time())
@@ -130,7 +180,11 @@ class Coordinator:
         self._show(self._status(now))
 
     def _status(self, now: float) -> Status:
-        activity = {}
+        activity = {
+            run: Activity(None, 0, None, votes_missing=self._missing.get(name))
+            for name, asked in self._rounds.items()
+            for run in asked.stage.runs
+        }
         for name, flight in self._flights.items():
             stage = self._plan.stages[name]
             progress = flight.progress or Progress(name, stage.start, None)

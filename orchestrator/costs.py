@@ -41,6 +41,7 @@ BODIES = {
 
 _MULTIPLY_ADD = 2.2e-11  # Seconds, within a matrix product.
 _SAC_OVERHEAD, _REED_OVERHEAD, _CHUNK_OVERHEAD, _STAGE_OVERHEAD = 8e-4, 1.5e-3, 2e-3, 0.1
+_PIXEL, _PIXEL_BYTES, _VOTE_BYTES = 1.2e-7, 0.01, 4096  # A vote is a file: one block.
 _DISTANCE, _STORED_BYTE = 4e-8, 8e-9  # Seconds to compare two states; to load or save a byte.
 
 
@@ -59,6 +60,8 @@ class _Amounts:
             settings.decisions(rounds.segment_steps),
         )
         self.pair_bytes = 2 * self.segment * (4 * inputs + 8)
+        self.shown = self.rounds * rounds.pairs * (settings.labeller == "human")
+        self.pixels = self.shown * 2 * self.segment * settings.page.clip_size**2
         self.learning_stages = 1 + max(self.rounds, settings.steps / settings.checkpoint_steps)
 
 
@@ -90,6 +93,7 @@ def run_seconds(task: str, settings: Settings) -> dict[str, float]:
         # Fitting stops early, after about a third of its epochs.
         "reward": labels * 2 * has.segment * 3 * predict * settings.reward.epochs / 3,
         "reed": reed_steps * (_REED_OVERHEAD + 3 * reed.batch * predict),
+        "render": has.pixels * _PIXEL,
         "queries": sum(min(rows, recent) for rows in held) * predict,
         "load": reloaded * has.row_bytes * _STORED_BYTE + has.learning_stages * _STAGE_OVERHEAD,
         "save": (run_bytes(task, settings) + has.learning_stages * 44 * has.sac_weights)
@@ -102,4 +106,5 @@ def run_bytes(task: str, settings: Settings) -> float:
     has = _Amounts(task, settings)
     each_round = settings.rounds.pairs * has.pair_bytes + 4 * (has.sac_weights + has.reward_weights)
     replay = settings.decisions(settings.steps) * has.row_bytes
-    return replay + has.rounds * each_round + 44 * has.sac_weights
+    people = has.pixels * _PIXEL_BYTES + has.shown * settings.votes_per_pair * _VOTE_BYTES
+    return replay + people + has.rounds * each_round + 44 * has.sac_weights

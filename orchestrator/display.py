@@ -51,8 +51,9 @@ def table(left: Sequence[str], right: Sequence[str], rows: Iterable[Sequence[str
 def _cells(run: RunStatus) -> tuple[str, str, str, str, str]:
     """Phase, step, return, labels and time left."""
     score = run.last_return if run.final_return is None else run.final_return
+    phase = run.phase or run.state
     return (
-        run.phase or run.state,
+        f"waiting for {counted(run.votes_missing, 'vote')}" if run.votes_missing else phase,
         f"{run.step:,}/{run.steps:,}",
         "-" if score is None else f"{score:.1f}",
         f"{run.labels:,}",
@@ -104,7 +105,7 @@ class Watcher:
 
     def __init__(self, console: Console, live: Live | None) -> None:
         self._console, self._live = console, live
-        self._printed: dict[str, float] = {}
+        self._printed: dict[str, tuple[float, str]] = {}
 
     def show(self, status: Status) -> None:
         if self._live:
@@ -112,10 +113,14 @@ class Watcher:
             return
         now = time.monotonic()
         for run in status.runs:
-            if run.phase and now - self._printed.get(run.id, -math.inf) >= _LINE_SECONDS:
-                self._printed[run.id] = now
-                line = "{}: {}, step {}, return {}, labels {}, time left {}"
-                self._console.print(line.format(run.id, *_cells(run)))
+            then, before = self._printed.get(run.id, (-math.inf, ""))
+            if (run.phase or run.votes_missing) and now - then >= _LINE_SECONDS:
+                line = "{}: {}, step {}, return {}, labels {}, time left {}".format(
+                    run.id, *_cells(run)
+                )
+                self._printed[run.id] = now, line
+                if line != before:  # A wait for people may last for weeks.
+                    self._console.print(line)
 
 
 @contextmanager

@@ -40,6 +40,13 @@ class Experiment:
     def settings_of(self, stage: Stage) -> Settings:
         return self.spec.conditions[self.run_of(stage).condition]
 
+    def awaits_people(self, stage: Stage) -> bool:
+        return stage.kind == "label" and self.settings_of(stage).labeller == "human"
+
+    @property
+    def asks_people(self) -> bool:
+        return any(settings.labeller == "human" for settings in self.spec.conditions.values())
+
 
 def _key(name: str) -> str:
     return f"{_FOLDER}/{name}/experiment.json"

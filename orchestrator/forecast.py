@@ -21,7 +21,11 @@ def forecast(spec: Spec) -> dict[str, Any]:
         "stages": len(plan.stages),
         "steps": sum(stage.end - stage.start for stage in plan.stages.values()),
         "pairs": sum(len(settings.round_steps) * settings.rounds.pairs for settings in each),
-        "human_votes": 0,  # Every labeller is synthetic.
+        "human_votes": sum(
+            len(settings.round_steps) * settings.rounds.pairs * settings.votes_per_pair
+            for settings in each
+            if settings.labeller == "human"
+        ),
         "core_hours": round(total / 3600, 4),
         "hours": round(max(total / usable_cores(), *seconds) / 3600, 4),
         "disk_gb": round(sum(costs.run_bytes(*kind) for kind in kinds) * len(spec.seeds) / 1e9, 4),
@@ -40,7 +44,7 @@ def describe(spec: Spec, counts: dict[str, Any]) -> str:
         rows[key.replace("_", " ")] = f"{counts[key]:,}"
     rows["time"] = (
         f"about {duration(counts['hours'] * 3600)} on the {usable_cores()} CPU cores here "
-        f"({duration(counts['core_hours'] * 3600)} on one; a GPU is not counted)"
+        f"({duration(counts['core_hours'] * 3600)} on one; without a GPU, or waits for people)"
     )
     disk = counts["disk_gb"]
     rows["disk"] = f"about {disk:,.1f} GB" if disk >= 1 else f"about {max(1, disk * 1000):.0f} MB"

@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator
 from datetime import datetime
 
-from orchestrator.errors import BadInput, quoted
 from orchestrator.experiment import Experiment
 from orchestrator.ledger import Commit
 from orchestrator.plan import LEARNING, Stage
@@ -12,11 +11,8 @@ from orchestrator.terms import all_terms, latest_term
 
 
 def lines(experiment: Experiment, *, run: str = "", follow: bool = False) -> Iterator[str]:
-    """In order of time. `run` keeps the runs whose id has these parts, such as `seed-1`."""
-    runs = {name for name in experiment.plan.runs if not run or f"/{run}/" in f"/{name}/"}
-    if not runs:
-        example = next(iter(experiment.plan.runs))
-        raise BadInput(f"--run: no run {quoted(run)}; give a run or a part of one, as in {example}")
+    """In order of time."""
+    runs = experiment.plan.matching(run)
     told: set[tuple[float, str]] = set()
     while True:
         lease = latest_term(experiment).lease()

@@ -1,17 +1,22 @@
-"""Live progress through Redis. It is a disposable copy: no failure here may reach training."""
+"""Redis, and live progress through it. It is disposable: no outage may reach training."""
 
 import json
 import shutil
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from orchestrator import processes
+from orchestrator.errors import BadInput
 
 if TYPE_CHECKING:
     import redis
 
+REMEDY = "install redis-server or valkey-server (`make setup` does)"
+
+_START_SECONDS = 20
 _EXPIRY_SECONDS = 60
 _TIMEOUT_SECONDS = 0.25
 
@@ -29,24 +34,37 @@ def private_server() -> Iterator[str | None]:
     with processes.private_folder() as folder:
         socket = f"{folder}/redis.sock"
         command = [program, "--port", "0", "--unixsocket", socket, "--save", "", "--dir", folder]
-        with processes.kept(command, folder=folder):
+        with processes.kept(command, folder=folder, restart=True):
             yield f"unix://{quote(socket)}"
+
+
+def require_server() -> None:
+    """For people's rounds, which cannot do without."""
+    with private_server() as url:
+        deadline = time.monotonic() + _START_SECONDS
+        while url and time.monotonic() < deadline:
+            with suppress(*outages()), connect(url) as client:
+                client.ping()
+                return
+            time.sleep(0.02)
+    problem = f"{server_program()} does not start" if url else "none is on PATH"
+    raise BadInput(f"handing pairs to people needs a Redis server, and {problem}; {REMEDY}")
 
 
 class Publisher:
     def __init__(self, url: str, experiment: str) -> None:
-        self._client, self._key = _connect(url), _key(experiment)
+        self._client, self._key = connect(url), _key(experiment)
 
     def publish(self, progress: Mapping[str, Any]) -> bool:
         """Whole each time, so that a wiped Redis is right again at once."""
-        with _tolerating_outage():
+        with suppress(*outages()):
             self._client.set(self._key, json.dumps(progress), ex=_EXPIRY_SECONDS)
             return True
         return False
 
 
 def fetch(url: str, experiment: str) -> dict[str, Any]:
-    with _tolerating_outage(), _connect(url) as client:
+    with suppress(*outages()), connect(url) as client:
         return dict(json.loads(client.get(_key(experiment)) or "{}"))
     return {}
 
@@ -55,15 +73,15 @@ def _key(experiment: str) -> str:
     return f"pbrl:progress:{experiment}"
 
 
-def _connect(url: str) -> "redis.Redis":
+def connect(url: str, patience: float = _TIMEOUT_SECONDS) -> "redis.Redis":
     import redis  # Here, since `status` of an experiment at rest has no use for it.
     from redis.backoff import NoBackoff
     from redis.retry import Retry
 
-    return redis.Redis.from_url(url, socket_timeout=_TIMEOUT_SECONDS, retry=Retry(NoBackoff(), 0))
+    return redis.Redis.from_url(url, socket_timeout=patience, retry=Retry(NoBackoff(), 0))
 
 
-def _tolerating_outage() -> suppress:
+def outages() -> tuple[type[Exception], ...]:
     import redis
 
-    return suppress(redis.RedisError, OSError)
+    return redis.RedisError, OSError

@@ -6,13 +6,14 @@ from functools import cached_property
 from itertools import pairwise, product
 from typing import Any, Literal
 
-from orchestrator.errors import BadInput
+from orchestrator.errors import BadInput, quoted
 from orchestrator.spec import Spec
 from pbrl.settings import Settings
 
 MOST_STAGES = 200_000
+_RENDER_PAIRS = 20  # In one render stage: small enough to spread a round over the workers.
 
-Kind = Literal["explore", "propose", "label", "reward", "policy"]
+Kind = Literal["explore", "propose", "render", "label", "reward", "policy"]
 LEARNING: tuple[Kind, ...] = ("explore", "policy")
 
 
@@ -60,6 +61,15 @@ class Plan:
                 stages[run].append(stage)
         return stages
 
+    def matching(self, part: str) -> set[str]:
+        """The runs whose id has these parts, such as `seed-1`; all of them for no part."""
+        if runs := {name for name in self.runs if not part or f"/{part}/" in f"/{name}/"}:
+            return runs
+        example = next(iter(self.runs))
+        raise BadInput(
+            f"--run: no run {quoted(part)}; give a run or a part of one, as in {example}"
+        )
+
     def parent(self, stage: Stage, *kinds: Kind) -> Stage | None:
         parents = (self.stages[name] for name in stage.parents)
         return next((parent for parent in parents if parent.kind in kinds), None)
@@ -106,7 +116,12 @@ def _stretches(settings: Settings) -> Iterator[range]:
 
 
 def _count_stages(settings: Settings) -> int:
-    return 1 + 3 * len(settings.round_steps) + sum(map(len, _stretches(settings)))
+    numbers = range(1, len(settings.round_steps) + 1)
+    return 1 + sum(3 + _renders(settings, n) for n in numbers) + sum(map(len, _stretches(settings)))
+
+
+def _renders(settings: Settings, number: int) -> int:
+    return -(-settings.pairs_in_round(number) // _RENDER_PAIRS) * (settings.labeller == "human")
 
 
 def _stages(run: Run, settings: Settings) -> list[Stage]:
@@ -125,7 +140,8 @@ def _stages(run: Run, settings: Settings) -> list[Stage]:
         if (now := stretch.start) in settings.round_steps:
             number += 1
             propose = add("propose", now, now, learner, reward)
-            label = add("label", now, now, propose)
+            renders = [add("render", now, now, propose) for _ in range(_renders(settings, number))]
+            label = add("label", now, now, propose, *renders)
             reward = add("reward", now, now, propose, label, reward)
         for start, end in pairwise([*stretch, stretch.stop]):
             learner = add("policy", start, end, learner, reward)

@@ -74,11 +74,13 @@ def kept(
     *,
     folder: str,
     environment: Mapping[str, str] | None = None,
+    restart: bool = False,
 ) -> Iterator["subprocess.Popen[bytes]"]:
     """Run any program in a private folder, which goes with it. Its output is in `output.log`."""
+    arguments = [folder, "always" if restart else "once", *command]
     with (
         open(f"{folder}/output.log", "wb") as log,
-        helper(__name__, folder, *command, environment=environment, errors=log) as process,
+        helper(__name__, *arguments, environment=environment, errors=log) as process,
     ):
         yield process
 
@@ -114,11 +116,17 @@ def end_descendants(pid: int) -> None:
     psutil.wait_procs([p for p in psutil.Process(pid).children() if p in stopped], timeout=5)
 
 
-def _keep(folder: str, *command: str) -> None:
+def _keep(folder: str, how_often: str, *command: str) -> None:
+    def start() -> "subprocess.Popen[bytes]":
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sys.stderr, cwd=folder)
+
     with cleaning_up(folder):
-        program = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sys.stderr, cwd=folder)
-        while program.poll() is None and not owner_gone(0.5):
-            pass
+        program = start()
+        while not owner_gone(0.5):
+            if program.poll() is not None:
+                if how_often == "once":
+                    return
+                program = start()
 
 
 if __name__ == "__main__":

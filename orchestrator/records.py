@@ -38,5 +38,10 @@ def read(store: Store, key: str) -> dict[str, Any] | None:
     raise damaged(store, key, "is damaged")
 
 
+def read_all(store: Store, folder: str) -> list[dict[str, Any]]:
+    keys = (key for key in store.keys(folder) if key.endswith(".json"))
+    return [record for key in keys if (record := read(store, key))]
+
+
 def damaged(store: Store, key: str, how: str) -> StoreError:
     return StoreError(f"{store.uri}/{key} {how}; restore it from a backup")

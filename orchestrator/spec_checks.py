@@ -6,6 +6,8 @@ from orchestrator.errors import BadInput
 from orchestrator.spec import flatten
 from pbrl.settings import Settings
 
+MOST_VOTES = 100_000
+
 _WHOLE_DECISIONS = (
     "steps",
     "episode_steps",
@@ -53,5 +55,16 @@ def _problems(settings: Settings) -> Iterator[str]:
             f"rounds.segment_steps: the {start:,} steps of exploration must hold two segments; "
             "shorten the segments or raise explore.random_steps"
         )
+    votes, crowd = settings.votes_per_pair, settings.labeller == "simulated-crowd"
+    if crowd and votes > settings.crowd.annotators:
+        yield f"votes_per_pair: {votes} is more than crowd.annotators"
+    if (crowd or settings.labeller == "human") and votes * rounds.pairs > MOST_VOTES:
+        yield f"votes_per_pair: times rounds.pairs, it is above the limit of {MOST_VOTES:,} a round"
+    if (
+        (crowd or settings.labeller == "human")
+        and settings.aggregation == "dawid-skene"
+        and votes < 3
+    ):
+        yield "aggregation: dawid-skene compares annotators; set votes_per_pair to 3 or more"
     if rounds.labels is not None and rounds.labels > rounds.pairs:
         yield f"rounds.labels: {rounds.labels} is more than the {rounds.pairs} of rounds.pairs"

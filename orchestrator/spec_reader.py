@@ -90,7 +90,9 @@ class _Draft:
         key, equals, text = change.partition("=")
         if not equals:
             raise BadInput(f"--set: expected key=value, as in sac.lr=3e-4; got {quoted(change)}")
-        key, value = key.strip(), yaml_text.parse(text, f"--set {key[:100]}")
+        key = key.strip()
+        prose = _spelled(key).endswith("instructions") and not text.startswith(("{", "'", '"'))
+        value = text if prose else yaml_text.parse(text, f"--set {key[:100]}")
         if _spelled(key) == "preset":
             raise BadInput("--set preset: give the preset in place of the spec, or in the file")
         if not _spelled(key).startswith("conditions."):

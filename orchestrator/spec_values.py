@@ -15,6 +15,7 @@ from pbrl.settings import Settings
 from pbrl.tasks import TASKS, canonical
 
 MOST_SEEDS = 1000
+LONGEST_INSTRUCTIONS = 10_000
 LARGEST_SEED = 2**32 - 1
 
 _EXPONENT = re.compile(r"\d{1,20}(\.\d{0,20})?e\+?\d{1,2}")
@@ -43,9 +44,13 @@ def _reader(key: str) -> TypeAdapter[Any]:
 
 
 def setting(key: str, value: Value, where: str) -> Any:
+    if key == "instructions":
+        return _instructions(value, where)
     if isinstance(value, list | dict):
         raise BadInput(f"{where}: expected one value, not a {_kind(value)}")
     text = value and value.lower()
+    if text and text[0].isalpha():  # `simulated_crowd` is `simulated-crowd`.
+        text = canonical(text)
     read: object = float(text) if text and _EXPONENT.fullmatch(text) else text
     try:
         return _reader(key).validate_python(read)
@@ -56,6 +61,25 @@ def setting(key: str, value: Value, where: str) -> Any:
         raise BadInput(
             f"{where}: {wanted}; got {quoted(value) if value else 'nothing'}{hint}"
         ) from None
+
+
+def _instructions(value: Value, where: str) -> str | dict[str, str] | None:
+    by_task = value if isinstance(value, dict) else {}
+    for task in by_task:
+        if canonical(task) not in TASKS:
+            hint = did_you_mean(task, TASKS, "; put text that holds a colon in quotes")
+            raise BadInput(f"{where}: no task {quoted(task)}{hint}")
+    for text in by_task.values() if by_task else [value or ""]:
+        if not isinstance(text, str) or len(text) > LONGEST_INSTRUCTIONS:
+            raise BadInput(
+                f"{where}: expected text of up to {LONGEST_INSTRUCTIONS:,} characters, "
+                "or such a text for each task"
+            )
+        if re.search(r"[\0\ud800-\udfff]", text):
+            raise BadInput(f"{where}: holds a character that is not text")
+    if by_task:
+        return {canonical(task): str(text) for task, text in by_task.items()}
+    return str(value) if value else None
 
 
 def unknown_key(key: str, where: str, also: Sequence[str] = ()) -> BadInput:

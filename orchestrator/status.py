@@ -9,7 +9,9 @@ from orchestrator.experiment import Experiment
 from orchestrator.plan import LEARNING, Run
 from orchestrator.terms import Failure, latest_term
 
-State = Literal["pending", "running", "paused", "interrupted", "failed", "cancelled", "done"]
+State = Literal[
+    "pending", "running", "waiting", "paused", "interrupted", "failed", "cancelled", "done"
+]
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Activity:
     step: int
     last_return: float | None
     seconds_left: float | None = None
+    votes_missing: int | None = None
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class RunStatus:
     final_return: float | None
     digest: str | None
     seconds_left: float | None
+    votes_missing: int | None  # While it waits for people.
     error: str | None
 
     @property
@@ -47,6 +51,7 @@ class RunStatus:
 class Status:
     name: str
     state: State
+    coordinated: bool  # A coordinator is alive.
     stages: Mapping[str, int]  # `done` and `total`.
     runs: Sequence[RunStatus]
 
@@ -68,9 +73,11 @@ class Status:
     def activity(self) -> dict[str, dict[str, Any]]:
         """What the store cannot tell of it."""
         return {
-            run.id: vars(Activity(run.phase, run.step, run.last_return, run.seconds_left))
+            run.id: vars(
+                Activity(run.phase, run.step, run.last_return, run.seconds_left, run.votes_missing)
+            )
             for run in self.runs
-            if run.phase or run.seconds_left is not None
+            if run.phase or run.seconds_left is not None or run.votes_missing is not None
         }
 
 
@@ -87,7 +94,13 @@ def read_status(experiment: Experiment) -> Status:
             activity = {run: Activity(**record) for run, record in found.items()}
     elif request := term.stop_request():
         state = request[0]
-    return summarise(experiment, experiment.ledger.committed(), state, term.failures(), activity)
+    committed, failures = experiment.ledger.committed(), term.failures()
+    status = summarise(experiment, committed, state, failures, activity)
+    # A coordinator that left of its own accord, with only people to wait for, was not interrupted.
+    if state == "interrupted" and lease and lease.ended:
+        left = summarise(experiment, committed, "running", failures, activity)
+        return replace(left, coordinated=False) if left.state == "waiting" else status
+    return status
 
 
 def summarise(
@@ -104,13 +117,14 @@ def summarise(
         for name, run in experiment.plan.runs.items()
     ]
     stages = {"done": len(committed), "total": len(experiment.plan.stages)}
-    return Status(experiment.name, overall([run.state for run in runs], state), stages, runs)
+    together = overall([run.state for run in runs], state)
+    return Status(experiment.name, together, state == "running", stages, runs)
 
 
 def overall(states: Collection[State], coordinator: State) -> State:
     """The state of several runs together."""
-    if any(state not in ("done", "failed") for state in states):
-        return coordinator
+    if unfinished := set(states) - {"done", "failed"}:
+        return "waiting" if unfinished == {"waiting"} else coordinator
     return "failed" if "failed" in states else "done"
 
 
@@ -137,6 +151,9 @@ def _run_status(
         state, activity = "failed", None
     elif state == "running" and not done and not (activity and activity.phase):
         state = "pending"
+    elif state == "running" and not (activity and activity.phase):
+        following = next(stage for stage in stages if stage.id not in committed)
+        state = "waiting" if experiment.awaits_people(following) else state
     now = activity or Activity(None, 0, None)
     digests = policy.get("digest", "") + reward.get("digest", "")
     return RunStatus(
@@ -150,5 +167,6 @@ def _run_status(
         final_return=policy.get("final_return"),
         digest=records.checksum(digests.encode()) if digests else None,
         seconds_left=now.seconds_left,
+        votes_missing=now.votes_missing,
         error=error,
     )

@@ -10,6 +10,8 @@ from typing import Protocol
 
 from orchestrator.errors import BadInput, StoreError, quoted
 
+DEFAULT_STORE = "./pbrl-runs"
+
 
 class Store(Protocol):
     @property

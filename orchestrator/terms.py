@@ -88,10 +88,8 @@ class Term:
         self._write("stop.json", {"state": state, "time": time.time()})
 
     def failures(self) -> list[Failure]:
-        store = self.experiment.store
-        keys = [key for key in store.keys(self._key("failures")) if key.endswith(".json")]
-        found = [Failure(**record) for key in keys if (record := records.read(store, key))]
-        return sorted(found, key=lambda failure: failure.time)
+        found = records.read_all(self.experiment.store, self._key("failures"))
+        return sorted((Failure(**record) for record in found), key=lambda failure: failure.time)
 
     def record_failure(self, failure: Failure) -> None:
         self._write(f"failures/{failure.attempt}.json", vars(failure))

@@ -5,11 +5,13 @@ tag. A tag on each run counts the stages that it has, which only saves sending t
 """
 
 import logging
+import math
 import os
+import sqlite3
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,9 +26,10 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
-from orchestrator import tracker
+from orchestrator import tables, tracker
 from orchestrator.experiment import Experiment
 from orchestrator.metrics import over_seeds, stored_points, timing_points
+from orchestrator.people.rounds import SIDES, Round
 from orchestrator.plan import Stage
 from orchestrator.spec import flatten
 from orchestrator.status import RunStatus, State, overall, read_status
@@ -35,13 +38,18 @@ from pbrl.journal import Point
 
 logging.getLogger("mlflow").setLevel(logging.ERROR)
 
-_STATUSES = {"pending": "SCHEDULED", "running": "RUNNING", "done": "FINISHED", "failed": "FAILED"}
+_GOING = {"pending": "SCHEDULED", "waiting": "SCHEDULED", "running": "RUNNING"}
+_STATUSES = _GOING | {"done": "FINISHED", "failed": "FAILED"}
+_SHOWN_PAIRS = 3
+_LONGEST_PARAM = 6000
 _BATCH = 900  # MLflow takes 1,000 points and tags in a call.
 
 
 def connect(store: Store) -> MlflowClient:
-    if not tracker.outside_uri() and not tracker.database(store).exists():
-        _create_database(store)
+    if not tracker.outside_uri():
+        if not tracker.database(store).exists():
+            _create_database(store)
+        _follow_move(store)
     return MlflowClient(tracker.tracking_uri(store))
 
 
@@ -52,6 +60,21 @@ def _create_database(store: Store) -> None:
         SqlAlchemyStore(tracker.sqlite_uri(draft), tracker.artifacts(store)).engine.dispose()
         with suppress(FileExistsError):
             os.link(draft, tracker.database(store))
+
+
+def _follow_move(store: Store) -> None:
+    """MLflow keeps the artifacts' whole paths, and has no call to change them."""
+    with closing(sqlite3.connect(tracker.database(store), timeout=60)) as database, database:
+        query = "SELECT artifact_location FROM experiments WHERE experiment_id = 0"
+        then, now = (
+            database.execute(query).fetchone()[0].removesuffix("/0"),
+            tracker.artifacts(store),
+        )
+        if then != now:
+            for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+                database.execute(
+                    f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (then, now)
+                )
 
 
 def experiment_id(client: MlflowClient, experiment: Experiment) -> str:
@@ -110,6 +133,8 @@ class Projection:
                 nested = {"mlflow.parentRunId": parent.id}
                 child = self._track(run.id, params | {"seed": run.seed}, nested)
                 points = (p for stage in stages[child.stages :] for p in self._points(stage))
+                for stage in filter(self._experiment.awaits_people, stages[child.stages :]):
+                    self._attach_clips(child, stage)
                 self._send(child, points, len(stages))
                 self._mark(child, run.state, stages, run.error or "")
             # A mean is written once, so it waits for the slowest seed.
@@ -124,6 +149,17 @@ class Projection:
 
     def _points(self, stage: Stage) -> list[Point]:
         return stored_points(self._experiment, stage) + timing_points(self._experiment, stage)
+
+    def _attach_clips(self, tracked: _Tracked, stage: Stage) -> None:
+        sealed = Round(self._experiment, stage)
+        labels = tables.decode(self._experiment.ledger.read(stage.id, "labels.parquet"))["label"]
+        with tempfile.TemporaryDirectory() as folder:
+            for pair, label in enumerate(labels[:_SHOWN_PAIRS]):
+                for side, share in zip(SIDES, (label, 1 - label), strict=True):
+                    verdict = "dropped" if math.isnan(share) else f"preferred-{share:.0%}"[:-1]
+                    name = f"{sealed.pair_id(pair)}-{side}-{verdict}.mp4"
+                    Path(folder, name).write_bytes(sealed.clip(pair, side))
+            self._client.log_artifacts(tracked.id, folder, f"round-{stage.round:02d}")
 
     def _means(
         self, seeds: Sequence[Sequence[Stage]], start: int, stop: int, suffix: str = ""
@@ -145,7 +181,9 @@ class Projection:
             self._tracked[name] = _Tracked(run.info.run_id)
         tracked = self._tracked[name]
         if not tracked.state:  # The state is set last, so without one the params may be missing.
-            self._client.log_batch(tracked.id, params=[Param(k, str(v)) for k, v in params.items()])
+            self._client.log_batch(
+                tracked.id, params=[Param(k, str(v)[:_LONGEST_PARAM]) for k, v in params.items()]
+            )
         return tracked
 
     def _log(self, tracked: _Tracked, points: Iterable[Point]) -> None:
@@ -165,7 +203,7 @@ class Projection:
         # Unset first: were we killed between the status and its tag, a stale tag could hide it.
         self._client.set_tag(tracked.id, "pbrl.state", "")
         status = _STATUSES.get(state, "KILLED")
-        if state in ("pending", "running"):
+        if state in _GOING:
             self._client.update_run(tracked.id, status)
         else:
             times = [self._experiment.ledger.commit(stage.id).finished for stage in stages]

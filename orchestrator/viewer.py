@@ -67,7 +67,7 @@ def _catch_up(experiments: list[Experiment]) -> str:
 
     try:
         for experiment in experiments:
-            if read_status(experiment).state != "running":  # Else its own tracker is at it.
+            if not read_status(experiment).coordinated:  # Else its own tracker is at it.
                 with tracker.exclusive(experiment):
                     tracking.Projection(experiment).update()
         number = tracking.experiment_id(tracking.connect(experiment.store), experiment)

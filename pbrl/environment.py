@@ -4,6 +4,7 @@ import importlib
 import logging
 import os
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +16,10 @@ _UNBOUNDED = 1e9
 
 def load_suite() -> ModuleType:
     """dm_control's suite, without OpenGL: whatever back end the user's shell names may not work."""
+    named = os.environ.get("MUJOCO_GL", "")
     os.environ["MUJOCO_GL"] = "disable"
     suite = importlib.import_module("dm_control.suite")
+    os.environ["MUJOCO_GL"] = named  # Clips bring their own context, and heed the user's choice.
     logging.getLogger("absl").setLevel(logging.ERROR)  # MuJoCo's notes on the suite's XML.
     return suite
 
@@ -32,6 +35,7 @@ class Environment:
         self._physics.__class__ = type("Physics", (type(self._physics),), {"contexts": None})
         self._substeps = round(self._suite.control_timestep() / self._physics.timestep())
         self._action_repeat = action_repeat
+        self.decision_seconds: float = self._suite.control_timestep() * action_repeat
 
         actions = self._suite.action_spec()
         low = np.where(actions.minimum < -_UNBOUNDED, -1.0, actions.minimum)
@@ -60,6 +64,10 @@ class Environment:
     def pose(self) -> np.ndarray:
         """The joint positions: with the episode's seed, enough to draw this moment again."""
         return np.array(self._physics.data.qpos)
+
+    def simulation(self) -> tuple[Any, Any]:
+        """MuJoCo's own model and data."""
+        return self._physics.model.ptr, self._physics.data.ptr
 
     def _observe(self) -> np.ndarray:
         parts = self._task.get_observation(self._physics).values()

@@ -30,6 +30,7 @@ def choose(
     rows: Transitions,
     rewards: np.ndarray,
     query: Query,
+    count: int,
     settings: Settings,
     generator: np.random.Generator,
 ) -> tuple[Pairs, float]:
@@ -37,7 +38,7 @@ def choose(
 
     Also returns the ensemble's mean disagreement over all the random candidates.
     """
-    count, length = settings.rounds.pairs, settings.decisions(settings.rounds.segment_steps)
+    length = settings.decisions(settings.rounds.segment_steps)
     starts = random_starts(rows, count * settings.rounds.candidates, length, generator)
     running = np.pad(rewards.cumsum(1, dtype=np.float64), ((0, 0), (1, 0)))
     returns = running[:, starts + length] - running[:, starts]

@@ -11,10 +11,12 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 MOST_STEPS = 100_000_000
+_RESERVE_PAIRS = 5
 
 TeacherName = Literal["oracle", "noisy", "mistake", "myopic", "skip", "equal"]
 Query = Literal["uniform", "disagreement", "entropy"]
 Precision = Literal["fp32", "tf32", "bf16"]
+Aggregation = Literal["plurality", "share", "dawid-skene"]
 
 
 def _within(default: float | None, **bounds: float) -> Any:
@@ -98,10 +100,30 @@ class TeacherSettings:
 
 
 @dataclass(frozen=True)
+class PageSettings:
+    clip_size: int = _within(256, ge=32, le=1024, multiple_of=2)
+    lease_seconds: float = _within(120.0, ge=1, le=86_400)
+    check_every: int = _within(20, ge=0, le=10_000)
+
+
+@dataclass(frozen=True)
+class CrowdSettings:
+    annotators: int = _within(100, ge=1, le=100_000)
+    noise: float = _within(0.1, ge=0, le=1e6)
+    bias: float = _within(0.02, ge=0, le=1e6)
+    ties: float = _within(0.03, ge=0, le=1e6)
+    abstentions: float = _within(0.03, ge=0, le=1)
+    careless: float = _within(0.1, ge=0, le=1)
+
+
+@dataclass(frozen=True)
 class Settings:
     """All that one condition needs to know to train."""
 
-    labeller: Literal["none", TeacherName] = "oracle"
+    labeller: Literal["none", TeacherName, "human", "simulated-crowd"] = "oracle"
+    votes_per_pair: int = _within(1, ge=1, le=1000)
+    aggregation: Aggregation = "plurality"
+    instructions: str | dict[str, str] | None = None  # For all tasks, or by task.
     steps: int = _within(500_000, ge=1, le=MOST_STEPS)
     episode_steps: int = _within(1000, ge=1, le=100_000)
     action_repeat: int = _within(1, ge=1, le=100)
@@ -118,10 +140,16 @@ class Settings:
     reward: RewardSettings = RewardSettings()
     reed: ReedSettings = ReedSettings()
     teacher: TeacherSettings = TeacherSettings()
+    page: PageSettings = PageSettings()
+    crowd: CrowdSettings = CrowdSettings()
 
     def decisions(self, steps: int) -> int:
         """How many decisions it takes to cover `steps`."""
         return -(-steps // self.action_repeat)
+
+    def pairs_in_round(self, number: int) -> int:
+        """People's first round has a reserve, which is asked if no other pair gives a label."""
+        return self.rounds.pairs + _RESERVE_PAIRS * (self.labeller == "human" and number == 1)
 
     @property
     def round_steps(self) -> range:

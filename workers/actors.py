@@ -3,6 +3,7 @@
 import gc
 import os
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import ray
@@ -13,11 +14,10 @@ from orchestrator.executor import Event
 from orchestrator.experiment import open_experiment
 from orchestrator.plan import Kind
 from orchestrator.store import open_store
-from pbrl.acting import Policy
 from pbrl.settings import Settings
 from pbrl.streams import Streams
-from pbrl.transitions import Transitions
 from workers.ray_host import USER_HOME
+from workers.rollout_line import Number, RemoteRollout, open_line
 
 
 def _return_home() -> None:
@@ -26,8 +26,11 @@ def _return_home() -> None:
 
 
 class Rollout(pbrl.rollout.Rollout):
-    def __init__(self) -> None:
+    """It also renders: it has the physics, and no torch, whose LLVM can clash with Mesa's."""
+
+    def __init__(self, store: str, experiment: str) -> None:
         _return_home()
+        self._open = cache(lambda: open_experiment(open_store(store), experiment))
         pbrl.environment.load_suite()
         gc.freeze()  # So that a collection has only our own objects to look at.
 
@@ -35,32 +38,21 @@ class Rollout(pbrl.rollout.Rollout):
         super().begin(task, settings, streams, step)
         gc.collect()  # The last stage's physics is large, and held by a cycle.
 
+    def attempt(self, stage: str, name: str) -> Iterator[Event]:
+        from workers.attempts import attempt_stage
 
-class _RemoteRollout:
-    """A Rollout actor, as a learner's `Collector`."""
+        yield from attempt_stage(self._open(), stage, name, self)
 
-    def __init__(self, actor: Any) -> None:
-        self._actor = actor
+    def open_line(self) -> Number:
+        return open_line(self)
 
-    def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> None:
-        self._call("begin", task, settings, streams, step)
 
-    def collect(self, policy: Policy | None, decisions: int) -> Transitions:
-        rows: Transitions = self._call("collect", policy, decisions)
-        return rows
-
-    def evaluate(self, policy: Policy, episode: int) -> float:
-        return float(self._call("evaluate", policy, episode))
-
-    def _call(self, method: str, *arguments: Any) -> Any:
-        from workers.attempts import WorkerLost
-
-        try:
-            return ray.get(getattr(self._actor, method).remote(*arguments))
-        except ray.exceptions.RayTaskError:
-            raise
-        except ray.exceptions.RayError as error:
-            raise WorkerLost("its Rollout actor died") from error
+def _look_up(rollout: Any) -> Number:
+    try:
+        number: Number = ray.get(rollout.open_line.remote())
+    except ray.exceptions.RayError as error:
+        raise ConnectionError from error
+    return number
 
 
 class StageActor:
@@ -72,7 +64,7 @@ class StageActor:
 
         _return_home()
         self._experiment = open_experiment(open_store(store), experiment)
-        self._rollout = _RemoteRollout(rollout)
+        self._rollout = RemoteRollout(lambda: _look_up(rollout))
         stage_function(self.kinds[0])
 
     def attempt(self, stage: str, name: str) -> Iterator[Event]:
@@ -91,3 +83,16 @@ class RewardTrainer(StageActor):
 
 class Labeller(StageActor):
     kinds = ("label",)
+
+
+class LabellingService:
+    """Ray starts it again if it dies, and it then finds all that it needs in the store."""
+
+    def __init__(self, store: str, experiment: str, redis: str) -> None:
+        from workers.service.server import Service
+
+        _return_home()
+        self._service = Service(open_experiment(open_store(store), experiment), redis)
+
+    def ready(self) -> None:
+        """Returns once it is."""

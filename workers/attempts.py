@@ -15,9 +15,10 @@ from orchestrator.ledger import Attempt
 from orchestrator.plan import Kind
 from pbrl.journal import Journal
 from pbrl.rollout import Collector
+from workers.rollout_line import WorkerLost
 from workers.stages.work import Steps, Work
 
-_REPORT_SECONDS = 0.4
+_REPORT_SECONDS = 1
 
 # Imported when needed, so that a Labeller never loads torch.
 _MODULES: dict[Kind, str] = {
@@ -25,12 +26,9 @@ _MODULES: dict[Kind, str] = {
     "policy": "learning",
     "propose": "rewarding",
     "reward": "rewarding",
+    "render": "rendering",
     "label": "labelling",
 }
-
-
-class WorkerLost(Exception):
-    """Another worker that this attempt relies on has died."""
 
 
 def stage_function(kind: Kind) -> Callable[[Work], Steps]:

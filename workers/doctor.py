@@ -7,7 +7,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from importlib.metadata import PackageNotFoundError, version
 from orchestrator import live, offline, tracker
 from orchestrator.errors import PbrlError
 from orchestrator.store import Store
+from pbrl import gl
 
 _PACKAGES = ("pbrl", "torch", "numpy", "dm_control", "mujoco", "ray", "mlflow", "redis", "pyarrow")
 _REINSTALL = "run `make setup`, or reinstall pbrl"
@@ -40,12 +40,6 @@ if not torch.cuda.is_available():
 assert torch.ones(2, device="cuda").sum() == 2
 print(", ".join(torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())))
 """
-_RENDERING = """
-import os
-from dm_control import suite
-assert suite.load("cartpole", "balance").physics.render(32, 32).any()
-print("works with", os.environ["MUJOCO_GL"])
-"""
 _MLFLOW = """
 import sys
 from orchestrator.tracking import MlflowClient
@@ -69,8 +63,8 @@ class Finding:
 def examine(store: Store) -> Iterator[Finding]:
     python = "use Python 3.11 or 3.12; `make setup` gets one"
     gpu = "training uses the CPU; for a GPU, install the NVIDIA driver and a CUDA build of torch"
-    rendering = "training needs none; for pictures, install libosmesa6 or libegl1"
-    redis = "install redis-server or valkey-server; until then `status` shows commits only"
+    rendering = f"for people to label, {gl.REMEDY}"
+    redis = f"for people to label and for a live `status`, {live.REMEDY}"
     mlflow = "start that server, or unset the variable; training goes on meanwhile"
     checks: list[tuple[str, bool, Callable[[], str], str]] = [
         ("python", True, _python, python),
@@ -90,14 +84,14 @@ def examine(store: Store) -> Iterator[Finding]:
             yield Finding(part, False, needed, str(error), remedy)
 
 
-def _probe(program: str, **environment: str) -> str:
+def _probe(program: str) -> str:
     try:
         result = subprocess.run(
             [sys.executable, "-P", "-c", program],
             capture_output=True,
             text=True,
             timeout=_PROBE_SECONDS,
-            env={**os.environ, **offline.MLFLOW, **environment},
+            env={**os.environ, **offline.MLFLOW},
         )
     except subprocess.TimeoutExpired:
         raise PbrlError(f"no answer within {_PROBE_SECONDS} s") from None
@@ -137,22 +131,15 @@ def _mlflow(store: Store) -> str:
 
 
 def _redis() -> str:
-    with live.private_server() as url:
-        if url is None:
-            raise PbrlError("no redis-server or valkey-server on PATH")
-        publisher = live.Publisher(url, "doctor")
-        for _ in range(100):
-            if publisher.publish({}):
-                return f"{live.server_program()} starts and answers"
-            time.sleep(0.05)
-    raise PbrlError(f"{live.server_program()} does not answer")
+    try:
+        live.require_server()
+    except PbrlError:
+        program = live.server_program()
+        raise PbrlError(f"{program} does not answer" if program else "no server on PATH") from None
+    return f"{live.server_program()} starts and answers"
 
 
 def _rendering() -> str:
-    back_ends = ["glfw"] if sys.platform == "darwin" else ["egl", "osmesa"]
-    for back_end in back_ends:
-        try:
-            return _probe(_RENDERING, MUJOCO_GL=back_end)
-        except PbrlError:
-            continue
-    raise PbrlError(f"no OpenGL back end works (tried {', '.join(back_ends)})")
+    if not (back_end := gl.back_end()):
+        raise PbrlError("no OpenGL back end works")
+    return f"works with {back_end}"

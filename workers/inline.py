@@ -1,5 +1,6 @@
 """The inline executor: the same stages, one at a time, in the coordinator's own process."""
 
+import time
 from collections.abc import Generator
 
 from orchestrator.executor import Ended, Event
@@ -24,6 +25,7 @@ class InlineExecutor:
 
     def poll(self, seconds: float) -> list[Event]:
         if not self._events:
+            time.sleep(seconds)
             return []
         event = next(self._events)
         if isinstance(event, Ended):

@@ -4,6 +4,7 @@ A Learner, its Rollout and a RewardTrainer take turns, so they are one crew with
 one node. The Labeller is a crew by itself.
 """
 
+import time
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,13 +13,15 @@ import ray
 from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from orchestrator.errors import PbrlError
 from orchestrator.executor import Ended, Event, Unplaceable
 from orchestrator.experiment import Experiment
 from orchestrator.plan import Kind, Stage
 from orchestrator.processes import usable_cores
-from workers.actors import Labeller, Learner, RewardTrainer, Rollout, StageActor
+from workers.actors import Labeller, LabellingService, Learner, RewardTrainer, Rollout, StageActor
 
 _CREW_BYTES = 1e9  # Three Python processes, two of them with torch.
+_IDLE_SECONDS = 10  # Then a crew goes, so that a wait for people holds no core, card or memory.
 
 
 class Demand(NamedTuple):
@@ -31,15 +34,15 @@ _LABELLING = Demand(0, 0)  # A teacher answers in milliseconds, so one Labeller 
 
 class _Crew:
     def __init__(self, experiment: Experiment, demand: Demand) -> None:
-        self.demand = demand
+        self.demand, self.idle_since = demand, 0.0
         self._group: Any = None
         self._rollout: Any = None
         roles: list[type[StageActor]] = [Labeller]
         if demand != _LABELLING:
             self._group = placement_group([{"CPU": demand.cpus, "GPU": demand.gpus}])
-            self._rollout = self._hire(Rollout, 0)
+            self._rollout = self._hire(Rollout, 0, experiment.store.uri, experiment.name)
             roles = [Learner, RewardTrainer] if _has_rounds(experiment) else [Learner]
-        self._actors: dict[Kind, Any] = {}
+        self._actors: dict[Kind, Any] = {"render": self._rollout}
         for role in roles:
             gpus = int(demand.gpus * 10_000 / len(roles)) / 10_000  # Ray's smallest unit.
             actor = self._hire(role, gpus, experiment.store.uri, experiment.name, self._rollout)
@@ -56,7 +59,7 @@ class _Crew:
         return self._actors[stage.kind].attempt.remote(stage.id, name)
 
     def dismiss(self) -> None:
-        for actor in filter(None, {self._rollout, *self._actors.values()}):
+        for actor in filter(None, set(self._actors.values())):
             ray.kill(actor)
         if self._group:
             remove_placement_group(self._group)
@@ -78,6 +81,17 @@ class RayExecutor:
         self._idle = [_Crew(experiment, _LABELLING)] if _has_rounds(experiment) else []
         self._flights: dict[str, _Flight] = {}
 
+    def serve(self, redis: str) -> None:
+        """Keep the labelling service up for as long as this executor lives."""
+        actor: Any = ray.remote(LabellingService)
+        where = self._experiment.store.uri, self._experiment.name
+        self._service = actor.options(num_cpus=0, max_restarts=-1).remote(*where, redis)
+        try:
+            ray.get(self._service.ready.remote())
+        except ray.exceptions.RayError as error:
+            cause = str(error).strip().rpartition("\n")[2]
+            raise PbrlError(f"the labelling service did not start: {cause}") from None
+
     def start(self, stage: Stage, attempt: str) -> bool:
         demand = self._demand(stage)
         crew = next((crew for crew in self._idle if crew.demand == demand), None)
@@ -96,6 +110,12 @@ class RayExecutor:
 
     def poll(self, seconds: float) -> list[Event]:
         events: list[Event] = []
+        for crew in list(self._idle):
+            if crew.demand != _LABELLING and time.monotonic() - crew.idle_since > _IDLE_SECONDS:
+                self._idle.remove(crew)
+                crew.dismiss()
+        if not self._flights:
+            time.sleep(seconds)
         while self._flights:
             stages = {flight.events: name for name, flight in self._flights.items()}
             ready, _ = ray.wait(list(stages), timeout=0 if events else seconds)
@@ -122,7 +142,8 @@ class RayExecutor:
             if event.reason:
                 self.abort(stage)
             else:
-                self._idle.append(self._flights.pop(stage).crew)
+                self._idle.append(crew := self._flights.pop(stage).crew)
+                crew.idle_since = time.monotonic()
         return event
 
     def _demand(self, stage: Stage) -> Demand:

@@ -19,18 +19,27 @@ USER_HOME = "PBRL_USER_HOME"
 
 _OBJECT_STORE_BYTES = 2**29  # Only policies and chunks pass through it, a few at a time.
 _ADDRESS = "address: "
+_UNWATCHED = {  # Figures that only Ray's dashboard, or other nodes, would read.
+    "RAY_event_stats": "0",
+    "RAY_raylet_report_resources_period_milliseconds": "1000",
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "REPORTER_UPDATE_INTERVAL_MS": "3600000",
+}
 
 
 @contextmanager
 def embedded_ray() -> Iterator[None]:
     """Start a private Ray and connect this process to it."""
-    os.environ.update(offline.RAY, RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
+    os.environ.update(offline.RAY | _UNWATCHED)
+    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
     with processes.private_folder() as folder, open(f"{folder}/host.log", "w+") as log:
         # Ray probes the cloud providers' metadata addresses before it reads the opt-out, unless
         # this file is in its home. Actors return to the user's home as they start.
         Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
         environment = {
             "HOME": folder,
+            "TMPDIR": folder,  # What a killed actor leaves there goes with the rest.
             USER_HOME: str(Path.home()),
             "PYTHONUSERBASE": site.getuserbase(),
         }
@@ -58,18 +67,30 @@ def embedded_ray() -> Iterator[None]:
 
 
 def _host(folder: str) -> None:
+    """`ray.init` would add a dashboard head, an autoscaler's monitor and a log monitor.
+
+    One node needs none of them, and they cost 300 MB and a twentieth of a core. Leaving them out
+    takes Ray's private interface, which is one reason why its version is held to one release.
+    """
     with processes.cleaning_up(folder):
-        import ray
+        from ray._private.node import Node
+        from ray._private.parameter import RayParams
+
+        class LeanNode(Node):
+            def start_api_server(self, **_: object) -> None:
+                pass
 
         os.chdir(folder)
-        ray.init(
-            "local",  # Never joins another cluster, whatever RAY_ADDRESS says.
-            include_dashboard=False,
-            log_to_driver=False,
+        wanted = RayParams(
+            node_ip_address="127.0.0.1",
+            temp_dir=folder,
             object_store_memory=_OBJECT_STORE_BYTES,
-            _temp_dir=folder,
+            include_dashboard=False,
+            include_log_monitor=False,  # type: ignore[arg-type]
+            no_monitor=True,
         )
-        print(f"\n{_ADDRESS}{ray.get_runtime_context().gcs_address}", flush=True)
+        node = LeanNode(wanted, head=True, shutdown_at_exit=False)
+        print(f"\n{_ADDRESS}{node.gcs_address}", flush=True)
         processes.owner_gone(None)
 
 

@@ -75,8 +75,8 @@ def test_segments_lie_in_one_episode_and_never_meet_themselves(seed):
 @pytest.mark.parametrize("query", ["uniform", "disagreement", "entropy"])
 def test_a_query_takes_the_best_of_its_candidates(query):
     rows, rewards = made_up_rows(400), np.random.default_rng(1).normal(size=(3, 400))
-    settings = Settings(rounds=RoundSettings(pairs=5, candidates=10, segment_steps=4))
-    pairs, _ = queries.choose(rows, rewards, query, settings, np.random.default_rng(2))
+    settings = Settings(rounds=RoundSettings(candidates=10, segment_steps=4))
+    pairs, _ = queries.choose(rows, rewards, query, 5, settings, np.random.default_rng(2))
 
     def score(pair):
         left, right = (rewards[:, start : start + 4].sum(1) for start in pair)

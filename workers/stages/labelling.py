@@ -1,37 +1,61 @@
 """The Labeller's stage. It never opens a reward model."""
 
+from collections.abc import Callable, Generator
+from dataclasses import fields
+
 import numpy as np
 
 from orchestrator.errors import PbrlError
-from pbrl import teachers
+from orchestrator.people.annotators import excluded
+from orchestrator.people.rounds import VOTES, Round, Vote
+from pbrl import agreement, teachers, votes
+from pbrl.crowd import SimulatedCrowd
 from pbrl.pairs import Pairs, random_starts
+from pbrl.streams import Streams
 from workers.stages.work import LABELS, PAIRS, Steps, Work
 
 MOST_EXTRA_BATCHES = 10
 
 
 def label(work: Work) -> Steps:
-    settings, number, proposed = work.settings, work.stage.round, work.parent("propose")
-    threshold = work.summary_of(proposed)["threshold"]
-    generator = work.streams.numpy("teacher", number)
-
-    def ask(pairs: Pairs) -> np.ndarray:
-        assert settings.labeller != "none"
-        return teachers.answer(
-            settings.labeller, pairs.true_reward, threshold, settings.teacher, generator
+    settings, proposed = work.settings, work.parent("propose")
+    pairs, labeller = Pairs(**work.read_table(proposed, PAIRS)), settings.labeller
+    generator = work.streams.numpy("teacher", work.stage.round)
+    assert labeller != "none"
+    if labeller == "human":
+        labels, asked = _seal(work, pairs)
+    elif labeller == "simulated-crowd":
+        labels = yield from _simulate(work, pairs, generator)
+        asked = len(labels)
+    else:
+        rules = work.summary_of(proposed)["threshold"], settings.teacher, generator
+        labels = yield from _until_usable(
+            work, pairs, lambda more: teachers.answer(labeller, more.true_reward, *rules)
         )
+        asked = len(labels)
+    work.write_table(LABELS, {"label": labels})
+    work.journal.log("labels/asked", asked)
+    work.journal.log("labels/ties", (labels == 0.5).sum())
+    work.journal.log("labels/unanswered", np.isnan(labels[:asked]).sum())
 
-    answers = [ask(Pairs(**work.read_table(proposed, PAIRS)))]
-    # A later round can do without labels. The first has no earlier model to fall back on.
-    if number == 1 and np.isnan(answers[0]).all():
-        rows = work.read_replay(settings.rounds.recent_episodes, of=proposed)
+
+def _until_usable(
+    work: Work, pairs: Pairs, ask: Callable[[Pairs], np.ndarray]
+) -> Generator[None, None, np.ndarray]:
+    """A later round can do without labels. The first has no earlier model to fall back on."""
+    settings, answers = work.settings, [ask(pairs)]
+    if work.stage.round == 1 and np.isnan(answers[0]).all():
+        rows = work.read_replay(settings.rounds.recent_episodes, of=work.parent("propose"))
         length, extra = settings.decisions(settings.rounds.segment_steps), []
         draws = work.streams.numpy("extra pairs")
         while np.isnan(answers[-1]).all():
             if len(answers) > MOST_EXTRA_BATCHES:
+                setting = (
+                    "teacher.threshold" if settings.labeller == "skip" else "crowd.abstentions"
+                )
                 raise PbrlError(
-                    f"the {settings.labeller} teacher answered none of the first round's "
-                    f"{sum(map(len, answers))} pairs; lower teacher.threshold or explore for longer"
+                    f"the labeller {settings.labeller} answered none of the first round's "
+                    f"{sum(map(len, answers))} pairs; lower {setting} or explore for longer"
                 )
             starts = random_starts(rows, settings.rounds.pairs, length, draws)
             extra.append(Pairs.cut(rows, starts, length))
@@ -41,8 +65,75 @@ def label(work: Work) -> Steps:
         work.journal.warnings.append(
             f"no usable label among the first pairs, so {sum(map(len, extra))} more were asked"
         )
-    labels = np.concatenate(answers)
-    work.write_table(LABELS, {"label": labels})
-    work.journal.log("labels/asked", len(labels))
-    work.journal.log("labels/ties", (labels == 0.5).sum())
-    work.journal.log("labels/unanswered", np.isnan(labels).sum())
+    return np.concatenate(answers)
+
+
+def _simulate(
+    work: Work, pairs: Pairs, generator: np.random.Generator
+) -> Generator[None, None, np.ndarray]:
+    settings = work.settings
+    crowd = SimulatedCrowd(settings.crowd, Streams(work.streams.seed, "crowd").numpy("traits"))
+    cast: list[tuple[int, str, str]] = []
+    gaps: list[float] = []
+
+    def ask(more: Pairs) -> np.ndarray:
+        new = _gaps(more) / settings.rounds.segment_steps
+        rows = crowd.vote(new, settings.votes_per_pair, generator)
+        cast.extend((len(gaps) + pair, name, choice) for pair, name, choice in rows)
+        gaps.extend(new)
+        return votes.labels(votes.Votes.of(len(more), rows), settings.aggregation)
+
+    labels = yield from _until_usable(work, pairs, ask)
+    columns = zip(("pair", "annotator", "choice"), zip(*cast, strict=True), strict=True)
+    table = {name: np.array(column) for name, column in columns}
+    work.write_table(VOTES, table | {"counted": np.ones(len(cast), bool)})
+    _log_agreement(work, votes.Votes.of(len(gaps), cast), np.array(gaps))
+    return labels
+
+
+def _seal(work: Work, pairs: Pairs) -> tuple[np.ndarray, int]:
+    """The labels of the votes that are in the store now, and how many pairs were asked."""
+    asked = Round(work.experiment, work.stage)
+    asked.refresh()
+    tally = asked.tally(excluded(work.experiment))
+    if not tally.sealable:
+        raise PbrlError(
+            "the first round has no usable label yet, and training cannot start without"
+        )
+    if tally.missing:
+        work.journal.warnings.append(f"closed with {tally.missing:,} votes missing")
+    raw, counted = sorted(asked.raw, key=lambda vote: vote.time), set(tally.counted)
+    kinds = {"pair": int, "time": float, "seconds": float, "swapped": bool, "check": bool}
+    table: dict[str, np.ndarray] = {
+        field.name: np.array([getattr(v, field.name) for v in raw], kinds.get(field.name, str))
+        for field in fields(Vote)
+    }
+    work.write_table(VOTES, table | {"counted": np.array([v in counted for v in raw], bool)})
+    _log_agreement(work, tally.votes, _gaps(pairs))
+    return votes.labels(tally.votes, work.settings.aggregation), tally.asked
+
+
+def _gaps(pairs: Pairs) -> np.ndarray:
+    returns = pairs.true_reward.sum(-1)
+    gaps: np.ndarray = returns[:, 0] - returns[:, 1]
+    return gaps
+
+
+def _log_agreement(work: Work, counted: votes.Votes, gaps: np.ndarray) -> None:
+    figures = agreement.statistics(counted)
+    oracle = np.select([gaps > 0, gaps < 0], [votes.LEFT, votes.RIGHT], votes.EQUAL)
+    winners = votes.plurality(counted.counts())
+    labelled = np.where(winners == votes.CANNOT_TELL, votes.UNVOTED, winners)
+    for name, value in {
+        "count": figures["votes"],
+        "annotators": figures["annotators"],
+        "fleiss_kappa": figures["fleiss_kappa"],
+        "krippendorff_alpha": figures["krippendorff_alpha"],
+        "agreement": figures["mean_agreement"],
+        "strength": figures["mean_strength"],
+        "tied_pairs": figures["plurality"]["tied"],
+        "rejected_pairs": figures["plurality"]["cannot_tell"],
+        "oracle_matching": agreement.matching(labelled, oracle)["rate"],
+    }.items():
+        if value is not None:
+            work.journal.log(f"votes/{name}", value)

@@ -9,7 +9,7 @@ from pbrl.pairs import Pairs
 from pbrl.reward import RewardModel
 from pbrl.tensors import digest
 from workers.stages import models
-from workers.stages.work import PAIRS, Steps, Work
+from workers.stages.work import PAIRS, POSES, Steps, Work
 
 
 def propose(work: Work) -> Steps:
@@ -30,12 +30,16 @@ def propose(work: Work) -> Steps:
         recent = rows.last_episodes(settings.rounds.recent_episodes)
         rewards = model.predict(recent.observation, recent.action).cpu().numpy()
         query = settings.rounds.query if before else "uniform"
-        pairs, spread = queries.choose(
-            recent, rewards, query, settings, streams.numpy("pairs", number)
-        )
+        count, picks = settings.pairs_in_round(number), streams.numpy("pairs", number)
+        pairs, spread = queries.choose(recent, rewards, query, count, settings, picks)
     work.journal.log("reward/disagreement", spread)
     work.summary["threshold"] = teachers.threshold(rows, settings)
+    work.summary["pairs"] = len(pairs)
     work.write_table(PAIRS, vars(pairs))
+    if settings.labeller == "human":
+        starts = pairs.row - recent.row[0]
+        poses = recent.pose[starts[..., None] + np.arange(pairs.action.shape[2])]
+        work.write_table(POSES, {"pose": poses, "episode_seed": recent.episode_seed[starts]})
     models.save_reward(work, model, scratch=True)
 
 

@@ -19,6 +19,7 @@ from pbrl.tasks import TASKS
 from pbrl.transitions import Transitions
 
 REPLAY, PAIRS, LABELS = "replay.parquet", "pairs.parquet", "labels.parquet"
+POSES = "poses.parquet"  # What it takes to draw the pairs.
 
 
 @dataclass(frozen=True)

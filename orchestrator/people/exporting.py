@@ -1,0 +1,101 @@
+"""`pbrl label export`: the open rounds as files for a spreadsheet or a crowd platform."""
+
+import html
+import json
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from importlib.resources import files
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+
+from orchestrator import records
+from orchestrator.errors import BadInput
+from orchestrator.experiment import Experiment
+from orchestrator.people.annotators import excluded
+from orchestrator.people.rounds import SIDES, Round, read_rounds, sealed_voters
+from orchestrator.people.sheets import sheet
+
+_TEMPLATES = files("orchestrator.people") / "templates"
+
+
+class Question(NamedTuple):
+    pair_id: str
+    task: str
+    instructions: str
+    left_clip: str
+    right_clip: str
+    votes_needed: int
+
+
+def export(experiment: Experiment, folder: Path, base_url: str) -> dict[str, int]:
+    """Only `private/` tells seeds, conditions or annotators, so the rest can be published."""
+    rounds, barred = read_rounds(experiment, sealed_too=True), excluded(experiment)
+    questions: list[Question] = []
+    try:
+        _spare_the_user_s_work(folder)
+        for name in ("clips", "private"):
+            (folder / name).mkdir(parents=True, exist_ok=True)
+        for each in (each for each in rounds if not each.sealed):
+            tally = each.tally(barred)
+            for pair, votes in enumerate(tally.votes.counts().sum(1)[: tally.asked].tolist()):
+                clips = [f"clips/{each.pair_id(pair)}-{side}.mp4" for side in SIDES]
+                for path, side in zip(clips, SIDES, strict=True):
+                    (folder / path).write_bytes(each.clip(pair, side))
+                left, right = (f"{base_url.rstrip('/')}/{p}" if base_url else p for p in clips)
+                needed = max(0, each.settings.votes_per_pair - votes)
+                question = each.pair_id(pair), each.task, each.instructions, left, right, needed
+                questions.append(Question(*question))
+        for name, data in [*_public(questions), *_private(rounds, barred)]:
+            if not (name.startswith("answers-") and (folder / name).exists()):
+                (folder / name).write_bytes(data)
+    except OSError as error:
+        raise BadInput(
+            f"--out: cannot write {error.filename or folder}: {error.strerror}"
+        ) from None
+    return {"pairs": len(questions), "votes": sum(len(r.tally(barred).answers) for r in rounds)}
+
+
+def _spare_the_user_s_work(folder: Path) -> None:
+    listed = folder / "pairs.csv"
+    if listed.exists() and not listed.read_bytes().startswith(sheet(Question._fields, [])):
+        raise BadInput(f"--out: {listed} has been edited, and would be lost; name another folder")
+
+
+def _public(questions: Sequence[Question]) -> Iterator[tuple[str, bytes]]:
+    yield "pairs.csv", sheet(Question._fields, questions)
+    if questions:  # Named for its pairs, so that a later export spares a sheet that is filled in.
+        blank = sheet(["pair_id", "annotator", "choice"], [(q.pair_id, "", "") for q in questions])
+        yield f"answers-{records.checksum(blank)[:6]}.csv", blank
+    page = jinja2.Template((_TEMPLATES / "index.html").read_text(), autoescape=True)
+    yield "index.html", page.render(questions=questions).encode()
+
+    columns = ("pair_id", "instructions", "left_clip", "right_clip")
+    rows = [[getattr(q, column) for column in columns] for q in questions if q.votes_needed]
+    # MTurk pastes the values into its page as HTML.
+    yield "mturk.csv", sheet(columns, [[html.escape(cell) for cell in row] for row in rows])
+    yield "toloka.tsv", sheet([f"INPUT:{column}" for column in columns], rows, "\t")
+    tasks = [{"data": dict(zip(columns, row, strict=True))} for row in rows]
+    yield "label-studio.json", json.dumps(tasks, indent=1).encode()
+    for name in ("mturk.html", "label-studio.xml"):
+        yield name, (_TEMPLATES / name).read_bytes()
+
+
+def _private(rounds: Sequence[Round], barred: frozenset[str]) -> Iterator[tuple[str, bytes]]:
+    pairs, votes = [], []
+    for each in rounds:
+        tally, run = each.tally(barred), each.experiment.run_of(each.stage)
+        where = (run.task, run.condition, run.seed, each.stage.round)
+        pairs += [(each.pair_id(pair), *where) for pair in range(tally.asked)]
+        counted = {(vote.pair, vote.annotator) for vote in tally.counted}
+        if each.sealed:
+            counted = sealed_voters(each.experiment, each.stage)
+        for vote in tally.answers:
+            when = datetime.fromtimestamp(vote.time, UTC).isoformat(timespec="seconds")
+            how = (vote.swapped, vote.seconds, when, vote.source)
+            said = (each.pair_id(vote.pair), vote.annotator, vote.choice)
+            votes.append((*said, (vote.pair, vote.annotator) in counted, *how))
+    yield "private/key.csv", sheet(["pair_id", "task", "condition", "seed", "round"], pairs)
+    columns = ["pair_id", "annotator", "choice", "counted", "swapped", "seconds", "time", "source"]
+    yield "private/votes.csv", sheet(columns, votes)

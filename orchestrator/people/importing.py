@@ -1,0 +1,63 @@
+"""`pbrl label import` and `pbrl agreement`: what is done with a file of votes."""
+
+import time
+from collections import defaultdict
+from typing import Any
+
+from orchestrator.errors import BadInput, quoted
+from orchestrator.experiment import Experiment
+from orchestrator.people.annotators import excluded
+from orchestrator.people.rounds import Round, Vote, read_rounds
+from orchestrator.people.vote_files import Row, read_votes
+from pbrl import agreement
+from pbrl.votes import Votes, plurality
+
+
+def import_votes(experiment: Experiment, path: str, annotator: str | None) -> dict[str, int]:
+    """Nothing is stored unless every row is good. A vote that was ever stored is not again."""
+    rows, rounds = read_votes(path, annotator), read_rounds(experiment, sealed_too=True)
+    barred = excluded(experiment)
+    pairs = {r.pair_id(pair): (r, pair) for r in rounds for pair in range(r.tally(barred).asked)}
+    stored = {(r, v.pair, v.annotator, v.choice) for r in rounds for v in r.raw if not v.check}
+    seen: dict[tuple[str, str], Row] = {}
+    new: defaultdict[Round, list[Vote]] = defaultdict(list)
+    now = time.time()
+    for row in rows:
+        if not (place := pairs.get(row.pair_id.lower())):
+            raise BadInput(
+                f"{row.where}: {experiment.name} has no pair {quoted(row.pair_id)}; "
+                "use the pair_id of `pbrl label export`"
+            )
+        first = seen.setdefault((row.pair_id.lower(), row.annotator), row)
+        if first.choice != row.choice:
+            raise BadInput(
+                f"{row.where}: {quoted(row.annotator)} answers this pair otherwise at {first.where}"
+            )
+        if first is row and (*place, row.annotator, row.choice) not in stored:
+            vote = Vote(place[1], row.annotator, row.choice, now, "import", seconds=row.seconds)
+            new[place[0]].append(vote)
+    late = sum(len(votes) for each, votes in new.items() if each.sealed)
+    for each, votes in new.items():
+        each.record(repr([(vote.pair, vote.annotator, vote.choice) for vote in votes]), votes)
+    added = sum(map(len, new.values()))
+    return {
+        "added": added - late,
+        "late": late,
+        "repeated": len(rows) - added,
+        "missing": sum(each.tally(barred).missing for each in rounds if not each.sealed),
+    }
+
+
+def agreement_in(path: str, against: str | None) -> dict[str, Any]:
+    """Every row is a vote. A file without annotators is taken as one annotator's."""
+    files = [read_votes(each, "unnamed") for each in filter(None, [path, against])]
+    ids = dict.fromkeys(row.pair_id for rows in files for row in rows)
+    numbers = {pair_id: number for number, pair_id in enumerate(ids)}
+    ours, *theirs = (
+        Votes.of(len(numbers), ((numbers[row.pair_id], row.annotator, row.choice) for row in rows))
+        for rows in files
+    )
+    figures = agreement.statistics(ours)
+    for other in theirs:
+        figures["matching"] = agreement.matching(*(plurality(v.counts()) for v in (ours, other)))
+    return figures

@@ -1,0 +1,188 @@
+"""A round that people label, and its votes in the store.
+
+A round is open from the commit of its clips until that of its label stage, which is the seal.
+Votes are only ever added. Which of them count is worked out from them all, so no crash, retry or
+lost Redis can bend a quota.
+"""
+
+import threading
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from orchestrator import records
+from orchestrator.experiment import Experiment
+from orchestrator.plan import Stage
+from pbrl import votes
+from pbrl.instructions import instructions
+
+SIDES = ("left", "right")
+VOTES = "votes.parquet"  # Of a label stage: every vote at the seal, and whether it counted.
+
+
+@dataclass(frozen=True)
+class Vote:
+    pair: int
+    annotator: str
+    choice: str  # About the pair's own sides, however they were shown.
+    time: float
+    source: Literal["page", "import"]
+    swapped: bool = False  # The pair's left was shown on the right.
+    seconds: float | None = None
+    check: bool = False  # An attention check: one of the pair's clips was shown on both sides.
+
+
+@dataclass(frozen=True)
+class Tally:
+    asked: int  # Pairs.
+    answers: Sequence[Vote]  # Each annotator's last word on each pair.
+    counted: Sequence[Vote]
+    votes: votes.Votes  # The counted ones again, as arrays.
+    missing: int
+    sealable: bool  # The first round is not, until it has a usable label.
+
+    @property
+    def complete(self) -> bool:
+        return self.sealable and not self.missing
+
+
+def clip_name(pair: int, side: str) -> str:
+    return f"{pair:04d}-{side}.mp4"
+
+
+def share_of_pairs(pairs: int, stages: int) -> int:
+    """How many of a round's pairs each of its render stages takes, in order."""
+    return -(-pairs // stages)
+
+
+class Round:
+    """Holds the votes that it has read or written; `refresh` reads the rest. Thread-safe."""
+
+    def __init__(self, experiment: Experiment, stage: Stage) -> None:
+        self.experiment, self.stage = experiment, stage
+        self.settings, self.task = experiment.settings_of(stage), experiment.run_of(stage).task
+        self.instructions = instructions(self.task, self.settings)
+        propose, *self._renders = stage.parents
+        proposed = experiment.ledger.commit(propose)
+        self.pairs: int = proposed.summary["pairs"]  # With the first round's reserve.
+        # It tells nothing of seed or condition, and is another wherever the pairs are.
+        identity = stage.id + proposed.files["pairs.parquet"]["sha256"]
+        self.key = "p" + records.checksum(identity.encode())[:9]
+
+        self.raw: list[Vote] = []
+        self.given: Counter[str] = Counter()  # Pairs answered, by annotator.
+        self.checks: dict[tuple[int, str], Vote] = {}
+        self._answers: dict[tuple[int, str], tuple[Vote, Vote]] = {}  # The first and the last.
+        self._folder, self._read = f"{experiment.folder}/votes/{stage.id}", set[str]()
+        self._lock = threading.Lock()
+        self._tallied: tuple[object, Tally] | None = None
+
+    def pair_id(self, pair: int) -> str:
+        return f"{self.key}-{pair:04d}"
+
+    def clip(self, pair: int, side: str) -> bytes:
+        render = self._renders[pair // share_of_pairs(self.pairs, len(self._renders))]
+        return self.experiment.ledger.read(render, clip_name(pair, side))
+
+    @property
+    def sealed(self) -> bool:
+        return self.experiment.ledger.find(self.stage.id) is not None
+
+    def record(self, name: str, new: Sequence[Vote]) -> None:
+        """Durably, and once for each name: sending the same again adds nothing."""
+        key = f"{self._folder}/{records.checksum(name.encode())[:32]}.json"
+        data = records.encode({"votes": [vars(vote) for vote in new]})
+        self._absorb(key, new if self.experiment.store.create(key, data) else self._load(key))
+
+    def refresh(self) -> list[Vote]:
+        """Read what others have recorded, and return that."""
+        found: list[Vote] = []
+        for key in self.experiment.store.keys(self._folder):
+            if key.endswith(".json") and key not in self._read:
+                self._absorb(key, new := self._load(key))
+                found += new
+        return found
+
+    def voters(self) -> list[tuple[int, str]]:
+        """Each (pair, annotator) that has an answer."""
+        with self._lock:
+            return list(self._answers)
+
+    def tally(self, excluded: Collection[str]) -> Tally:
+        with self._lock:
+            state, answers = (len(self.raw), frozenset(excluded)), list(self._answers.values())
+        if not self._tallied or self._tallied[0] != state:
+            self._tallied = state, self._count(answers, excluded)
+        return self._tallied[1]
+
+    def _count(self, answers: list[tuple[Vote, Vote]], excluded: Collection[str]) -> Tally:
+        """Imported votes all count. Those from the page count in order, up to the quota."""
+        quota, filled, counted = self.settings.votes_per_pair, [0] * self.pairs, []
+        answers.sort(key=lambda answer: (answer[0].time, answer[0].annotator))
+        for first, last in answers:
+            room = filled[last.pair] < quota or "import" in (first.source, last.source)
+            if room and last.annotator not in excluded:
+                filled[last.pair] += 1
+                counted.append(last)
+        coded = votes.Votes.of(self.pairs, ((v.pair, v.annotator, v.choice) for v in counted))
+        sealable = self.stage.round > 1 or (
+            not np.isnan(votes.labels(coded, self.settings.aggregation)).all()
+        )
+        asked = self.settings.rounds.pairs
+        if any(filled[asked:]) or (not sealable and min(filled[:asked]) >= quota):
+            asked = self.pairs
+        missing = sum(max(0, quota - count) for count in filled[:asked])
+        return Tally(asked, [last for _, last in answers], counted, coded, missing, sealable)
+
+    def _load(self, key: str) -> list[Vote]:
+        if (record := records.read(self.experiment.store, key)) is None:
+            raise records.damaged(self.experiment.store, key, "is missing")
+        return [Vote(**vote) for vote in record["votes"]]
+
+    def _absorb(self, key: str, new: Sequence[Vote]) -> None:
+        with self._lock:
+            if key in self._read:
+                return
+            self._read.add(key)
+            self.raw += new
+            for vote in new:
+                slot = vote.pair, vote.annotator
+                if vote.check:
+                    self.checks[slot] = max(self.checks.get(slot, vote), vote, key=_when)
+                    continue
+                self.given[vote.annotator] += slot not in self._answers
+                first, last = self._answers.get(slot, (vote, vote))
+                self._answers[slot] = min(first, vote, key=_when), max(last, vote, key=_when)
+
+
+def _when(vote: Vote) -> tuple[float, str]:
+    return vote.time, vote.choice
+
+
+def sealed_voters(experiment: Experiment, stage: Stage) -> set[tuple[int, str]]:
+    """Each (pair, annotator) that counted in a sealed round."""
+    from orchestrator import tables  # Arrow is slow to import, and `status` has no use for it.
+
+    table = tables.decode(experiment.ledger.read(stage.id, VOTES))
+    columns = (table[name][table["counted"]].tolist() for name in ("pair", "annotator"))
+    return set(zip(*columns, strict=True))
+
+
+def asked_so_far(experiment: Experiment, committed: Collection[str]) -> Iterator[Stage]:
+    """The label stages of the rounds that have opened, sealed or not."""
+    for stage in experiment.plan.stages.values():
+        if experiment.awaits_people(stage) and all(name in committed for name in stage.parents):
+            yield stage
+
+
+def read_rounds(experiment: Experiment, *, sealed_too: bool = False) -> list[Round]:
+    """The open rounds, with their votes."""
+    committed = experiment.ledger.committed()
+    stages = asked_so_far(experiment, committed)
+    rounds = [Round(experiment, s) for s in stages if sealed_too or s.id not in committed]
+    for each in rounds:
+        each.refresh()
+    return rounds

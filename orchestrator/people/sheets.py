@@ -1,0 +1,25 @@
+"""Tables for spreadsheets, in which users' text stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+
+_FORMULA = r"'*\s*[=+\-@]"
+
+
+def guarded(cell: object) -> object:
+    """An apostrophe keeps a spreadsheet from running the cell as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and re.match(_FORMULA, cell) else cell
+
+
+def unguarded(cell: str) -> str:
+    return cell[1:] if re.match(f"'{_FORMULA}", cell) else cell
+
+
+def sheet(columns: Sequence[str], rows: Iterable[Sequence[object]], separator: str = ",") -> bytes:
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=separator)
+    writer.writerow(columns)
+    writer.writerows(map(guarded, row) for row in rows)
+    return text.getvalue().encode()

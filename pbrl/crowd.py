@@ -1,0 +1,44 @@
+"""A simulated crowd, for rehearsing a study. Like a teacher, it sees the true reward only."""
+
+from typing import Any
+
+import numpy as np
+
+from pbrl.settings import CrowdSettings
+from pbrl.votes import CANNOT_TELL, CHOICES, EQUAL, LEFT, RIGHT, mirrored
+
+_SPREAD = 0.5  # Of the logarithm of each trait, between annotators.
+
+
+class SimulatedCrowd:
+    def __init__(self, settings: CrowdSettings, generator: np.random.Generator) -> None:
+        size = settings.annotators
+        typical = np.array([[settings.noise], [settings.ties], [settings.abstentions]])
+        self._noise, self._ties, self._abstains = typical * generator.lognormal(
+            0, _SPREAD, (3, size)
+        )
+        self._bias = generator.normal(0, settings.bias, size)  # Towards what is shown on the left.
+        self.careless = generator.permutation(size) < round(settings.careless * size)
+
+    def vote(
+        self, gaps: np.ndarray, each: int, generator: np.random.Generator
+    ) -> list[tuple[int, str, str]]:
+        """(pair, annotator, choice), `each` to a pair. A gap is in mean true reward per step."""
+        rows = []
+        for pair, gap in enumerate(gaps):
+            who = generator.choice(len(self._bias), each, replace=False)
+            swapped = generator.random(each) < 0.5
+            seen = generator.normal(
+                np.where(swapped, -gap, gap) + self._bias[who], self._noise[who]
+            )
+            cases: list[tuple[np.ndarray, Any]] = [
+                (self.careless[who], generator.integers(len(CHOICES), size=each)),
+                (generator.random(each) < self._abstains[who], CANNOT_TELL),
+                (np.abs(seen) <= self._ties[who], EQUAL),
+                (seen > 0, LEFT),
+            ]
+            said = np.select([when for when, _ in cases], [what for _, what in cases], RIGHT)
+            for number, choice, swap in zip(who, said, swapped, strict=True):
+                word = CHOICES[choice]
+                rows.append((pair, f"simulated-{number}", mirrored(word) if swap else word))
+        return rows

@@ -1,0 +1,102 @@
+"""Finding an OpenGL back end that works. Each is tried in a subprocess: a broken one may crash."""
+
+import importlib
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+REMEDY = "install libosmesa6 or libegl1 (`make setup` does), and leave MUJOCO_GL unset"
+
+_BACK_ENDS = ["cgl"] if sys.platform == "darwin" else ["egl", "osmesa"]
+_PROBE_SECONDS = 120
+_BALL = '<mujoco><worldbody><geom size="1"/></worldbody></mujoco>'
+
+
+@cache
+def back_end() -> str | None:
+    """The first that draws, of the one that MUJOCO_GL names and the others. `disable` is obeyed."""
+    wanted = os.environ.get("MUJOCO_GL", "").lower()
+    if wanted in ("disable", "disabled", "off", "false", "0"):
+        return None
+    for name in sorted(_BACK_ENDS, key=lambda name: name != wanted):
+        command = [sys.executable, "-P", "-m", __name__, name]
+        environment = os.environ | {"MUJOCO_GL": "disable"}
+        try:
+            subprocess.run(
+                command, env=environment, capture_output=True, check=True, timeout=_PROBE_SECONDS
+            )
+        except subprocess.SubprocessError:
+            continue
+        return name
+    return None
+
+
+class Canvas:
+    """Draws a MuJoCo model without shadows, reflections or multisampling, which cost eightfold."""
+
+    def __init__(self, model: Any, size: int) -> None:
+        import mujoco
+
+        self._mujoco, self._model = mujoco, model
+        model.vis.global_.offwidth = model.vis.global_.offheight = size
+        model.vis.quality.offsamples = model.vis.quality.shadowsize = 0
+        self.context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self.context)
+        self._scene, self._options = mujoco.MjvScene(model, 10_000), mujoco.MjvOption()
+        self._scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
+        self._scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
+        self._options.flags[mujoco.mjtVisFlag.mjVIS_RANGEFINDER] = False
+        self._view, self._camera = mujoco.MjrRect(0, 0, size, size), mujoco.MjvCamera()
+        mujoco.mjv_defaultFreeCamera(model, self._camera)
+        if model.ncam:  # The first that follows the body, or else the first.
+            follows = model.cam_mode == mujoco.mjtCamLight.mjCAMLIGHT_TRACKCOM
+            self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
+            self._camera.fixedcamid = int(follows.argmax())
+
+    def draw(self, data: Any) -> np.ndarray:
+        """(size, size, 3) bytes, from the top row down."""
+        mujoco, pixels = self._mujoco, np.empty((self._view.height, self._view.width, 3), np.uint8)
+        mujoco.mj_fwdPosition(self._model, data)
+        everything = mujoco.mjtCatBit.mjCAT_ALL
+        mujoco.mjv_updateScene(
+            self._model, data, self._options, None, self._camera, everything, self._scene
+        )
+        mujoco.mjr_render(self._view, self._scene, self.context)
+        mujoco.mjr_readPixels(pixels, None, self._view, self.context)
+        return np.ascontiguousarray(pixels[::-1])
+
+    def renew_terrain(self) -> None:
+        for field in range(self._model.nhfield):
+            self._mujoco.mjr_uploadHField(self._model, self.context, field)
+
+
+@contextmanager
+def canvas(name: str, model: Any, size: int) -> Iterator[Canvas]:
+    os.environ["PYOPENGL_PLATFORM"] = name
+    os.environ.setdefault("LP_NUM_THREADS", "0")  # Mesa would draw on every core, not only ours.
+    gl = importlib.import_module(f"mujoco.{name}").GLContext(size, size)
+    gl.make_current()
+    made = Canvas(model, size)
+    try:
+        yield made
+    finally:
+        made.context.free()
+        gl.free()
+
+
+def _probe(name: str) -> bool:
+    import mujoco
+
+    model = mujoco.MjModel.from_xml_string(_BALL)
+    with canvas(name, model, 32) as drawing:
+        return bool(drawing.draw(mujoco.MjData(model)).any())
+
+
+if __name__ == "__main__":
+    sys.exit(not _probe(sys.argv[1]))

@@ -1,0 +1,28 @@
+"""What annotators are told to look for."""
+
+from pbrl.settings import Settings
+
+_OURS = {
+    "walker-stand": (
+        "The robot should stand upright and stay that way, with its body as high as it can be. "
+        "Choose the clip in which it does so for longer. If it stands in neither, choose the one "
+        "in which it comes closer to getting up."
+    ),
+    "walker-walk": (
+        "The robot should walk to the right: upright, on its feet, at a steady pace. Choose the "
+        "clip that is closer to that. If it walks in neither, being upright is better than being "
+        "on the ground, and moving right is better than staying still or moving left."
+    ),
+    "walker-run": (
+        "The robot should run to the right as fast as it can while staying upright. If it is "
+        "upright in both clips, choose the faster one. Otherwise, being upright is better than "
+        "being on the ground, and moving right is better than staying still or moving left."
+    ),
+}
+
+
+def instructions(task: str, settings: Settings) -> str:
+    given = settings.instructions
+    text = given.get(task) if isinstance(given, dict) else given
+    general = f'Choose the clip in which the robot does better at "{task.replace("-", " ")}".'
+    return text or _OURS.get(task, general)

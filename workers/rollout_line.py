@@ -1,0 +1,75 @@
+"""The line between a Learner and its Rollout, which are always on one node.
+
+They talk once for each chunk, which at `chunk_steps: 1` is every step. A Ray call would then cost
+more than the step does, so Ray only introduces them, and they talk over a Unix socket.
+"""
+
+import secrets
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Client, Connection, Listener
+from typing import Any
+
+from pbrl.acting import Policy
+from pbrl.rollout import Collector
+from pbrl.settings import Settings
+from pbrl.streams import Streams
+from pbrl.transitions import Transitions
+
+Number = tuple[str, bytes]  # The socket's path, and the key to it.
+
+
+class WorkerLost(Exception):
+    """Another worker that this attempt relies on has died."""
+
+
+def open_line(rollout: Collector) -> Number:
+    """Answer one caller, in a thread, for as long as it stays."""
+    listener = Listener(family="AF_UNIX", authkey=(key := secrets.token_bytes(32)))
+
+    def answer() -> None:
+        with listener, listener.accept() as line, suppress(EOFError, OSError):
+            while True:
+                method, arguments = line.recv()
+                reply: tuple[Any, str | None]
+                try:
+                    reply = getattr(rollout, method)(*arguments), None
+                except Exception:
+                    reply = None, traceback.format_exc()
+                line.send(reply)
+
+    threading.Thread(target=answer, daemon=True).start()
+    return str(listener.address), key
+
+
+class RemoteRollout:
+    """A learner's `Collector` at the other end of a line."""
+
+    def __init__(self, look_up: Callable[[], Number]) -> None:
+        self._look_up = look_up
+        self._line: Connection[Any, Any] | None = None
+
+    def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> None:
+        self._call("begin", task, settings, streams, step)
+
+    def collect(self, policy: Policy | None, decisions: int) -> Transitions:
+        rows: Transitions = self._call("collect", policy, decisions)
+        return rows
+
+    def evaluate(self, policy: Policy, episode: int) -> float:
+        return float(self._call("evaluate", policy, episode))
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        try:
+            if self._line is None:
+                path, key = self._look_up()
+                self._line = Client(path, "AF_UNIX", key)
+            self._line.send((method, arguments))
+            result, failure = self._line.recv()
+        except (EOFError, OSError) as error:
+            raise WorkerLost("its Rollout actor died") from error
+        if failure:
+            raise RuntimeError(f"in the Rollout:\n{failure}")
+        return result

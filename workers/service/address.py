@@ -1,0 +1,84 @@
+"""Where an experiment's service listens. It stays the same, so that links and open tabs go on."""
+
+import fcntl
+import socket
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO
+from urllib.parse import urlsplit
+
+from orchestrator import records
+from orchestrator.errors import BadInput, quoted
+from orchestrator.experiment import Experiment
+
+LOOPBACK = "127.0.0.1"
+_PORTS = range(20_000, 30_000)  # Below those that the system hands out by itself.
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+    public_url: str | None = None  # Of a proxy in front.
+
+    @property
+    def url(self) -> str:
+        host = socket.getfqdn() if self.host in ("0.0.0.0", "::") else self.host
+        return self.public_url or f"http://{f'[{host}]' if ':' in host else host}:{self.port}"
+
+    def listen(self) -> socket.socket:
+        family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
+        return socket.create_server((self.host, self.port), family=family, backlog=2048)
+
+
+def _key(experiment: Experiment) -> str:
+    return f"{experiment.folder}/people/address.json"
+
+
+def recorded(experiment: Experiment) -> Address:
+    record = records.read(experiment.store, _key(experiment))
+    return (
+        Address(**record)
+        if record
+        else Address(LOOPBACK, _PORTS[int(experiment.id, 16) % len(_PORTS)])
+    )
+
+
+def take_turn(experiment: Experiment) -> IO[str] | None:
+    """The right to serve, until the file is closed. Two services would each hand out every pair."""
+    lock = open(Path(experiment.store.uri, experiment.folder, "service.lock"), "w")  # noqa: SIM115
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        lock.close()
+        return None
+    return lock
+
+
+def choose(
+    experiment: Experiment, host: str | None, port: int | None, public_url: str | None
+) -> Address:
+    """Record the next service's address. Any host but loopback must be asked for each time."""
+    if public_url and (urlsplit(public_url).scheme not in ("http", "https") or "?" in public_url):
+        raise BadInput(f"--url: {quoted(public_url)} is not like https://labels.example.org")
+    old = recorded(experiment)
+    public_url = old.public_url if public_url is None else public_url.rstrip("/") or None
+    if not (turn := take_turn(experiment)):
+        if (host or old.host, port or old.port, public_url) != (old.host, old.port, old.public_url):
+            raise BadInput(f"{experiment.name} is being served at {old.url}; stop that first")
+        return old
+    with turn:
+        new = Address(host or LOOPBACK, port or old.port, public_url)
+        try:
+            new.listen().close()
+        except (OSError, UnicodeError, TypeError) as error:
+            # Once links are out, another port would break them without a word.
+            if host or port or records.read(experiment.store, _key(experiment)):
+                raise BadInput(
+                    f"cannot listen on {quoted(new.host)}, port {new.port}: "
+                    f"{getattr(error, 'strerror', None) or error}; choose another with --port"
+                ) from None
+            with replace(new, port=0).listen() as any_port:
+                new = replace(new, port=any_port.getsockname()[1])
+        experiment.store.write(_key(experiment), records.encode(vars(new)))
+        return new

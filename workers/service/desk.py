@@ -1,0 +1,191 @@
+"""Handing out pairs and taking votes. The store has the truth; all that is held here follows it."""
+
+import hmac
+import threading
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from orchestrator.experiment import Experiment
+from orchestrator.people import annotators
+from orchestrator.people.annotators import OWNER, Link
+from orchestrator.people.leases import Leases
+from orchestrator.people.overview import overview
+from orchestrator.people.rounds import SIDES, Round, Tally, Vote, asked_so_far, sealed_voters
+from pbrl.votes import mirrored
+
+_IN_HAND = 2  # The pair on show, and the next.
+_CACHED_CLIPS = 2000
+
+
+class Visitor(NamedTuple):
+    link: Link
+    annotator: str
+
+    def number(self, *about: object) -> int:
+        """Random to all who lack the link's key, and the same each time."""
+        text = repr((self.annotator, *about)).encode()
+        return int.from_bytes(hmac.digest(self.link.signing_key.encode(), text, "sha256")[:16])
+
+
+class Assignment(NamedTuple):
+    """Its signed ticket is all the record there is, so it outlives the service and Redis."""
+
+    round_key: str
+    pair: int
+    check: bool
+
+    def ticket(self, visitor: Visitor) -> str:
+        return f"{self.round_key}-{self.pair}-{visitor.number('ticket', *self):032x}"
+
+    def swapped(self, visitor: Visitor) -> bool:
+        return bool(visitor.number("sides", *self) % 2)
+
+    @staticmethod
+    def of(ticket: str, visitor: Visitor) -> "Assignment":
+        """Raises LookupError unless this visitor was given that ticket."""
+        parts = ticket.split("-")
+        if len(parts) == 3 and ticket.isascii() and parts[1].isdigit() and len(parts[1]) < 9:
+            for check in (False, True):
+                found = Assignment(parts[0], int(parts[1]), check)
+                if hmac.compare_digest(found.ticket(visitor), ticket):
+                    return found
+        raise LookupError(ticket)
+
+
+@dataclass
+class _Open:
+    round: Round
+    tally: Tally
+    loaded_for: object = None  # The exclusions and the number of pairs that Redis was told.
+    loading: threading.Lock = field(default_factory=threading.Lock)
+
+
+class Desk:
+    """Its methods block, and many threads may call them."""
+
+    def __init__(self, experiment: Experiment, redis: str) -> None:
+        self.experiment, self._leases = experiment, Leases(redis, experiment.id)
+        self._total = sum(map(experiment.awaits_people, experiment.plan.stages.values()))
+        self._open: dict[str, _Open] = {}  # By key, in the order in which they opened.
+        self._sealed: dict[str, Round] = {}
+        self._known: dict[str, Round] = {}  # By stage.
+        self._answered_before: Counter[str] = Counter()
+        self._excluded: frozenset[str] = frozenset()
+        self._syncing = threading.Lock()
+        self._clip = lru_cache(_CACHED_CLIPS)(Round.clip)
+
+    def sync(self) -> None:
+        """Catch up with the store: new rounds, seals, imports and exclusions."""
+        with self._syncing:
+            committed, now_open = self.experiment.ledger.committed(), dict(self._open)
+            self._excluded = annotators.excluded(self.experiment)
+            for stage in asked_so_far(self.experiment, committed):
+                if stage.id not in self._known:
+                    self._known[stage.id] = Round(self.experiment, stage)
+                asked = self._known[stage.id]
+                if stage.id not in committed:
+                    new = asked.refresh()
+                    tally = asked.tally(self._excluded)
+                    held = now_open.setdefault(asked.key, _Open(asked, tally))
+                    held.tally = tally
+                    if new:  # Rare, and simplest to start afresh for.
+                        held.loaded_for = None
+                elif asked.key not in self._sealed:
+                    voters = sealed_voters(self.experiment, stage)
+                    self._answered_before.update(name for _, name in voters)
+                    # Anew, without its votes: they need not stay in memory.
+                    self._known[stage.id] = self._sealed[asked.key] = Round(self.experiment, stage)
+                    now_open.pop(asked.key, None)
+            closed, self._open = self._open.keys() - now_open.keys(), now_open
+        for key in closed:
+            self._leases.drop(key)
+
+    def offer(self, visitor: Visitor) -> dict[str, Any]:
+        """What the page shows: the visitor's pairs in hand, and their progress."""
+        link, name = visitor
+        rounds = [] if name in self._excluded else list(self._open.values())
+        answered = self._answered_before[name] + sum(each.round.given[name] for each in rounds)
+        allowed = (link.pairs or 2**31) - answered
+        items: list[dict[str, str]] = []
+        want = min(_IN_HAND, allowed)
+        for each in rounds:
+            asked = each.round
+            for pair in self._take(each, name, want) if want > 0 else []:
+                want -= 1
+                for check in (True, False) if self._checks(asked, pair, visitor) else (False,):
+                    ticket = Assignment(asked.key, pair, check).ticket(visitor)
+                    items.append({"ticket": ticket, "instructions": asked.instructions})
+        left = sum(
+            min(each.tally.asked - each.round.given[name], each.tally.missing) for each in rounds
+        )
+        earned = link.code and not items and answered and name not in self._excluded
+        return {
+            "items": items,
+            "answered": answered,
+            "left": max(min(left, allowed), 1) if items else 0,
+            "finished": len(self._sealed) == self._total,
+            "code": link.code if earned else None,
+        }
+
+    def vote(
+        self, visitor: Visitor, ticket: str, choice: str, seconds: float, revision: int
+    ) -> bool:
+        """Returns once the vote is in the store; False if its round was sealed by then."""
+        assignment, name = Assignment.of(ticket, visitor), visitor.annotator
+        asked, swapped = self._round(assignment), assignment.swapped(visitor)
+        meant = mirrored(choice) if swapped else choice
+        vote = Vote(
+            assignment.pair, name, meant, time.time(), "page", swapped, seconds, assignment.check
+        )
+        asked.record(repr((assignment, name, meant, revision)), [vote])
+        if (held := self._open.get(asked.key)) and not vote.check and name not in self._excluded:
+            with held.loading:  # A load in progress may have read the votes before this one.
+                try:
+                    self._leases.settle(asked.key, [(vote.pair, name)])
+                except BaseException:
+                    held.loaded_for = None
+                    raise
+        return not asked.sealed
+
+    def clip(self, visitor: Visitor, ticket: str, place: int) -> bytes:
+        """What is shown on the left (0) or on the right (1)."""
+        assignment = Assignment.of(ticket, visitor)
+        side = SIDES[assignment.swapped(visitor) ^ (place and not assignment.check)]
+        return self._clip(self._round(assignment), assignment.pair, side)
+
+    def overview(self) -> dict[str, Any]:
+        self.sync()
+        rounds = [each.round for each in self._open.values()]
+        progress = {"name": self.experiment.name, "sealed": len(self._sealed), "total": self._total}
+        return progress | overview(rounds, self._excluded)
+
+    def _round(self, assignment: Assignment) -> Round:
+        held = self._open.get(assignment.round_key)
+        return held.round if held else self._sealed[assignment.round_key]
+
+    def _take(self, held: _Open, name: str, want: int) -> list[int]:
+        asked, settings = held.round, held.round.settings
+        # A full first round without a usable label takes more votes, from whoever has given none.
+        stuck = not held.tally.sealable and not held.tally.missing
+        quota = 2**31 if stuck else settings.votes_per_pair
+        for _ in range(2):
+            with held.loading:
+                if held.loaded_for != (wanted := (self._excluded, held.tally.asked)):
+                    voted = [slot for slot in asked.voters() if slot[1] not in wanted[0]]
+                    self._leases.load(asked.key, wanted[1], voted)
+                    held.loaded_for = wanted
+            pairs = self._leases.take(asked.key, name, want, quota, settings.page.lease_seconds)
+            if pairs is not None:
+                return pairs[:want]
+            held.loaded_for = None  # Redis has been wiped.
+        return []
+
+    @staticmethod
+    def _checks(asked: Round, pair: int, visitor: Visitor) -> bool:
+        """Whether an attention check is still to come before this pair."""
+        every, name = asked.settings.page.check_every, visitor.annotator
+        due = every and name != OWNER and visitor.number("check", asked.key, pair) % every == 0
+        return bool(due) and (pair, name) not in asked.checks

@@ -1,0 +1,217 @@
+// The annotator's page. An answer goes into an outbox, which is sent in order until the service
+// has it; meanwhile the next pair, whose clips are already here, is on show.
+
+const KEYS = { arrowleft: "left", arrowright: "right", arrowdown: "equal", arrowup: "cannot_tell" };
+const POLL_MS = 2000;
+const PAUSE_MS = 400; // On the last frame, so that the start of a loop is plain to see.
+const GUARD_MS = 250; // A double press must not answer the next pair too.
+const SLOW = 0.33;
+const MOST_REVISIONS = 20;
+
+const $ = (id) => document.getElementById(id);
+const videos = [...document.querySelectorAll("video")];
+const answers = [...document.querySelectorAll("[data-choice]")];
+const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms));
+
+let queue = []; // The first is on show.
+let last = null;
+let shown = null;
+let shownAt = Infinity;
+let state = null; // What the service said last.
+let refusal = null;
+let looping = 0;
+let wake = () => {};
+const outbox = [];
+const answered = new Set();
+
+class Refused extends Error {}
+
+async function request(path, body) {
+  for (let wait = 500; ; wait = Math.min(2 * wait, 4000)) {
+    try {
+      const post = body && { method: "POST", body: JSON.stringify(body) };
+      const options = { ...post, signal: AbortSignal.timeout(30000) };
+      const response = await fetch(`${location.pathname}/${path}${location.search}`, options);
+      if (response.ok) {
+        const content = await (body ? response.json() : response.blob());
+        if (wait > 500) notify("");
+        return content;
+      }
+      if (response.status < 429) {
+        throw Object.assign(new Refused(await response.text()), { status: response.status });
+      }
+    } catch (error) {
+      if (error instanceof Refused) throw error;
+    }
+    const kept = outbox.length ? " Keep this page open: your last answers are not saved yet." : "";
+    notify(`The service is not answering. Trying again…${kept}`);
+    await sleep(wait * (0.5 + Math.random()));
+  }
+}
+
+function notify(text) {
+  $("notice").textContent = text;
+}
+
+function prepare(item) {
+  const load = async (place) => URL.createObjectURL(await request(`clip/${item.ticket}/${place}`));
+  const clips = Promise.all([load(0), load(1)]);
+  clips.catch(refuse);
+  return { ...item, clips, revision: 0 };
+}
+
+function forget(item) {
+  item?.clips.then((urls) => urls.forEach(URL.revokeObjectURL), () => {});
+}
+
+function refuse(error) {
+  refusal = error;
+  queue = [];
+  last = null;
+  outbox.length = 0;
+  draw();
+}
+
+// The one conversation with the service: answers first, and otherwise a look for new pairs.
+async function converse() {
+  while (!refusal) {
+    if (outbox.length) {
+      state = await request("vote", outbox[0]);
+      outbox.shift();
+      if (!state.in_time) notify("That round had already closed. Your answer was kept.");
+    } else if (!queue.length) {
+      state = await request("next", {});
+    }
+    if (!outbox.length) {
+      for (const item of state.items) {
+        const known = answered.has(item.ticket) || queue.some((q) => q.ticket === item.ticket);
+        if (!known) queue.push(prepare(item));
+      }
+      draw();
+      if (state.finished && !queue.length) return;
+      await new Promise((done) => {
+        wake = done;
+        if (!queue.length) setTimeout(done, POLL_MS);
+      });
+    }
+  }
+}
+
+function answer(choice) {
+  if (performance.now() - shownAt < GUARD_MS) return;
+  const item = queue.shift();
+  const seconds = Math.round(performance.now() - shownAt) / 1000;
+  outbox.push({ ticket: item.ticket, choice, seconds, revision: item.revision++ });
+  answered.add(item.ticket);
+  forget(last);
+  last = Object.assign(item, { choice });
+  notify("");
+  draw();
+  wake();
+}
+
+function back() {
+  if ($("back").disabled) return;
+  queue.unshift(last);
+  last = null;
+  draw();
+}
+
+function draw() {
+  const item = queue[0];
+  $("question").hidden = !item;
+  $("rest").hidden = Boolean(item);
+  $("slow").disabled = !item;
+  $("back").disabled = !last || last.revision > MOST_REVISIONS || state.finished;
+  if (state) {
+    $("count").textContent = `${state.answered} answered` + (state.left ? `, ${state.left} to go` : "");
+    $("progress").value = state.answered / (state.answered + state.left || 1);
+  }
+  if (item !== shown) show(item);
+  if (!item) rest();
+  document.title = item ? "Which is better?" : $("headline").textContent;
+}
+
+function rest() {
+  const nameless = refusal?.status === 422;
+  const code = !refusal && !outbox.length && state?.code;
+  const [headline, detail] =
+    nameless ? ["Welcome", "Enter your id to begin."]
+    : refusal ? ["This page cannot go on", refusal.message]
+    : outbox.length ? ["Saving…", ""]
+    : code ? ["Thank you, you are done", "Your completion code is"]
+    : state.finished ? ["All done. Thank you!", "There will be no more rounds."]
+    : ["Nothing to label now", "Leave this page open. It wakes up when there are new pairs."];
+  $("headline").textContent = headline;
+  $("detail").textContent = detail;
+  $("code").hidden = !code;
+  $("code").textContent = code || "";
+  $("identify").hidden = !nameless;
+}
+
+async function show(item) {
+  shown = item;
+  shownAt = Infinity;
+  clearTimeout(looping);
+  videos.forEach((video) => video.pause());
+  for (const button of answers) {
+    button.disabled = true;
+    button.classList.toggle("chosen", button.dataset.choice === item?.choice);
+  }
+  $("clips").classList.add("loading");
+  if (!item) return;
+  $("instructions").textContent = item.instructions;
+  const urls = await item.clips;
+  if (shown !== item) return;
+  // A phone may load nothing before it is told to play, so play is what is awaited.
+  videos.forEach((video, place) => (video.src = urls[place]));
+  const outcomes = await Promise.allSettled(videos.map((video) => video.play()));
+  if (shown !== item) return;
+  if (videos.some((video) => video.error)) {
+    return refuse(new Error("This browser cannot play the clips, which are H.264 video."));
+  }
+  if (outcomes.some((each) => each.reason?.name === "NotAllowedError")) {
+    notify("Tap a clip to play both.");
+  }
+  restart();
+  $("clips").classList.remove("loading");
+  answers.forEach((button) => (button.disabled = false));
+  shownAt = performance.now();
+}
+
+function restart() {
+  clearTimeout(looping);
+  for (const video of videos) {
+    video.currentTime = 0;
+    video.play().catch(() => {});
+  }
+}
+
+function toggleSlow() {
+  const slow = $("slow").ariaPressed !== "true";
+  $("slow").ariaPressed = String(slow);
+  for (const video of videos) video.playbackRate = video.defaultPlaybackRate = slow ? SLOW : 1;
+}
+
+for (const video of videos) {
+  // Each loop starts when both have ended, so they cannot drift apart.
+  video.onended = () => {
+    clearTimeout(looping);
+    if (videos.every((each) => each.ended)) looping = setTimeout(restart, PAUSE_MS);
+  };
+  video.onclick = restart;
+}
+answers.forEach((button) => (button.onclick = () => answer(button.dataset.choice)));
+$("slow").onclick = toggleSlow;
+$("back").onclick = back;
+addEventListener("keydown", (event) => {
+  if (event.repeat || event.ctrlKey || event.metaKey || event.altKey || refusal) return;
+  const key = event.key.toLowerCase();
+  const action = key in KEYS ? () => answer(KEYS[key]) : { s: toggleSlow, z: back }[key];
+  if (!action) return;
+  event.preventDefault();
+  action();
+});
+addEventListener("beforeunload", (event) => outbox.length && event.preventDefault());
+
+converse().catch(refuse);

@@ -1,0 +1,74 @@
+"""The labelling service, running in threads of whichever process makes it."""
+
+import resource
+import threading
+from contextlib import ExitStack, suppress
+
+import uvicorn
+
+from orchestrator import live
+from orchestrator.errors import PbrlError
+from orchestrator.experiment import Experiment
+from workers.service import address
+from workers.service.app import make_app
+from workers.service.desk import Desk
+
+_SYNC_SECONDS = 1
+_MOST_CONNECTIONS = 10_000
+
+
+class Service:
+    """Serves at the recorded address. While another does, it stands by, and then takes over."""
+
+    def __init__(self, experiment: Experiment, redis: str) -> None:
+        self._experiment, self._redis = experiment, redis
+        self._stopping, self._held = threading.Event(), ExitStack()
+        self._desk: Desk | None = None
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)  # A connection is a file.
+        with suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2**14)), hard))
+        self._begin()
+        self._thread = threading.Thread(target=self._keep_up, daemon=True)
+        self._thread.start()
+
+    @property
+    def standing_by(self) -> bool:
+        return self._desk is None
+
+    def close(self) -> None:
+        self._stopping.set()
+        self._thread.join()
+        self._held.close()
+
+    def _begin(self) -> None:
+        if not (turn := address.take_turn(self._experiment)):
+            return
+        with ExitStack() as stack:
+            stack.enter_context(turn)
+            desk = Desk(self._experiment, self._redis)
+            desk.sync()
+            socket = stack.enter_context(address.recorded(self._experiment).listen())
+            config = uvicorn.Config(
+                make_app(desk),
+                log_level="critical",
+                access_log=False,  # Addresses hold secrets.
+                lifespan="off",
+                limit_concurrency=_MOST_CONNECTIONS,
+                timeout_keep_alive=30,
+                timeout_graceful_shutdown=2,
+            )
+            server = uvicorn.Server(config)
+            thread = threading.Thread(target=server.run, args=[[socket]], daemon=True)
+            thread.start()
+            stack.callback(thread.join)
+            stack.callback(setattr, server, "should_exit", True)
+            self._desk, self._held = desk, stack.pop_all()
+
+    def _keep_up(self) -> None:
+        while not self._stopping.wait(_SYNC_SECONDS):
+            # The store or Redis may be back next time. `status` and the coordinator name the fault.
+            with suppress(PbrlError, *live.outages()):
+                if self._desk:
+                    self._desk.sync()
+                else:
+                    self._begin()
