@@ -1,0 +1,40 @@
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.commands import PATIENCE
+
+# No name resolves, so the browser can reach nothing but the addresses that the tests give it.
+FLAGS = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+# The page plays its clips from blobs. This lets a test read the one that a video shows.
+KEEP_BLOBS = """
+window.blobs = {};
+const make = URL.createObjectURL;
+URL.createObjectURL = (blob) => { const url = make(blob); blobs[url] = blob; return url; };
+"""
+
+
+@pytest.fixture
+def visit():
+    """Opens an address in a browser of its own person. A script's error fails the test."""
+    program = next(
+        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    )
+    assert program, "these tests need Chromium on PATH; `make test` installs it"
+    expect.set_options(timeout=PATIENCE * 1000)
+    errors = []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=FLAGS)
+
+        def open_page(url, **options):
+            page = browser.new_page(**options)
+            page.set_default_timeout(PATIENCE * 1000)
+            page.on("pageerror", lambda error: errors.append(error))
+            page.add_init_script(KEEP_BLOBS)
+            page.goto(url)
+            return page
+
+        yield open_page
+        browser.close()
+    assert errors == []

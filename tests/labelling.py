@@ -1,0 +1,105 @@
+"""Small rounds for people, and people who answer them over HTTP."""
+
+import http.client
+import json
+from urllib.parse import urlsplit
+
+from orchestrator import tables
+from orchestrator.coordinator import Patience
+from orchestrator.people import annotators
+from orchestrator.people.rounds import SIDES, Vote, read_rounds
+from tests.support import drive, tiny
+from workers.service.address import recorded
+
+HUMAN = ("labeller=human", "votes_per_pair=3", "page={clip_size: 32, check_every: 0}")
+
+
+def opened(folder, *changes):
+    """A tiny experiment that has come as far as it can without people."""
+    return go_on(tiny(folder, *HUMAN, *changes))
+
+
+def go_on(experiment):
+    drive(experiment, patience=Patience(for_people=False))
+    return experiment
+
+
+def the_round(experiment):
+    (only,) = read_rounds(experiment)
+    return only
+
+
+def cast(experiment, choices, annotator, time=1.0):
+    """As from the page: one choice for each pair, in order."""
+    asked = the_round(experiment)
+    for pair, choice in enumerate(choices):
+        asked.record(f"{annotator} {pair} {time}", [Vote(pair, annotator, choice, time, "page")])
+
+
+def table(experiment, stage, name):
+    return tables.decode(experiment.ledger.read(stage, f"{name}.parquet"))
+
+
+def true_returns(asked):
+    """(pairs, 2)"""
+    return table(asked.experiment, asked.stage.parents[0], "pairs")[
+        f"true_reward/{asked.task}"
+    ].sum(-1)
+
+
+def returns_by_clip(experiment):
+    """The true return of each clip in the open rounds, by its bytes."""
+    return {
+        asked.clip(pair, side): value
+        for asked in read_rounds(experiment)
+        for pair, both in enumerate(true_returns(asked))
+        for side, value in zip(SIDES, both, strict=True)
+    }
+
+
+def link(experiment, name, kind="personal", **options):
+    (made,) = annotators.invite(experiment, kind, [name], **options)
+    return made.url(recorded(experiment).url).partition("?")[0]
+
+
+def request(url, body=None):
+    """Gives the status and the content."""
+    parts = urlsplit(url)
+    connection = http.client.HTTPConnection(parts.netloc, timeout=60)
+    try:
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body)
+        connection.request("GET" if body is None else "POST", f"{parts.path}?{parts.query}", data)
+        answer = connection.getresponse()
+        return answer.status, answer.read()
+    finally:
+        connection.close()
+
+
+class Person:
+    def __init__(self, url, participant=""):
+        self.url, self.query = url, f"?PROLIFIC_PID={participant}" * bool(participant)
+
+    def raw(self, path, body=None):
+        return request(f"{self.url}/{path}{self.query}", body)
+
+    def ask(self, path, body=None):
+        status, content = self.raw(path, body)
+        assert status == 200, content
+        return content if path.startswith("clip") else json.loads(content)
+
+    def tickets(self):
+        return [item["ticket"] for item in self.ask("next", {})["items"]]
+
+    def clips(self, ticket):
+        return [self.ask(f"clip/{ticket}/{place}") for place in (0, 1)]
+
+    def vote(self, ticket, choice="left", **more):
+        return self.ask("vote", {"ticket": ticket, "choice": choice, "seconds": 1.5, **more})
+
+    def work(self, choose=lambda ticket: "left"):
+        """Answer all that is offered. Gives the tickets."""
+        done = []
+        while tickets := self.tickets():
+            self.vote(tickets[0], choose(tickets[0]))
+            done.append(tickets[0])
+        return done
