@@ -2,10 +2,12 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import uuid
 from collections import Counter
@@ -46,9 +48,11 @@ class Shell:
     def __init__(self, folder):
         self.folder, self.store = folder, folder / "pbrl-runs"
         self.program = [sys.executable, "-P", str(ROOT / "cli.py")]
-        self._mark = uuid.uuid4().hex
-        # Without SPT_NOENV, a process that sets its title overwrites its environment.
+        self._mark = tempfile.mkdtemp(dir="/tmp")
+        # Without SPT_NOENV, a process that sets its title overwrites its environment. Redis does
+        # all the same, but its title has its socket, which lies under the mark.
         self.environment = os.environ | {"PBRL_TEST_MARK": self._mark, "SPT_NOENV": "1"}
+        self.environment["TMPDIR"] = self._mark
 
     def start(self, *arguments, before=(), **environment):
         log = self.folder / f"{uuid.uuid4().hex}.log"
@@ -86,8 +90,9 @@ class Shell:
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                ours = process.environ().get("PBRL_TEST_MARK") == self._mark
-                if ours and title in " ".join(process.cmdline()):
+                words = " ".join(process.cmdline())
+                ours = self._mark in words or process.environ().get("PBRL_TEST_MARK") == self._mark
+                if ours and title in words:
                     found.append(process)
         return found
 
@@ -95,6 +100,7 @@ class Shell:
         for process in self.processes():
             with suppress(psutil.Error):
                 process.kill()
+        shutil.rmtree(self._mark, ignore_errors=True)
 
 
 def mlflow_runs(experiment, uri=None):

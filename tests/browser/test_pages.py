@@ -11,7 +11,7 @@ from tests.support import stages
 
 PHONE = {"viewport": {"width": 360, "height": 640}, "has_touch": True, "is_mobile": True}
 SHOWN = """() => Promise.all([...document.querySelectorAll("video")].map(
-    async (video) => [...new Uint8Array(await blobs[video.src].arrayBuffer())]))"""
+    async (video) => new Uint8Array(await blobs[video.src].arrayBuffer()).join()))"""
 # For each video, once it is under way: the range of its pixels' red.
 PLAYING = """() => Promise.all([...document.querySelectorAll("video")].map(async (video) => {
     while (video.paused || !video.currentTime) await new Promise((go) => setTimeout(go, 10));
@@ -22,8 +22,9 @@ PLAYING = """() => Promise.all([...document.querySelectorAll("video")].map(async
 }))"""
 
 
-def ready(page):
-    expect(page.locator("[data-choice=left]:visible")).to_be_enabled()
+def ready(*pages):
+    for page in pages:
+        expect(page.locator("[data-choice=left]:visible")).to_be_enabled()
     page.wait_for_timeout(300)  # The page ignores what may be a double press.
 
 
@@ -38,10 +39,10 @@ def test_smoke_human_is_labelled_through_both_rounds_and_training_finishes(shell
     invited = shell.json("label", "invite", "smoke-human", "b", "c")["links"]
     pages = [visit(printed), visit(invited[0]["url"]), visit(invited[1]["url"], **PHONE)]
     for count in range(1, 33):  # Two seeds, two rounds, eight pairs.
+        ready(*pages)
         for page in pages:
-            ready(page)
             assert min(page.evaluate(PLAYING)) > 100
-            clips = [bytes(clip) for clip in page.evaluate(SHOWN)]
+            clips = [bytes(map(int, clip.split(","))) for clip in page.evaluate(SHOWN)]
             values |= {} if clips[0] in values else returns_by_clip(experiment)
             left, right = (values[clip] for clip in clips)
             choice = "left" if left > right else "right" if right > left else "equal"
