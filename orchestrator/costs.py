@@ -41,7 +41,7 @@ BODIES = {
 
 _MULTIPLY_ADD = 2.2e-11  # Seconds, within a matrix product.
 _SAC_OVERHEAD, _REED_OVERHEAD, _CHUNK_OVERHEAD, _STAGE_OVERHEAD = 8e-4, 1.5e-3, 2e-3, 0.1
-_PIXEL, _PIXEL_BYTES, _VOTE_BYTES = 1.2e-7, 0.01, 4096  # A vote is a file: one block.
+_PIXEL, _PIXEL_BYTES, _VOTE_BYTES = 8.5e-8, 0.01, 4096  # A vote is a file: one block.
 _DISTANCE, _STORED_BYTE = 4e-8, 8e-9  # Seconds to compare two states; to load or save a byte.
 
 

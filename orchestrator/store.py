@@ -5,6 +5,7 @@ import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Protocol
 
@@ -100,8 +101,8 @@ class LocalStore:
     def _staged(self, key: str, data: bytes) -> Iterator[Path]:
         """The data, on disk under a name beside the key's."""
         path = self.root / key
-        new_folders = [folder for folder in path.parents if not folder.exists()]
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if new_folders := list(takewhile(lambda folder: not folder.exists(), path.parents)):
+            path.parent.mkdir(parents=True, exist_ok=True)
         staged = path.with_name(f".{uuid.uuid4().hex}.tmp")
         try:
             with staged.open("wb") as file:

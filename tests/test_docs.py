@@ -24,7 +24,7 @@ def test_the_spec_reference_has_each_setting_with_its_default_and_each_preset():
 
 
 def test_the_glossary_has_each_metric(tmp_path):
-    experiment = finished(tmp_path)
+    experiment = finished(tmp_path, "labeller=simulated-crowd", "votes_per_pair=3")
     for stage in experiment.plan.stages.values():
         for point in stored_points(experiment, stage) + timing_points(experiment, stage):
             assert f"`{point.key.removeprefix('time_share/')}`" in PAGES["metrics.md"]

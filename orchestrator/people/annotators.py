@@ -10,6 +10,7 @@ from orchestrator.errors import BadInput, did_you_mean, quoted
 from orchestrator.experiment import Experiment
 
 LONGEST_NAME = 200
+TRUSTED_SECONDS = 1  # A service reads a link again after this long.
 OWNER = "owner"
 PARTICIPANT = "prolific:"  # Before a participant's id, so that none can pose as an invited person.
 
@@ -54,7 +55,6 @@ def _key(experiment: Experiment, folder: str, text: str) -> str:
 
 
 def find_link(experiment: Experiment, token: str) -> Link | None:
-    """Read anew each time, so that revoking takes effect at once."""
     record = records.read(experiment.store, _key(experiment, "links", token))
     return Link(**record) if record and not record["revoked"] else None
 
@@ -92,13 +92,14 @@ def invite(
 
 
 def revoke(experiment: Experiment, name: str) -> None:
-    """End the links of that name. The votes that came through them stay."""
+    """Returns when the links of that name have ended. The votes that came through them stay."""
     valid = links(experiment)
     if not (named := [link for link in valid if link.name == name.strip()]):
         hint = did_you_mean(name, (link.name for link in valid))
         raise BadInput(f"no working link is named {quoted(name)}{hint}")
     for link in named:
         _save(experiment, replace(link, revoked=True))
+    time.sleep(TRUSTED_SECONDS)
 
 
 def _save(experiment: Experiment, link: Link) -> None:

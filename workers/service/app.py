@@ -1,5 +1,6 @@
 """The service's routes. All but the pages' own script and style lie under a link's secret."""
 
+import asyncio
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -7,13 +8,13 @@ from importlib.resources import files
 from typing import Any, Literal, TypeVar
 
 from fastapi import FastAPI, HTTPException, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse, PlainTextResponse
 from pydantic import BaseModel, Field, ValidationError
 
 from orchestrator import live
 from orchestrator.errors import BadInput, StoreError
-from orchestrator.people.annotators import PARTICIPANT, Link, annotator_name, find_link
+from orchestrator.people.annotators import PARTICIPANT, TRUSTED_SECONDS, Link, annotator_name, find_link
+from orchestrator.people.rounds import Round
 from workers import sealing
 from workers.service.desk import Desk, Visitor
 
@@ -22,6 +23,7 @@ WINDOW_SECONDS = 10
 MOST_PER_ANNOTATOR = 1000  # Requests in a window. A vote and its two clips are three.
 MOST_PER_LINK = 30_000
 
+_CACHED_CLIPS = 2000
 _PAGES = files("workers.service") / "pages"
 _ASSETS = {"label.js": "text/javascript", "overview.js": "text/javascript", "style.css": "text/css"}
 _HEADERS = {
@@ -56,16 +58,22 @@ class _Door:
     def __init__(self, desk: Desk) -> None:
         self._desk, self._window = desk, 0
         self._requests: Counter[object] = Counter()
+        self._links: dict[str, tuple[float, Link]] = {}  # Working ones, and when each was read.
 
-    def link(self, request: Request, *kinds: str) -> Link:
-        link = find_link(self._desk.experiment, request.path_params["token"])
+    async def link(self, request: Request, *kinds: str) -> Link:
+        token, now = request.path_params["token"], time.monotonic()
+        read, link = self._links.get(token, (now, None))
+        if link is None or now - read >= TRUSTED_SECONDS:
+            link = await asyncio.to_thread(find_link, self._desk.experiment, token)
+            if link:
+                self._links[token] = now, link
         if link is None or link.kind not in kinds:
             raise HTTPException(404, "This link does not work. Ask the researcher for a new one.")
         self._count(link.token, MOST_PER_LINK)
         return link
 
-    def visitor(self, request: Request) -> Visitor:
-        link = self.link(request, "personal", "crowd")
+    async def visitor(self, request: Request) -> Visitor:
+        link = await self.link(request, "personal", "crowd")
         name = link.name
         if link.kind == "crowd":
             given = annotator_name(request.query_params.get("PROLIFIC_PID", ""), "participant id")
@@ -102,6 +110,7 @@ def _json(content: Any) -> Response:
 
 def make_app(desk: Desk) -> FastAPI:
     app, door = FastAPI(openapi_url=None), _Door(desk)
+    clips: dict[tuple[Round, int, str], bytes] = {}
 
     def refuse(kind: type[Exception], status: int, text: str = "") -> None:
         async def respond(_: Request, error: Any) -> Response:
@@ -132,51 +141,56 @@ def make_app(desk: Desk) -> FastAPI:
 
     @route("GET", "/l/{token}")
     async def page(request: Request) -> Response:
-        kind = door.link(request, "personal", "crowd", "overview").kind
+        kind = (await door.link(request, "personal", "crowd", "overview")).kind
         name = "overview.html" if kind == "overview" else "label.html"
         return Response((_PAGES / name).read_bytes(), 200, _HEADERS, "text/html")
 
     @route("POST", "/l/{token}/next")
     async def offer(request: Request) -> Response:
-        return _json(await run_in_threadpool(desk.offer, door.visitor(request)))
+        return _json(await asyncio.to_thread(desk.offer, await door.visitor(request)))
 
     @route("POST", "/l/{token}/vote")
     async def vote(request: Request) -> Response:
-        visitor, answer = door.visitor(request), await _body(request, _Answer)
+        visitor, answer = await door.visitor(request), await _body(request, _Answer)
 
         def take() -> dict[str, Any]:
             return {"in_time": desk.vote(visitor, **answer.model_dump()), **desk.offer(visitor)}
 
-        return _json(await run_in_threadpool(take))
+        return _json(await asyncio.to_thread(take))
 
     @route("GET", "/l/{token}/clip/{ticket}/{place:int}")
     async def clip(request: Request) -> Response:
         ticket, place = request.path_params["ticket"], min(request.path_params["place"], 1)
-        return Response(desk.clip(door.visitor(request), ticket, place), 200, _HEADERS, "video/mp4")
+        wanted = desk.clip_of(await door.visitor(request), ticket, place)
+        if (data := clips.get(wanted)) is None:
+            data = clips[wanted] = await asyncio.to_thread(Round.clip, *wanted)
+            if len(clips) > _CACHED_CLIPS:
+                del clips[next(iter(clips))]
+        return Response(data, 200, _HEADERS, "video/mp4")
 
     @route("GET", "/l/{token}/overview")
     async def overview(request: Request) -> Response:
-        door.link(request, "overview")
-        return _json(await run_in_threadpool(desk.overview))
+        await door.link(request, "overview")
+        return _json(await asyncio.to_thread(desk.overview))
 
     @route("POST", "/l/{token}/exclude")
     async def exclude(request: Request) -> Response:
-        door.link(request, "overview")
+        await door.link(request, "overview")
         asked = await _body(request, _Exclusion)
-        await run_in_threadpool(
+        await asyncio.to_thread(
             sealing.exclude, desk.experiment, asked.annotator, undo=not asked.excluded
         )
         return await overview_now()
 
     @route("POST", "/l/{token}/close")
     async def close(request: Request) -> Response:
-        door.link(request, "overview")
-        await run_in_threadpool(
+        await door.link(request, "overview")
+        await asyncio.to_thread(
             sealing.close, desk.experiment, (await _body(request, _Closing)).run
         )
         return await overview_now()
 
     async def overview_now() -> Response:
-        return _json(await run_in_threadpool(desk.overview))
+        return _json(await asyncio.to_thread(desk.overview))
 
     return app

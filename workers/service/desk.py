@@ -5,7 +5,6 @@ import threading
 import time
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from orchestrator.experiment import Experiment
@@ -17,7 +16,6 @@ from orchestrator.people.rounds import SIDES, Round, Tally, Vote, asked_so_far, 
 from pbrl.votes import mirrored
 
 _IN_HAND = 2  # The pair on show, and the next.
-_CACHED_CLIPS = 2000
 
 
 class Visitor(NamedTuple):
@@ -75,7 +73,6 @@ class Desk:
         self._answered_before: Counter[str] = Counter()
         self._excluded: frozenset[str] = frozenset()
         self._syncing = threading.Lock()
-        self._clip = lru_cache(_CACHED_CLIPS)(Round.clip)
 
     def sync(self) -> None:
         """Catch up with the store: new rounds, seals, imports and exclusions."""
@@ -150,11 +147,11 @@ class Desk:
                     raise
         return not asked.sealed
 
-    def clip(self, visitor: Visitor, ticket: str, place: int) -> bytes:
-        """What is shown on the left (0) or on the right (1)."""
+    def clip_of(self, visitor: Visitor, ticket: str, place: int) -> tuple[Round, int, str]:
+        """The round, pair and side that is shown on the left (0) or on the right (1)."""
         assignment = Assignment.of(ticket, visitor)
         side = SIDES[assignment.swapped(visitor) ^ (place and not assignment.check)]
-        return self._clip(self._round(assignment), assignment.pair, side)
+        return self._round(assignment), assignment.pair, side
 
     def overview(self) -> dict[str, Any]:
         self.sync()

@@ -1,7 +1,10 @@
 """The labelling service, running in threads of whichever process makes it."""
 
+import asyncio
 import resource
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import uvicorn
@@ -14,7 +17,9 @@ from workers.service.app import make_app
 from workers.service.desk import Desk
 
 _SYNC_SECONDS = 1
+_SYNC_SHARE = 0.01  # Of a core. A sync looks at every vote, and requests must not feel that.
 _MOST_CONNECTIONS = 10_000
+_THREADS = 32  # They wait for the store.
 
 
 class Service:
@@ -58,17 +63,25 @@ class Service:
                 timeout_graceful_shutdown=2,
             )
             server = uvicorn.Server(config)
-            thread = threading.Thread(target=server.run, args=[[socket]], daemon=True)
+
+            async def serve() -> None:
+                asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+                await server.serve([socket])
+
+            thread = threading.Thread(target=asyncio.run, args=[serve()], daemon=True)
             thread.start()
             stack.callback(thread.join)
             stack.callback(setattr, server, "should_exit", True)
             self._desk, self._held = desk, stack.pop_all()
 
     def _keep_up(self) -> None:
-        while not self._stopping.wait(_SYNC_SECONDS):
+        took = 0.0
+        while not self._stopping.wait(max(_SYNC_SECONDS, took / _SYNC_SHARE)):
+            start = time.thread_time()
             # The store or Redis may be back next time. `status` and the coordinator name the fault.
             with suppress(PbrlError, *live.outages()):
                 if self._desk:
                     self._desk.sync()
                 else:
                     self._begin()
+            took = time.thread_time() - start
