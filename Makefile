@@ -8,7 +8,7 @@ demo: setup
 
 test:
 	@deploy/setup.sh dev
-	.venv/bin/python -m pytest -n 2 --dist worksteal $(ARGS)
+	.venv/bin/python -m pytest -n 2 --dist loadgroup $(ARGS)
 
 lint:
 	@deploy/setup.sh dev

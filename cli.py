@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,6 +15,7 @@ from orchestrator.store import DEFAULT_STORE, open_store
 if TYPE_CHECKING:
     from orchestrator.experiment import Experiment
     from orchestrator.terms import Stop
+    from workers.jobs import Jobs
     from workers.launch import Options
 
 INTERRUPTED = 130
@@ -34,6 +36,7 @@ app.add_typer(label, name="label")
 class ExecutorName(StrEnum):
     ray = "ray"
     inline = "inline"
+    cluster = "cluster"
 
 
 Option = typer.Option
@@ -44,7 +47,7 @@ SpecArgument = Annotated[
 NameArgument = Annotated[str, typer.Argument(help="The experiment.")]
 FileArgument = Annotated[str, typer.Argument(help="Votes: pair_id, annotator, choice.")]
 StoreOption = Annotated[
-    str, Option("--store", envvar="PBRL_STORE", metavar="URI", help="The folder of experiments.")
+    str, Option("--store", envvar="PBRL_STORE", metavar="URI", help="A folder, or s3://BUCKET/...")
 ]
 NameOption = Annotated[str | None, Option("--name", help="The experiment's name.")]
 SeedsOption = Annotated[
@@ -55,18 +58,20 @@ SetOption = Annotated[
 ]
 JsonOption = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]
 ExecutorOption = Annotated[
-    ExecutorName, Option("--executor", help="inline runs stages in this process, for debugging.")
+    ExecutorName | None,
+    Option("--executor", help="A private Ray (the default), this process, or this node's cluster."),
 ]
 WorkersOption = Annotated[
     int | None,
     Option("--workers", min=1, help="Runs at once. Default: what cores and memory allow."),
 ]
 RetriesOption = Annotated[
-    int, Option("--retries", min=0, help="New attempts at a stage whose worker died or hung.")
+    int | None, Option("--retries", min=0, help="New attempts after a worker died or hung (3).")
 ]
 StallOption = Annotated[
-    float, Option("--stall-seconds", min=1, help="End an attempt after this long without progress.")
+    float | None, Option("--stall-seconds", min=1, help="End an attempt stuck this long (900).")
 ]
+_ADDRESS = Option("--address", metavar="URL", help="A Ray cluster's dashboard: http://HEAD:8265.")
 NoWaitOption = Annotated[bool, Option("--no-wait", help="Return when only people are awaited.")]
 PortOption = Annotated[
     int | None, Option("--port", min=1, max=65535, help="Of the labelling service. It is kept.")
@@ -81,10 +86,10 @@ def run(
     seeds: SeedsOption = None,
     changes: SetOption = None,
     store: StoreOption = DEFAULT_STORE,
-    executor: ExecutorOption = ExecutorName.ray,
+    executor: ExecutorOption = None,
     workers: WorkersOption = None,
-    retries: RetriesOption = 3,
-    stall_seconds: StallOption = 900,
+    retries: RetriesOption = None,
+    stall_seconds: StallOption = None,
     no_wait: NoWaitOption = False,
     port: PortOption = None,
     as_json: JsonOption = False,
@@ -98,21 +103,59 @@ def run(
     _drive(submit(open_store(store), resolved), options, as_json)
 
 
+@app.command("submit")
+def submit_(
+    spec: SpecArgument,
+    address: Annotated[str, _ADDRESS],
+    name: NameOption = None,
+    seeds: SeedsOption = None,
+    changes: SetOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    code: Annotated[Path, Option(metavar="DIR", help="Whose modules travel along.")] = Path(),
+    workers: WorkersOption = None,
+    retries: RetriesOption = None,
+    stall_seconds: StallOption = None,
+    wait: Annotated[bool, Option("--wait", help="Stay until its coordinator stops.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Hand an experiment to a Ray cluster, and return."""
+    from orchestrator.experiment import submit
+    from orchestrator.spec_reader import read_spec
+    from workers import shipping
+    from workers.jobs import Jobs
+
+    resolved = read_spec(spec, name=name, seeds=seeds, changes=changes or [])
+    where, modules, jobs = open_store(store), shipping.pack(code), Jobs(address)
+    flags = {"workers": workers, "retries": retries, "stall-seconds": stall_seconds}
+    _hand_over(submit(where, resolved), jobs, flags, modules, wait, as_json)
+
+
 @app.command()
 def resume(
     name: NameArgument,
+    address: Annotated[str | None, _ADDRESS] = None,
     store: StoreOption = DEFAULT_STORE,
-    executor: ExecutorOption = ExecutorName.ray,
+    executor: ExecutorOption = None,
     workers: WorkersOption = None,
-    retries: RetriesOption = 3,
-    stall_seconds: StallOption = 900,
+    retries: RetriesOption = None,
+    stall_seconds: StallOption = None,
     no_wait: NoWaitOption = False,
     port: PortOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Go on from the last commits, and retry what failed."""
-    options = _options(executor, workers, retries, stall_seconds, no_wait, port)
-    _drive(_open(store, name), options, as_json)
+    """Go on from the last commits, and retry what failed. What was submitted is so again."""
+    from workers import jobs, submission
+
+    jobs.adopt_settings()
+    experiment = _open(store, name)
+    if address and executor:
+        raise BadInput(
+            "--executor runs it from this machine, and --address hands it over; pick one"
+        )
+    if not executor and (address := address or submission.remembered(experiment).get("address")):
+        flags = {"workers": workers, "retries": retries, "stall-seconds": stall_seconds}
+        _hand_over(experiment, jobs.Jobs(address), flags, None, False, as_json)
+    _drive(experiment, _options(executor, workers, retries, stall_seconds, no_wait, port), as_json)
 
 
 @app.command()
@@ -192,12 +235,13 @@ def ui(
     name: Annotated[str | None, typer.Argument(help="Default: the newest experiment.")] = None,
     port: Annotated[int, Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000,
     browser: Annotated[bool, Option(help="Open the page.")] = True,
+    rebuild: Annotated[bool, Option("--rebuild", help="Send all that the store has.")] = False,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Open MLflow on an experiment's runs."""
     from orchestrator import viewer
 
-    viewer.show(open_store(store), name, port, typer.echo, browser=browser)
+    viewer.show(open_store(store), name, port, typer.echo, browser=browser, rebuild=rebuild)
 
 
 @app.command()
@@ -349,17 +393,43 @@ def _with_people(store: str, name: str) -> "Experiment":
 
 
 def _options(
-    executor: ExecutorName,
+    executor: ExecutorName | None,
     workers: int | None,
-    retries: int,
-    stall: float,
+    retries: int | None,
+    stall: float | None,
     no_wait: bool,
     port: int | None,
 ) -> "Options":
     from orchestrator.coordinator import Patience
     from workers.launch import Options
 
-    return Options(executor == "inline", workers, Patience(retries, stall, not no_wait), port)
+    retries = Patience.retries if retries is None else retries
+    patience = Patience(retries, stall or Patience.stall_seconds, not no_wait)
+    return Options(executor or "ray", workers, patience, port)
+
+
+def _hand_over(
+    experiment: "Experiment",
+    jobs: "Jobs",
+    flags: Mapping[str, object],
+    modules: bytes | None,
+    wait: bool,
+    as_json: bool,
+) -> None:
+    from orchestrator import briefing, display
+    from orchestrator.status import read_status
+    from workers import submission
+
+    console = display.make_console(stderr=as_json)
+    job = submission.hand_over(experiment, jobs, flags, modules, console.print)
+    console.print(briefing.submitted(experiment, jobs.address, job))
+    if wait:
+        submission.outlast(experiment, jobs, job)
+        briefing.tell(console, experiment, read_status(experiment))
+    now = read_status(experiment)
+    if as_json:
+        print(json.dumps(briefing.record(experiment, now) | {"job": job}))
+    raise typer.Exit({"failed": 1, "interrupted": INTERRUPTED}.get(now.state, 0) * wait)
 
 
 def _drive(experiment: "Experiment", options: "Options", as_json: bool) -> None:

@@ -38,6 +38,17 @@ make_venv() { # interpreter, folder
     "$1" -m venv --clear "$2"
 }
 
+from_conda_forge() { # folder, package
+    for conda in micromamba mamba conda; do
+        if has "$conda"; then
+            say "installing $2 into .tools with $conda"
+            "$conda" create -qy -p "$PWD/.tools/$1" --override-channels -c conda-forge "$2" >/dev/null
+            return
+        fi
+    done
+    return 1
+}
+
 # Sets `python`. dm_control's labmaze has wheels for 3.11 and 3.12 only.
 find_python() {
     if [ -n "${PYTHON:-}" ]; then
@@ -48,14 +59,9 @@ find_python() {
     for python in python3 python3.12 python3.11 .tools/python/bin/python; do
         if suits "$python"; then return; fi
     done
-    for conda in micromamba mamba conda; do
-        if has "$conda"; then
-            say "no Python 3.11 or 3.12 here; installing 3.11 into .tools with $conda"
-            "$conda" create -qy -p "$PWD/.tools/python" --override-channels -c conda-forge python=3.11
-            return
-        fi
-    done
-    say "no Python 3.11 or 3.12 here; installing 3.11 into .tools with uv"
+    say "no Python 3.11 or 3.12 here"
+    if from_conda_forge python python=3.11; then return; fi
+    say "installing Python 3.11 into .tools with uv"
     has python3 || apt_install python3
     make_venv python3 .tools/uv
     .tools/uv/bin/pip install --quiet uv
@@ -81,6 +87,12 @@ fi
 if [ -n "$packages" ]; then
     # shellcheck disable=SC2086
     apt_install $packages || say "going on without; \`pbrl doctor\` says what that costs"
+fi
+
+if [ "$extra" = dev ] && [ ! -x .tools/seaweedfs/bin/weed ] && ! has weed; then
+    # The tests' S3 server. Before 4.18, writers that race can all create the same file.
+    from_conda_forge seaweedfs 'seaweedfs>=4.18' ||
+        say "no SeaweedFS, which takes micromamba, mamba or conda: the S3 and cluster tests will skip"
 fi
 
 # The folder is in the stamp, since a virtual environment cannot be moved.

@@ -19,7 +19,7 @@ def command(experiment: Experiment, verb: str) -> str:
     """A command to paste into this same shell."""
     program = "pbrl" if shutil.which("pbrl") else os.path.relpath(sys.argv[0])
     store, usual = experiment.store.uri, os.environ.get("PBRL_STORE") or DEFAULT_STORE
-    option = [] if store == os.path.abspath(usual) else ["--store", store]
+    option = [] if store in (os.path.abspath(usual), usual.rstrip("/")) else ["--store", store]
     return shlex.join([program, *verb.split(), experiment.name, *option])
 
 
@@ -27,6 +27,14 @@ def opening(experiment: Experiment) -> str:
     runs = display.counted(len(experiment.plan.runs), "run")
     watch = command(experiment, "ui")
     return f"{experiment.name}: {runs} in {experiment.store.uri}. To watch in MLflow: {watch}"
+
+
+def submitted(experiment: Experiment, address: str, job: str) -> str:
+    lines = [f"{experiment.name} is the job {job} at {address}, and needs this machine no more."]
+    lines.append(f"To watch: {command(experiment, 'status')}")
+    if experiment.asks_people:
+        lines.append(f"To take votes: {command(experiment, 'label serve')}")
+    return "\n".join(lines)
 
 
 def how_to_go_on(experiment: Experiment) -> str:

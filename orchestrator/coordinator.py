@@ -1,22 +1,25 @@
 """The coordinator launches every stage whose parents have committed. That is all resuming is."""
 
-import heapq
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from orchestrator.executor import Ended, Executor, Progress, Unplaceable
+from orchestrator.errors import PbrlError
+from orchestrator.executor import Demand, Ended, Executor, Progress, Unplaceable
 from orchestrator.ledger import Commit, new_attempt_id
 from orchestrator.people.annotators import excluded
 from orchestrator.people.rounds import Round
 from orchestrator.plan import Stage
+from orchestrator.pruning import Pruner
+from orchestrator.ready import Ready
 from orchestrator.status import Activity, Status, summarise
 from orchestrator.terms import HEARTBEAT_SECONDS, Failure, Stop, Term
 
 _TICK_SECONDS = 0.5
 _SETTLING_SECONDS = 5  # Of training, before its pace says anything.
 _COUNT_SECONDS = 1
+_HELD_UP_SECONDS = 5
 _SECOND_THOUGHTS_SECONDS = 4  # So that a round's very last answer can be changed too.
 
 
@@ -43,11 +46,13 @@ class Coordinator:
         *,
         show: Callable[[Status], None],
         say: Callable[[str], None],
+        committed: set[str] | None = None,  # If the caller has just listed them.
     ) -> None:
         self._term, self._executor, self._patience = term, executor, patience
         self._show, self._say = show, say
         self._plan, self._ledger = term.experiment.plan, term.experiment.ledger
-        self._committed = self._ledger.committed()
+        self._committed = self._ledger.committed() if committed is None else committed
+        self._pruner = Pruner(self._ledger, self._committed)
         self._flights: dict[str, _Flight] = {}
         self._rounds: dict[str, Round] = {}  # The open ones, by their label stage.
         self._missing: dict[str, int] = {}
@@ -56,15 +61,24 @@ class Coordinator:
         self._failures: list[Failure] = []
         self._stop: Stop | None = None
         self._first_progress: tuple[float, int] | None = None  # The time, and the steps until then.
-        self._order = {name: index for index, name in enumerate(self._plan.stages)}
-        self._ready: list[tuple[int, int, str]] = []
-        for stage in self._plan.stages.values():
-            self._queue_if_ready(stage)
+        self._ready = Ready(term.experiment)
+        self._blocked: Mapping[Demand, str] = {}
+        # Stages where a dead attempt may have left files. Only those are worth a listing.
+        self._littered = {s.id for s in self._plan.stages.values() if self._queue_if_ready(s)}
 
     def run(self) -> None:
         """Returns when all that can be done is, or on a request to stop."""
-        self._ledger.prune(self._committed)
-        ticked, counted, renewed = 0.0, 0.0, time.monotonic()
+        finished = False
+        try:
+            self._pruner.sweep()
+            self._work()
+            finished = True
+        finally:
+            self._pruner.close(finish=finished)
+
+    def _work(self) -> None:
+        ticked, count_at, renewed = 0.0, 0.0, time.monotonic()
+        now = renewed
         while self._flights or (not self._stop and (self._ready or self._stays_for_people())):
             self._launch()
             for event in self._executor.poll(_TICK_SECONDS):
@@ -73,9 +87,13 @@ class Coordinator:
                 else:
                     flight = self._flights[event.stage]
                     flight.heard, flight.progress = time.monotonic(), event
-            if (now := time.monotonic()) - counted >= _COUNT_SECONDS:
-                counted = now
+            before, now = now, time.monotonic()
+            if now - before > _HELD_UP_SECONDS:  # By the store, which has held the workers too.
+                for flight in self._flights.values():
+                    flight.heard += now - before
+            if now >= count_at:
                 self._count_votes()
+                count_at = now + max(_COUNT_SECONDS, 20 * (time.monotonic() - now))
             if now - ticked >= _TICK_SECONDS:
                 if self._first_progress and not self._flights:  # Waiting is no part of the pace.
                     start, steps = self._first_progress
@@ -84,22 +102,19 @@ class Coordinator:
                 self._tick(now)
             if now - renewed >= HEARTBEAT_SECONDS:
                 renewed = now
+                if self._term.superseded():
+                    raise PbrlError("another coordinator has taken over, so this one stops")
                 self._term.renew()
 
-    def _queue_if_ready(self, stage: Stage) -> None:
+    def _queue_if_ready(self, stage: Stage) -> bool:
         if stage.id in self._committed or not self._committed.issuperset(stage.parents):
-            return
+            return False
         if self._term.experiment.awaits_people(stage):
             self._rounds[stage.id] = Round(self._term.experiment, stage)
             self._say(f"{stage.runs[0]}: round {stage.round} is open")
         else:
-            self._queue(stage)
-
-    def _queue(self, stage: Stage) -> None:
-        # The least advanced run goes first: seeds stay level, and all the cores busy to the end.
-        # Before them all go labels, which need no core, and the clips that people wait for.
-        rank = {"label": -2, "render": -1}.get(stage.kind, stage.start)
-        heapq.heappush(self._ready, (rank, self._order[stage.id], stage.id))
+            self._ready.add(stage)
+        return True
 
     def _stays_for_people(self) -> bool:
         if self._patience.for_people:
@@ -124,21 +139,29 @@ class Coordinator:
                     self._sealing = True
                 else:
                     del self._rounds[name]
-                    self._queue(asked.stage)
+                    self._ready.add(asked.stage)
 
     def _launch(self) -> None:
-        while self._ready and not self._stop:
-            stage, attempt = self._plan.stages[self._ready[0][2]], new_attempt_id()
-            try:
-                if not self._executor.start(stage, attempt):
-                    return
-                self._flights[stage.id] = _Flight(attempt, time.monotonic())
-            except Unplaceable as error:
-                self._fail(Ended(stage.id, str(error)), attempt, final=True)
-            heapq.heappop(self._ready)
+        if not self._stop:
+            self._ready.offer(self._start)
+        self._blocked = self._executor.expect({} if self._stop else self._ready.waiting())
+
+    def _start(self, stage: Stage) -> bool:
+        attempt = new_attempt_id()
+        try:
+            if not self._executor.start(stage, attempt):
+                return False
+            self._flights[stage.id] = _Flight(attempt, time.monotonic())
+        except Unplaceable as error:
+            self._fail(Ended(stage.id, str(error)), attempt, final=True)
+        return True
 
     def _settle(self, ended: Ended) -> None:
         flight, stage = self._flights.pop(ended.stage), self._plan.stages[ended.stage]
+        if ended.reason or not ended.commit:
+            self._littered.add(stage.id)
+        if ended.commit:
+            self._ledger.learn(ended.commit)
         # Whatever the worker says: it may have died after committing, or lost to another.
         if commit := self._ledger.find(stage.id):
             self._advance(stage, commit)
@@ -153,8 +176,9 @@ class Coordinator:
         self._committed.add(stage.id)
         for warning in commit.warnings:
             self._say(f"{stage.id}: warning: {warning}")
-        for name in (stage.id, *stage.parents):
-            self._ledger.prune(self._committed, name)
+        if stage.id in self._littered:
+            self._pruner.sweep(stage.id)
+        self._pruner.after(stage)
         for child in self._plan.children[stage.id]:
             self._queue_if_ready(self._plan.stages[child])
 
@@ -185,6 +209,9 @@ class Coordinator:
             for name, asked in self._rounds.items()
             for run in asked.stage.runs
         }
+        for demand, why in self._blocked.items():
+            for stage in self._ready.of(demand):
+                activity |= dict.fromkeys(stage.runs, Activity(None, 0, None, blocked=why))
         for name, flight in self._flights.items():
             stage = self._plan.stages[name]
             progress = flight.progress or Progress(name, stage.start, None)

@@ -51,7 +51,7 @@ def table(left: Sequence[str], right: Sequence[str], rows: Iterable[Sequence[str
 def _cells(run: RunStatus) -> tuple[str, str, str, str, str]:
     """Phase, step, return, labels and time left."""
     score = run.last_return if run.final_return is None else run.final_return
-    phase = run.phase or run.state
+    phase = run.phase or ("waiting for a node" if run.blocked else run.state)
     return (
         f"waiting for {counted(run.votes_missing, 'vote')}" if run.votes_missing else phase,
         f"{run.step:,}/{run.steps:,}",
@@ -79,6 +79,8 @@ def overview(status: Status, most: int | None = None) -> RenderableType:
         phase, *numbers = _cells(run)
         rows.append([run.id, Text(phase, _COLOURS.get(run.state, "yellow")), *numbers])
     errors = [Text(f"{run.id}: {run.error}", "red") for run in runs if run.error and most is None]
+    for why, count in Counter(run.blocked for run in status.runs if run.blocked).items():
+        errors.append(Text(f"{counted(count, 'run')} cannot be placed: each {why}", "yellow"))
     columns = table(["run", "phase"], ["step", "return", "labels", "left"], rows)
     return Group(Text(headline(status)), columns, *errors)
 
@@ -114,7 +116,7 @@ class Watcher:
         now = time.monotonic()
         for run in status.runs:
             then, before = self._printed.get(run.id, (-math.inf, ""))
-            if (run.phase or run.votes_missing) and now - then >= _LINE_SECONDS:
+            if (run.phase or run.votes_missing or run.blocked) and now - then >= _LINE_SECONDS:
                 line = "{}: {}, step {}, return {}, labels {}, time left {}".format(
                     run.id, *_cells(run)
                 )

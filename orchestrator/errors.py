@@ -16,6 +16,10 @@ class StoreError(PbrlError):
     """The store cannot be read or written, or a file in it is damaged."""
 
 
+class StoreDown(StoreError):
+    """The store does not answer, which may pass."""
+
+
 def quoted(value: object) -> str:
     """A user's value, short and on one line, for a message."""
     text = repr(str(value))[1:-1]

@@ -1,9 +1,40 @@
 """All that the coordinator knows of where stages run."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from orchestrator.plan import Stage
+from orchestrator.ledger import Commit
+from orchestrator.plan import Kind, Stage
+from pbrl.settings import Settings
+
+
+class Demand(NamedTuple):
+    """What a stage reserves, on one node."""
+
+    cpus: float
+    gpus: float
+    if_any: bool = False  # Where there is no GPU at all, it does without.
+    labelling: bool = False
+
+
+class Waiting(NamedTuple):
+    stages: int
+    urgent: bool  # People wait for the first of them.
+
+
+def demand_of(settings: Settings, kind: Kind) -> Demand:
+    cpus, gpus = settings.cpus, settings.gpus
+    if kind == "label":
+        return Demand(cpus.labeller, 0, labelling=True)
+    if kind == "render":
+        return Demand(cpus.rollout or 1, gpus.rollout)
+    cores, cards = (cpus.learner or settings.threads) + cpus.rollout, gpus.learner
+    if kind in ("propose", "reward"):
+        cores, cards = cpus.reward or cores, cards if gpus.reward is None else gpus.reward
+    if settings.device == "cpu":
+        return Demand(cores, 0)
+    return Demand(cores, cards, if_any=settings.device == "auto")
 
 
 @dataclass(frozen=True)
@@ -21,21 +52,26 @@ class Ended:
     reason: str = ""  # What went wrong, if anything did.
     traceback: str = ""
     lost: bool = False  # The worker was at fault and not the stage, so another try may succeed.
+    commit: Commit | None = None  # As the worker read it back, which saves the coordinator a read.
+    unfit_node: str | None = None  # The id of a node that cannot do any stage.
 
 
 Event = Progress | Ended
 
 
 class Unplaceable(Exception):
-    """The stage asks for more than any node has."""
+    """The stage asks for more than any node has, and no other node can come."""
 
 
 class Executor(Protocol):
     def start(self, stage: Stage, attempt: str) -> bool:
         """Begin an attempt, or return False if there is no room now. May raise Unplaceable."""
 
+    def expect(self, waiting: Mapping[Demand, Waiting]) -> Mapping[Demand, str]:
+        """Make room for what could not start. Says why of each demand that fits no node."""
+
     def poll(self, seconds: float) -> list[Event]:
-        """What has happened, waiting up to `seconds` for something to."""
+        """What has happened, waiting up to `seconds` for something to, or for room."""
 
     def abort(self, stage: str) -> None:
         """End the stage's attempt, of which nothing more will be heard."""

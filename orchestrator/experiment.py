@@ -2,15 +2,16 @@
 
 import time
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import IO
 
 from orchestrator import records
 from orchestrator.errors import BadInput, did_you_mean, quoted
 from orchestrator.ledger import Ledger
 from orchestrator.plan import Plan, Run, Stage, make_plan
 from orchestrator.spec import Spec, checked_name
-from orchestrator.store import Store
+from orchestrator.store import Store, require_atomic
 from pbrl.settings import Settings
 
 _FOLDER = "experiments"
@@ -34,6 +35,11 @@ class Experiment:
     def ledger(self) -> Ledger:
         return Ledger(self.store, self.folder, self.plan)
 
+    def lock_file(self, name: str) -> IO[str]:
+        """For `flock`, which keeps out the other processes that share `store.local`."""
+        (folder := self.store.local / self.folder).mkdir(parents=True, exist_ok=True)
+        return (folder / f"{name}.lock").open("w")
+
     def run_of(self, stage: Stage) -> Run:
         return self.plan.runs[stage.runs[0]]
 
@@ -48,8 +54,8 @@ class Experiment:
         return any(settings.labeller == "human" for settings in self.spec.conditions.values())
 
 
-def _key(name: str) -> str:
-    return f"{_FOLDER}/{name}/experiment.json"
+def _key(name: str, file: str = "experiment") -> str:
+    return f"{_FOLDER}/{name}/{file}.json"
 
 
 def experiment_names(store: Store) -> list[str]:
@@ -59,7 +65,8 @@ def experiment_names(store: Store) -> list[str]:
 
 def open_experiment(store: Store, name: str) -> Experiment:
     if record := records.read(store, _key(checked_name(name, "experiment"))):
-        spec, plan = Spec.from_record(record["spec"]), Plan.from_record(record["plan"])
+        latest = records.read(store, _key(name, "reservations")) or record["spec"]
+        spec, plan = Spec.from_record(latest), Plan.from_record(record["plan"])
         return Experiment(store, name, record["id"], record["created"], spec, plan)
     names = experiment_names(store)
     others = f"; it holds {', '.join(names)}" if names else "; is --store right?"
@@ -76,6 +83,8 @@ def submit(store: Store, spec: Spec) -> Experiment:
         "spec": spec.to_record(),
         "plan": make_plan(spec).to_record(),
     }
+    if store.remote:
+        require_atomic(store)
     if store.read(_key(spec.name)) is None:
         store.create(_key(spec.name), records.encode(record))
     experiment = open_experiment(store, spec.name)
@@ -87,4 +96,8 @@ def submit(store: Store, spec: Spec) -> Experiment:
             + "\n  ".join(lines)
             + f"\nChoose another with --name, or go on with the stored one: pbrl resume {spec.name}"
         )
+    if experiment.spec.conditions != spec.conditions:
+        changed = {name: spec.conditions[name] for name in experiment.spec.conditions}
+        experiment = replace(experiment, spec=replace(experiment.spec, conditions=changed))
+        store.write(_key(spec.name, "reservations"), records.encode(experiment.spec.to_record()))
     return experiment

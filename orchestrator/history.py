@@ -30,6 +30,7 @@ def _events(experiment: Experiment, runs: set[str]) -> Iterator[tuple[float, str
     for term in all_terms(experiment):
         if lease := term.lease():
             started = f"coordinator {term.number} started: process {lease.pid} on {lease.host}"
+            started += f", as the Ray job {lease.job}" if lease.job else ""
             yield lease.started, "\n    ".join([started, *lease.notices])
             if not lease.held:
                 how = "stopped" if lease.ended else "was killed some time after this"
@@ -41,7 +42,8 @@ def _events(experiment: Experiment, runs: set[str]) -> Iterator[tuple[float, str
                 outcome = "failed" if failure.final else "will be tried again"
                 head = f"{failure.stage} {outcome}: {failure.reason}"
                 yield failure.time, "\n    ".join([head, *failure.traceback.splitlines()])
-    for name in experiment.ledger.committed() & stages.keys():
+    experiment.ledger.fetch(committed := experiment.ledger.committed() & stages.keys())
+    for name in committed:
         commit = experiment.ledger.commit(name)
         yield commit.finished, _committed(stages[name], commit)
 

@@ -2,13 +2,13 @@
 
 import uuid
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from orchestrator import records
 from orchestrator.plan import Plan
-from orchestrator.store import Store
+from orchestrator.store import Store, overlapped
 
 _SCRATCH = "scratch/"
 
@@ -47,6 +47,16 @@ class Ledger:
             self._known[stage] = Commit(**record)
         return self._known.get(stage)
 
+    def fetch(self, stages: Iterable[str]) -> None:
+        """Read these commits together, ahead of their use."""
+        overlapped(self.store, self.find, [name for name in stages if name not in self._known])
+
+    def known(self) -> list[Commit]:
+        return list(self._known.values())
+
+    def learn(self, *commits: Commit) -> None:
+        self._known |= {commit.stage: commit for commit in commits}
+
     def commit(self, stage: str) -> Commit:
         """The commit of a stage that must have one."""
         if commit := self.find(stage):
@@ -62,6 +72,19 @@ class Ledger:
             raise records.damaged(self.store, key, "is damaged: its checksum differs")
         return data
 
+    def used_up(self, committed: Collection[str], stage: str) -> list[str]:
+        """The keys of a committed stage's scratch files, once no child can need them."""
+        if not self._served(committed, stage):
+            return []
+        commit = self.commit(stage)
+        paths = (file["path"] for file in commit.files.values())
+        folder = f"{self.data_folder}/{stage}/{commit.attempt}"
+        return [f"{folder}/{path}" for path in paths if path.startswith(_SCRATCH)]
+
+    def _served(self, committed: Collection[str], stage: str) -> bool:
+        children = self._plan.children[stage]
+        return bool(children) and all(child in committed for child in children)
+
     def prune(self, committed: Collection[str], stage: str = "") -> None:
         """Delete what no stage can need: lost attempts, and scratch files that have been used.
 
@@ -76,8 +99,7 @@ class Ledger:
         for owner, files in found.items():
             if owner not in committed:
                 continue
-            children = self._plan.children[owner]
-            used = bool(children) and all(child in committed for child in children)
+            used = self._served(committed, owner)
             attempts = {attempt for attempt, _ in files}
             winner = attempts.pop() if len(attempts) == 1 else self.commit(owner).attempt
             for attempt, path in reversed(files):
@@ -110,8 +132,10 @@ class Attempt:
             self._ledger.commit_key(self._stage), records.encode(vars(commit))
         )
 
-    def discard_unless_committed(self) -> None:
+    def discard_unless_committed(self) -> Commit | None:
+        """Returns the stage's commit, whichever attempt made it."""
         commit = self._ledger.find(self._stage)
         if commit is None or commit.attempt != self._name:
             for key in reversed(self._ledger.store.keys(self._folder)):
                 self._ledger.store.delete(key)
+        return commit

@@ -116,8 +116,11 @@ def _stretches(settings: Settings) -> Iterator[range]:
 
 
 def _count_stages(settings: Settings) -> int:
-    numbers = range(1, len(settings.round_steps) + 1)
-    return 1 + sum(3 + _renders(settings, n) for n in numbers) + sum(map(len, _stretches(settings)))
+    rounds, stride = settings.round_steps, settings.checkpoint_steps
+    last = range((rounds or [settings.explore.steps])[-1], settings.steps, stride)
+    between = len(range(0, settings.rounds.every, stride))
+    later = (len(rounds) - 1) * (between + 3 + _renders(settings, 2))
+    return 1 + len(last) + (3 + _renders(settings, 1) + later if rounds else 0)
 
 
 def _renders(settings: Settings, number: int) -> int:

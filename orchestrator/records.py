@@ -3,10 +3,11 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from orchestrator.errors import BadInput, StoreError
-from orchestrator.store import Store
+from orchestrator.store import Store, overlapped
 
 FORMAT = 1
 
@@ -40,7 +41,7 @@ def read(store: Store, key: str) -> dict[str, Any] | None:
 
 def read_all(store: Store, folder: str) -> list[dict[str, Any]]:
     keys = (key for key in store.keys(folder) if key.endswith(".json"))
-    return [record for key in keys if (record := read(store, key))]
+    return [record for record in overlapped(store, partial(read, store), keys) if record]
 
 
 def damaged(store: Store, key: str, how: str) -> StoreError:

@@ -8,6 +8,8 @@ from typing import Any
 from orchestrator.errors import BadInput, quoted
 from pbrl.settings import Settings
 
+RESERVATIONS = ("cpus.", "gpus.")  # They say where a run goes, and not what comes of it.
+
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,79}")
 
 
@@ -28,7 +30,7 @@ class Spec:
         return Spec(record["name"], tuple(record["tasks"]), tuple(record["seeds"]), conditions)
 
     def differences(self, other: "Spec") -> list[str]:
-        """One line for each value that `other` has otherwise. The order of lists is no matter."""
+        """One line for each value that `other` has otherwise, and that can change a result."""
         lines = []
         for part in ("tasks", "seeds", "conditions"):
             ours, theirs = sorted(getattr(self, part)), sorted(getattr(other, part))
@@ -37,7 +39,8 @@ class Spec:
         for name in sorted(self.conditions.keys() & other.conditions.keys()):
             old, new = flatten(self.conditions[name]), flatten(other.conditions[name])
             where = f"conditions.{name}." if len(self.conditions) > 1 else ""
-            lines += [f"{where}{k}: {old[k]} -> {new[k]}" for k in old if old[k] != new[k]]
+            changed = (k for k in old if old[k] != new[k] and not k.startswith(RESERVATIONS))
+            lines += [f"{where}{k}: {old[k]} -> {new[k]}" for k in changed]
         return lines
 
 

@@ -1,13 +1,13 @@
 """How far an experiment and its runs are, from the store and, while it runs, from Redis."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
 from orchestrator import live, records
 from orchestrator.experiment import Experiment
-from orchestrator.plan import LEARNING, Run
-from orchestrator.terms import Failure, latest_term
+from orchestrator.plan import LEARNING, Run, Stage
+from orchestrator.terms import Failure, Term, latest_term
 
 State = Literal[
     "pending", "running", "waiting", "paused", "interrupted", "failed", "cancelled", "done"
@@ -23,6 +23,7 @@ class Activity:
     last_return: float | None
     seconds_left: float | None = None
     votes_missing: int | None = None
+    blocked: str | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class RunStatus:
     digest: str | None
     seconds_left: float | None
     votes_missing: int | None  # While it waits for people.
+    blocked: str | None  # Why its next stage fits no node.
     error: str | None
 
     @property
@@ -56,7 +58,7 @@ class Status:
     runs: Sequence[RunStatus]
 
     def to_record(self) -> dict[str, Any]:
-        return asdict(self)
+        return vars(self) | {"runs": [vars(run) for run in self.runs]}
 
     def at_pace(self, steps_per_second: float) -> "Status":
         """With times left, given the pace of all runs together, which they share evenly."""
@@ -72,12 +74,11 @@ class Status:
 
     def activity(self) -> dict[str, dict[str, Any]]:
         """What the store cannot tell of it."""
+        names = [field.name for field in fields(Activity)]
         return {
-            run.id: vars(
-                Activity(run.phase, run.step, run.last_return, run.seconds_left, run.votes_missing)
-            )
+            run.id: {name: getattr(run, name) for name in names}
             for run in self.runs
-            if run.phase or run.seconds_left is not None or run.votes_missing is not None
+            if run.phase or run.blocked or (run.seconds_left, run.votes_missing) != (None, None)
         }
 
 
@@ -86,14 +87,18 @@ def read_status(experiment: Experiment) -> Status:
     term = latest_term(experiment)
     lease = term.lease()
     state: State = "interrupted" if lease else "pending"
-    activity = {}
+    found = {}
     if lease and lease.held:
-        state = "running"
-        if lease.live:
-            found = live.fetch(lease.live, experiment.id)
-            activity = {run: Activity(**record) for run, record in found.items()}
+        state, found = "running", live.fetch(lease.live, experiment.id) if lease.live else {}
     elif request := term.stop_request():
         state = request[0]
+    # With no coordinator about, only people's seals add commits.
+    posted = term.posted() if state == "running" or not experiment.asks_people else None
+    if posted and posted["under"] == state:
+        runs = [RunStatus(**run) for run in posted["status"]["runs"]]
+        runs = [replace(r, **found.get(r.id, {})) if r.state == "running" else r for r in runs]
+        return Status(**posted["status"] | {"runs": runs})
+    activity = {run: Activity(**record) for run, record in found.items()}
     committed, failures = experiment.ledger.committed(), term.failures()
     status = summarise(experiment, committed, state, failures, activity)
     # A coordinator that left of its own accord, with only people to wait for, was not interrupted.
@@ -101,6 +106,12 @@ def read_status(experiment: Experiment) -> Status:
         left = summarise(experiment, committed, "running", failures, activity)
         return replace(left, coordinated=False) if left.state == "waiting" else status
     return status
+
+
+def post(term: Term, status: Status) -> None:
+    """Leave `status` in the store, for readers far from it or from Redis. It is only a copy."""
+    under = "running" if status.coordinated else (term.stop_request() or ["interrupted"])[0]
+    term.post({"under": under, "status": status.to_record()})
 
 
 def summarise(
@@ -111,10 +122,14 @@ def summarise(
     activity: Mapping[str, Activity],
 ) -> Status:
     """`state` is the coordinator's, and holds for the runs that are neither done nor failed."""
-    errors = {failure.stage: failure.reason for failure in failures if failure.final}
+    errors = {f.stage: f.reason for f in failures if f.final and f.stage not in committed}
+    plan = experiment.plan
+    done = {run: [s for s in stages if s.id in committed] for run, stages in plan.stages_of.items()}
+    latest = {run: (_last(each, *LEARNING), _last(each, "reward")) for run, each in done.items()}
+    experiment.ledger.fetch(name for both in latest.values() for name in both if name)
     runs = [
-        _run_status(experiment, run, committed, state, errors, activity.get(name))
-        for name, run in experiment.plan.runs.items()
+        _run_status(experiment, run, done[name], latest[name], state, errors, activity.get(name))
+        for name, run in plan.runs.items()
     ]
     stages = {"done": len(committed), "total": len(experiment.plan.stages)}
     together = overall([run.state for run in runs], state)
@@ -128,23 +143,22 @@ def overall(states: Collection[State], coordinator: State) -> State:
     return "failed" if "failed" in states else "done"
 
 
+def _last(stages: Sequence[Stage], *kinds: str) -> str | None:
+    return next((stage.id for stage in reversed(stages) if stage.kind in kinds), None)
+
+
 def _run_status(
     experiment: Experiment,
     run: Run,
-    committed: Collection[str],
+    done: Sequence[Stage],
+    latest: tuple[str | None, str | None],
     state: State,
     errors: Mapping[str, str],
     activity: Activity | None,
 ) -> RunStatus:
     stages = experiment.plan.stages_of[run.id]
-    done = [stage for stage in stages if stage.id in committed]
-
-    def latest(*kinds: str) -> Mapping[str, Any]:
-        stage = next((stage for stage in reversed(done) if stage.kind in kinds), None)
-        return experiment.ledger.commit(stage.id).summary if stage else {}
-
-    policy, reward = latest(*LEARNING), latest("reward")
-    error = next((errors[s.id] for s in stages if s.id in errors and s.id not in committed), None)
+    policy, reward = (experiment.ledger.commit(name).summary if name else {} for name in latest)
+    error = next((errors[s.id] for s in stages if s.id in errors), None) if errors else None
     if len(done) == len(stages):
         state, activity = "done", None
     elif error is not None:
@@ -152,8 +166,8 @@ def _run_status(
     elif state == "running" and not done and not (activity and activity.phase):
         state = "pending"
     elif state == "running" and not (activity and activity.phase):
-        following = next(stage for stage in stages if stage.id not in committed)
-        state = "waiting" if experiment.awaits_people(following) else state
+        # Only render stages commit out of order, and a round's label stage follows them all.
+        state = "waiting" if experiment.awaits_people(stages[len(done)]) else state
     now = activity or Activity(None, 0, None)
     digests = policy.get("digest", "") + reward.get("digest", "")
     return RunStatus(
@@ -168,5 +182,6 @@ def _run_status(
         digest=records.checksum(digests.encode()) if digests else None,
         seconds_left=now.seconds_left,
         votes_missing=now.votes_missing,
+        blocked=now.blocked,
         error=error,
     )

@@ -3,20 +3,36 @@
 import errno
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from itertools import takewhile
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from orchestrator.errors import BadInput, StoreError, quoted
 
 DEFAULT_STORE = "./pbrl-runs"
+OUTAGE_SECONDS = 1800
+
+_THREADS = 16
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class Store(Protocol):
     @property
     def uri(self) -> str: ...
+
+    @property
+    def remote(self) -> bool:
+        """Each operation is a request, which is slow enough to be worth saving or overlapping."""
+
+    @property
+    def local(self) -> Path:
+        """A folder on this machine for what can be made again: locks, and MLflow's database."""
 
     def read(self, key: str) -> bytes | None:
         """None if there is no such file."""
@@ -31,26 +47,62 @@ class Store(Protocol):
         """The files anywhere under a folder, sorted."""
 
     def folders(self, prefix: str) -> list[str]:
-        """The names of the folders directly in a folder, sorted."""
+        """The names of the folders directly in a folder, sorted. Some may be empty."""
 
     def delete(self, key: str) -> None: ...
 
 
-def open_store(uri: str) -> Store:
+def open_store(uri: str, *, patient: bool = False) -> Store:
+    """A `patient` store waits out an outage, as training should and a command should not."""
+    if uri.lower().startswith("s3://"):
+        if not find_spec("botocore"):
+            raise BadInput("--store: S3 needs boto3; install pbrl with its extra, `.[s3]`")
+        from orchestrator.s3 import S3Store
+
+        return S3Store(uri, OUTAGE_SECONDS * patient)
     path = uri.removeprefix("file://")
     if "://" in path or not path:
-        raise BadInput(f"--store: {quoted(uri)} is not a folder; stores are local or on NFS")
+        shown = quoted(f"{path.partition('://')[0]}://..." * bool(path))
+        raise BadInput(f"--store: {shown} is not a folder or s3://BUCKET/FOLDER")
     root = Path(os.path.abspath(os.path.expanduser(path)))
     if any(os.path.isfile(folder) for folder in (root, *root.parents)):
         raise BadInput(f"--store: {quoted(uri)} is a file, or lies in one; name a folder")
     return LocalStore(root)
 
 
+def overlapped(store: Store, call: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`map`, for a call that waits for the store."""
+    if not store.remote:
+        return list(map(call, items))
+    threads = ThreadPoolExecutor(_THREADS)
+    try:
+        return list(threads.map(call, items))
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+
+
+def require_atomic(store: Store) -> None:
+    """Commits rest on `create`. Some servers ignore its condition, and some only under a race."""
+    key = f".probe-{uuid.uuid4().hex}"
+    store.read(key)  # A write would make a missing bucket on some servers.
+    try:
+        won = overlapped(store, lambda n: store.create(key, bytes([n])), range(_THREADS))
+    finally:
+        store.delete(key)
+    if sum(won) != 1:
+        raise BadInput(
+            f"--store: {store.uri} let {sum(won)} writers create one file, so it cannot hold "
+            "commits; it must honour conditional writes (If-None-Match)"
+        )
+
+
 class LocalStore:
     """A folder on a file system with hard links. Nothing is made before the first write."""
 
+    remote = False
+
     def __init__(self, root: Path) -> None:
-        self.root = root
+        self.root = self.local = root
 
     @property
     def uri(self) -> str:

@@ -17,7 +17,7 @@ from orchestrator.errors import BadInput
 from orchestrator.experiment import Experiment
 
 HEARTBEAT_SECONDS = 10
-EXPIRY_SECONDS = 120
+EXPIRY_SECONDS = 60
 
 Stop = Literal["paused", "cancelled"]
 
@@ -31,15 +31,18 @@ class Lease:
     started: float
     heartbeat: float
     ended: bool
-    live: str | None  # The URL of the Redis that has its progress.
+    live: str | None  # The Redis that has its progress: a private one's URL, or `live.OUTSIDE`.
     notices: list[str]
+    mlflow: str | None = None  # Its `tracker.destination`, if it keeps one up.
+    job: str | None = None  # Its id in Ray's Jobs API.
+    lost: bool = False  # Its cluster has said that the job is gone.
 
     @property
     def held(self) -> bool:
         """Known for certain on the coordinator's machine, and by its heartbeat from any other."""
-        if self.ended:
+        if self.ended or self.lost:
             return False
-        if self.machine != _machine():
+        if self.machine != machine():
             return time.time() - self.heartbeat < EXPIRY_SECONDS
         start = _process_start(self.pid)
         return start is not None and abs(start - self.process_start) < 2
@@ -78,7 +81,16 @@ class Term:
 
     def renew(self, **changes: Any) -> None:
         if lease := self.lease():
-            self._write("lease.json", vars(replace(lease, heartbeat=time.time(), **changes)))
+            self._write("lease.json", vars(replace(lease, **{"heartbeat": time.time()} | changes)))
+
+    def superseded(self) -> bool:
+        return Term(self.experiment, self.number + 1).lease() is not None
+
+    def posted(self) -> dict[str, Any] | None:
+        return self._read("status.json")
+
+    def post(self, record: dict[str, Any]) -> None:
+        self._write("status.json", record)
 
     def stop_request(self) -> tuple[Stop, float] | None:
         record = self._read("stop.json")
@@ -105,23 +117,31 @@ def latest_term(experiment: Experiment) -> Term:
     return next((term for term in terms if term.lease()), Term(experiment, 0))
 
 
-def begin_term(experiment: Experiment, notices: list[str]) -> Term:
+def begin_term(experiment: Experiment, notices: list[str], **details: Any) -> Term:
     """Take charge, unless another coordinator is. End the term with `renew(ended=True)`."""
-    now, pid = time.time(), os.getpid()
-    process = (socket.gethostname(), _machine(), pid, _process_start(pid) or 0)
+    pid = os.getpid()
+    process = (socket.gethostname(), machine(), pid, _process_start(pid) or 0)
     while True:
-        latest = latest_term(experiment)
-        if (lease := latest.lease()) and lease.held:
+        term, now = Term(experiment, require_vacant(experiment).number + 1), time.time()
+        if term.claim(Lease(*process, now, now, False, None, notices, **details)):
+            return term
+
+
+def require_vacant(experiment: Experiment) -> Term:
+    """The latest term, which is over. One on another machine is watched for a heartbeat."""
+    first = (latest := latest_term(experiment)).lease()
+    deadline = time.monotonic() + EXPIRY_SECONDS  # Its clock may be ahead of ours.
+    while (lease := latest.lease()) and lease.held and time.monotonic() < deadline:
+        if lease != first or lease.machine == machine():
             raise BadInput(
                 f"{experiment.name} is already running (process {lease.pid} on {lease.host}); "
                 f"watch it with `pbrl status {experiment.name}`, or stop it with `pbrl pause`"
             )
-        term = Term(experiment, latest.number + 1)
-        if term.claim(Lease(*process, now, now, ended=False, live=None, notices=notices)):
-            return term
+        time.sleep(1)
+    return latest
 
 
-def _machine() -> str:
+def machine() -> str:
     return f"{socket.gethostname()} {os.path.basename(os.path.realpath('/proc/self/ns/pid'))}"
 
 

@@ -5,6 +5,7 @@ It makes a last pass when its owner leaves or is killed, so no dead run stays RU
 
 import fcntl
 import os
+import socket
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ from urllib.parse import quote
 
 from orchestrator import processes
 from orchestrator.experiment import Experiment, open_experiment
+from orchestrator.records import checksum
 from orchestrator.store import Store, open_store
 from orchestrator.terms import latest_term
 
@@ -26,11 +28,11 @@ def outside_uri() -> str | None:
 
 
 def database(store: Store) -> Path:
-    return Path(store.uri, "mlflow.db")
+    return store.local / "mlflow.db"
 
 
 def artifacts(store: Store) -> str:
-    return Path(store.uri, "mlflow-artifacts").as_uri()
+    return (store.local / "mlflow-artifacts").as_uri()
 
 
 def sqlite_uri(path: Path) -> str:
@@ -43,6 +45,13 @@ def tracking_uri(store: Store) -> str:
 
 def is_server(store: Store) -> bool:
     return tracking_uri(store).startswith(("http", "databricks"))
+
+
+def destination(store: Store) -> str:
+    """Where this process would project to, as any other machine would say it."""
+    if outside_uri():
+        return "outside"
+    return f"cache on {socket.gethostname()}" if store.remote else "store"
 
 
 @contextmanager
@@ -62,22 +71,24 @@ def tracked(experiment: Experiment, say: Callable[[str], None]) -> Iterator[None
 
 
 @contextmanager
-def exclusive(experiment: Experiment) -> Iterator[None]:
+def exclusive(experiment: Experiment, *, wait: bool = True) -> Iterator[None]:
     """MLflow cannot create a run only if absent, so two writers could each create it."""
-    with open(Path(experiment.store.uri, experiment.folder, "mlflow.lock"), "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    where = checksum(tracking_uri(experiment.store).rpartition("@")[2].encode())[:8]
+    with experiment.lock_file(f"mlflow-{where}" if outside_uri() else "mlflow") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         yield
 
 
 def _follow(uri: str, name: str) -> int:
     from orchestrator.tracking import Projection
 
-    experiment = open_experiment(open_store(uri), name)
+    experiment = open_experiment(open_store(uri, patient=True), name)
     projection = None
     with exclusive(experiment):
         while True:
             if last := processes.owner_gone(0):
                 _await_death(experiment)
+            start = time.process_time()
             try:
                 projection = projection or Projection(experiment)
                 projection.update()
@@ -88,7 +99,7 @@ def _follow(uri: str, name: str) -> int:
                     return 1
             if last:
                 return 0
-            processes.owner_gone(_PASS_SECONDS)
+            processes.owner_gone(max(_PASS_SECONDS, 4 * (time.process_time() - start)))
 
 
 def _await_death(experiment: Experiment) -> None:

@@ -31,7 +31,7 @@ from orchestrator.experiment import Experiment
 from orchestrator.metrics import over_seeds, stored_points, timing_points
 from orchestrator.people.rounds import SIDES, Round
 from orchestrator.plan import Stage
-from orchestrator.spec import flatten
+from orchestrator.spec import RESERVATIONS, flatten
 from orchestrator.status import RunStatus, State, overall, read_status
 from orchestrator.store import Store
 from pbrl.journal import Point
@@ -55,7 +55,8 @@ def connect(store: Store) -> MlflowClient:
 
 def _create_database(store: Store) -> None:
     """Under another name first: MLflow's set-up survives neither a kill nor a second opener."""
-    with tempfile.TemporaryDirectory(prefix=".mlflow-", dir=store.uri) as folder:
+    store.local.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".mlflow-", dir=store.local) as folder:
         draft = Path(folder, "mlflow.db")
         SqlAlchemyStore(tracker.sqlite_uri(draft), tracker.artifacts(store)).engine.dispose()
         with suppress(FileExistsError):
@@ -102,7 +103,9 @@ class _Tracked:
 class Projection:
     """One writer at a time: see `tracker.exclusive`. After an error, make a new one."""
 
-    def __init__(self, experiment: Experiment) -> None:
+    def __init__(self, experiment: Experiment, *, afresh: bool = False) -> None:
+        """`afresh` sends everything, whatever MLflow is said to have."""
+        self._seen: object = None
         self._experiment, self._client = experiment, connect(experiment.store)
         self._id = experiment_id(self._client, experiment)
         self._tracked: dict[str, _Tracked] = {}
@@ -113,19 +116,23 @@ class Projection:
             token = page.token or None
             for run in page:
                 tags = run.data.tags
+                counts = {} if afresh else tags
                 self._tracked[tags["pbrl.run"]] = _Tracked(
-                    run.info.run_id, int(tags.get("pbrl.stages", 0)), tags.get("pbrl.state", "")
+                    run.info.run_id, int(counts.get("pbrl.stages", 0)), counts.get("pbrl.state", "")
                 )
 
     def update(self) -> None:
         status, plan = read_status(self._experiment), self._experiment.plan
+        if (seen := (status.stages, [run.state for run in status.runs])) == self._seen:
+            return
         committed = self._experiment.ledger.committed()
         groups: defaultdict[tuple[str, str], list[RunStatus]] = defaultdict(list)
         for run in status.runs:
             groups[run.task, run.condition].append(run)
         for (task, condition), runs in groups.items():
             params = {"task": task, "condition": condition}
-            params |= flatten(self._experiment.spec.conditions[condition])
+            settings = flatten(self._experiment.spec.conditions[condition])
+            params |= {k: v for k, v in settings.items() if not k.startswith(RESERVATIONS)}
             seeds = ",".join(str(run.seed) for run in runs)
             parent = self._track(f"{task}/{condition}", params | {"seeds": seeds}, {})
             done = [[s for s in plan.stages_of[run.id] if s.id in committed] for run in runs]
@@ -146,6 +153,7 @@ class Projection:
                 count = f"_of_{len(finished)}"
                 self._log(parent, self._means(finished, 0, len(finished[0]), count))
             self._mark(parent, state, [stages[-1] for stages in done if stages], "")
+        self._seen = seen
 
     def _points(self, stage: Stage) -> list[Point]:
         return stored_points(self._experiment, stage) + timing_points(self._experiment, stage)

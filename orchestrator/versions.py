@@ -33,7 +33,8 @@ def change_notice(experiment: Experiment, committed: Collection[str]) -> str | N
         next((stage.id for stage in reversed(stages) if stage.id in committed), None)
         for stages in experiment.plan.stages_of.values()
     )
-    commits = [experiment.ledger.commit(stage) for stage in ends if stage]
+    experiment.ledger.fetch(names := list(filter(None, ends)))
+    commits = [experiment.ledger.commit(stage) for stage in names]
     if not commits or len(committed) == len(experiment.plan.stages):
         return None
     then = max(commits, key=lambda commit: commit.finished).versions

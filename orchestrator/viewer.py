@@ -5,21 +5,28 @@ import sys
 import time
 import webbrowser
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from orchestrator import offline, processes, tracker
 from orchestrator.errors import BadInput, PbrlError
 from orchestrator.experiment import Experiment, experiment_names, open_experiment
-from orchestrator.status import read_status
 from orchestrator.store import Store
+from orchestrator.terms import latest_term
 
 _HOST = "127.0.0.1"
 _START_SECONDS = 180
 
 
 def show(
-    store: Store, name: str | None, port: int, say: Callable[[str], None], *, browser: bool
+    store: Store,
+    name: str | None,
+    port: int,
+    say: Callable[[str], None],
+    *,
+    browser: bool,
+    rebuild: bool,
 ) -> None:
     """Bring MLflow up to date and serve it until interrupted. A server is only linked to."""
     experiments = [open_experiment(store, n) for n in ([name] if name else experiment_names(store))]
@@ -28,7 +35,14 @@ def show(
     if not tracker.is_server(store):
         _require_free(port)
     say("Bringing MLflow up to date...")
-    page = _catch_up(sorted(experiments, key=lambda experiment: experiment.created))
+    experiments.sort(key=lambda experiment: experiment.created)
+    # What each running coordinator projects to by itself.
+    leases = {each.name: latest_term(each).lease() for each in experiments}
+    kept = {name: lease.mlflow for name, lease in leases.items() if lease and lease.held}
+    here = tracker.destination(store)
+    # An outside MLflow that is being rebuilt is not the one that a coordinator has.
+    ours = [e for e in experiments if kept.get(e.name) != here or (rebuild and here == "outside")]
+    page = _catch_up(ours, experiments[-1], rebuild=rebuild)
 
     def announce(address: str) -> None:
         say(f"MLflow: {address}{page}")
@@ -49,7 +63,10 @@ def show(
     with (
         processes.private_folder() as folder,
         processes.kept(command, folder=folder, environment=environment) as server,
+        ExitStack() as following,
     ):
+        for experiment in (each for each in ours if each.name in kept):
+            following.enter_context(tracker.tracked(experiment, say))
         deadline = time.monotonic() + _START_SECONDS
         while server.poll() is None and time.monotonic() < deadline and not _answers(port):
             time.sleep(0.2)
@@ -61,23 +78,22 @@ def show(
         raise PbrlError(f"MLflow's server stopped, or did not start:\n{log[-2000:]}")
 
 
-def _catch_up(experiments: list[Experiment]) -> str:
-    """Returns the address, within MLflow, of the last experiment's runs."""
+def _catch_up(experiments: list[Experiment], shown: Experiment, *, rebuild: bool) -> str:
+    """Returns the address, within MLflow, of the runs of the one to be shown."""
     from orchestrator import tracking
 
     try:
         for experiment in experiments:
-            if not read_status(experiment).coordinated:  # Else its own tracker is at it.
-                with tracker.exclusive(experiment):
-                    tracking.Projection(experiment).update()
-        number = tracking.experiment_id(tracking.connect(experiment.store), experiment)
+            with suppress(BlockingIOError), tracker.exclusive(experiment, wait=False):
+                tracking.Projection(experiment, afresh=rebuild).update()
+        number = tracking.experiment_id(tracking.connect(shown.store), shown)
     except PbrlError:
         raise
     except Exception as error:
         remedy = (
             "check MLFLOW_TRACKING_URI"
             if tracker.outside_uri()
-            else f"delete {tracker.database(experiments[0].store)}, and it is rebuilt"
+            else f"delete {tracker.database(shown.store)}, and it is rebuilt"
         )
         raise PbrlError(f"cannot write to MLflow ({type(error).__name__}); {remedy}") from error
     # Without `workflowType` the page opens in MLflow's GenAI mode, which hides the runs.

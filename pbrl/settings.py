@@ -117,6 +117,21 @@ class CrowdSettings:
 
 
 @dataclass(frozen=True)
+class CpuSettings:
+    learner: float | None = _within(None, ge=0.01, le=1024)
+    rollout: float = _within(0.0, ge=0, le=1024)
+    reward: float | None = _within(None, ge=0.01, le=1024)
+    labeller: float = _within(0.0, ge=0, le=1024)
+
+
+@dataclass(frozen=True)
+class GpuSettings:
+    learner: float = _within(0.25, ge=0.01, le=1)
+    rollout: float = _within(0.0, ge=0, le=1)
+    reward: float | None = _within(None, ge=0, le=1)
+
+
+@dataclass(frozen=True)
 class Settings:
     """All that one condition needs to know to train."""
 
@@ -133,7 +148,8 @@ class Settings:
     device: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Precision = "fp32"
     threads: int = _within(1, ge=1, le=256)
-    gpu_share: float = _within(0.25, ge=0.01, le=1)
+    cpus: CpuSettings = CpuSettings()
+    gpus: GpuSettings = GpuSettings()
     explore: ExploreSettings = ExploreSettings()
     sac: SacSettings = SacSettings()
     rounds: RoundSettings = RoundSettings()

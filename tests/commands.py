@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -19,6 +18,7 @@ import psutil
 from orchestrator.experiment import open_experiment
 from orchestrator.metrics import stored_points
 from orchestrator.store import LocalStore
+from testbed.programs import free_ports
 from tests.support import TINY
 
 ROOT = Path(__file__).parent.parent
@@ -38,8 +38,7 @@ def until(condition):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    return free_ports(1)[0]
 
 
 class Shell:

@@ -6,7 +6,14 @@ from orchestrator import offline
 
 # Before any test imports Ray or MLflow; the user's own settings must not steer a test either.
 os.environ.update(offline.MLFLOW | offline.RAY, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
-for name in ("MLFLOW_TRACKING_URI", "PBRL_STORE", "RAY_ADDRESS"):
+for name in (
+    "MLFLOW_TRACKING_URI",
+    "PBRL_STORE",
+    "PBRL_REDIS_URL",
+    "RAY_ADDRESS",
+    "AWS_PROFILE",
+    "AWS_ENDPOINT_URL_S3",
+):
     os.environ.pop(name, None)
 
 pytest.register_assert_rewrite("tests.support", "tests.commands")

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import socket
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -10,27 +11,61 @@ import ray
 
 import pbrl.environment
 import pbrl.rollout
-from orchestrator.executor import Event
-from orchestrator.experiment import open_experiment
+from orchestrator.errors import PbrlError
+from orchestrator.executor import Ended, Event
+from orchestrator.experiment import Experiment, open_experiment
 from orchestrator.plan import Kind
 from orchestrator.store import open_store
 from pbrl.settings import Settings
 from pbrl.streams import Streams
+from workers.jobs import adopt_settings
 from workers.ray_host import USER_HOME
 from workers.rollout_line import Number, RemoteRollout, open_line
 
+Where = tuple[str, str, str]  # The store, and the experiment's name and id.
 
-def _return_home() -> None:
+
+def _settle_in() -> None:
     if home := os.environ.get(USER_HOME):
         os.environ["HOME"] = home
+    adopt_settings()
+
+
+def this_node() -> str:
+    return f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"
+
+
+@cache
+def reach(where: Where, *, patient: bool = True) -> Experiment:
+    """The experiment as this node sees it, or an error that names the node."""
+    _settle_in()
+    try:
+        experiment = open_experiment(open_store(where[0], patient=patient), where[1])
+        if experiment.id != where[2]:
+            raise PbrlError(f"it has another experiment of that name in {where[0]}")
+    except PbrlError as error:
+        raise PbrlError(f"the store is not shared with the node {this_node()}: {error}") from None
+    return experiment
+
+
+def _attempt(where: Where, stage: str, name: str, rollout: Any) -> Iterator[Event]:
+    from workers.attempts import attempt_stage  # A Rollout that only collects has no use for Arrow.
+
+    try:
+        experiment = reach(where)
+    except PbrlError as error:
+        node = ray.get_runtime_context().get_node_id()
+        yield Ended(stage, str(error), lost=True, unfit_node=node)
+    else:
+        yield from attempt_stage(experiment, stage, name, rollout)
 
 
 class Rollout(pbrl.rollout.Rollout):
     """It also renders: it has the physics, and no torch, whose LLVM can clash with Mesa's."""
 
-    def __init__(self, store: str, experiment: str) -> None:
-        _return_home()
-        self._open = cache(lambda: open_experiment(open_store(store), experiment))
+    def __init__(self, where: Where) -> None:
+        _settle_in()
+        self._where = where
         pbrl.environment.load_suite()
         gc.freeze()  # So that a collection has only our own objects to look at.
 
@@ -39,9 +74,7 @@ class Rollout(pbrl.rollout.Rollout):
         gc.collect()  # The last stage's physics is large, and held by a cycle.
 
     def attempt(self, stage: str, name: str) -> Iterator[Event]:
-        from workers.attempts import attempt_stage
-
-        yield from attempt_stage(self._open(), stage, name, self)
+        yield from _attempt(self._where, stage, name, self)
 
     def open_line(self) -> Number:
         return open_line(self)
@@ -58,19 +91,15 @@ def _look_up(rollout: Any) -> Number:
 class StageActor:
     kinds: tuple[Kind, ...]
 
-    def __init__(self, store: str, experiment: str, rollout: Any) -> None:
-        # Not at the top: a Rollout shares this module, and has no use for Arrow.
+    def __init__(self, where: Where, rollout: Any = None) -> None:
         from workers.attempts import stage_function
 
-        _return_home()
-        self._experiment = open_experiment(open_store(store), experiment)
-        self._rollout = RemoteRollout(lambda: _look_up(rollout))
+        _settle_in()
+        self._where, self._rollout = where, RemoteRollout(lambda: _look_up(rollout))
         stage_function(self.kinds[0])
 
     def attempt(self, stage: str, name: str) -> Iterator[Event]:
-        from workers.attempts import attempt_stage
-
-        yield from attempt_stage(self._experiment, stage, name, self._rollout)
+        yield from _attempt(self._where, stage, name, self._rollout)
 
 
 class Learner(StageActor):
@@ -88,11 +117,10 @@ class Labeller(StageActor):
 class LabellingService:
     """Ray starts it again if it dies, and it then finds all that it needs in the store."""
 
-    def __init__(self, store: str, experiment: str, redis: str) -> None:
+    def __init__(self, where: Where, redis: str) -> None:
         from workers.service.server import Service
 
-        _return_home()
-        self._service = Service(open_experiment(open_store(store), experiment), redis)
+        self._service = Service(reach(where, patient=False), redis)
 
     def ready(self) -> None:
         """Returns once it is."""

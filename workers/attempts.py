@@ -5,10 +5,11 @@ import time
 import traceback
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from orchestrator import tables, versions
-from orchestrator.errors import PbrlError, StoreError
+from orchestrator.errors import PbrlError, StoreDown, StoreError
 from orchestrator.executor import Ended, Event, Progress
 from orchestrator.experiment import Experiment
 from orchestrator.ledger import Attempt
@@ -46,7 +47,7 @@ def attempt_stage(
     try:
         yield from _perform(Work(experiment, stage, attempt, Journal(stage.start), rollout))
         ended = Ended(stage_id)
-    except WorkerLost as error:
+    except (WorkerLost, StoreDown) as error:
         ended = Ended(stage_id, str(error), lost=True)
     except PbrlError as error:
         ended = Ended(stage_id, str(error))
@@ -54,7 +55,7 @@ def attempt_stage(
         last_line = str(error).strip().rpartition("\n")[2]
         ended = Ended(stage_id, f"{type(error).__name__}: {last_line}", traceback.format_exc())
     with suppress(StoreError):  # What is left is pruned when the stage commits.
-        attempt.discard_unless_committed()
+        ended = replace(ended, commit=attempt.discard_unless_committed())
     yield ended
 
 

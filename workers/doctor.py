@@ -7,14 +7,13 @@ import os
 import shutil
 import subprocess
 import sys
-import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 
 from orchestrator import live, offline, tracker
 from orchestrator.errors import PbrlError
-from orchestrator.store import Store
+from orchestrator.store import Store, require_atomic
 from pbrl import gl
 
 _PACKAGES = ("pbrl", "torch", "numpy", "dm_control", "mujoco", "ray", "mlflow", "redis", "pyarrow")
@@ -69,7 +68,7 @@ def examine(store: Store) -> Iterator[Finding]:
     checks: list[tuple[str, bool, Callable[[], str], str]] = [
         ("python", True, _python, python),
         ("packages", True, _packages, _REINSTALL),
-        ("store", True, lambda: _store(store), "choose a writable folder with --store"),
+        ("store", True, lambda: _store(store), "choose a writable folder or bucket with --store"),
         ("physics", True, lambda: _probe(_PHYSICS), _REINSTALL),
         ("ray", True, lambda: _probe(_RAY), f"{_REINSTALL}; or use --executor inline"),
         ("mlflow", False, lambda: _mlflow(store), mlflow),
@@ -116,14 +115,11 @@ def _packages() -> str:
 
 
 def _store(store: Store) -> str:
-    key = f".doctor-{uuid.uuid4().hex}"
-    try:
-        if not store.create(key, b"first") or store.create(key, b"second"):
-            raise PbrlError(f"{store.uri} cannot create a file only if it is absent")
-        free = shutil.disk_usage(store.uri).free
-        return f"{store.uri} takes commits, with {free / 1e9:,.0f} GB free"
-    finally:
-        store.delete(key)
+    require_atomic(store)
+    if store.remote:
+        return f"{store.uri} takes commits"
+    (root := store.local).mkdir(exist_ok=True)
+    return f"{store.uri} takes commits, with {shutil.disk_usage(root).free / 1e9:,.0f} GB free"
 
 
 def _mlflow(store: Store) -> str:
@@ -131,6 +127,10 @@ def _mlflow(store: Store) -> str:
 
 
 def _redis() -> str:
+    if trouble := live.outside_trouble():
+        raise PbrlError(trouble)
+    if live.outside_url():
+        return "PBRL_REDIS_URL answers"
     try:
         live.require_server()
     except PbrlError:

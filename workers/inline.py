@@ -1,9 +1,9 @@
 """The inline executor: the same stages, one at a time, in the coordinator's own process."""
 
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 
-from orchestrator.executor import Ended, Event
+from orchestrator.executor import Demand, Ended, Event, Waiting
 from orchestrator.experiment import Experiment
 from orchestrator.plan import Stage
 from pbrl.rollout import Rollout
@@ -22,6 +22,9 @@ class InlineExecutor:
             return False
         self._events = attempt_stage(self._experiment, stage.id, attempt, Rollout())
         return True
+
+    def expect(self, waiting: Mapping[Demand, Waiting]) -> Mapping[Demand, str]:
+        return {}
 
     def poll(self, seconds: float) -> list[Event]:
         if not self._events:

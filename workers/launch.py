@@ -4,8 +4,15 @@ import os
 import signal
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    closing,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
+from dataclasses import dataclass, replace
 
 from rich.console import Console
 
@@ -15,13 +22,16 @@ from orchestrator.errors import BadInput, StoreError
 from orchestrator.executor import Executor
 from orchestrator.experiment import Experiment
 from orchestrator.people import annotators
-from orchestrator.status import Status, read_status
+from orchestrator.status import Status, post, read_status
+from orchestrator.store import open_store
 from orchestrator.terms import Stop, Term, begin_term, latest_term
 from pbrl import gl
+from workers.jobs import this_job
 from workers.service import address
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _CANCEL_SECONDS = 60
+_POST_SECONDS = 2
 _OWN_LINKS: dict[annotators.Kind, str] = {"personal": "Label at", "overview": "Watch the votes at"}
 
 Say = Callable[[str], None]
@@ -31,39 +41,50 @@ Say = Callable[[str], None]
 class Options:
     """How to run. None of it changes a result, so it may differ at each resume."""
 
-    inline: bool
+    executor: str  # ray, inline or cluster.
     workers: int | None
     patience: Patience
     port: int | None = None  # Of the labelling service.
+
+    @property
+    def cluster(self) -> bool:
+        return self.executor == "cluster"
 
 
 def launch(experiment: Experiment, options: Options, console: Console) -> tuple[Status, bool]:
     """Do all that is left, or until stopped on request. Also says whether a signal ended it."""
     # NumPy's only products act on one observation. torch takes its threads from the spec.
     os.environ.update(OPENBLAS_NUM_THREADS="1", VECLIB_MAXIMUM_THREADS="1")
-    committed = experiment.ledger.committed()
-    _require_means(experiment, committed)
-    interrupted = True
-    notice = versions.change_notice(experiment, committed)
-    term = begin_term(experiment, [notice] if notice else [])
-    if notice:
-        console.print(notice)
-    with (
-        suppress(KeyboardInterrupt),
-        _stopping_on_signals(),
-        tracker.tracked(experiment, console.print),
-    ):
+    committed, interrupted = experiment.ledger.committed(), True
+    notices = list(filter(None, [versions.change_notice(experiment, committed)]))
+    if trouble := live.outside_trouble():
+        notices.append(f"warning: {trouble}; training goes on without it")
+    # A database in the cache of a cluster's head would be seen by nobody.
+    tracks = not (options.cluster and experiment.store.remote) or tracker.outside_uri()
+    with ExitStack() as stack:
+        notices += stack.enter_context(_means(experiment, committed, options))
+        mlflow = tracker.destination(experiment.store) if tracks else None
+        term = begin_term(experiment, notices, mlflow=mlflow, job=this_job().get("id"))
+        for notice in notices:
+            console.print(notice)
+        stack.enter_context(suppress(KeyboardInterrupt))
+        stack.enter_context(_stopping_on_signals())
+        if tracks:
+            stack.enter_context(tracker.tracked(experiment, console.print))
         try:
             with suppress(KeyboardInterrupt):
                 if len(committed) < len(experiment.plan.stages):
-                    _coordinate(term, options, console)
+                    _coordinate(term, committed, options, console)
                 else:  # The last coordinator may have been killed before it had pruned.
                     experiment.ledger.prune(committed)
                 interrupted = False
         finally:
             with suppress(StoreError):  # Without this write, the term ends with the process.
                 term.renew(ended=True)
-    return read_status(experiment), interrupted
+    status = read_status(experiment)
+    if experiment.store.remote and not status.coordinated:
+        post(term, status)
+    return status, interrupted
 
 
 def serve(
@@ -74,7 +95,7 @@ def serve(
 
     live.require_server()
     where = address.choose(experiment, host, port, url)
-    with suppress(KeyboardInterrupt), _stopping_on_signals(), live.private_server() as redis:
+    with suppress(KeyboardInterrupt), _stopping_on_signals(), live.server() as redis:
         assert redis
         with closing(Service(experiment, redis)) as service:
             _announce(experiment, where, say)
@@ -93,13 +114,21 @@ def _announce(experiment: Experiment, where: address.Address, say: Say) -> None:
         say(f"Each pair needs up to {most} people. `pbrl label invite` makes their links.")
 
 
-def _require_means(experiment: Experiment, committed: Collection[str]) -> None:
+def _means(
+    experiment: Experiment, committed: Collection[str], options: Options
+) -> AbstractContextManager[list[str]]:
     """People's rounds come after minutes or days of training, so what they need is tried first."""
     left = [stage for stage in experiment.plan.stages.values() if stage.id not in committed]
+    renders = any(stage.kind == "render" for stage in left)
+    if options.cluster:
+        from workers.cluster import joined
+
+        return joined(experiment, renders=renders)
     if any(map(experiment.awaits_people, left)):
         live.require_server()
-    if any(stage.kind == "render" for stage in left) and not gl.back_end():
+    if renders and not gl.back_end():
         raise BadInput(f"clips for people need OpenGL, and no back end works; {gl.REMEDY}")
+    return nullcontext([])
 
 
 def stop(experiment: Experiment, state: Stop, say: Say) -> Status:
@@ -116,35 +145,45 @@ def stop(experiment: Experiment, state: Stop, say: Say) -> Status:
     return status
 
 
-def _coordinate(term: Term, options: Options, console: Console) -> None:
-    experiment = term.experiment
+def _coordinate(term: Term, committed: set[str], options: Options, console: Console) -> None:
+    known = term.experiment
+    experiment = replace(known, store=open_store(known.store.uri, patient=True))
+    experiment.ledger.learn(*known.ledger.known())
+    term = Term(experiment, term.number)
     with ExitStack() as stack:
         watcher = stack.enter_context(display.watching(console))
-        publisher = None
-        if url := stack.enter_context(live.private_server()):
-            term.renew(live=url)
+        posting, publisher = options.cluster or experiment.store.remote, None
+        posted: tuple[float, Status | None] = 0, None
+        if url := live.outside_url() if options.cluster else stack.enter_context(live.server()):
+            term.renew(live=live.OUTSIDE if live.outside_url() else url)
             publisher = live.Publisher(url, experiment.id)
-        else:
+        elif not posting:
             console.print("No redis-server on PATH, so `pbrl status` will show commits only.")
 
         def show(status: Status) -> None:
+            nonlocal posted
             watcher.show(status)
             if publisher:
                 publisher.publish(status.activity())
+            if posting and time.monotonic() - posted[0] >= _POST_SECONDS and status != posted[1]:
+                post(term, status)
+                posted = time.monotonic(), status
 
-        where = None
-        if url and experiment.asks_people and options.patience.for_people:
+        where = None  # A cluster's head is no place for the page: `pbrl label serve` runs it.
+        if url and experiment.asks_people and options.patience.for_people and not options.cluster:
             where = address.choose(experiment, None, options.port, None)
         executor = stack.enter_context(_executor(experiment, options, url if where else None))
         if where:
             _announce(experiment, where, console.print)
-        Coordinator(term, executor, options.patience, show=show, say=console.print).run()
+        Coordinator(
+            term, executor, options.patience, show=show, say=console.print, committed=committed
+        ).run()
 
 
 @contextmanager
 def _executor(experiment: Experiment, options: Options, redis: str | None) -> Iterator[Executor]:
     """Given `redis`, the labelling service runs beside it."""
-    if options.inline:
+    if options.executor == "inline":
         from workers.inline import InlineExecutor
         from workers.service.server import Service
 
@@ -153,11 +192,11 @@ def _executor(experiment: Experiment, options: Options, redis: str | None) -> It
         return
     from workers.ray_host import embedded_ray
 
-    with embedded_ray():
+    with nullcontext() if options.cluster else embedded_ray():
         from workers.ray_executor import RayExecutor  # Ray reads its settings on import.
 
         _interrupt_on_signals()  # Ray has put in a handler of its own.
-        executor = RayExecutor(experiment, options.workers)
+        executor = RayExecutor(experiment, options.workers, cluster=options.cluster)
         if redis:
             executor.serve(redis)
         yield executor

@@ -1,91 +1,52 @@
-"""The Ray executor. Stages run on *crews* of actors, which do one at a time, for any run.
-
-A Learner, its Rollout and a RewardTrainer take turns, so they are one crew with one reservation on
-one node. The Labeller is a crew by itself.
-"""
+"""The Ray executor: it keeps as many crews as there is work for, and hands stages to idle ones."""
 
 import time
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import psutil
 import ray
-from ray.util.placement_group import placement_group, remove_placement_group
-from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from orchestrator.errors import PbrlError
-from orchestrator.executor import Ended, Event, Unplaceable
+from orchestrator.executor import Demand, Ended, Event, Unplaceable, Waiting, demand_of
 from orchestrator.experiment import Experiment
-from orchestrator.plan import Kind, Stage
-from orchestrator.processes import usable_cores
-from workers.actors import Labeller, LabellingService, Learner, RewardTrainer, Rollout, StageActor
+from orchestrator.plan import MOST_STAGES, Stage
+from workers.actors import LabellingService
+from workers.capacity import Capacity
+from workers.crews import Crew
 
 _CREW_BYTES = 1e9  # Three Python processes, two of them with torch.
 _IDLE_SECONDS = 10  # Then a crew goes, so that a wait for people holds no core, card or memory.
+_WANTED_SECONDS = 1  # It goes after this long, if other stages wait for room.
+_YIELD_SECONDS = 4  # After giving up a crew we ask for none, so that the claimant gets the room.
+_LEAST_ASKED = 32  # Crews asked for at once. Beyond that, the cluster is asked to double.
+_CREWS_FOR_A_LABELLER = 100  # A teacher answers in milliseconds.
 
 
-class Demand(NamedTuple):
-    cpus: int
-    gpus: float
-
-
-_LABELLING = Demand(0, 0)  # A teacher answers in milliseconds, so one Labeller serves all runs.
-
-
-class _Crew:
-    def __init__(self, experiment: Experiment, demand: Demand) -> None:
-        self.demand, self.idle_since = demand, 0.0
-        self._group: Any = None
-        self._rollout: Any = None
-        roles: list[type[StageActor]] = [Labeller]
-        if demand != _LABELLING:
-            self._group = placement_group([{"CPU": demand.cpus, "GPU": demand.gpus}])
-            self._rollout = self._hire(Rollout, 0, experiment.store.uri, experiment.name)
-            roles = [Learner, RewardTrainer] if _has_rounds(experiment) else [Learner]
-        self._actors: dict[Kind, Any] = {"render": self._rollout}
-        for role in roles:
-            gpus = int(demand.gpus * 10_000 / len(roles)) / 10_000  # Ray's smallest unit.
-            actor = self._hire(role, gpus, experiment.store.uri, experiment.name, self._rollout)
-            self._actors |= dict.fromkeys(role.kinds, actor)
-
-    def _hire(self, role: type, gpus: float, *arguments: Any) -> Any:
-        place = self._group and PlacementGroupSchedulingStrategy(self._group, 0)
-        actor: Any = ray.remote(role)
-        actor = actor.options(num_cpus=0, num_gpus=gpus, scheduling_strategy=place)
-        return actor.remote(*arguments)
-
-    def attempt(self, stage: Stage, name: str) -> Any:
-        """A stream of references to the attempt's events."""
-        return self._actors[stage.kind].attempt.remote(stage.id, name)
-
-    def dismiss(self) -> None:
-        for actor in filter(None, set(self._actors.values())):
-            ray.kill(actor)
-        if self._group:
-            remove_placement_group(self._group)
-
-
-@dataclass(frozen=True)
-class _Flight:
-    crew: _Crew
+class _Flight(NamedTuple):
+    crew: Crew
     events: Any
 
 
 class RayExecutor:
-    def __init__(self, experiment: Experiment, most_crews: int | None) -> None:
-        self._experiment = experiment
-        resources = ray.cluster_resources()
-        self._has = Demand(min(int(resources["CPU"]), usable_cores()), resources.get("GPU", 0))
-        fitting = max(1, int(psutil.virtual_memory().available / _CREW_BYTES))
-        self._most_crews = most_crews or fitting
-        self._idle = [_Crew(experiment, _LABELLING)] if _has_rounds(experiment) else []
+    def __init__(self, experiment: Experiment, most_crews: int | None, *, cluster: bool) -> None:
+        self._experiment, self._cluster = experiment, cluster
+        fitting = MOST_STAGES if cluster else psutil.virtual_memory().available // _CREW_BYTES
+        self._most_crews = most_crews or max(1, int(fitting))
+        self._capacity, self._unfit = Capacity(experiment.id), set[str]()
+        self._asked: list[Crew] = []
+        self._idle: list[Crew] = []
         self._flights: dict[str, _Flight] = {}
+        self._busy: Counter[bool] = Counter()  # Flights, by whether they are labelling.
+        self._urgent: list[Demand] = []
+        self._weighed = self._yielded = time.monotonic() - _YIELD_SECONDS
 
     def serve(self, redis: str) -> None:
         """Keep the labelling service up for as long as this executor lives."""
         actor: Any = ray.remote(LabellingService)
-        where = self._experiment.store.uri, self._experiment.name
-        self._service = actor.options(num_cpus=0, max_restarts=-1).remote(*where, redis)
+        where = self._experiment.store.uri, self._experiment.name, self._experiment.id
+        self._service = actor.options(num_cpus=0, max_restarts=-1).remote(where, redis)
         try:
             ray.get(self._service.ready.remote())
         except ray.exceptions.RayError as error:
@@ -93,39 +54,111 @@ class RayExecutor:
             raise PbrlError(f"the labelling service did not start: {cause}") from None
 
     def start(self, stage: Stage, attempt: str) -> bool:
-        demand = self._demand(stage)
-        crew = next((crew for crew in self._idle if crew.demand == demand), None)
-        if crew:
-            self._idle.remove(crew)
-        else:
-            for other in list(self._idle):
-                if demand.cpus and other.demand.cpus and not self._has_room(demand):
-                    self._idle.remove(other)
-                    other.dismiss()
-            if not self._has_room(demand):
-                return False
-            crew = _Crew(self._experiment, demand)
+        settings = self._experiment.settings_of(stage)
+        demand = self._capacity.settle(demand_of(settings, stage.kind))
+        if not self._cluster and not self._capacity.fits(demand):
+            raise Unplaceable(self._capacity.shortfall(demand, cluster=False))
+        # The one that worked last, so that spare ones grow old and go.
+        crew = next((crew for crew in reversed(self._idle) if crew.demand == demand), None)
+        if not crew or self._room(demand) <= 0:
+            return False
+        self._idle.remove(crew)
+        if not demand.labelling and self._owed(demand):
+            crew.dismiss()
+            return False
         self._flights[stage.id] = _Flight(crew, crew.attempt(stage, attempt))
+        self._busy[demand.labelling] += 1
+        if stage.kind == "explore" and settings.round_steps:  # So that they are warm when needed.
+            if self._capacity.settle(demand_of(settings, "reward")) == demand:
+                crew.hire("reward")
+            labelling = demand_of(settings, "label")
+            if not labelling.cpus and not any(each.demand == labelling for each in self._crews()):
+                self._ask(labelling).hire("label")
         return True
 
-    def poll(self, seconds: float) -> list[Event]:
-        events: list[Event] = []
-        for crew in list(self._idle):
-            if crew.demand != _LABELLING and time.monotonic() - crew.idle_since > _IDLE_SECONDS:
-                self._idle.remove(crew)
+    def expect(self, waiting: Mapping[Demand, Waiting]) -> Mapping[Demand, str]:
+        now, wanted, notes = time.monotonic(), Counter[Demand](), {}
+        self._urgent = []
+        for asked, line in waiting.items():
+            wanted[demand := self._capacity.settle(asked)] += line.stages
+            if not self._capacity.fits(demand):
+                notes[asked] = self._capacity.shortfall(demand, cluster=self._cluster)
+            elif line.urgent and not demand.labelling:
+                self._urgent.append(demand)
+        for demand, stages in wanted.items():
+            wanted[demand] = min(stages, self._room(demand), max(_LEAST_ASKED, len(self._flights)))
+        for crew in list(self._asked):  # The oldest keep their place in Ray's queue.
+            wanted[crew.demand] -= 1
+            if wanted[crew.demand] < 0:
+                self._asked.remove(crew)
                 crew.dismiss()
-        if not self._flights:
+        for demand in wanted.elements():
+            if now - self._yielded >= _YIELD_SECONDS or demand.labelling:
+                self._ask(demand)
+        self._release_idle(now)
+        return notes
+
+    def poll(self, seconds: float) -> list[Event]:
+        asked = {crew.placed: crew for crew in self._asked}
+        stages = {flight.events: name for name, flight in self._flights.items()}
+        if not (awaited := [*asked, *stages]):
             time.sleep(seconds)
-        while self._flights:
-            stages = {flight.events: name for name, flight in self._flights.items()}
-            ready, _ = ray.wait(list(stages), timeout=0 if events else seconds)
-            if not ready:
-                break
-            events.append(self._receive(stages[ready[0]]))
-        return events
+            return []
+        ready, _ = ray.wait(awaited, timeout=seconds)
+        if ready and len(awaited) > 1:
+            ready, _ = ray.wait(awaited, num_returns=len(awaited), timeout=0)
+        for crew in (asked[each] for each in ready if each in asked):
+            self._asked.remove(crew)
+            self._rest(crew)
+        return [self._receive(stages[each]) for each in ready if each in stages]
 
     def abort(self, stage: str) -> None:
-        self._flights.pop(stage).crew.dismiss()
+        self._land(stage).dismiss()
+
+    def _crews(self) -> list[Crew]:
+        return [*self._asked, *self._idle, *(flight.crew for flight in self._flights.values())]
+
+    def _room(self, demand: Demand) -> int:
+        most = 1 + self._busy[False] // _CREWS_FOR_A_LABELLER
+        return (most if demand.labelling else self._most_crews) - self._busy[demand.labelling]
+
+    def _ask(self, demand: Demand) -> Crew:
+        crew = Crew(self._experiment, demand, self._unfit)
+        (self._asked if crew.placed else self._idle).append(crew)
+        return crew
+
+    def _rest(self, crew: Crew) -> None:
+        crew.since = time.monotonic()
+        self._idle.append(crew)
+
+    def _land(self, stage: str) -> Crew:
+        crew = self._flights.pop(stage).crew
+        self._busy[crew.demand.labelling] -= 1
+        return crew
+
+    def _release_idle(self, now: float) -> None:
+        wanted = any(self._capacity.fits(demand) for demand in {c.demand for c in self._asked})
+        for crew in list(self._idle):
+            if not crew.demand.cpus and (self._flights or self._asked):
+                crew.since = now  # It holds nothing that others want, and a round will come.
+            elif now - crew.since > (_WANTED_SECONDS if wanted else _IDLE_SECONDS):
+                self._idle.remove(crew)
+                crew.dismiss()
+
+    def _owed(self, held: Demand) -> bool:
+        """Whether this room is due to stages that people wait for, or to another experiment."""
+        if (now := time.monotonic()) - self._weighed < _YIELD_SECONDS / 2:
+            return False
+        self._weighed = now
+        old = {crew.demand for crew in self._asked if now - crew.since > _YIELD_SECONDS / 2}
+        ours = [] if held in self._urgent else [each for each in self._urgent if each in old]
+        claims = ours or (self._capacity.others_wanting() if self._cluster else [])
+        if owed := any(held.gpus or not claim.gpus for claim in claims):
+            self._yielded = now
+            for crew in [crew for crew in self._asked if crew.demand not in ours]:
+                self._asked.remove(crew)
+                crew.dismiss()
+        return owed
 
     def _receive(self, stage: str) -> Event:
         event: Event
@@ -133,46 +166,18 @@ class RayExecutor:
             event = ray.get(next(self._flights[stage].events))
         except ray.exceptions.RayError as error:
             memory = isinstance(error, ray.exceptions.OutOfMemoryError)
-            reason = (
-                "the machine ran out of memory; lower --workers" if memory else "its actor died"
-            )
+            reason = "its node ran out of memory; lower --workers" if memory else "its actor died"
             event = Ended(stage, reason, str(error), lost=True)
+            while self._cluster and self._idle:  # They may have died with the same node.
+                self._idle.pop().dismiss()
         if isinstance(event, Ended):
+            if event.unfit_node:
+                self._unfit.add(event.unfit_node)
+                while self._asked:
+                    self._asked.pop().dismiss()
             # After any failure the crew goes: a CUDA error, for one, spoils its process for good.
             if event.reason:
                 self.abort(stage)
             else:
-                self._idle.append(crew := self._flights.pop(stage).crew)
-                crew.idle_since = time.monotonic()
+                self._rest(self._land(stage))
         return event
-
-    def _demand(self, stage: Stage) -> Demand:
-        if stage.kind in Labeller.kinds:
-            return _LABELLING
-        settings = self._experiment.settings_of(stage)
-        on_gpu = settings.device == "cuda" or (settings.device == "auto" and self._has.gpus > 0)
-        demand = Demand(settings.threads, settings.gpu_share if on_gpu else 0)
-        if demand.cpus > self._has.cpus or demand.gpus > self._has.gpus:
-            raise Unplaceable(
-                f"asks for {demand.cpus} CPU (threads) and {demand.gpus:g} GPU (gpu_share), "
-                f"but this machine has {self._has.cpus} CPU and {self._has.gpus:g} GPU"
-            )
-        return demand
-
-    def _has_room(self, demand: Demand) -> bool:
-        crews = [*self._idle, *(flight.crew for flight in self._flights.values())]
-        if demand == _LABELLING:
-            return all(crew.demand != _LABELLING for crew in crews)
-        demands = [demand, *(crew.demand for crew in crews if crew.demand != _LABELLING)]
-        # A share cannot span two cards, so count in slots of the largest share.
-        shares = [each.gpus for each in demands if each.gpus]
-        slots = self._has.gpus * int(1 / max(shares, default=1) + 1e-9)
-        return (
-            len(demands) <= self._most_crews
-            and sum(each.cpus for each in demands) <= self._has.cpus
-            and len(shares) <= slots
-        )
-
-
-def _has_rounds(experiment: Experiment) -> bool:
-    return any(settings.round_steps for settings in experiment.spec.conditions.values())

@@ -75,6 +75,7 @@ def _host(folder: str) -> None:
     with processes.cleaning_up(folder):
         from ray._private.node import Node
         from ray._private.parameter import RayParams
+        from ray._private.utils import get_num_cpus
 
         class LeanNode(Node):
             def start_api_server(self, **_: object) -> None:
@@ -84,6 +85,7 @@ def _host(folder: str) -> None:
         wanted = RayParams(
             node_ip_address="127.0.0.1",
             temp_dir=folder,
+            num_cpus=min(get_num_cpus(), processes.usable_cores()),
             object_store_memory=_OBJECT_STORE_BYTES,
             include_dashboard=False,
             include_log_monitor=False,  # type: ignore[arg-type]

@@ -16,6 +16,7 @@ import numpy as np
 from orchestrator import records
 from orchestrator.experiment import Experiment
 from orchestrator.plan import Stage
+from orchestrator.store import overlapped
 from pbrl import votes
 from pbrl.instructions import instructions
 
@@ -100,9 +101,10 @@ class Round:
     def refresh(self) -> list[Vote]:
         """Read what others have recorded, and return that."""
         found: list[Vote] = []
-        for key in self.experiment.store.keys(self._folder):
-            if key.endswith(".json") and key not in self._read:
-                self._absorb(key, new := self._load(key))
+        store = self.experiment.store
+        keys = [k for k in store.keys(self._folder) if k not in self._read and k.endswith(".json")]
+        for key, new in zip(keys, overlapped(store, self._load, keys), strict=True):
+            if self._absorb(key, new):
                 found += new
         return found
 
@@ -142,10 +144,10 @@ class Round:
             raise records.damaged(self.experiment.store, key, "is missing")
         return [Vote(**vote) for vote in record["votes"]]
 
-    def _absorb(self, key: str, new: Sequence[Vote]) -> None:
+    def _absorb(self, key: str, new: Sequence[Vote]) -> bool:
         with self._lock:
             if key in self._read:
-                return
+                return False
             self._read.add(key)
             self.raw += new
             for vote in new:
@@ -156,6 +158,7 @@ class Round:
                 self.given[vote.annotator] += slot not in self._answers
                 first, last = self._answers.get(slot, (vote, vote))
                 self._answers[slot] = min(first, vote, key=_when), max(last, vote, key=_when)
+        return True
 
 
 def _when(vote: Vote) -> tuple[float, str]:

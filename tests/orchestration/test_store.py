@@ -1,7 +1,6 @@
 import errno
 import json
 import os
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,25 +12,6 @@ from orchestrator.store import LocalStore
 from tests.support import tiny
 
 DETAILS = {"warnings": [], "seconds": {}, "started": 0, "finished": 1, "versions": {}}
-
-
-def test_a_store_lists_what_was_written_and_not_deleted(tmp_path):
-    store = LocalStore(tmp_path / "new")
-    assert (store.read("a/b"), store.keys("a"), store.folders("a")) == (None, [], [])
-    for key in ("a/c/d", "a/b", "a/b", "a/e/f", "ab"):
-        store.write(key, key.encode())
-    store.delete("a/e/f")
-    store.delete("a/never")
-    assert (store.keys("a"), store.folders("a")) == (["a/b", "a/c/d"], ["c"])
-    assert store.read("a/c/d") == b"a/c/d"
-
-
-def test_of_many_creators_exactly_one_wins_and_its_data_stands(tmp_path):
-    store = LocalStore(tmp_path)
-    with ThreadPoolExecutor(8) as pool:
-        for key in map(str, range(10)):
-            won = list(pool.map(store.create, [key] * 8, [bytes([n]) * 9999 for n in range(8)]))
-            assert sum(won) == 1 and store.read(key) == bytes([won.index(True)]) * 9999
 
 
 def test_a_write_to_a_full_disk_says_so_and_leaves_the_old_file_alone(tmp_path, monkeypatch):

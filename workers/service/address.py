@@ -2,8 +2,8 @@
 
 import fcntl
 import socket
+import time
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import IO
 from urllib.parse import urlsplit
 
@@ -31,8 +31,8 @@ class Address:
         return socket.create_server((self.host, self.port), family=family, backlog=2048)
 
 
-def _key(experiment: Experiment) -> str:
-    return f"{experiment.folder}/people/address.json"
+def _key(experiment: Experiment, name: str = "address") -> str:
+    return f"{experiment.folder}/people/{name}.json"
 
 
 def recorded(experiment: Experiment) -> Address:
@@ -46,13 +46,22 @@ def recorded(experiment: Experiment) -> Address:
 
 def take_turn(experiment: Experiment) -> IO[str] | None:
     """The right to serve, until the file is closed. Two services would each hand out every pair."""
-    lock = open(Path(experiment.store.uri, experiment.folder, "service.lock"), "w")  # noqa: SIM115
+    other = records.read(experiment.store, _key(experiment, "serving"))
+    if other and other["host"] != socket.gethostname() and time.time() < other["until"]:
+        return None
+    lock = experiment.lock_file("service")
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         lock.close()
         return None
     return lock
+
+
+def keep_turn(experiment: Experiment, seconds: float) -> None:
+    """Against other machines, which the lock may not reach."""
+    record = {"host": socket.gethostname(), "until": time.time() + seconds}
+    experiment.store.write(_key(experiment, "serving"), records.encode(record))
 
 
 def choose(

@@ -13,7 +13,13 @@ from pydantic import BaseModel, Field, ValidationError
 
 from orchestrator import live
 from orchestrator.errors import BadInput, StoreError
-from orchestrator.people.annotators import PARTICIPANT, TRUSTED_SECONDS, Link, annotator_name, find_link
+from orchestrator.people.annotators import (
+    PARTICIPANT,
+    TRUSTED_SECONDS,
+    Link,
+    annotator_name,
+    find_link,
+)
 from orchestrator.people.rounds import Round
 from workers import sealing
 from workers.service.desk import Desk, Visitor

@@ -18,6 +18,7 @@ from workers.service.desk import Desk
 
 _SYNC_SECONDS = 1
 _SYNC_SHARE = 0.01  # Of a core. A sync looks at every vote, and requests must not feel that.
+_TURN_SECONDS = 60
 _MOST_CONNECTIONS = 10_000
 _THREADS = 32  # They wait for the store.
 
@@ -29,6 +30,7 @@ class Service:
         self._experiment, self._redis = experiment, redis
         self._stopping, self._held = threading.Event(), ExitStack()
         self._desk: Desk | None = None
+        self._renew_at = 0.0
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)  # A connection is a file.
         with suppress(ValueError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2**14)), hard))
@@ -44,6 +46,9 @@ class Service:
         self._stopping.set()
         self._thread.join()
         self._held.close()
+        with suppress(PbrlError):
+            if self._desk:
+                address.keep_turn(self._experiment, 0)
 
     def _begin(self) -> None:
         if not (turn := address.take_turn(self._experiment)):
@@ -51,6 +56,7 @@ class Service:
         with ExitStack() as stack:
             stack.enter_context(turn)
             desk = Desk(self._experiment, self._redis)
+            self._keep_turn()
             desk.sync()
             socket = stack.enter_context(address.recorded(self._experiment).listen())
             config = uvicorn.Config(
@@ -74,13 +80,21 @@ class Service:
             stack.callback(setattr, server, "should_exit", True)
             self._desk, self._held = desk, stack.pop_all()
 
+    def _keep_turn(self) -> None:
+        if time.monotonic() >= self._renew_at:
+            address.keep_turn(self._experiment, _TURN_SECONDS)
+            self._renew_at = time.monotonic() + _TURN_SECONDS / 4
+
     def _keep_up(self) -> None:
         took = 0.0
-        while not self._stopping.wait(max(_SYNC_SECONDS, took / _SYNC_SHARE)):
+        while not self._stopping.wait(
+            min(max(_SYNC_SECONDS, took / _SYNC_SHARE), _TURN_SECONDS / 4)
+        ):
             start = time.thread_time()
             # The store or Redis may be back next time. `status` and the coordinator name the fault.
             with suppress(PbrlError, *live.outages()):
                 if self._desk:
+                    self._keep_turn()
                     self._desk.sync()
                 else:
                     self._begin()

@@ -1,0 +1,147 @@
+"""A store under an S3 prefix. Endpoint, region and credentials are boto3's usual settings."""
+
+import hashlib
+import os
+import random
+import re
+import time
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from botocore import exceptions, session
+from botocore.config import Config
+
+from orchestrator.errors import BadInput, StoreDown, StoreError, quoted
+
+Result = TypeVar("Result")
+
+_TRIES = 3  # Even without patience.
+_PASSING_STATUSES = (408, 409, 429, 500, 502, 503, 504)  # 409: another writer is at the same key.
+_CONFIG = Config(
+    connect_timeout=2,
+    read_timeout=30,
+    retries={"total_max_attempts": 1},  # Ours also cover a body that breaks off.
+    max_pool_connections=64,
+    # We have checksums of our own, and some servers know nothing of these.
+    request_checksum_calculation="when_required",
+    response_checksum_validation="when_required",
+)
+
+
+class S3Store:
+    remote = True
+
+    def __init__(self, uri: str, patience: float) -> None:
+        """An outage is waited out for `patience` seconds."""
+        self._bucket, _, prefix = uri[len("s3://") :].partition("/")
+        if not re.fullmatch(r"[\w.-]{3,255}", self._bucket):  # Not quoted: it may hold a secret.
+            raise BadInput("--store: expected s3://BUCKET/FOLDER; keys go in the environment")
+        self._root = "".join(f"{part}/" for part in prefix.split("/") if part)
+        self.uri, self._patience = f"s3://{self._bucket}/{self._root}".rstrip("/"), patience
+        # Else boto3 asks the cloud's metadata address for keys. `false` allows an instance's role.
+        os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+        boto = session.get_session()
+        # Parsing the times is most of the cost of a listing.
+        boto.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
+        try:
+            self._client = boto.create_client("s3", config=_CONFIG)
+        except (exceptions.BotoCoreError, ValueError) as error:
+            cause = str(error).partition(":")[0]
+            raise BadInput(f"--store: check the AWS_ variables and files: {cause}") from None
+        self._server = urlsplit(self._client.meta.endpoint_url).netloc.rpartition("@")[2]
+
+    @property
+    def local(self) -> Path:
+        name = hashlib.sha256(f"{self._server} {self.uri}".encode()).hexdigest()[:16]
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pbrl", name)
+
+    def read(self, key: str) -> bytes | None:
+        def get() -> bytes:
+            return bytes(self._client.get_object(**self._at(key))["Body"].read())
+
+        return self._call("read", key, get, unless="NoSuchKey")
+
+    def write(self, key: str, data: bytes) -> None:
+        self._call("write", key, lambda: self._client.put_object(**self._at(key), Body=data))
+
+    def create(self, key: str, data: bytes) -> bool:
+        mark, where = {"writer": uuid.uuid4().hex}, self._at(key)
+
+        def put() -> Any:
+            return self._client.put_object(**where, Body=data, Metadata=mark, IfNoneMatch="*")
+
+        if self._call("write", key, put, unless="PreconditionFailed"):
+            return True
+        # What is there may be our own first try, whose answer was lost.
+        head = self._call("read", key, lambda: self._client.head_object(**where), unless="404")
+        return mark["writer"] in (head or {}).get("Metadata", {}).values()
+
+    def keys(self, prefix: str) -> list[str]:
+        found = (entry["Key"][len(self._root) :] for entry in self._list(prefix, "Contents"))
+        return sorted(key for key in found if not key.endswith("/"))
+
+    def folders(self, prefix: str) -> list[str]:
+        found = self._list(prefix, "CommonPrefixes", Delimiter="/")
+        return sorted({entry["Prefix"].split("/")[-2] for entry in found})
+
+    def delete(self, key: str) -> None:
+        self._call("delete", key, lambda: self._client.delete_object(**self._at(key)))
+
+    def _at(self, key: str) -> dict[str, str]:
+        return {"Bucket": self._bucket, "Key": self._root + key}
+
+    def _list(self, prefix: str, part: str, **more: str) -> list[Any]:
+        more |= {"Bucket": self._bucket, "Prefix": f"{self._root}{prefix.rstrip('/')}/"}
+        found: list[Any] = []
+        while True:
+            page: Any = self._call("list", prefix, lambda: self._client.list_objects_v2(**more))
+            found += page.get(part, [])
+            if not page.get("IsTruncated"):
+                return found
+            more["ContinuationToken"] = page["NextContinuationToken"]
+
+    def _call(
+        self, verb: str, key: str, request: Callable[[], Result], unless: str | None = None
+    ) -> Result | None:
+        """None for the error `unless`."""
+        failed, deadline = f"cannot {verb} {self.uri}/{key}", time.monotonic() + self._patience
+        tries = 0
+        while True:
+            try:
+                return request()
+            except exceptions.ClientError as error:
+                if (code := error.response["Error"].get("Code")) == unless and unless:
+                    return None
+                status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+                if status not in _PASSING_STATUSES and code != "RequestTimeout":
+                    raise self._refusal(failed, code, status) from None
+                cause = f"answers {status} {code}"
+            except (
+                exceptions.ConnectionError,
+                exceptions.HTTPClientError,
+                exceptions.IncompleteReadError,
+            ) as error:
+                cause = f"does not answer ({type(error).__name__})"
+            except exceptions.NoCredentialsError:
+                raise BadInput(
+                    f"{failed}: no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
+                    "or AWS_EC2_METADATA_DISABLED=false for an instance's role"
+                ) from None
+            except exceptions.BotoCoreError as error:
+                raise StoreError(f"{failed}: {type(error).__name__}") from None
+            if (tries := tries + 1) >= _TRIES and time.monotonic() >= deadline:
+                raise StoreDown(f"{failed}: {self._server} {cause}; check AWS_ENDPOINT_URL")
+            time.sleep(random.uniform(0.5, 1) * min(0.1 * 2 ** min(tries, 9), 4))
+
+    def _refusal(self, failed: str, code: str, status: int) -> Exception:
+        if code == "NoSuchBucket":
+            return BadInput(f"--store: {self._server} has no bucket {quoted(self._bucket)}")
+        if status in (401, 403) or "Token" in code:
+            return BadInput(
+                f"{failed}: {self._server} refuses the credentials ({code}); check the bucket's "
+                "name, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+            )
+        return StoreError(f"{failed}: {self._server} answers {status} {quoted(code)}")

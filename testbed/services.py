@@ -1,0 +1,93 @@
+"""The shared services: SeaweedFS as S3, Redis with a password, and an MLflow server."""
+
+import json
+import os
+import secrets
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+import requests
+from botocore import session
+from botocore.config import Config
+
+from orchestrator import live, offline
+from orchestrator.store import open_store
+from testbed.programs import Program, free_ports
+
+BUCKET = "runs"
+NO_WEED = "SeaweedFS is not installed; `make test` gets it where micromamba, mamba or conda is"
+
+
+def weed() -> str | None:
+    ours = Path(__file__).parent.parent / ".tools/seaweedfs/bin"
+    return shutil.which("weed", path=ours) or shutil.which("weed")
+
+
+@contextmanager
+def _running(program: Program, environment: dict[str, str]) -> Iterator[Program]:
+    """Meanwhile, the environment points to it."""
+    with patch.dict(os.environ, environment | {"no_proxy": "*"}):
+        try:
+            program.start()
+            yield program
+        finally:
+            program.kill()
+
+
+@contextmanager
+def s3(host: str, folder: Path) -> Iterator[Program]:
+    keys = {"accessKey": secrets.token_hex(8), "secretKey": secrets.token_hex(16)}
+    identity = {"name": "pbrl", "credentials": [keys], "actions": ["Admin"]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    parts = [f"{s}.port{g}" for s in ("s3", "master", "volume", "filer") for g in ("", ".grpc")]
+    ports = dict(zip(parts, free_ports(len(parts)), strict=True))
+    options = ports | {"ip": host, "dir": folder, "s3.config": folder / "s3.json"}
+    options |= {"master.telemetry": "false", "master.peers": "none", "s3.port.iceberg": 0}
+    options |= {"master.volumeSizeLimitMB": 256, "volume.max": 64, "volume.minFreeSpace": "100MiB"}
+    options |= {"filer.localSocket": "filer.sock", "s3.localSocket": "s3.sock"}
+
+    def ready() -> bool:
+        once = Config(retries={"total_max_attempts": 1})
+        client = session.get_session().create_client("s3", config=once)
+        if not client.list_buckets()["Buckets"]:
+            client.create_bucket(Bucket=BUCKET)
+        (store := open_store(f"s3://{BUCKET}")).write("up", b"up" * 9999)
+        return bool(store.read("up"))
+
+    environment = {
+        "AWS_ENDPOINT_URL": f"http://{host}:{ports['s3.port']}",
+        "AWS_ACCESS_KEY_ID": keys["accessKey"],
+        "AWS_SECRET_ACCESS_KEY": keys["secretKey"],
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "XDG_CACHE_HOME": str(folder / "cache"),
+    }
+    command = [weed(), "server", "-s3", *(f"-{name}={value}" for name, value in options.items())]
+    with _running(Program(command, ready), environment) as server:
+        yield server
+
+
+@contextmanager
+def redis(host: str) -> Iterator[Program]:
+    (port,), password = free_ports(1), secrets.token_hex(16)
+    command = [live.server_program(), "--bind", host, "--port", port, "--save", ""]
+    program = Program([*command, "--requirepass", password], lambda: not live.outside_trouble())
+    with _running(program, {"PBRL_REDIS_URL": f"redis://:{password}@{host}:{port}"}) as server:
+        yield server
+
+
+@contextmanager
+def mlflow(host: str, folder: Path) -> Iterator[Program]:
+    (port,) = free_ports(1)
+    url = f"http://{host}:{port}"
+    command = [sys.executable, "-m", "mlflow", "server", "--host", host, "--port", port]
+    command += ["--workers", 1, "--backend-store-uri", f"sqlite:///{folder}/mlflow.db"]
+    command += ["--artifacts-destination", folder / "artifacts"]
+    quiet = offline.MLFLOW | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    program = Program(command, lambda: requests.get(f"{url}/health", timeout=5).ok, quiet)
+    with _running(program, {"MLFLOW_TRACKING_URI": url}) as server:
+        yield server

@@ -1,0 +1,55 @@
+"""What Ray's nodes have, and who else is asking for it."""
+
+import math
+import time
+from collections import Counter
+
+import ray
+
+from orchestrator.executor import Demand
+from workers import crews
+
+_FRESH_SECONDS = 3
+
+
+class Capacity:
+    def __init__(self, experiment_id: str) -> None:
+        self._us, self._looked = experiment_id, -math.inf
+        self._nodes: Counter[Demand] = Counter()
+        self._has_gpus = False  # Once true it stays so: a run must not leave the GPU half-way.
+
+    def nodes(self) -> Counter[Demand]:
+        if (now := time.monotonic()) - self._looked > _FRESH_SECONDS:
+            alive = (node["Resources"] for node in ray.nodes() if node["Alive"])
+            self._nodes = Counter(Demand(has.get("CPU", 0), has.get("GPU", 0)) for has in alive)
+            self._has_gpus |= any(node.gpus for node in self._nodes)
+            self._looked = now
+        return self._nodes
+
+    def settle(self, demand: Demand) -> Demand:
+        """With `device: auto` decided."""
+        self.nodes()
+        gpus = demand.gpus if self._has_gpus or not demand.if_any else 0
+        return demand._replace(gpus=gpus, if_any=False)
+
+    def fits(self, demand: Demand) -> bool:
+        return any(n.cpus >= demand.cpus and n.gpus >= demand.gpus for n in self.nodes())
+
+    def shortfall(self, demand: Demand, *, cluster: bool) -> str:
+        nodes = self.nodes().most_common()
+        kinds = [f"{n} with " * cluster + f"{d.cpus:g} CPU and {d.gpus:g} GPU" for d, n in nodes]
+        has = "the nodes are" if cluster else "this machine has"
+        return f"asks for {demand.cpus:g} CPU and {demand.gpus:g} GPU, but {has} {', '.join(kinds)}"
+
+    def others_wanting(self) -> list[Demand]:
+        """What other experiments wait for, if they hold at least two crews fewer than we do."""
+        held: Counter[str] = Counter()
+        wanted: set[tuple[str, Demand]] = set()
+        for group in ray.util.placement_group_table().values():
+            if group["name"].startswith(f"{crews.NAME} "):
+                owner = group["name"].split()[1]
+                held[owner] += group["state"] == "CREATED"
+                if group["state"] == "PENDING":
+                    (bundle,) = group["bundles"].values()
+                    wanted.add((owner, Demand(bundle["CPU"], bundle.get("GPU", 0))))
+        return [d for owner, d in wanted if held[owner] + 2 <= held[self._us] and self.fits(d)]

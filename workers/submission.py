@@ -1,0 +1,99 @@
+"""Handing an experiment to a cluster. The job is `pbrl resume`, run there."""
+
+import shlex
+import sys
+import time
+import uuid
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from orchestrator import records
+from orchestrator.errors import BadInput, PbrlError
+from orchestrator.experiment import Experiment
+from orchestrator.terms import Term, latest_term, require_vacant
+from workers.jobs import Jobs
+
+_START_SECONDS = 180
+_WATCH_SECONDS = 5
+
+
+def _key(experiment: Experiment, name: str = "cluster.json") -> str:
+    return f"{experiment.folder}/{name}"
+
+
+def remembered(experiment: Experiment) -> dict[str, Any]:
+    """The `address`, `flags` and `modules` of its last submission, if it has had one."""
+    return records.read(experiment.store, _key(experiment)) or {}
+
+
+def hand_over(
+    experiment: Experiment,
+    jobs: Jobs,
+    flags: Mapping[str, object],
+    modules: bytes | None,
+    say: Callable[[str], None],
+) -> str:
+    """Returns the job's id when its coordinator has taken charge, or is found in charge.
+
+    Flags that are None, and absent modules, are those of the last submission.
+    """
+    store, before, term = experiment.store, remembered(experiment), latest_term(experiment)
+    if (lease := term.lease()) and lease.held and lease.job:
+        if jobs.alive(lease.job):
+            say(f"{experiment.name} is already running there.")
+            return lease.job
+        if before.get("address") == jobs.address:
+            term.renew(lost=True, heartbeat=lease.heartbeat)
+    number = require_vacant(experiment).number + 1
+
+    flags = before.get("flags", {}) | {k: v for k, v in flags.items() if v is not None}
+    if name := f"modules/{records.checksum(modules)}.zip" if modules else before.get("modules"):
+        if modules:
+            store.write(_key(experiment, name), modules)
+        modules = store.read(_key(experiment, name))
+        if not modules or records.checksum(modules) not in name:
+            raise records.damaged(store, _key(experiment, name), "is missing or damaged")
+    words = ["pbrl", "resume", experiment.name, f"--store={store.uri}", "--executor=cluster"]
+    words += [f"--{flag}={value}" for flag, value in flags.items()]
+    # Where homes are shared, the cluster's pbrl is ours, and need not be on Ray's PATH.
+    search = f'PATH="$PATH":{shlex.quote(str(Path(sys.executable).parent))}'
+    job = f"pbrl-{experiment.name}-{uuid.uuid4().hex[:8]}"
+    jobs.submit(job, f"{search} {shlex.join(words)}", modules)
+    record = {"address": jobs.address, "flags": flags, "modules": name}
+    store.write(_key(experiment), records.encode(record))
+
+    deadline = time.monotonic() + _START_SECONDS
+    while time.monotonic() < deadline:
+        alive = jobs.alive(job)
+        if (lease := Term(experiment, number).lease()) and (alive or lease.job == job):
+            return lease.job or job
+        if not alive:
+            raise _failure(jobs, job)
+        time.sleep(0.5)
+    say(f"The job has not started after {_START_SECONDS} s. It stays in the cluster's queue.")
+    return job
+
+
+def outlast(experiment: Experiment, jobs: Jobs, job: str) -> None:
+    """Return when the job's coordinator has stopped, or been lost."""
+    while (lease := (term := latest_term(experiment)).lease()) and lease.held:
+        with suppress(PbrlError):  # While the head is away, the lease runs out by itself.
+            if lease.job == job and not jobs.alive(job) and (lease := term.lease()) and lease.held:
+                term.renew(lost=True, heartbeat=lease.heartbeat)
+                return
+        time.sleep(_WATCH_SECONDS)
+
+
+def _failure(jobs: Jobs, job: str) -> PbrlError:
+    code, node, output = jobs.last_words(job)
+    if code == 127:
+        return BadInput(f"pbrl is not installed on the node {node}, or not on Ray's PATH there")
+    _, marker, error = output.rpartition("\nerror: ")
+    if error.startswith("no experiment"):
+        return BadInput(f"the store is not shared with the node {node}: {error.strip()}")
+    kind = BadInput if code == 2 else PbrlError
+    return kind(
+        f"the job ended on the node {node}: {(error if marker else output[-2000:]).strip()}"
+    )
