@@ -4,11 +4,14 @@ They talk once for each chunk, which at `chunk_steps: 1` is every step. A Ray ca
 more than the step does, so Ray only introduces them, and they talk over a Unix socket.
 """
 
+import ctypes
+import os
 import secrets
+import sys
 import threading
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Client, Connection, Listener
 from typing import Any
 
@@ -18,7 +21,9 @@ from pbrl.settings import Settings
 from pbrl.streams import Streams
 from pbrl.transitions import Transitions
 
-Number = tuple[str, bytes]  # The socket's path, and the key to it.
+Number = tuple[str, bytes, int]  # The socket's path, the key to it, and the answering thread.
+
+_LIBC = ctypes.CDLL(None)
 
 
 class WorkerLost(Exception):
@@ -40,8 +45,25 @@ def open_line(rollout: Collector) -> Number:
                     reply = None, traceback.format_exc()
                 line.send(reply)
 
-    threading.Thread(target=answer, daemon=True).start()
-    return str(listener.address), key
+    (thread := threading.Thread(target=answer, daemon=True)).start()
+    assert thread.native_id
+    return str(listener.address), key, thread.native_id
+
+
+@contextmanager
+def _sharing_our_core(thread: int) -> Iterator[None]:
+    """Left alone, each would wake on the core that has just been idle, which costs 8% of a run."""
+    if sys.platform != "linux":
+        yield
+        return
+    allowed, here = os.sched_getaffinity(0), {_LIBC.sched_getcpu()}
+    with suppress(OSError):
+        os.sched_setaffinity(thread, here)
+        os.sched_setaffinity(0, here)
+    try:
+        yield
+    finally:  # Between calls the system may move us, and the other then follows.
+        os.sched_setaffinity(0, allowed)
 
 
 class RemoteRollout:
@@ -64,10 +86,11 @@ class RemoteRollout:
     def _call(self, method: str, *arguments: Any) -> Any:
         try:
             if self._line is None:
-                path, key = self._look_up()
+                path, key, self._thread = self._look_up()
                 self._line = Client(path, "AF_UNIX", key)
-            self._line.send((method, arguments))
-            result, failure = self._line.recv()
+            with _sharing_our_core(self._thread):
+                self._line.send((method, arguments))
+                result, failure = self._line.recv()
         except (EOFError, OSError) as error:
             raise WorkerLost("its Rollout actor died") from error
         if failure:
