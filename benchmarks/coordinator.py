@@ -69,7 +69,9 @@ class NoWork:
         else:
             print("launched", flush=True)
         count = min(ENDED_IN_A_PASS, len(self._flights), self._left)
-        events = overlapped(self._store, self._commit, [self._flights.popleft() for _ in range(count)])
+        events = overlapped(
+            self._store, self._commit, [self._flights.popleft() for _ in range(count)]
+        )
         self._left -= count
         if not count:
             self._report()

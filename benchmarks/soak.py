@@ -74,7 +74,7 @@ def soak(most: int, dice: random.Random, folder: Path) -> dict[str, object]:
         cluster = stack.enter_context(nodes.cluster(host))
         servers["s3"].wait()
         for name in (f"soak-{number}" for number in count()):
-            job = ("submit", *SPEC, f"--name={name}", f"--address={cluster.address}")
+            job = ["submit", *SPEC, f"--name={name}", f"--address={cluster.address}"]
             job += (f"--store={uri}", "--retries=100", f"--code={folder}")
             pbrl(*job)
             experiment = open_experiment(open_store(uri), name)

@@ -81,7 +81,11 @@ class Term:
 
     def renew(self, **changes: Any) -> None:
         if lease := self.lease():
-            self._write("lease.json", vars(replace(lease, **{"heartbeat": time.time()} | changes)))
+            self._write("lease.json", vars(replace(lease, heartbeat=time.time(), **changes)))
+
+    def declare_lost(self) -> None:
+        if (lease := self.lease()) and lease.held:
+            self._write("lease.json", vars(replace(lease, lost=True)))
 
     def superseded(self) -> bool:
         return Term(self.experiment, self.number + 1).lease() is not None

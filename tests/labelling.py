@@ -29,11 +29,10 @@ def the_round(experiment):
     return only
 
 
-def cast(experiment, choices, annotator, time=1.0):
+def cast(experiment, choices, annotator):
     """As from the page: one choice for each pair, in order."""
-    asked = the_round(experiment)
-    for pair, choice in enumerate(choices):
-        asked.record(f"{annotator} {pair} {time}", [Vote(pair, annotator, choice, time, "page")])
+    votes = [Vote(pair, annotator, choice, 1.0, "page") for pair, choice in enumerate(choices)]
+    the_round(experiment).record(votes)
 
 
 def table(experiment, stage, name):

@@ -22,9 +22,10 @@ from workers.actors import Labeller, Learner, RewardTrainer, Rollout
 
 NAME = "pbrl"  # A reservation's name is this, its experiment's id, and one of its own.
 
-_ROLES: dict[Kind, type] = {"render": Rollout} | {
+_ROLES: dict[Kind, type] = {
     kind: role for role in (Learner, RewardTrainer, Labeller) for kind in role.kinds
 }
+_ROLES["render"] = Rollout
 
 
 class Crew:

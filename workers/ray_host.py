@@ -85,7 +85,7 @@ def _host(folder: str) -> None:
         wanted = RayParams(
             node_ip_address="127.0.0.1",
             temp_dir=folder,
-            num_cpus=min(get_num_cpus(), processes.usable_cores()),
+            num_cpus=min(int(get_num_cpus()), processes.usable_cores()),
             object_store_memory=_OBJECT_STORE_BYTES,
             include_dashboard=False,
             include_log_monitor=False,  # type: ignore[arg-type]

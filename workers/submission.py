@@ -45,7 +45,7 @@ def hand_over(
             say(f"{experiment.name} is already running there.")
             return lease.job
         if before.get("address") == jobs.address:
-            term.renew(lost=True, heartbeat=lease.heartbeat)
+            term.declare_lost()
     number = require_vacant(experiment).number + 1
 
     flags = before.get("flags", {}) | {k: v for k, v in flags.items() if v is not None}
@@ -80,8 +80,8 @@ def outlast(experiment: Experiment, jobs: Jobs, job: str) -> None:
     """Return when the job's coordinator has stopped, or been lost."""
     while (lease := (term := latest_term(experiment)).lease()) and lease.held:
         with suppress(PbrlError):  # While the head is away, the lease runs out by itself.
-            if lease.job == job and not jobs.alive(job) and (lease := term.lease()) and lease.held:
-                term.renew(lost=True, heartbeat=lease.heartbeat)
+            if lease.job == job and not jobs.alive(job):
+                term.declare_lost()
                 return
         time.sleep(_WATCH_SECONDS)
 

@@ -38,7 +38,7 @@ def import_votes(experiment: Experiment, path: str, annotator: str | None) -> di
             new[place[0]].append(vote)
     late = sum(len(votes) for each, votes in new.items() if each.sealed)
     for each, votes in new.items():
-        each.record(repr([(vote.pair, vote.annotator, vote.choice) for vote in votes]), votes)
+        each.record(votes)
     added = sum(map(len, new.values()))
     return {
         "added": added - late,

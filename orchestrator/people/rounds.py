@@ -34,6 +34,12 @@ class Vote:
     swapped: bool = False  # The pair's left was shown on the right.
     seconds: float | None = None
     check: bool = False  # An attention check: one of the pair's clips was shown on both sides.
+    revision: int = 0  # How often they had answered it before.
+
+    @property
+    def identity(self) -> tuple[int, str, str, bool, int]:
+        """What it has in common with itself, sent again."""
+        return self.pair, self.annotator, self.choice, self.check, self.revision
 
 
 @dataclass(frozen=True)
@@ -78,7 +84,8 @@ class Round:
         self.checks: dict[tuple[int, str], Vote] = {}
         self._answers: dict[tuple[int, str], tuple[Vote, Vote]] = {}  # The first and the last.
         self._folder, self._read = f"{experiment.folder}/votes/{stage.id}", set[str]()
-        self._lock = threading.Lock()
+        self._heard: set[object] = set()
+        self._lock = threading.RLock()
         self._tallied: tuple[object, Tally] | None = None
 
     def pair_id(self, pair: int) -> str:
@@ -92,11 +99,14 @@ class Round:
     def sealed(self) -> bool:
         return self.experiment.ledger.find(self.stage.id) is not None
 
-    def record(self, name: str, new: Sequence[Vote]) -> None:
-        """Durably, and once for each name: sending the same again adds nothing."""
-        key = f"{self._folder}/{records.checksum(name.encode())[:32]}.json"
-        data = records.encode({"votes": [vars(vote) for vote in new]})
-        self._absorb(key, new if self.experiment.store.create(key, data) else self._load(key))
+    def record(self, sent: Sequence[Vote]) -> None:
+        """Durably, in one file. Sending a vote again adds nothing."""
+        with self._lock:  # Else `refresh` could take our own file for news.
+            if new := list({v.identity: v for v in sent if v.identity not in self._heard}.values()):
+                data = records.encode({"votes": [vars(vote) for vote in new]})
+                key = f"{self._folder}/{records.checksum(data)[:32]}.json"
+                self.experiment.store.write(key, data)
+                self._absorb(key, new)
 
     def refresh(self) -> list[Vote]:
         """Read what others have recorded, and return that."""
@@ -150,6 +160,7 @@ class Round:
                 return False
             self._read.add(key)
             self.raw += new
+            self._heard.update(vote.identity for vote in new)
             for vote in new:
                 slot = vote.pair, vote.annotator
                 if vote.check:

@@ -22,6 +22,7 @@ from orchestrator.people.annotators import (
 )
 from orchestrator.people.rounds import Round
 from workers import sealing
+from workers.service.batching import Batcher
 from workers.service.desk import Desk, Visitor
 
 MOST_BODY_BYTES = 4096
@@ -46,7 +47,7 @@ class _Answer(BaseModel):
     ticket: str
     choice: Literal["left", "right", "equal", "cannot_tell"]
     seconds: float = Field(ge=0, le=1e8)
-    revision: int = Field(0, ge=0, le=20)  # Bounded, since each is a file.
+    revision: int = Field(0, ge=0, le=20)  # Bounded, since each is kept.
 
 
 class _Exclusion(BaseModel):
@@ -115,7 +116,7 @@ def _json(content: Any) -> Response:
 
 
 def make_app(desk: Desk) -> FastAPI:
-    app, door = FastAPI(openapi_url=None), _Door(desk)
+    app, door, serve = FastAPI(openapi_url=None), _Door(desk), Batcher(desk.serve)
     clips: dict[tuple[Round, int, str], bytes] = {}
 
     def refuse(kind: type[Exception], status: int, text: str = "") -> None:
@@ -153,16 +154,12 @@ def make_app(desk: Desk) -> FastAPI:
 
     @route("POST", "/l/{token}/next")
     async def offer(request: Request) -> Response:
-        return _json(await asyncio.to_thread(desk.offer, await door.visitor(request)))
+        return _json(await serve((await door.visitor(request), None)))
 
     @route("POST", "/l/{token}/vote")
     async def vote(request: Request) -> Response:
         visitor, answer = await door.visitor(request), await _body(request, _Answer)
-
-        def take() -> dict[str, Any]:
-            return {"in_time": desk.vote(visitor, **answer.model_dump()), **desk.offer(visitor)}
-
-        return _json(await asyncio.to_thread(take))
+        return _json(await serve((visitor, desk.ballot(visitor, **answer.model_dump()))))
 
     @route("GET", "/l/{token}/clip/{ticket}/{place:int}")
     async def clip(request: Request) -> Response:

@@ -3,8 +3,10 @@
 import hmac
 import threading
 import time
-from collections import Counter
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from hashlib import blake2b
 from typing import Any, NamedTuple
 
 from orchestrator.experiment import Experiment
@@ -13,6 +15,7 @@ from orchestrator.people.annotators import OWNER, Link
 from orchestrator.people.leases import Leases
 from orchestrator.people.overview import overview
 from orchestrator.people.rounds import SIDES, Round, Tally, Vote, asked_so_far, sealed_voters
+from orchestrator.store import overlapped
 from pbrl.votes import mirrored
 
 _IN_HAND = 2  # The pair on show, and the next.
@@ -25,7 +28,9 @@ class Visitor(NamedTuple):
     def number(self, *about: object) -> int:
         """Random to all who lack the link's key, and the same each time."""
         text = repr((self.annotator, *about)).encode()
-        return int.from_bytes(hmac.digest(self.link.signing_key.encode(), text, "sha256")[:16])
+        return int.from_bytes(
+            blake2b(text, digest_size=16, key=self.link.signing_key.encode()).digest()
+        )
 
 
 class Assignment(NamedTuple):
@@ -53,16 +58,21 @@ class Assignment(NamedTuple):
         raise LookupError(ticket)
 
 
+class Ballot(NamedTuple):
+    round: Round
+    vote: Vote
+
+
 @dataclass
 class _Open:
     round: Round
     tally: Tally
-    loaded_for: object = None  # The exclusions and the number of pairs that Redis was told.
-    loading: threading.Lock = field(default_factory=threading.Lock)
+    news: int = 0  # Votes that came by other ways. They are rare, so Redis starts afresh for them.
+    loaded_for: object = None  # The exclusions, number of pairs and news that Redis was told.
 
 
 class Desk:
-    """Its methods block, and many threads may call them."""
+    """One thread at a time may call `serve`, and any may call the rest."""
 
     def __init__(self, experiment: Experiment, redis: str) -> None:
         self.experiment, self._leases = experiment, Leases(redis, experiment.id)
@@ -88,8 +98,7 @@ class Desk:
                     tally = asked.tally(self._excluded)
                     held = now_open.setdefault(asked.key, _Open(asked, tally))
                     held.tally = tally
-                    if new:  # Rare, and simplest to start afresh for.
-                        held.loaded_for = None
+                    held.news += len(new)
                 elif asked.key not in self._sealed:
                     voters = sealed_voters(self.experiment, stage)
                     self._answered_before.update(name for _, name in voters)
@@ -100,7 +109,19 @@ class Desk:
         for key in closed:
             self._leases.drop(key)
 
-    def offer(self, visitor: Visitor) -> dict[str, Any]:
+    def serve(self, calls: Sequence[tuple[Visitor, Ballot | None]]) -> list[dict[str, Any]]:
+        """Keep the votes that these visitors bring, and give each their next pairs."""
+        votes: defaultdict[Round, list[Vote]] = defaultdict(list)
+        for asked, vote in filter(None, (ballot for _, ballot in calls)):
+            votes[asked].append(vote)
+        kept = overlapped(self.experiment.store, lambda r: self._keep(r, votes[r]), votes)
+        in_time = dict(zip(votes, kept, strict=True))
+        return [
+            self._offer(visitor) | ({"in_time": in_time[ballot.round]} if ballot else {})
+            for visitor, ballot in calls
+        ]
+
+    def _offer(self, visitor: Visitor) -> dict[str, Any]:
         """What the page shows: the visitor's pairs in hand, and their progress."""
         link, name = visitor
         rounds = [] if name in self._excluded else list(self._open.values())
@@ -127,25 +148,26 @@ class Desk:
             "code": link.code if earned else None,
         }
 
-    def vote(
-        self, visitor: Visitor, ticket: str, choice: str, seconds: float, revision: int
-    ) -> bool:
-        """Returns once the vote is in the store; False if its round was sealed by then."""
-        assignment, name = Assignment.of(ticket, visitor), visitor.annotator
-        asked, swapped = self._round(assignment), assignment.swapped(visitor)
-        meant = mirrored(choice) if swapped else choice
-        vote = Vote(
-            assignment.pair, name, meant, time.time(), "page", swapped, seconds, assignment.check
-        )
-        asked.record(repr((assignment, name, meant, revision)), [vote])
-        if (held := self._open.get(asked.key)) and not vote.check and name not in self._excluded:
-            with held.loading:  # A load in progress may have read the votes before this one.
-                try:
-                    self._leases.settle(asked.key, [(vote.pair, name)])
-                except BaseException:
-                    held.loaded_for = None
-                    raise
+    def _keep(self, asked: Round, votes: list[Vote]) -> bool:
+        """Returns once they are in the store; False if their round was sealed by then."""
+        asked.record(votes)
+        slots = [(v.pair, v.annotator) for v in votes if not v.check]
+        if held := self._open.get(asked.key):
+            try:
+                self._leases.settle(asked.key, [s for s in slots if s[1] not in self._excluded])
+            except BaseException:
+                held.loaded_for = None
+                raise
         return not asked.sealed
+
+    def ballot(
+        self, visitor: Visitor, ticket: str, choice: str, seconds: float, revision: int
+    ) -> Ballot:
+        assignment = Assignment.of(ticket, visitor)
+        meant = mirrored(choice) if (swapped := assignment.swapped(visitor)) else choice
+        how = swapped, seconds, assignment.check, revision
+        vote = Vote(assignment.pair, visitor.annotator, meant, time.time(), "page", *how)
+        return Ballot(self._round(assignment), vote)
 
     def clip_of(self, visitor: Visitor, ticket: str, place: int) -> tuple[Round, int, str]:
         """The round, pair and side that is shown on the left (0) or on the right (1)."""
@@ -169,11 +191,10 @@ class Desk:
         stuck = not held.tally.sealable and not held.tally.missing
         quota = 2**31 if stuck else settings.votes_per_pair
         for _ in range(2):
-            with held.loading:
-                if held.loaded_for != (wanted := (self._excluded, held.tally.asked)):
-                    voted = [slot for slot in asked.voters() if slot[1] not in wanted[0]]
-                    self._leases.load(asked.key, wanted[1], voted)
-                    held.loaded_for = wanted
+            if held.loaded_for != (wanted := (self._excluded, held.tally.asked, held.news)):
+                voted = [slot for slot in asked.voters() if slot[1] not in wanted[0]]
+                self._leases.load(asked.key, wanted[1], voted)
+                held.loaded_for = wanted
             pairs = self._leases.take(asked.key, name, want, quota, settings.page.lease_seconds)
             if pairs is not None:
                 return pairs[:want]

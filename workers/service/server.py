@@ -1,10 +1,8 @@
 """The labelling service, running in threads of whichever process makes it."""
 
-import asyncio
 import resource
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import uvicorn
@@ -20,7 +18,6 @@ _SYNC_SECONDS = 1
 _SYNC_SHARE = 0.01  # Of a core. A sync looks at every vote, and requests must not feel that.
 _TURN_SECONDS = 60
 _MOST_CONNECTIONS = 10_000
-_THREADS = 32  # They wait for the store.
 
 
 class Service:
@@ -58,7 +55,7 @@ class Service:
             desk = Desk(self._experiment, self._redis)
             self._keep_turn()
             desk.sync()
-            socket = stack.enter_context(address.recorded(self._experiment).listen())
+            socket = address.recorded(self._experiment).listen()  # The server closes it.
             config = uvicorn.Config(
                 make_app(desk),
                 log_level="critical",
@@ -69,12 +66,7 @@ class Service:
                 timeout_graceful_shutdown=2,
             )
             server = uvicorn.Server(config)
-
-            async def serve() -> None:
-                asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
-                await server.serve([socket])
-
-            thread = threading.Thread(target=asyncio.run, args=[serve()], daemon=True)
+            thread = threading.Thread(target=server.run, args=[[socket]], daemon=True)
             thread.start()
             stack.callback(thread.join)
             stack.callback(setattr, server, "should_exit", True)

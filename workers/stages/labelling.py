@@ -104,6 +104,7 @@ def _seal(work: Work, pairs: Pairs) -> tuple[np.ndarray, int]:
         work.journal.warnings.append(f"closed with {tally.missing:,} votes missing")
     raw, counted = sorted(asked.raw, key=lambda vote: vote.time), set(tally.counted)
     kinds = {"pair": int, "time": float, "seconds": float, "swapped": bool, "check": bool}
+    kinds["revision"] = int
     table: dict[str, np.ndarray] = {
         field.name: np.array([getattr(v, field.name) for v in raw], kinds.get(field.name, str))
         for field in fields(Vote)
