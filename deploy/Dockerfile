@@ -9,7 +9,6 @@ FROM python:3.11-slim-bookworm
 ARG TORCH=cpu
 
 # KubeRay's probes call wget.
-# hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install -y --no-install-recommends libosmesa6 redis-server wget \
     && rm -rf /var/lib/apt/lists/*

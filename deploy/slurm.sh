@@ -28,7 +28,7 @@ scratch=$(mktemp -d /tmp/pbrl-XXXXXX)
 echo '{}' >"$scratch/ray_bootstrap_config.yaml" # Without it in its home, Ray probes for a cloud.
 node=(ray start --block "--num-cpus=$SLURM_CPUS_PER_TASK" --object-store-memory=500000000
     --dashboard-agent-listen-port=0 --min-worker-port=0 --max-worker-port=0)
-PBRL_USER_HOME=$HOME HOME=$scratch "${node[@]}" --head --include-dashboard=false \
+env "PBRL_USER_HOME=$HOME" "HOME=$scratch" "${node[@]}" --head --include-dashboard=false \
     "--node-ip-address=${RAY_ADDRESS%:*}" "--port=${RAY_ADDRESS#*:}" "--temp-dir=$scratch" >&2 &
 head=$!
 trap 'kill "$head" 2>/dev/null || true' EXIT

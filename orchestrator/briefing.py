@@ -81,5 +81,5 @@ def _with_votes(experiment: Experiment, status: Status) -> tuple[Status, dict[st
 
     labelling = overview(read_rounds(experiment), excluded(experiment))
     missing = {each["run"]: each["missing"] for each in labelling["rounds"]}
-    runs = [replace(run, votes_missing=missing.get(run.id)) for run in status.runs]
+    runs = [run._replace(votes_missing=missing.get(run.id)) for run in status.runs]
     return replace(status, runs=runs), labelling

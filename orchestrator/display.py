@@ -122,7 +122,8 @@ class Watcher:
                 )
                 self._printed[run.id] = now, line
                 if line != before:  # A wait for people may last for weeks.
-                    self._console.print(line)
+                    print(line, file=self._console.file)  # Rich takes too long over thousands.
+        self._console.file.flush()
 
 
 @contextmanager

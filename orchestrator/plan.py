@@ -25,7 +25,11 @@ class Run:
 
     @property
     def id(self) -> str:
-        return f"{self.task}/{self.condition}/seed-{self.seed}"
+        return run_id(self.task, self.condition, self.seed)
+
+
+def run_id(task: str, condition: str, seed: int) -> str:
+    return f"{task}/{condition}/seed-{seed}"
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
 """How far an experiment and its runs are, from the store and, while it runs, from Redis."""
 
+from bisect import bisect_left
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
 
 from orchestrator import live, records
 from orchestrator.experiment import Experiment
-from orchestrator.plan import LEARNING, Run, Stage
+from orchestrator.plan import LEARNING, Run, Stage, run_id
 from orchestrator.terms import Failure, Term, latest_term
 
 State = Literal[
@@ -14,8 +15,7 @@ State = Literal[
 ]
 
 
-@dataclass(frozen=True)
-class Activity:
+class Activity(NamedTuple):
     """What a run is doing, ahead of its last commit."""
 
     phase: str | None
@@ -26,8 +26,7 @@ class Activity:
     blocked: str | None = None
 
 
-@dataclass(frozen=True)
-class RunStatus:
+class RunStatus(NamedTuple):
     task: str
     condition: str
     seed: int
@@ -46,7 +45,7 @@ class RunStatus:
 
     @property
     def id(self) -> str:
-        return Run(self.task, self.condition, self.seed).id
+        return run_id(self.task, self.condition, self.seed)
 
 
 @dataclass(frozen=True)
@@ -58,15 +57,15 @@ class Status:
     runs: Sequence[RunStatus]
 
     def to_record(self) -> dict[str, Any]:
-        return vars(self) | {"runs": [vars(run) for run in self.runs]}
+        return vars(self) | {"runs": [run._asdict() for run in self.runs]}
 
     def at_pace(self, steps_per_second: float) -> "Status":
         """With times left, given the pace of all runs together, which they share evenly."""
-        going = {run.id for run in self.runs if run.state in ("pending", "running")}
-        seconds_per_step = len(going) / steps_per_second
+        going = ("pending", "running")
+        seconds_per_step = sum(run.state in going for run in self.runs) / steps_per_second
         runs = [
-            replace(run, seconds_left=round((run.steps - run.step) * seconds_per_step))
-            if run.id in going
+            run._replace(seconds_left=round((run.steps - run.step) * seconds_per_step))
+            if run.state in going
             else run
             for run in self.runs
         ]
@@ -74,9 +73,8 @@ class Status:
 
     def activity(self) -> dict[str, dict[str, Any]]:
         """What the store cannot tell of it."""
-        names = [field.name for field in fields(Activity)]
         return {
-            run.id: {name: getattr(run, name) for name in names}
+            run.id: {name: getattr(run, name) for name in Activity._fields}
             for run in self.runs
             if run.phase or run.blocked or (run.seconds_left, run.votes_missing) != (None, None)
         }
@@ -96,7 +94,7 @@ def read_status(experiment: Experiment) -> Status:
     posted = term.posted() if state == "running" or not experiment.asks_people else None
     if posted and posted["under"] == state:
         runs = [RunStatus(**run) for run in posted["status"]["runs"]]
-        runs = [replace(r, **found.get(r.id, {})) if r.state == "running" else r for r in runs]
+        runs = [r._replace(**found.get(r.id, {})) if r.state == "running" else r for r in runs]
         return Status(**posted["status"] | {"runs": runs})
     activity = {run: Activity(**record) for run, record in found.items()}
     committed, failures = experiment.ledger.committed(), term.failures()
@@ -124,7 +122,7 @@ def summarise(
     """`state` is the coordinator's, and holds for the runs that are neither done nor failed."""
     errors = {f.stage: f.reason for f in failures if f.final and f.stage not in committed}
     plan = experiment.plan
-    done = {run: [s for s in stages if s.id in committed] for run, stages in plan.stages_of.items()}
+    done = {run: _done(stages, committed) for run, stages in plan.stages_of.items()}
     latest = {run: (_last(each, *LEARNING), _last(each, "reward")) for run, each in done.items()}
     experiment.ledger.fetch(name for both in latest.values() for name in both if name)
     runs = [
@@ -143,8 +141,19 @@ def overall(states: Collection[State], coordinator: State) -> State:
     return "failed" if "failed" in states else "done"
 
 
+def _done(stages: Sequence[Stage], committed: Collection[str]) -> Sequence[Stage]:
+    """The run's stages up to an uncommitted one. Only a round's renders commit out of order."""
+    count = bisect_left(stages, True, key=lambda stage: stage.id not in committed)
+    if count < len(stages) and not all(name in committed for name in stages[count].parents):
+        count -= 1
+    return stages[:count]
+
+
 def _last(stages: Sequence[Stage], *kinds: str) -> str | None:
-    return next((stage.id for stage in reversed(stages) if stage.kind in kinds), None)
+    for stage in reversed(stages):
+        if stage.kind in kinds:
+            return stage.id
+    return None
 
 
 def _run_status(
@@ -166,7 +175,6 @@ def _run_status(
     elif state == "running" and not done and not (activity and activity.phase):
         state = "pending"
     elif state == "running" and not (activity and activity.phase):
-        # Only render stages commit out of order, and a round's label stage follows them all.
         state = "waiting" if experiment.awaits_people(stages[len(done)]) else state
     now = activity or Activity(None, 0, None)
     digests = policy.get("digest", "") + reward.get("digest", "")

@@ -18,7 +18,7 @@ from orchestrator import offline, processes
 from testbed.network import HOST, HUB, LOOPBACK, SUBNET, ip
 from testbed.programs import Program, free_ports
 
-WORKERS = {"cpu-node": (1, 0), "gpu-node": (2, 1)}  # CPUs, and GPUs that are only declared.
+WORKERS = {"cpu-node": (1, 0), "gpu-node": (1, 1)}  # CPUs, and GPUs that are only declared.
 
 _QUICK = {  # A silent node is given up after about ten seconds, and not a minute.
     "RAY_health_check_period_ms": "1000",
@@ -26,6 +26,8 @@ _QUICK = {  # A silent node is given up after about ten seconds, and not a minut
     "RAY_health_check_failure_threshold": "4",
     "RAY_enable_metrics_collection": "0",
     "RAY_memory_monitor_refresh_ms": "0",
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
 }
 _MEMORY = 2**27
 # `ray start --address` refuses to stay on loopback.
@@ -52,9 +54,10 @@ class Node(Program):
         gcs, dashboard = cluster.ports
         if name == "head":
             command += ["--head", f"--port={gcs}", f"--temp-dir={cluster.unshared}"]
+            command += ["--no-monitor", "--include-log-monitor=false"]
             command += [f"--dashboard-host={self.host}", f"--dashboard-port={dashboard}"]
         elif self._isolated:
-            command += [f"--address={cluster.head.host}:{gcs}"]
+            command += [f"--address={cluster.head.host}:{gcs}", "--include-log-monitor=false"]
         else:
             joining = [f"{LOOPBACK}:{gcs}", name, cpus, gpus, _MEMORY]
             command = [sys.executable, "-c", _JOIN_ON_LOOPBACK, *joining]

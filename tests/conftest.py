@@ -15,6 +15,8 @@ for name in (
     "AWS_ENDPOINT_URL_S3",
 ):
     os.environ.pop(name, None)
+# An S3 client that a test has not pointed at its own server reaches nothing.
+os.environ.update(AWS_ENDPOINT_URL="http://127.0.0.1:1", AWS_EC2_METADATA_DISABLED="true")
 
 pytest.register_assert_rewrite("tests.support", "tests.commands")
 

@@ -1,5 +1,6 @@
 """Running an experiment on this machine: the coordinator, with all that surrounds it."""
 
+import gc
 import os
 import signal
 import time
@@ -175,9 +176,11 @@ def _coordinate(term: Term, committed: set[str], options: Options, console: Cons
         executor = stack.enter_context(_executor(experiment, options, url if where else None))
         if where:
             _announce(experiment, where, console.print)
-        Coordinator(
+        coordinator = Coordinator(
             term, executor, options.patience, show=show, say=console.print, committed=committed
-        ).run()
+        )
+        gc.freeze()  # A large plan would make each collection a pause.
+        coordinator.run()
 
 
 @contextmanager

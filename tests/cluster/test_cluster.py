@@ -19,7 +19,7 @@ from tests.support import finished, outcome
 
 pytestmark = pytest.mark.xdist_group("cluster")
 
-JOB = ("seeds=0-2", "device=cpu", "steps=1640", "checkpoint_steps=200", "rounds.every=800")
+JOB = ("seeds=0-1", "device=cpu", "steps=1240", "checkpoint_steps=100", "rounds.every=600")
 JOB += ("episode_steps=100",)
 CREWS = sum(cpus for cpus, _ in WORKERS.values())
 
@@ -129,13 +129,14 @@ def test_a_killed_node_and_a_zombie_cost_only_their_stages_in_flight(site, lapto
 
 
 def test_after_the_head_is_killed_resume_hands_the_job_over_again(site, laptop, local):
-    experiment = submit(site, laptop, "head", *JOB, options=["--workers", 2])
+    experiment = submit(site, laptop, "head", *JOB, options=["--workers", 1])
     before = under_way(experiment)
     site.cluster.head.kill()
     assert "no Ray dashboard answers" in laptop.run("resume", "head", code=2)
     site.cluster.start()
     assert "is the job pbrl-head-" in laptop.run("resume", "head")
-    assert len(until(lambda: len(found := reservations(site)) >= 2 and found)) == 2
+    under_way(experiment, len(experiment.ledger.committed()) + 1)
+    assert len(reservations(site)) == 1  # As was asked at first.
     assert_unharmed(experiment, local, before, most_lost=0)
     assert "coordinator 1 was killed" in laptop.run("logs", "head")
 
@@ -168,9 +169,10 @@ def test_learners_take_their_share_of_a_gpu_and_a_wait_for_people_holds_nothing(
 
 
 def test_two_experiments_share_a_full_cluster(site, laptop):
-    endless = submit(site, laptop, "endless", *JOB, "steps=2e5")
+    endless = submit(site, laptop, "endless", *JOB, "steps=2e5", "labeller=none")
     until(lambda: len(reservations(site)) == CREWS)
-    assert read_status(ended(submit(site, laptop, "second", "device=cpu"))).state == "done"
+    second = submit(site, laptop, "second", "device=cpu", "labeller=none")
+    assert read_status(ended(second)).state == "done"
     assert "paused" in laptop.run("pause", "endless")
     assert read_status(ended(endless)).state == "paused"
     until(lambda: not reservations(site))

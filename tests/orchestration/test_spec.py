@@ -75,7 +75,7 @@ def test_a_bad_spec_is_refused_by_field_before_anything_starts(pbrl, tmp_path, t
         ("run smoke --name ../x", "--name: "),
         ("run smoke --set steps", "--set: expected key=value"),
         ("run smoke --set conditions.x.steps=5", "for a NAME of oracle"),
-        ("run smoke --store s3://bucket", "--store: "),
+        ("run smoke --store gs://bucket", "--store: "),
         ("resume ../x", "not a usable name"),
         ("status missing", 'no experiment "missing"'),
         ("ui", "no experiment in"),

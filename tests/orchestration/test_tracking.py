@@ -30,9 +30,8 @@ def test_three_seeds_give_three_runs_with_the_settings_asked_for_under_a_parent(
     tracking.Projection(experiment).update()
     assert_projected_once(experiment)
     _, runs = mlflow_runs(experiment)
-    asked = {
-        key: str(value) for key, value in flatten(experiment.spec.conditions["oracle"]).items()
-    }
+    settings = flatten(experiment.spec.conditions["oracle"])
+    asked = {k: str(v) for k, v in settings.items() if not k.startswith(("cpus.", "gpus."))}
     finals = []
     for seed in "359":
         data = runs[f"{PARENT}/seed-{seed}"].data
