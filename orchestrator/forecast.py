@@ -9,6 +9,12 @@ from orchestrator.processes import usable_cores
 from orchestrator.spec import Spec
 
 
+def human_votes(spec: Spec) -> int:
+    asked = (each for each in spec.conditions.values() if each.labeller == "human")
+    votes = sum(each.rounds.count * each.rounds.pairs * each.votes_per_pair for each in asked)
+    return votes * len(spec.tasks) * len(spec.seeds)
+
+
 def forecast(spec: Spec) -> dict[str, Any]:
     plan = make_plan(spec)
     each = [spec.conditions[run.condition] for run in plan.runs.values()]
@@ -21,11 +27,7 @@ def forecast(spec: Spec) -> dict[str, Any]:
         "stages": len(plan.stages),
         "steps": sum(stage.end - stage.start for stage in plan.stages.values()),
         "pairs": sum(len(settings.round_steps) * settings.rounds.pairs for settings in each),
-        "human_votes": sum(
-            len(settings.round_steps) * settings.rounds.pairs * settings.votes_per_pair
-            for settings in each
-            if settings.labeller == "human"
-        ),
+        "human_votes": human_votes(spec),
         "core_hours": round(total / 3600, 4),
         "hours": round(max(total / usable_cores(), *seconds) / 3600, 4),
         "disk_gb": round(sum(costs.run_bytes(*kind) for kind in kinds) * len(spec.seeds) / 1e9, 4),

@@ -52,11 +52,12 @@ def matching(ours: np.ndarray, theirs: np.ndarray) -> dict[str, Any]:
     }
 
 
-def with_the_others(votes: Votes) -> list[float | None]:
-    """For each annotator: the share of the other votes on their pairs that equal theirs."""
-    counts = votes.counts()
-    same = np.bincount(votes.annotator, counts[votes.pair, votes.choice] - 1)
-    others = np.bincount(votes.annotator, counts.sum(1)[votes.pair] - 1)
+def with_the_others(votes: Votes, counting: np.ndarray) -> list[float | None]:
+    """For each annotator: of the other `counting` ones' votes on their pairs, the share alike."""
+    own = counting[votes.annotator]
+    counts = Votes(votes.pairs, votes.pair[own], votes.annotator[own], votes.choice[own]).counts()
+    same = np.bincount(votes.annotator, counts[votes.pair, votes.choice] - own)
+    others = np.bincount(votes.annotator, counts.sum(1)[votes.pair] - own)
     return [float(a / b) if b else None for a, b in zip(same, others, strict=True)]
 
 

@@ -67,6 +67,8 @@ def labels(votes: Votes, aggregation: Aggregation) -> np.ndarray:
         found = np.select([winner == LEFT, winner == RIGHT], [1.0, 0.0], 0.5)
     else:
         found = (answers[:, LEFT] + answers[:, EQUAL] / 2) / answers.sum(1).clip(1e-300)
+    if aggregation == "dawid-skene":  # A posterior is never exactly even, as a tie must be.
+        found[plurality(answers) == EQUAL] = 0.5
     return np.where(np.isin(plurality(weights), (CANNOT_TELL, UNVOTED)), np.nan, found)
 
 

@@ -17,11 +17,12 @@ from dataclasses import dataclass, replace
 
 from rich.console import Console
 
-from orchestrator import display, live, tracker, versions
+from orchestrator import briefing, display, live, tracker, versions
 from orchestrator.coordinator import Coordinator, Patience
 from orchestrator.errors import BadInput, StoreError
 from orchestrator.executor import Executor
 from orchestrator.experiment import Experiment
+from orchestrator.forecast import human_votes
 from orchestrator.people import annotators
 from orchestrator.status import Status, post, read_status
 from orchestrator.store import open_store
@@ -95,7 +96,7 @@ def serve(
     from workers.service.server import Service
 
     live.require_server()
-    where = address.choose(experiment, host, port, url)
+    where = _choose(experiment, host, port, url, say)
     with suppress(KeyboardInterrupt), _stopping_on_signals(), live.server() as redis:
         assert redis
         with closing(Service(experiment, redis)) as service:
@@ -107,10 +108,23 @@ def serve(
                 signal.pause()
 
 
+def _choose(
+    experiment: Experiment, host: str | None, port: int | None, url: str | None, say: Say
+) -> address.Address:
+    before, where = address.recorded(experiment), address.choose(experiment, host, port, url)
+    if not host and before.host != where.host:
+        say(
+            "warning: other machines can no longer reach their links. For that, first start: "
+            f"{briefing.command(experiment, 'label serve')} --host {before.host}"
+        )
+    return where
+
+
 def _announce(experiment: Experiment, where: address.Address, say: Say) -> None:
     for kind, text in _OWN_LINKS.items():
         (link,) = annotators.invite(experiment, kind, [annotators.OWNER])
         say(f"{text}: {link.url(where.url)}")
+    say(f"Its rounds take {human_votes(experiment.spec):,} votes in all.")
     if (most := max(s.votes_per_pair for s in experiment.spec.conditions.values())) > 1:
         say(f"Each pair needs up to {most} people. `pbrl label invite` makes their links.")
 
@@ -172,7 +186,7 @@ def _coordinate(term: Term, committed: set[str], options: Options, console: Cons
 
         where = None  # A cluster's head is no place for the page: `pbrl label serve` runs it.
         if url and experiment.asks_people and options.patience.for_people and not options.cluster:
-            where = address.choose(experiment, None, options.port, None)
+            where = _choose(experiment, None, options.port, None, console.print)
         executor = stack.enter_context(_executor(experiment, options, url if where else None))
         if where:
             _announce(experiment, where, console.print)

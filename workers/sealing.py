@@ -10,19 +10,20 @@ from pbrl.rollout import Rollout
 from workers.attempts import attempt_stage
 
 
-def close(experiment: Experiment, run: str = "") -> list[str]:
+def close(experiment: Experiment, run: str = "", number: int | None = None) -> list[str]:
     """Seal the open rounds of the runs that match, here and now. Returns a line for each.
 
     A round without a vote is sealed only when its run is named, since a seal cannot be undone.
     """
     runs, barred = experiment.plan.matching(run), annotators.excluded(experiment)
     rounds = [each for each in read_rounds(experiment) if each.stage.runs[0] in runs]
+    rounds = [each for each in rounds if number in (None, each.stage.round)]
     lines, sealed = [], False
     for each in rounds:
         tally, name = each.tally(barred), f"{each.stage.runs[0]}, round {each.stage.round}"
         if not tally.sealable:
             lines.append(f"{name}: stays open, since a first round needs a usable label")
-        elif not tally.counted and not run:
+        elif not tally.counted and (not run or len(runs) > 1):
             lines.append(f"{name}: stays open, since it has no vote; name its run to seal it")
         else:
             *_, ended = attempt_stage(experiment, each.stage.id, new_attempt_id(), Rollout())
@@ -38,7 +39,7 @@ def close(experiment: Experiment, run: str = "") -> list[str]:
 def exclude(experiment: Experiment, name: str, *, undo: bool) -> None:
     known = set(annotators.excluded(experiment))
     known |= {link.name for link in annotators.links(experiment) if link.kind == "personal"}
-    known |= {vote.annotator for each in read_rounds(experiment) for vote in each.raw}
+    known |= {vote.annotator for r in read_rounds(experiment, sealed_too=True) for vote in r.raw}
     if name not in known:
-        raise BadInput(f"no annotator {quoted(name)} in an open round{did_you_mean(name, known)}")
+        raise BadInput(f"no {quoted(name)} has voted or been invited{did_you_mean(name, known)}")
     annotators.set_excluded(experiment, name, not undo)

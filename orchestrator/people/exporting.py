@@ -14,7 +14,8 @@ from orchestrator import records
 from orchestrator.errors import BadInput
 from orchestrator.experiment import Experiment
 from orchestrator.people.annotators import excluded
-from orchestrator.people.rounds import SIDES, Round, read_rounds, sealed_voters
+from orchestrator.people.overview import overview
+from orchestrator.people.rounds import SIDES, Round, read_rounds, sealed_votes
 from orchestrator.people.sheets import sheet
 
 _TEMPLATES = files("orchestrator.people") / "templates"
@@ -54,7 +55,7 @@ def export(experiment: Experiment, folder: Path, base_url: str) -> dict[str, int
         raise BadInput(
             f"--out: cannot write {error.filename or folder}: {error.strerror}"
         ) from None
-    return {"pairs": len(questions), "votes": sum(len(r.tally(barred).answers) for r in rounds)}
+    return {"pairs": len(questions), "votes": sum(not v.check for r in rounds for v in r.raw)}
 
 
 def _spare_the_user_s_work(folder: Path) -> None:
@@ -88,14 +89,16 @@ def _private(rounds: Sequence[Round], barred: frozenset[str]) -> Iterator[tuple[
         tally, run = each.tally(barred), each.experiment.run_of(each.stage)
         where = (run.task, run.condition, run.seed, each.stage.round)
         pairs += [(each.pair_id(pair), *where) for pair in range(tally.asked)]
-        counted = {(vote.pair, vote.annotator) for vote in tally.counted}
+        counted = {(vote.pair, vote.annotator, vote.time) for vote in tally.counted}
         if each.sealed:
-            counted = sealed_voters(each.experiment, each.stage)
-        for vote in tally.answers:
+            counted = sealed_votes(each.experiment, each.stage)
+        for vote in sorted((v for v in each.raw if not v.check), key=lambda vote: vote.time):
             when = datetime.fromtimestamp(vote.time, UTC).isoformat(timespec="seconds")
             how = (vote.swapped, vote.seconds, when, vote.source)
             said = (each.pair_id(vote.pair), vote.annotator, vote.choice)
-            votes.append((*said, (vote.pair, vote.annotator) in counted, *how))
+            votes.append((*said, (vote.pair, vote.annotator, vote.time) in counted, *how))
     yield "private/key.csv", sheet(["pair_id", "task", "condition", "seed", "round"], pairs)
     columns = ["pair_id", "annotator", "choice", "counted", "swapped", "seconds", "time", "source"]
     yield "private/votes.csv", sheet(columns, votes)
+    if people := overview(rounds, barred)["annotators"]:
+        yield "private/annotators.csv", sheet(list(people[0]), (list(p.values()) for p in people))

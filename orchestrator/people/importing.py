@@ -19,6 +19,8 @@ def import_votes(experiment: Experiment, path: str, annotator: str | None) -> di
     barred = excluded(experiment)
     pairs = {r.pair_id(pair): (r, pair) for r in rounds for pair in range(r.tally(barred).asked)}
     stored = {(r, v.pair, v.annotator, v.choice) for r in rounds for v in r.raw if not v.check}
+    latest = {(r, v.pair, v.annotator): v.choice for r in rounds for v in r.tally(barred).answers}
+    changed = outdated = 0
     seen: dict[tuple[str, str], Row] = {}
     new: defaultdict[Round, list[Vote]] = defaultdict(list)
     now = time.time()
@@ -33,7 +35,11 @@ def import_votes(experiment: Experiment, path: str, annotator: str | None) -> di
             raise BadInput(
                 f"{row.where}: {quoted(row.annotator)} answers this pair otherwise at {first.where}"
             )
-        if first is row and (*place, row.annotator, row.choice) not in stored:
+        differs = first is row and latest.get((*place, row.annotator), row.choice) != row.choice
+        if (*place, row.annotator, row.choice) in stored:
+            outdated += differs
+        elif first is row:
+            changed += differs
             vote = Vote(place[1], row.annotator, row.choice, now, "import", seconds=row.seconds)
             new[place[0]].append(vote)
     late = sum(len(votes) for each, votes in new.items() if each.sealed)
@@ -44,6 +50,8 @@ def import_votes(experiment: Experiment, path: str, annotator: str | None) -> di
         "added": added - late,
         "late": late,
         "repeated": len(rows) - added,
+        "changed": changed,
+        "outdated": outdated,
         "missing": sum(each.tally(barred).missing for each in rounds if not each.sealed),
     }
 

@@ -6,6 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import numpy as np
+
 from orchestrator.people.rounds import Round, Tally, Vote
 from pbrl import agreement
 from pbrl.votes import Votes
@@ -60,7 +62,9 @@ def _annotators(
             checks[check.annotator, check.choice in ("equal", "cannot_tell")] += 1
             answers.setdefault(check.annotator, [])
     in_order = dict.fromkeys(name for _, name, _ in sorted(rows))  # As `Votes.of` numbers them.
-    agreeing = dict(zip(in_order, agreement.with_the_others(Votes.of(first, rows)), strict=True))
+    counting = np.array([name not in excluded for name in in_order], bool)
+    shares = agreement.with_the_others(Votes.of(first, rows), counting)
+    agreeing = dict(zip(in_order, shares, strict=True))
     found = []
     for name, votes in sorted(answers.items()):
         seconds = [vote.seconds for vote in votes if vote.seconds is not None]

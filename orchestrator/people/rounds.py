@@ -127,15 +127,22 @@ class Round:
         with self._lock:
             state, answers = (len(self.raw), frozenset(excluded)), list(self._answers.values())
         if not self._tallied or self._tallied[0] != state:
-            self._tallied = state, self._count(answers, excluded)
+            tally = self._count(answers, excluded, capped=True)
+            if not tally.sealable and not tally.missing:  # Only further votes can give a label.
+                tally = self._count(answers, excluded, capped=False)
+            self._tallied = state, tally
         return self._tallied[1]
 
-    def _count(self, answers: list[tuple[Vote, Vote]], excluded: Collection[str]) -> Tally:
+    def _count(
+        self, answers: list[tuple[Vote, Vote]], excluded: Collection[str], *, capped: bool
+    ) -> Tally:
         """Imported votes all count. Those from the page count in order, up to the quota."""
         quota, filled, counted = self.settings.votes_per_pair, [0] * self.pairs, []
         answers.sort(key=lambda answer: (answer[0].time, answer[0].annotator))
         for first, last in answers:
-            room = filled[last.pair] < quota or "import" in (first.source, last.source)
+            room = (
+                not capped or filled[last.pair] < quota or "import" in (first.source, last.source)
+            )
             if room and last.annotator not in excluded:
                 filled[last.pair] += 1
                 counted.append(last)
@@ -176,12 +183,12 @@ def _when(vote: Vote) -> tuple[float, str]:
     return vote.time, vote.choice
 
 
-def sealed_voters(experiment: Experiment, stage: Stage) -> set[tuple[int, str]]:
-    """Each (pair, annotator) that counted in a sealed round."""
+def sealed_votes(experiment: Experiment, stage: Stage) -> set[tuple[int, str, float]]:
+    """The pair, annotator and time of each vote that counted in a sealed round."""
     from orchestrator import tables  # Arrow is slow to import, and `status` has no use for it.
 
     table = tables.decode(experiment.ledger.read(stage.id, VOTES))
-    columns = (table[name][table["counted"]].tolist() for name in ("pair", "annotator"))
+    columns = (table[name][table["counted"]].tolist() for name in ("pair", "annotator", "time"))
     return set(zip(*columns, strict=True))
 
 

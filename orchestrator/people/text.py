@@ -66,13 +66,19 @@ def links(shown: Sequence[Mapping[str, Any]]) -> str:
             lines.append(
                 f"  completion code {link['code']}, shown after {when}their last open pair"
             )
+    if any(link["url"].startswith("http://127.") for link in shown):
+        lines.append("These work on this machine only. For others, see `pbrl label serve --url`.")
     return "\n".join(lines) or "No links yet. Name some people, or add --crowd."
 
 
 def imported(counts: Mapping[str, int], then: str) -> str:
     said = f"Added {counted(counts['added'], 'vote')}"
+    if counts["changed"]:
+        said += f", of which {counts['changed']:,} replace the same person's earlier answer"
     if counts["repeated"]:
         said += f"; {counts['repeated']:,} were there already"
+    if counts["outdated"]:
+        said += f", and {counts['outdated']:,} of those stay replaced by a later answer"
     if counts["late"]:
         said += f"; {counts['late']:,} are for sealed rounds, so they are kept but not used"
     if counts["missing"]:

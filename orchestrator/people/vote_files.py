@@ -25,6 +25,7 @@ _COLUMNS = {
     "annotator": ("annotator", "annotatorid", "workerid", "assignmentworkerid", "worker", "rater"),
     "choice": ("choice", "answerchoice", "outputchoice", "outputresult", "answer", "vote"),
     "status": ("assignmentstatus",),
+    "counted": ("counted",),  # Of our own export.
     "seconds": ("seconds", "worktimeinseconds"),
 }
 _CHOICES = {
@@ -72,6 +73,8 @@ def _row(where: str, cells: Mapping[str, str], annotator: str | None) -> Row:
         raise BadInput(f"{where}: the pair_id is empty")
     if not (name := unguarded(cells.get("annotator", "")) or annotator):
         raise BadInput(f"{where}: no annotator; fill that column, or name one with --annotator")
+    if not cells["choice"]:
+        raise BadInput(f"{where}: the choice is empty; fill it in, or clear the annotator too")
     if not (choice := _CHOICES.get(_word(cells["choice"]))):
         raise BadInput(
             f"{where}: the choice {quoted(cells['choice'])} is not "
@@ -99,13 +102,15 @@ class _Header:
         self.usable = "pair" in self.columns and ("choice" in self.columns or bool(self._options))
 
     def read(self, cells: list[str]) -> dict[str, str] | None:
-        """None for a row that is no vote: refused work, a control task, or one not filled in."""
+        """None for a row that is no vote: refused or uncounted, a control task, or left blank."""
         cells += [""] * (len(self.words) - len(cells))
         row = {role: cells[column] for role, column in self.columns.items()}
         if "choice" not in row:
             chosen = (name for i, name in self._options.items() if cells[i].lower() == "true")
             row["choice"] = " and ".join(chosen)
         if row.get("status", "").lower() in _LEFT_OUT or any(cells[i] for i in self._golden):
+            return None
+        if row.get("counted", "").lower() == "false":
             return None
         again = all(_word(cells[column]) == self.words[column] for column in self.columns.values())
         return row if (row["choice"] or row.get("annotator")) and not again else None

@@ -52,7 +52,7 @@ def test_a_round_goes_out_as_files_and_training_goes_on_from_what_comes_back(pbr
         votes = [(i, who, c) for i, c in zip(ids, choices, strict=True) for who in ("007", "NA", 7)]
         assert imported(pbrl, write_votes("part.csv", votes[:5]))["missing"] == 7
         counts = imported(pbrl, write_votes("all.csv", votes))
-        assert counts == {"added": 7, "repeated": 5, "late": 0, "missing": 0}
+        assert counts == dict.fromkeys(counts, 0) | {"added": 7, "repeated": 5}
         assert imported(pbrl, "all.csv")["added"] == 0
         go_on(experiment)
         labels = table(experiment, asked.stage.id, "labels")["label"]
@@ -108,6 +108,27 @@ def test_the_export_keeps_users_text_as_text_and_seeds_private(pbrl, store, tmp_
     assert rows(out / "private/key.csv")[0]["condition"] == "secret"
 
 
+def test_corrections_are_told_and_the_export_shows_which_answer_made_the_label(pbrl, store):
+    opened(store)
+    pair = exported(pbrl)[0]
+
+    def answer(choice):
+        counts = imported(pbrl, write_votes("votes.csv", [(pair, "a", choice)]))
+        return [key for key in ("added", "changed", "outdated", "late") if counts[key]]
+
+    assert [answer(c) for c in ("left", "right", "left")] == [
+        ["added"],
+        ["added", "changed"],
+        ["outdated"],
+    ]
+    assert pbrl("label", "close", "tiny")[0] == 0 and answer("equal") == ["changed", "late"]
+    assert pbrl("label", "exclude", "tiny", "a")[0] == 0 and exported(pbrl) == []
+    said = [(row["choice"], row["counted"]) for row in rows("out/private/votes.csv")]
+    assert said == [("left", "False"), ("right", "True"), ("equal", "False")]
+    assert json.loads(pbrl("agreement", "out/private/votes.csv", "--json")[1])["votes"] == 1
+    assert rows("out/private/annotators.csv")[0]["excluded"] == "True"
+
+
 def test_exporting_again_spares_a_sheet_that_is_being_filled_in(pbrl, store, tmp_path):
     opened(store)
     exported(pbrl)
@@ -127,6 +148,7 @@ def test_closing_early_seals_what_there_is_and_an_empty_later_round_keeps_the_mo
     assert pbrl("label", "exclude", "tiny", "b")[0] == 0
     labelling = json.loads(pbrl("status", "tiny", "--json")[1])["labelling"]
     assert labelling["rounds"][0]["votes_by_pair"] == [1, 1, 0, 0]
+    assert [each["agreement"] for each in labelling["annotators"]] == [None, 0]
     assert "b (excluded)" in pbrl("status")[1]
     assert "sealed with 2 votes" in pbrl("label", "close", "tiny")[1]
     go_on(experiment)

@@ -11,6 +11,7 @@ from benchmarks.annotators import crowd
 from orchestrator import live
 from orchestrator.experiment import open_experiment
 from orchestrator.people import annotators, leases
+from orchestrator.people.rounds import Vote
 from orchestrator.store import LocalStore
 from tests.commands import until
 from tests.labelling import (
@@ -181,19 +182,45 @@ def test_the_overview_tells_annotators_apart_and_an_exclusion_frees_their_pairs(
     assert seen["rounds"][0]["missing"] == 4 and careless.tickets() == []
     assert len(set(pairs(third.work(lambda ticket: "equal")))) == 4
     stage = the_round(experiment).stage
-    assert owner.ask("close", {"run": stage.runs[0]})["sealed"] == 1
+    assert owner.raw("close", {"run": stage.runs[0], "round": 2})[0] == 422
+    assert owner.ask("close", {"run": stage.runs[0], "round": 1})["sealed"] == 1
     votes = table(experiment, stage.id, "votes")
     assert "careless" in votes["annotator"]
     assert set(votes["annotator"][votes["counted"]]) == {"careful", "z"}
 
 
-def test_a_first_round_without_a_usable_label_asks_more_pairs(serve):
-    voter = person(experiment := serve("votes_per_pair=1"), "a")
-    assert len(voter.work(lambda ticket: "cannot_tell")[:4]) == 4
-    until(lambda: voter.work() is not None and the_round(experiment).tally(()).complete)
-    assert the_round(experiment).tally(()).asked == 9
+def test_a_first_round_without_a_usable_label_asks_more_pairs_and_then_more_people(serve):
+    experiment = serve("votes_per_pair=1")
+    unsure, other = person(experiment, "a"), person(experiment, "b")
+    for more in (4, 5):
+        until(unsure.tickets)
+        assert len([unsure.vote(unsure.tickets()[0], "cannot_tell") for _ in range(more)]) == more
+    assert not unsure.tickets() and not the_round(experiment).tally(()).complete
+    other.vote(until(other.tickets)[0])
+    assert the_round(experiment).tally(()).complete
     sealing.close(experiment)
     assert the_round(go_on(experiment)).stage.round == 2
+
+
+def test_an_import_fills_places_and_leaves_the_pairs_in_hand_alone(serve):
+    experiment = serve("votes_per_pair=1")
+    holder, other = person(experiment, "a"), person(experiment, "b")
+    assert pairs(holder.tickets()) == [0, 1]
+    the_round(experiment).record([Vote(2, "sheet", "left", 1.0, "import")])
+    Person(link(experiment, "owner", "overview")).ask("overview")  # It catches up with the store.
+    assert pairs(other.tickets()) == [3]
+
+
+def test_a_damaged_clip_is_named_to_the_owner_alone(serve, tmp_path):
+    voter = person(experiment := serve(), "a")
+    for path in tmp_path.rglob("0000-*.mp4"):
+        path.write_bytes(b"")
+    assert voter.raw(f"clip/{voter.tickets()[0]}/0") == (
+        503,
+        b"The service cannot answer just now.",
+    )
+    fault = Person(link(experiment, "owner", "overview")).ask("overview")["fault"]
+    assert "/0000-" in fault and ".mp4 is damaged" in fault
 
 
 def test_requests_are_bounded_in_size_and_rate(serve, monkeypatch):

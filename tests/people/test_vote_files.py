@@ -128,7 +128,7 @@ def test_a_platform_s_results_give_the_accepted_votes(tmp_path, platform):
     ("text", "message"),
     [
         (CLEAN + "8,a,lfet\n", 'line 6: the choice "lfet" is not'),
-        ("Title\n\n" + CLEAN + "8,a,\n", 'line 8: the choice "" is not'),
+        ("Title\n\n" + CLEAN + "8,a,\n", "line 8: the choice is empty"),
         (CLEAN + ",a,left\n", "line 6: the pair_id is empty"),
         (CLEAN + "8,Doe, J,left\n", "line 6: more values than columns"),
         (CLEAN + "8,,left\n", "line 6: no annotator"),

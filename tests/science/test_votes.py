@@ -52,6 +52,12 @@ def test_labels_mirror_with_the_sides_and_ignore_the_order_of_votes(rule, seed):
     np.testing.assert_allclose(labels(flipped, rule), 1 - found, atol=1e-9)
 
 
+def test_a_pair_that_most_call_equal_is_an_exact_tie_under_dawid_skene():
+    said = [("equal", "equal", "left"), ("left",) * 3, ("right", "left", "right")]
+    rows = [(pair, str(who), c) for pair, each in enumerate(said) for who, c in enumerate(each)]
+    assert labels(Votes.of(3, rows), "dawid-skene")[0] == 0.5
+
+
 def test_equation_4_has_its_worked_values():
     assert agreement.concentration(np.array([[40, 10]])) == pytest.approx(0.401219, abs=1e-6)
     four = np.array([[30, 10, 8, 2], [5, 5, 5, 5], [0, 9, 0, 0]])

@@ -1,11 +1,11 @@
 """Where an experiment's service listens. It stays the same, so that links and open tabs go on."""
 
 import fcntl
+import re
 import socket
 import time
 from dataclasses import dataclass, replace
 from typing import IO
-from urllib.parse import urlsplit
 
 from orchestrator import records
 from orchestrator.errors import BadInput, quoted
@@ -68,14 +68,16 @@ def choose(
     experiment: Experiment, host: str | None, port: int | None, public_url: str | None
 ) -> Address:
     """Record the next service's address. Any host but loopback must be asked for each time."""
-    if public_url and (urlsplit(public_url).scheme not in ("http", "https") or "?" in public_url):
+    if public_url and not re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", public_url):
         raise BadInput(f"--url: {quoted(public_url)} is not like https://labels.example.org")
     old = recorded(experiment)
     public_url = old.public_url if public_url is None else public_url.rstrip("/") or None
     if not (turn := take_turn(experiment)):
-        if (host or old.host, port or old.port, public_url) != (old.host, old.port, old.public_url):
-            raise BadInput(f"{experiment.name} is being served at {old.url}; stop that first")
-        return old
+        if (host or old.host, port or old.port) != (old.host, old.port):
+            raise BadInput(
+                f"{experiment.name} is being served on {old.host}, port {old.port}; stop that first"
+            )
+        return _record(experiment, replace(old, public_url=public_url))
     with turn:
         new = Address(host or LOOPBACK, port or old.port, public_url)
         try:
@@ -89,5 +91,9 @@ def choose(
                 ) from None
             with replace(new, port=0).listen() as any_port:
                 new = replace(new, port=any_port.getsockname()[1])
-        experiment.store.write(_key(experiment), records.encode(vars(new)))
-        return new
+        return _record(experiment, new)
+
+
+def _record(experiment: Experiment, address: Address) -> Address:
+    experiment.store.write(_key(experiment), records.encode(vars(address)))
+    return address

@@ -37,6 +37,7 @@ _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'self'; media-src blob:; img-src data:",
     "Referrer-Policy": "no-referrer",  # The address is the secret.
+    "X-Pbrl": "1",  # So that the page can tell our refusals from a proxy's.
     "X-Content-Type-Options": "nosniff",
 }
 
@@ -57,6 +58,7 @@ class _Exclusion(BaseModel):
 
 class _Closing(BaseModel):
     run: str = Field(min_length=1)
+    round: int
 
 
 class _Door:
@@ -125,6 +127,8 @@ def make_app(desk: Desk) -> FastAPI:
                 return PlainTextResponse(
                     error.detail, error.status_code, {**_HEADERS, **(error.headers or {})}
                 )
+            if status == 503:
+                desk.complain(error)
             return PlainTextResponse(text or str(error), status, _HEADERS)
 
         app.add_exception_handler(kind, respond)
@@ -132,7 +136,7 @@ def make_app(desk: Desk) -> FastAPI:
     refuse(HTTPException, 0)
     refuse(BadInput, 422)
     refuse(LookupError, 403, "This pair was not given to you.")
-    outages: list[type[Exception]] = [StoreError, *live.outages()]
+    outages: list[type[Exception]] = [StoreError, *live.outages(), Exception]
     for outage in outages:  # Their own messages name paths and seeds.
         refuse(outage, 503, "The service cannot answer just now.")
 
@@ -188,9 +192,8 @@ def make_app(desk: Desk) -> FastAPI:
     @route("POST", "/l/{token}/close")
     async def close(request: Request) -> Response:
         await door.link(request, "overview")
-        await asyncio.to_thread(
-            sealing.close, desk.experiment, (await _body(request, _Closing)).run
-        )
+        asked = await _body(request, _Closing)
+        await asyncio.to_thread(sealing.close, desk.experiment, asked.run, asked.round)
         return await overview_now()
 
     async def overview_now() -> Response:

@@ -1,20 +1,22 @@
 """Handing out pairs and taking votes. The store has the truth; all that is held here follows it."""
 
 import hmac
+import sys
 import threading
 import time
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
+from orchestrator.errors import PbrlError
 from orchestrator.experiment import Experiment
 from orchestrator.people import annotators
 from orchestrator.people.annotators import OWNER, Link
 from orchestrator.people.leases import Leases
 from orchestrator.people.overview import overview
-from orchestrator.people.rounds import SIDES, Round, Tally, Vote, asked_so_far, sealed_voters
+from orchestrator.people.rounds import SIDES, Round, Tally, Vote, asked_so_far, sealed_votes
 from orchestrator.store import overlapped
 from pbrl.votes import mirrored
 
@@ -67,8 +69,8 @@ class Ballot(NamedTuple):
 class _Open:
     round: Round
     tally: Tally
-    news: int = 0  # Votes that came by other ways. They are rare, so Redis starts afresh for them.
-    loaded_for: object = None  # The exclusions, number of pairs and news that Redis was told.
+    news: deque[Vote] = field(default_factory=deque)  # From imports; Redis is yet to be told.
+    loaded_for: object = None  # The exclusions and the number of pairs that Redis was told.
 
 
 class Desk:
@@ -83,6 +85,7 @@ class Desk:
         self._answered_before: Counter[str] = Counter()
         self._excluded: frozenset[str] = frozenset()
         self._syncing = threading.Lock()
+        self._fault: str | None = None
 
     def sync(self) -> None:
         """Catch up with the store: new rounds, seals, imports and exclusions."""
@@ -98,10 +101,10 @@ class Desk:
                     tally = asked.tally(self._excluded)
                     held = now_open.setdefault(asked.key, _Open(asked, tally))
                     held.tally = tally
-                    held.news += len(new)
+                    held.news += new
                 elif asked.key not in self._sealed:
-                    voters = sealed_voters(self.experiment, stage)
-                    self._answered_before.update(name for _, name in voters)
+                    counted = sealed_votes(self.experiment, stage)
+                    self._answered_before.update(name for _, name, _ in counted)
                     # Anew, without its votes: they need not stay in memory.
                     self._known[stage.id] = self._sealed[asked.key] = Round(self.experiment, stage)
                     now_open.pop(asked.key, None)
@@ -151,14 +154,17 @@ class Desk:
     def _keep(self, asked: Round, votes: list[Vote]) -> bool:
         """Returns once they are in the store; False if their round was sealed by then."""
         asked.record(votes)
-        slots = [(v.pair, v.annotator) for v in votes if not v.check]
         if held := self._open.get(asked.key):
-            try:
-                self._leases.settle(asked.key, [s for s in slots if s[1] not in self._excluded])
-            except BaseException:
-                held.loaded_for = None
-                raise
+            self._settle(held, votes)
         return not asked.sealed
+
+    def _settle(self, held: _Open, votes: Iterable[Vote]) -> None:
+        slots = [(v.pair, v.annotator) for v in votes if not v.check]
+        try:
+            self._leases.settle(held.round.key, [s for s in slots if s[1] not in self._excluded])
+        except BaseException:
+            held.loaded_for = None
+            raise
 
     def ballot(
         self, visitor: Visitor, ticket: str, choice: str, seconds: float, revision: int
@@ -179,7 +185,14 @@ class Desk:
         self.sync()
         rounds = [each.round for each in self._open.values()]
         progress = {"name": self.experiment.name, "sealed": len(self._sealed), "total": self._total}
-        return progress | overview(rounds, self._excluded)
+        return progress | overview(rounds, self._excluded) | {"fault": self._fault}
+
+    def complain(self, error: Exception) -> None:
+        """To the owner alone: the message may name paths and seeds."""
+        fault = str(error) if isinstance(error, PbrlError) else type(error).__name__
+        if fault != self._fault:
+            print(f"the labelling service could not answer: {fault}", file=sys.stderr)
+        self._fault = fault
 
     def _round(self, assignment: Assignment) -> Round:
         held = self._open.get(assignment.round_key)
@@ -190,8 +203,10 @@ class Desk:
         # A full first round without a usable label takes more votes, from whoever has given none.
         stuck = not held.tally.sealable and not held.tally.missing
         quota = 2**31 if stuck else settings.votes_per_pair
+        if held.news:
+            self._settle(held, [held.news.popleft() for _ in range(len(held.news))])
         for _ in range(2):
-            if held.loaded_for != (wanted := (self._excluded, held.tally.asked, held.news)):
+            if held.loaded_for != (wanted := (self._excluded, held.tally.asked)):
                 voted = [slot for slot in asked.voters() if slot[1] not in wanted[0]]
                 self._leases.load(asked.key, wanted[1], voted)
                 held.loaded_for = wanted

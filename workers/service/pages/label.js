@@ -37,7 +37,7 @@ async function request(path, body) {
         if (wait > 500) notify("");
         return content;
       }
-      if (response.status < 429) {
+      if (response.status < 429 && response.headers.has("X-Pbrl")) {
         throw Object.assign(new Refused(await response.text()), { status: response.status });
       }
     } catch (error) {
@@ -88,7 +88,7 @@ async function converse() {
         if (!known) queue.push(prepare(item));
       }
       draw();
-      if (state.finished && !queue.length) return;
+      if ((state.finished || state.code) && !queue.length) return;
       await new Promise((done) => {
         wake = done;
         if (!queue.length) setTimeout(done, POLL_MS);
@@ -122,7 +122,7 @@ function draw() {
   $("question").hidden = !item;
   $("rest").hidden = Boolean(item);
   $("slow").disabled = !item;
-  $("back").disabled = !last || last.revision > MOST_REVISIONS || state.finished;
+  $("back").disabled = !last || last.revision > MOST_REVISIONS || state.finished || Boolean(state.code);
   if (state) {
     $("count").textContent = `${state.answered} answered` + (state.left ? `, ${state.left} to go` : "");
     $("progress").value = state.answered / (state.answered + state.left || 1);

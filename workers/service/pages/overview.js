@@ -24,10 +24,11 @@ function bars({ votes_by_pair: counts, votes_per_pair: quota }) {
 
 function seal({ run, round, missing }) {
   const question = `Seal round ${round} of ${run} with ${missing} votes missing? This is final.`;
-  if (confirm(question)) ask("close", { run });
+  if (confirm(question)) ask("close", { run, round });
 }
 
-function draw({ name, sealed, total, seconds_left: left, rounds, annotators }) {
+function draw({ name, sealed, total, seconds_left: left, rounds, annotators, fault }) {
+  $("notice").textContent = fault ? `An annotator's request last failed because of: ${fault}` : "";
   const time = left < 5400 ? `${Math.ceil(left / 60)} min` : `${(left / 3600).toFixed(1)} h`;
   $("name").textContent = name;
   $("summary").textContent =
@@ -54,7 +55,7 @@ async function ask(path, body) {
     const response = await fetch(`${location.pathname}/${path}`, post);
     if (response.ok) draw(await response.json());
     else if (body) alert(await response.text());
-    $("notice").textContent = response.ok || body ? "" : await response.text();
+    else $("notice").textContent = await response.text();
   } catch {
     $("notice").textContent = "The service is not answering. Trying again…";
   }
