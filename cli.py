@@ -119,13 +119,15 @@ def submit_(
     as_json: JsonOption = False,
 ) -> None:
     """Hand an experiment to a Ray cluster, and return."""
+    from orchestrator.display import make_console
     from orchestrator.experiment import submit
     from orchestrator.spec_reader import read_spec
     from workers import shipping
     from workers.jobs import Jobs
 
     resolved = read_spec(spec, name=name, seeds=seeds, changes=changes or [])
-    where, modules, jobs = open_store(store), shipping.pack(code), Jobs(address)
+    where, jobs = open_store(store), Jobs(address)
+    modules = shipping.pack(code, make_console(stderr=as_json).print)
     flags = {"workers": workers, "retries": retries, "stall-seconds": stall_seconds}
     _hand_over(submit(where, resolved), jobs, flags, modules, wait, as_json)
 
@@ -421,12 +423,15 @@ def _hand_over(
     from workers import submission
 
     console = display.make_console(stderr=as_json)
-    job = submission.hand_over(experiment, jobs, flags, modules, console.print)
-    console.print(briefing.submitted(experiment, jobs.address, job))
-    if wait:
-        submission.outlast(experiment, jobs, job)
-        briefing.tell(console, experiment, read_status(experiment))
+    job = None
+    if not (wait and submission.left_to_the_user(experiment)):
+        job = submission.hand_over(experiment, jobs, flags, modules, console.print, wait=wait)
+        console.print(briefing.submitted(experiment, jobs.address, job))
+        if wait:
+            submission.outlast(experiment, jobs, job)
     now = read_status(experiment)
+    if wait:
+        briefing.tell(console, experiment, now)
     if as_json:
         print(json.dumps(briefing.record(experiment, now) | {"job": job}))
     raise typer.Exit({"failed": 1, "interrupted": INTERRUPTED}.get(now.state, 0) * wait)

@@ -166,7 +166,7 @@ class Coordinator:
         if commit := self._ledger.find(stage.id):
             self._advance(stage, commit)
             return
-        self._losses[stage.id] += 1
+        self._losses[stage.id] += not ended.unfit_node  # There it never began.
         retry = ended.lost and self._losses[stage.id] <= self._patience.retries
         self._fail(ended, flight.attempt, final=not retry)
         if retry:

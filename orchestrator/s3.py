@@ -22,7 +22,6 @@ _TRIES = 3  # Even without patience.
 _PASSING_STATUSES = (408, 409, 429, 500, 502, 503, 504)  # 409: another writer is at the same key.
 _CONFIG = Config(
     connect_timeout=2,
-    read_timeout=30,
     retries={"total_max_attempts": 1},  # Ours also cover a body that breaks off.
     max_pool_connections=64,
     # We have checksums of our own, and some servers know nothing of these.
@@ -46,8 +45,9 @@ class S3Store:
         boto = session.get_session()
         # Parsing the times is most of the cost of a listing.
         boto.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
+        slowest = Config(read_timeout=30 if patience else 8)
         try:
-            self._client = boto.create_client("s3", config=_CONFIG)
+            self._client = boto.create_client("s3", config=_CONFIG.merge(slowest))
         except (exceptions.BotoCoreError, ValueError) as error:
             cause = str(error).partition(":")[0]
             raise BadInput(f"--store: check the AWS_ variables and files: {cause}") from None

@@ -52,14 +52,14 @@ class Store(Protocol):
     def delete(self, key: str) -> None: ...
 
 
-def open_store(uri: str, *, patient: bool = False) -> Store:
-    """A `patient` store waits out an outage, as training should and a command should not."""
+def open_store(uri: str, *, patience: float = 0) -> Store:
+    """It waits out an outage for `patience` seconds, as training should and a command not."""
     if uri.lower().startswith("s3://"):
         if not find_spec("botocore"):
             raise BadInput("--store: S3 needs boto3; install pbrl with its extra, `.[s3]`")
         from orchestrator.s3 import S3Store
 
-        return S3Store(uri, OUTAGE_SECONDS * patient)
+        return S3Store(uri, patience)
     path = uri.removeprefix("file://")
     if "://" in path or not path:
         shown = quoted(f"{path.partition('://')[0]}://..." * bool(path))

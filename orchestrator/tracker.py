@@ -16,7 +16,7 @@ from urllib.parse import quote
 from orchestrator import processes
 from orchestrator.experiment import Experiment, open_experiment
 from orchestrator.records import checksum
-from orchestrator.store import Store, open_store
+from orchestrator.store import OUTAGE_SECONDS, Store, open_store
 from orchestrator.terms import latest_term
 
 _PASS_SECONDS = 3
@@ -25,6 +25,28 @@ _LAST_PASS_SECONDS = 120
 
 def outside_uri() -> str | None:
     return os.environ.get("MLFLOW_TRACKING_URI") or None
+
+
+def outside_trouble() -> str | None:
+    """Of a server that takes a password or a token. Asked directly, since MLflow loads slowly."""
+    import requests
+
+    if not (uri := outside_uri() or "").startswith("http"):
+        return None
+    user, password, token = (
+        os.environ.get(f"MLFLOW_TRACKING_{name}", "") for name in ("USERNAME", "PASSWORD", "TOKEN")
+    )
+    try:
+        status = requests.get(
+            f"{uri.rstrip('/')}/api/2.0/mlflow/experiments/search?max_results=1",
+            auth=(user, password) if user else None,
+            headers={"Authorization": f"Bearer {token}"} if token else {},
+            timeout=5,
+        ).status_code
+    except (requests.RequestException, ValueError) as error:
+        return f"MLFLOW_TRACKING_URI does not answer ({type(error).__name__})"
+    remedy = "; check MLFLOW_TRACKING_USERNAME and its password" * (status == 401)
+    return None if status == 200 else f"MLFLOW_TRACKING_URI answers {status}{remedy}"
 
 
 def database(store: Store) -> Path:
@@ -82,7 +104,7 @@ def exclusive(experiment: Experiment, *, wait: bool = True) -> Iterator[None]:
 def _follow(uri: str, name: str) -> int:
     from orchestrator.tracking import Projection
 
-    experiment = open_experiment(open_store(uri, patient=True), name)
+    experiment = open_experiment(open_store(uri, patience=OUTAGE_SECONDS), name)
     projection = None
     with exclusive(experiment):
         while True:

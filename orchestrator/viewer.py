@@ -40,8 +40,10 @@ def show(
     leases = {each.name: latest_term(each).lease() for each in experiments}
     kept = {name: lease.mlflow for name, lease in leases.items() if lease and lease.held}
     here = tracker.destination(store)
-    # An outside MLflow that is being rebuilt is not the one that a coordinator has.
-    ours = [e for e in experiments if kept.get(e.name) != here or (rebuild and here == "outside")]
+    ours = [each for each in experiments if kept.get(each.name) != here]
+    for each in experiments if rebuild else []:
+        if kept.get(each.name) == here:  # Two writers could each create its runs.
+            say(f"{each.name} is left to its coordinator; rebuild it when that has stopped.")
     page = _catch_up(ours, experiments[-1], rebuild=rebuild)
 
     def announce(address: str) -> None:

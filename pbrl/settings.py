@@ -128,7 +128,7 @@ class CpuSettings:
 class GpuSettings:
     learner: float = _within(0.25, ge=0.01, le=1)
     rollout: float = _within(0.0, ge=0, le=1)
-    reward: float | None = _within(None, ge=0, le=1)
+    reward: float | None = _within(None, ge=0.01, le=1)
 
 
 @dataclass(frozen=True)

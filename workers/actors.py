@@ -11,18 +11,21 @@ import ray
 
 import pbrl.environment
 import pbrl.rollout
+from orchestrator import versions
 from orchestrator.errors import PbrlError
 from orchestrator.executor import Ended, Event
 from orchestrator.experiment import Experiment, open_experiment
 from orchestrator.plan import Kind
-from orchestrator.store import open_store
+from orchestrator.store import OUTAGE_SECONDS, open_store
 from pbrl.settings import Settings
 from pbrl.streams import Streams
-from workers.jobs import adopt_settings
+from workers.jobs import adopt_settings, this_job
 from workers.ray_host import USER_HOME
 from workers.rollout_line import Number, RemoteRollout, open_line
 
 Where = tuple[str, str, str]  # The store, and the experiment's name and id.
+
+_FIRST_CONTACT_SECONDS = 120  # A node that has never seen the store may have no way to it.
 
 
 def _settle_in() -> None:
@@ -40,7 +43,10 @@ def reach(where: Where, *, patient: bool = True) -> Experiment:
     """The experiment as this node sees it, or an error that names the node."""
     _settle_in()
     try:
-        experiment = open_experiment(open_store(where[0], patient=patient), where[1])
+        if patient:
+            open_store(where[0], patience=_FIRST_CONTACT_SECONDS).read("experiments/none")
+        store = open_store(where[0], patience=OUTAGE_SECONDS * patient)
+        experiment = open_experiment(store, where[1])
         if experiment.id != where[2]:
             raise PbrlError(f"it has another experiment of that name in {where[0]}")
     except PbrlError as error:
@@ -52,7 +58,9 @@ def _attempt(where: Where, stage: str, name: str, rollout: Any) -> Iterator[Even
     from workers.attempts import attempt_stage  # A Rollout that only collects has no use for Arrow.
 
     try:
-        experiment = reach(where)
+        experiment, ours = reach(where), versions.current()["pbrl"]
+        if (theirs := this_job().get("pbrl", ours)) != ours:
+            raise PbrlError(f"the node {this_node()} has pbrl {ours}, and the job {theirs}")
     except PbrlError as error:
         node = ray.get_runtime_context().get_node_id()
         yield Ended(stage, str(error), lost=True, unfit_node=node)

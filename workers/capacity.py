@@ -10,6 +10,7 @@ from orchestrator.executor import Demand
 from workers import crews
 
 _FRESH_SECONDS = 3
+_UNFIT_SECONDS = 900  # Then a node is tried again: it may have been mended.
 
 
 class Capacity:
@@ -17,10 +18,18 @@ class Capacity:
         self._us, self._looked = experiment_id, -math.inf
         self._nodes: Counter[Demand] = Counter()
         self._has_gpus = False  # Once true it stays so: a run must not leave the GPU half-way.
+        self._unfit: dict[str, float] = {}
+
+    def avoid(self, node: str) -> None:
+        self._unfit[node], self._looked = time.monotonic() + _UNFIT_SECONDS, -math.inf
+
+    def unfit(self) -> list[str]:
+        return [node for node, until in self._unfit.items() if time.monotonic() < until]
 
     def nodes(self) -> Counter[Demand]:
         if (now := time.monotonic()) - self._looked > _FRESH_SECONDS:
-            alive = (node["Resources"] for node in ray.nodes() if node["Alive"])
+            unfit = self.unfit()
+            alive = (n["Resources"] for n in ray.nodes() if n["Alive"] and n["NodeID"] not in unfit)
             self._nodes = Counter(Demand(has.get("CPU", 0), has.get("GPU", 0)) for has in alive)
             self._has_gpus |= any(node.gpus for node in self._nodes)
             self._looked = now

@@ -25,7 +25,7 @@ from orchestrator.experiment import Experiment
 from orchestrator.forecast import human_votes
 from orchestrator.people import annotators
 from orchestrator.status import Status, post, read_status
-from orchestrator.store import open_store
+from orchestrator.store import OUTAGE_SECONDS, open_store
 from orchestrator.terms import Stop, Term, begin_term, latest_term
 from pbrl import gl
 from workers.jobs import this_job
@@ -61,6 +61,8 @@ def launch(experiment: Experiment, options: Options, console: Console) -> tuple[
     notices = list(filter(None, [versions.change_notice(experiment, committed)]))
     if trouble := live.outside_trouble():
         notices.append(f"warning: {trouble}; training goes on without it")
+    if options.cluster and (trouble := tracker.outside_trouble()):  # Nobody reads a job's output.
+        notices.append(f"warning: {trouble}; training goes on, and the points are sent later")
     # A database in the cache of a cluster's head would be seen by nobody.
     tracks = not (options.cluster and experiment.store.remote) or tracker.outside_uri()
     with ExitStack() as stack:
@@ -162,7 +164,7 @@ def stop(experiment: Experiment, state: Stop, say: Say) -> Status:
 
 def _coordinate(term: Term, committed: set[str], options: Options, console: Console) -> None:
     known = term.experiment
-    experiment = replace(known, store=open_store(known.store.uri, patient=True))
+    experiment = replace(known, store=open_store(known.store.uri, patience=OUTAGE_SECONDS))
     experiment.ledger.learn(*known.ledger.known())
     term = Term(experiment, term.number)
     with ExitStack() as stack:

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import psutil
@@ -34,7 +35,7 @@ class RayExecutor:
         self._experiment, self._cluster = experiment, cluster
         fitting = MOST_STAGES if cluster else psutil.virtual_memory().available // _CREW_BYTES
         self._most_crews = most_crews or max(1, int(fitting))
-        self._capacity, self._unfit = Capacity(experiment.id), set[str]()
+        self._capacity = Capacity(experiment.id)
         self._asked: list[Crew] = []
         self._idle: list[Crew] = []
         self._flights: dict[str, _Flight] = {}
@@ -119,11 +120,13 @@ class RayExecutor:
         return [*self._asked, *self._idle, *(flight.crew for flight in self._flights.values())]
 
     def _room(self, demand: Demand) -> int:
-        most = 1 + self._busy[False] // _CREWS_FOR_A_LABELLER
-        return (most if demand.labelling else self._most_crews) - self._busy[demand.labelling]
+        if demand.labelling:
+            return 1 + self._busy[False] // _CREWS_FOR_A_LABELLER - self._busy[True]
+        kept = bool(self._urgent) and demand not in self._urgent  # For what people wait for.
+        return self._most_crews - self._busy[False] - kept
 
     def _ask(self, demand: Demand) -> Crew:
-        crew = Crew(self._experiment, demand, self._unfit)
+        crew = Crew(self._experiment, demand, self._capacity.unfit())
         (self._asked if crew.placed else self._idle).append(crew)
         return crew
 
@@ -171,8 +174,10 @@ class RayExecutor:
             while self._cluster and self._idle:  # They may have died with the same node.
                 self._idle.pop().dismiss()
         if isinstance(event, Ended):
+            if not self._cluster:  # There is no other node, so the retries must run out.
+                event = replace(event, unfit_node=None)
             if event.unfit_node:
-                self._unfit.add(event.unfit_node)
+                self._capacity.avoid(event.unfit_node)
                 while self._asked:
                     self._asked.pop().dismiss()
             # After any failure the crew goes: a CUDA error, for one, spoils its process for good.

@@ -12,11 +12,12 @@ from typing import Any
 from orchestrator import records
 from orchestrator.errors import BadInput, PbrlError
 from orchestrator.experiment import Experiment
+from orchestrator.status import read_status
 from orchestrator.terms import Term, latest_term, require_vacant
 from workers.jobs import Jobs
 
 _START_SECONDS = 180
-_WATCH_SECONDS = 5
+_WATCH_SECONDS = 2
 
 
 def _key(experiment: Experiment, name: str = "cluster.json") -> str:
@@ -34,6 +35,8 @@ def hand_over(
     flags: Mapping[str, object],
     modules: bytes | None,
     say: Callable[[str], None],
+    *,
+    wait: bool = False,
 ) -> str:
     """Returns the job's id when its coordinator has taken charge, or is found in charge.
 
@@ -42,9 +45,12 @@ def hand_over(
     store, before, term = experiment.store, remembered(experiment), latest_term(experiment)
     if (lease := term.lease()) and lease.held and lease.job:
         if jobs.alive(lease.job):
-            say(f"{experiment.name} is already running there.")
-            return lease.job
-        if before.get("address") == jobs.address:
+            if not term.stop_request():
+                say(f"{experiment.name} is already running there; a change waits for a pause.")
+                return lease.job
+            say(f"Waiting for {experiment.name} to stop, as it was asked to...")
+            outlast(experiment, jobs, lease.job)
+        elif before.get("address") == jobs.address:
             term.declare_lost()
     number = require_vacant(experiment).number + 1
 
@@ -65,9 +71,11 @@ def hand_over(
     store.write(_key(experiment), records.encode(record))
 
     deadline = time.monotonic() + _START_SECONDS
-    while time.monotonic() < deadline:
+    while wait or time.monotonic() < deadline:
         alive = jobs.alive(job)
         if (lease := Term(experiment, number).lease()) and (alive or lease.job == job):
+            for notice in lease.notices:
+                say(notice)
             return lease.job or job
         if not alive:
             raise _failure(jobs, job)
@@ -76,10 +84,18 @@ def hand_over(
     return job
 
 
+def left_to_the_user(experiment: Experiment) -> bool:
+    """A supervisor that submits again must neither lift a pause nor repeat a failure."""
+    return bool(latest_term(experiment).stop_request()) or read_status(experiment).state == "failed"
+
+
 def outlast(experiment: Experiment, jobs: Jobs, job: str) -> None:
     """Return when the job's coordinator has stopped, or been lost."""
-    while (lease := (term := latest_term(experiment)).lease()) and lease.held:
-        with suppress(PbrlError):  # While the head is away, the lease runs out by itself.
+    while True:
+        # The store may come back. While the head is away, the lease runs out by itself.
+        with suppress(PbrlError):
+            if not (lease := (term := latest_term(experiment)).lease()) or not lease.held:
+                return
             if lease.job == job and not jobs.alive(job):
                 term.declare_lost()
                 return

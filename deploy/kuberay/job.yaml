@@ -1,5 +1,6 @@
 # Keeps one experiment's coordinator going. `submit --wait` fails when the coordinator or the head is
 # lost, and the next pod submits again, which resumes. A pause, a cancellation or the end completes it.
+# A failed run is not tried again: that is for `pbrl resume`.
 apiVersion: batch/v1
 kind: Job
 metadata:

@@ -13,9 +13,10 @@ from orchestrator.status import read_status
 from orchestrator.store import open_store
 from orchestrator.terms import all_terms
 from testbed.nodes import WORKERS
-from tests.commands import assert_projected_once, tiny_arguments, until
+from tests.commands import assert_projected_once, mlflow_runs, tiny_arguments, until
 from tests.labelling import HUMAN, cast
 from tests.support import finished, outcome
+from workers.jobs import Jobs
 
 pytestmark = pytest.mark.xdist_group("cluster")
 
@@ -68,7 +69,8 @@ def test_a_job_spreads_over_the_nodes_takes_modules_along_and_equals_a_local_run
     site, laptop, local
 ):
     (laptop.folder / "mine.py").write_text("ANSWER = 42")
-    (laptop.folder / "workers.py").write_text("raise SystemExit('the user has such a file too')")
+    for name in ("workers", "random", "ray"):
+        (laptop.folder / f"{name}.py").write_text("raise SystemExit('a namesake of the user')")
     (laptop.folder / "keys.txt").write_text("not a module")
     experiment = submit(site, laptop, "spread", *JOB)
     for worker in site.cluster.workers:
@@ -85,6 +87,10 @@ def test_a_job_spreads_over_the_nodes_takes_modules_along_and_equals_a_local_run
     store = experiment.store
     kept = told.encode() + b"".join(map(store.read, store.keys(experiment.folder)))
     kept += json.dumps(site.cluster.state("jobs")).encode()
+    job = all_terms(experiment)[-1].lease().job
+    kept += Jobs(site.cluster.address).last_words(job)[2].encode()
+    _, runs = mlflow_runs(experiment, os.environ["MLFLOW_TRACKING_URI"])
+    kept += repr([run.to_dictionary() for run in runs.values()]).encode()
     password = os.environ["PBRL_REDIS_URL"].split("@")[0].rpartition(":")[2]
     for secret in (password, os.environ["AWS_SECRET_ACCESS_KEY"], os.environ["RAY_AUTH_TOKEN"]):
         assert secret.encode() not in kept
@@ -94,7 +100,9 @@ def test_outages_of_redis_mlflow_and_the_store_cost_nothing(site, laptop, local)
     experiment = submit(site, laptop, "outages", *JOB)
     under_way(experiment, 2)
     site.mlflow.kill()
-    live.connect(os.environ["PBRL_REDIS_URL"], patience=9).flushall()
+    for _ in range(2):  # The progress is there, and is so again after a wipe.
+        until(lambda: live.fetch(live.OUTSIDE, experiment.id))
+        live.connect(os.environ["PBRL_REDIS_URL"], patience=9).flushall()
     site.redis.kill()
     before = under_way(experiment, len(experiment.ledger.committed()) + 3)
     site.s3.kill()
@@ -123,6 +131,7 @@ def test_a_killed_node_and_a_zombie_cost_only_their_stages_in_flight(site, lapto
     done = len(experiment.ledger.committed())
     until(lambda: len(experiment.ledger.committed()) > done and len(losses(experiment)) > 1)
     assert zombie.members("ray::Learner")  # It is still at its stage, and now comes back.
+    before |= {n: experiment.ledger.commit(n).attempt for n in experiment.ledger.committed()}
     zombie.connect(True)
     assert_unharmed(experiment, local, before, most_lost=CREWS)
     zombie.restart()
@@ -175,6 +184,9 @@ def test_two_experiments_share_a_full_cluster(site, laptop):
     assert read_status(ended(second)).state == "done"
     assert "paused" in laptop.run("pause", "endless")
     assert read_status(ended(endless)).state == "paused"
+    again = tiny_arguments(*JOB, "steps=2e5", "labeller=none", name="endless")
+    supervised = laptop.json("submit", *again, "--address", site.cluster.address, "--wait")
+    assert (supervised["state"], supervised["job"]) == ("paused", None)
     until(lambda: not reservations(site))
 
 

@@ -228,3 +228,21 @@ def test_live_progress_runs_ahead_of_the_commits_and_status_survives_redis_going
         assert (now.state, now.step, now.last_return, now.seconds_left) == ("running", 30, 2.5, 9)
     assert not publisher.publish(progress)
     assert (read_status(experiment).state, read_status(experiment).runs[0].step) == ("running", 0)
+
+
+def test_a_node_that_cannot_begin_a_stage_uses_up_no_retry(tmp_path):
+    class Unfit(InlineExecutor):
+        refusals = 3
+
+        def start(self, stage, attempt):
+            self.stage = stage.id
+            return bool(self.refusals) or super().start(stage, attempt)
+
+        def poll(self, seconds):
+            if not self.refusals:
+                return super().poll(seconds)
+            self.refusals -= 1
+            return [Ended(self.stage, "no store", lost=True, unfit_node="late")]
+
+    drive(experiment := tiny(tmp_path), Unfit(experiment), Patience(retries=0))
+    assert read_status(experiment).state == "done"

@@ -142,3 +142,13 @@ def test_doctor_tries_each_part_and_gives_remedies(shell):
     assert report["ok"] and all(checks[part]["works"] for part in ("store", "physics", "ray"))
     assert not checks["redis"]["works"] and "install redis-server" in checks["redis"]["remedy"]
     assert not shell.processes()
+
+
+def test_under_a_cap_clips_for_people_go_before_training_that_reserves_otherwise(shell):
+    long = "{labeller: none, steps: 4e5, checkpoint_steps: 2000, cpus.learner: 0.5}"
+    changes = (f"conditions={{people: {{labeller: human}}, long: {long}}}", "page.clip_size=32")
+    process = shell.start("run", *tiny_arguments(*changes), "--workers", 1, "--no-wait")
+    until(lambda: read_status(shell.experiment()).runs[0].state == "waiting")
+    assert read_status(shell.experiment()).runs[1].state != "done"
+    shell.run("cancel", "tiny")
+    shell.finish(process)

@@ -44,10 +44,14 @@ def recorded(experiment: Experiment) -> Address:
     )
 
 
+def served_elsewhere(experiment: Experiment) -> bool:
+    other = records.read(experiment.store, _key(experiment, "serving"))
+    return bool(other and other["host"] != socket.gethostname() and time.time() < other["until"])
+
+
 def take_turn(experiment: Experiment) -> IO[str] | None:
     """The right to serve, until the file is closed. Two services would each hand out every pair."""
-    other = records.read(experiment.store, _key(experiment, "serving"))
-    if other and other["host"] != socket.gethostname() and time.time() < other["until"]:
+    if served_elsewhere(experiment):
         return None
     lock = experiment.lock_file("service")
     try:

@@ -53,9 +53,10 @@ class Service:
         with ExitStack() as stack:
             stack.enter_context(turn)
             desk = Desk(self._experiment, self._redis)
-            self._keep_turn()
+            socket = stack.enter_context(address.recorded(self._experiment).listen())
+            if not self._keep_turn():
+                return
             desk.sync()
-            socket = address.recorded(self._experiment).listen()  # The server closes it.
             config = uvicorn.Config(
                 make_app(desk),
                 log_level="critical",
@@ -72,10 +73,14 @@ class Service:
             stack.callback(setattr, server, "should_exit", True)
             self._desk, self._held = desk, stack.pop_all()
 
-    def _keep_turn(self) -> None:
+    def _keep_turn(self) -> bool:
+        """False if another machine has taken over, as it may after an outage here."""
         if time.monotonic() >= self._renew_at:
+            if address.served_elsewhere(self._experiment):
+                return False
             address.keep_turn(self._experiment, _TURN_SECONDS)
             self._renew_at = time.monotonic() + _TURN_SECONDS / 4
+        return True
 
     def _keep_up(self) -> None:
         took = 0.0
@@ -85,9 +90,11 @@ class Service:
             start = time.thread_time()
             # The store or Redis may be back next time. `status` and the coordinator name the fault.
             with suppress(PbrlError, *live.outages()):
-                if self._desk:
-                    self._keep_turn()
+                if not self._desk:
+                    self._begin()
+                elif self._keep_turn():
                     self._desk.sync()
                 else:
-                    self._begin()
+                    self._held.close()
+                    self._desk = None
             took = time.thread_time() - start
