@@ -95,8 +95,8 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Run an experiment, or go on with it if it exists."""
-    from orchestrator.experiment import submit
     from orchestrator.spec_reader import read_spec
+    from orchestrator.submitting import submit
 
     resolved = read_spec(spec, name=name, seeds=seeds, changes=changes or [])
     options = _options(executor, workers, retries, stall_seconds, no_wait, port)
@@ -120,8 +120,8 @@ def submit_(
 ) -> None:
     """Hand an experiment to a Ray cluster, and return."""
     from orchestrator.display import make_console
-    from orchestrator.experiment import submit
     from orchestrator.spec_reader import read_spec
+    from orchestrator.submitting import submit
     from workers import shipping
     from workers.jobs import Jobs
 

@@ -23,12 +23,13 @@ from rich.console import Console
 from benchmarks.timing import processor
 from orchestrator.coordinator import Patience
 from orchestrator.executor import Demand, Ended, Event, Waiting
-from orchestrator.experiment import Experiment, open_experiment, submit
+from orchestrator.experiment import Experiment, open_experiment
 from orchestrator.ledger import Commit
 from orchestrator.plan import Stage
 from orchestrator.records import encode
 from orchestrator.spec_reader import read_spec
 from orchestrator.store import open_store, overlapped
+from orchestrator.submitting import submit
 from workers.launch import Options, launch
 
 GRID = ("seeds=0-999", "rounds.count=9", "checkpoint_steps=200", "steps=2800")

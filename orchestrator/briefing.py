@@ -79,7 +79,8 @@ def _with_votes(experiment: Experiment, status: Status) -> tuple[Status, dict[st
     from orchestrator.people.overview import overview
     from orchestrator.people.rounds import read_rounds
 
-    labelling = overview(read_rounds(experiment), excluded(experiment))
-    missing = {each["run"]: each["missing"] for each in labelling["rounds"]}
+    labelling = overview(rounds := read_rounds(experiment), excluded(experiment))
+    both = zip(rounds, labelling["rounds"], strict=True)
+    missing = {run: seen["missing"] for asked, seen in both for run in asked.stage.runs}
     runs = [run._replace(votes_missing=missing.get(run.id)) for run in status.runs]
     return replace(status, runs=runs), labelling

@@ -216,8 +216,13 @@ class Coordinator:
             stage = self._plan.stages[name]
             progress = flight.progress or Progress(name, stage.start, None)
             phase = stage.kind if flight.progress or self._first_progress else "starting"
+            task = self._plan.runs[stage.runs[0]].task
             for run in stage.runs:
-                activity[run] = Activity(phase, progress.step, progress.true_return)
+                own = self._plan.runs[run].task == task
+                if len(stage.runs) == 1 or run not in activity:  # Its own work says more.
+                    activity[run] = Activity(
+                        phase, progress.step, progress.true_return if own else None
+                    )
         status = summarise(
             self._term.experiment, self._committed, "running", self._failures, activity
         )

@@ -46,7 +46,7 @@ _DISTANCE, _STORED_BYTE = 4e-8, 8e-9  # Seconds to compare two states; to load o
 
 
 class _Amounts:
-    def __init__(self, task: str, settings: Settings) -> None:
+    def __init__(self, task: str, settings: Settings, cohort: int) -> None:
         sac, reward, rounds = settings.sac, settings.reward, settings.rounds
         self.body = body = BODIES[TASKS[task][0]]
         inputs = body.observations + body.actions
@@ -59,15 +59,16 @@ class _Amounts:
             len(settings.round_steps),
             settings.decisions(rounds.segment_steps),
         )
-        self.pair_bytes = 2 * self.segment * (4 * inputs + 8)
-        self.shown = self.rounds * rounds.pairs * (settings.labeller == "human")
+        self.pair_bytes = 2 * self.segment * (4 * inputs + 8) / cohort
+        self.shown = self.rounds * rounds.pairs * (settings.labeller == "human") / cohort
         self.pixels = self.shown * 2 * self.segment * settings.page.clip_size**2
         self.learning_stages = 1 + max(self.rounds, settings.steps / settings.checkpoint_steps)
 
 
-def run_seconds(task: str, settings: Settings) -> dict[str, float]:
+def run_seconds(task: str, settings: Settings, cohort: int = 1) -> dict[str, float]:
     """By phase, as a run's `time_share` metrics name them."""
-    has, sac, reed, rounds = _Amounts(task, settings), settings.sac, settings.reed, settings.rounds
+    has = _Amounts(task, settings, cohort)
+    sac, reed, rounds = settings.sac, settings.reed, settings.rounds
     decisions, physics = settings.decisions(settings.steps), has.body.microseconds * 1e-6
     trained = decisions - settings.decisions(settings.explore.random_steps)
     chunks = trained / settings.decisions(settings.chunk_steps)
@@ -96,14 +97,14 @@ def run_seconds(task: str, settings: Settings) -> dict[str, float]:
         "render": has.pixels * _PIXEL,
         "queries": sum(min(rows, recent) for rows in held) * predict,
         "load": reloaded * has.row_bytes * _STORED_BYTE + has.learning_stages * _STAGE_OVERHEAD,
-        "save": (run_bytes(task, settings) + has.learning_stages * 44 * has.sac_weights)
+        "save": (run_bytes(task, settings, cohort) + has.learning_stages * 44 * has.sac_weights)
         * _STORED_BYTE,
     }
 
 
-def run_bytes(task: str, settings: Settings) -> float:
+def run_bytes(task: str, settings: Settings, cohort: int = 1) -> float:
     """The replay, each round's pairs, policy and reward model, and the last whole checkpoint."""
-    has = _Amounts(task, settings)
+    has = _Amounts(task, settings, cohort)
     each_round = settings.rounds.pairs * has.pair_bytes + 4 * (has.sac_weights + has.reward_weights)
     replay = settings.decisions(settings.steps) * has.row_bytes
     people = has.pixels * _PIXEL_BYTES + has.shown * settings.votes_per_pair * _VOTE_BYTES

@@ -25,7 +25,7 @@ class Waiting(NamedTuple):
 
 def demand_of(settings: Settings, kind: Kind) -> Demand:
     cpus, gpus = settings.cpus, settings.gpus
-    if kind == "label":
+    if kind in ("label", "gather"):
         return Demand(cpus.labeller, 0, labelling=True)
     if kind == "render":
         return Demand(cpus.rollout or 1, gpus.rollout)

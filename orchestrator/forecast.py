@@ -1,36 +1,51 @@
 """`pbrl plan`: what a spec comes to."""
 
+from collections.abc import Collection
 from typing import Any
 
-from orchestrator import costs
+from orchestrator import costs, reuse
 from orchestrator.display import duration
-from orchestrator.plan import make_plan
+from orchestrator.experiment import Experiment
 from orchestrator.processes import usable_cores
 from orchestrator.spec import Spec
+from pbrl.settings import Settings
 
 
-def human_votes(spec: Spec) -> int:
-    asked = (each for each in spec.conditions.values() if each.labeller == "human")
-    votes = sum(each.rounds.count * each.rounds.pairs * each.votes_per_pair for each in asked)
-    return votes * len(spec.tasks) * len(spec.seeds)
+def _rounds(experiment: Experiment, spared: Collection[str] = ()) -> list[Settings]:
+    stages = experiment.plan.stages.values()
+    return [experiment.settings_of(s) for s in stages if s.kind == "label" and s.id not in spared]
 
 
-def forecast(spec: Spec) -> dict[str, Any]:
-    plan = make_plan(spec)
-    each = [spec.conditions[run.condition] for run in plan.runs.values()]
-    kinds = [(task, settings) for task in spec.tasks for settings in spec.conditions.values()]
-    seconds = [sum(costs.run_seconds(*kind).values()) for kind in kinds]
-    total = sum(seconds) * len(spec.seeds)
+def human_votes(experiment: Experiment, spared: Collection[str] = ()) -> int:
+    asked = (each for each in _rounds(experiment, spared) if each.labeller == "human")
+    return sum(each.rounds.pairs * each.votes_per_pair for each in asked)
+
+
+def forecast(experiment: Experiment, price_per_vote: float | None) -> dict[str, Any]:
+    spec, plan = experiment.spec, experiment.plan
+    kinds = [
+        (task, settings, 1 if settings.rounds.pairs_from == "own" else len(spec.seeds))
+        for task in spec.tasks
+        for settings in spec.conditions.values()
+    ]
+    seconds, each = (
+        [sum(costs.run_seconds(*kind).values()) for kind in kinds],
+        len(plan.runs) / len(kinds),
+    )
+    total = sum(seconds) * each
+    reused = {stage.id for stage in reuse.reusable(experiment)[1]} if spec.reuse else ()
+    votes = human_votes(experiment, reused)
     return {
         "name": spec.name,
         "runs": len(plan.runs),
         "stages": len(plan.stages),
-        "steps": sum(stage.end - stage.start for stage in plan.stages.values()),
-        "pairs": sum(len(settings.round_steps) * settings.rounds.pairs for settings in each),
-        "human_votes": human_votes(spec),
+        "steps": sum(stages[-1].end for stages in plan.stages_of.values()),
+        "pairs": sum(settings.rounds.pairs for settings in _rounds(experiment)),
+        "human_votes": votes,
+        "cost": None if price_per_vote is None else round(votes * price_per_vote, 2),
         "core_hours": round(total / 3600, 4),
         "hours": round(max(total / usable_cores(), *seconds) / 3600, 4),
-        "disk_gb": round(sum(costs.run_bytes(*kind) for kind in kinds) * len(spec.seeds) / 1e9, 4),
+        "disk_gb": round(sum(costs.run_bytes(*kind) for kind in kinds) * each / 1e9, 4),
         "spec": spec.to_record(),
     }
 
@@ -42,8 +57,12 @@ def describe(spec: Spec, counts: dict[str, Any]) -> str:
         "conditions": ", ".join(spec.conditions),
         "seeds": ", ".join(map(str, spec.seeds)),
     }
+    if spec.replicates > 1:
+        rows["replicates"] = str(spec.replicates)
     for key in ("runs", "stages", "steps", "pairs", "human_votes"):
         rows[key.replace("_", " ")] = f"{counts[key]:,}"
+    if counts["cost"] is not None:
+        rows["cost"] = f"{counts['cost']:,.2f} for those votes, without attention checks or fees"
     rows["time"] = (
         f"about {duration(counts['hours'] * 3600)} on the {usable_cores()} CPU cores here "
         f"({duration(counts['core_hours'] * 3600)} on one; without a GPU, or waits for people)"

@@ -10,6 +10,8 @@ from orchestrator.experiment import Experiment
 from orchestrator.plan import LEARNING, Stage
 from pbrl.journal import Point
 
+FOR_TASK = "@"  # In a stored key, before the one task that the point is about.
+
 
 @dataclass(frozen=True)
 class Spread:
@@ -22,13 +24,19 @@ class Spread:
         return Spread(statistics.fmean(values), error)
 
 
-def stored_points(experiment: Experiment, stage: Stage) -> list[Point]:
-    """The scientific metrics of a committed stage: an interruption changes only their times."""
+def stored_points(experiment: Experiment, stage: Stage, task: str | None = None) -> list[Point]:
+    """The scientific metrics of a committed stage: an interruption changes only their times.
+
+    Where tasks share the stage, they are those of `task`.
+    """
     from orchestrator import tables  # Arrow is slow to import, and `status` needs only `Spread`.
 
     if tables.METRICS not in experiment.ledger.commit(stage.id).files:
         return []
-    return tables.decode_points(experiment.ledger.read(stage.id, tables.METRICS))
+    own = FOR_TASK + (task or experiment.run_of(stage).task)
+    points = tables.decode_points(experiment.ledger.read(stage.id, tables.METRICS))
+    named = (point._replace(key=point.key.removesuffix(own)) for point in points)
+    return [point for point in named if FOR_TASK not in point.key]
 
 
 def timing_points(experiment: Experiment, stage: Stage) -> list[Point]:

@@ -1,19 +1,17 @@
 """The fixed graph of stages that a spec comes to."""
 
-from collections.abc import Iterator, Mapping
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise, product
 from typing import Any, Literal
 
 from orchestrator.errors import BadInput, quoted
-from orchestrator.spec import Spec
-from pbrl.settings import Settings
 
 MOST_STAGES = 200_000
-_RENDER_PAIRS = 20  # In one render stage: small enough to spread a round over the workers.
+SHARED = "shared/"  # Begins the id of each stage of a shared start.
 
-Kind = Literal["explore", "propose", "render", "label", "reward", "policy"]
+Kind = Literal["explore", "propose", "gather", "render", "label", "reward", "policy"]
 LEARNING: tuple[Kind, ...] = ("explore", "policy")
 
 
@@ -22,25 +20,32 @@ class Run:
     task: str
     condition: str
     seed: int
+    replicate: int = 0
 
     @property
     def id(self) -> str:
-        return run_id(self.task, self.condition, self.seed)
+        return run_id(self.task, self.condition, self.seed, self.replicate)
 
 
-def run_id(task: str, condition: str, seed: int) -> str:
-    return f"{task}/{condition}/seed-{seed}"
+def run_id(task: str, condition: str, seed: int, replicate: int) -> str:
+    return f"{task}/{condition}/seed-{seed}{replicate_part(replicate)}"
+
+
+def replicate_part(replicate: int) -> str:
+    """The first has none, so that adding replicates renames nothing."""
+    return f"/replicate-{replicate}" if replicate else ""
 
 
 @dataclass(frozen=True)
 class Stage:
     id: str
     kind: Kind
-    runs: tuple[str, ...]  # The runs that need it. It takes its seed and settings from the first.
+    runs: tuple[str, ...]  # The runs that it is part of. Its seed and settings are the first's.
     start: int  # Steps. Only learning stages end later than they start.
     end: int
     round: int  # The round that it belongs to or follows; 0 before the first.
-    parents: tuple[str, ...]
+    parents: tuple[str, ...]  # The first of a render or a label stage has its pairs.
+    pairs: tuple[int, int] = (0, 0)  # The range of the round's pairs that it chooses or draws.
 
 
 @dataclass(frozen=True)
@@ -58,12 +63,40 @@ class Plan:
 
     @cached_property
     def stages_of(self) -> dict[str, list[Stage]]:
-        """Each run's stages, in the order in which they commit."""
+        """Each run's stages, shared ones too."""
         stages: dict[str, list[Stage]] = {name: [] for name in self.runs}
         for stage in self.stages.values():
             for run in stage.runs:
                 stages[run].append(stage)
         return stages
+
+    @cached_property
+    def _milestones(self) -> dict[str, list[int]]:
+        """Where in `stages_of` are the stages that commit only after all before them."""
+        kinds = (*LEARNING, "reward")
+        return {
+            run: [place for place, stage in enumerate(stages) if stage.kind in kinds]
+            for run, stages in self.stages_of.items()
+        }
+
+    def done(self, run: str, committed: Collection[str]) -> Sequence[Stage]:
+        """The run's stages up to an uncommitted one. Its cohort may be further."""
+        stages, marks = self.stages_of[run], self._milestones[run]
+        reached = bisect_left(marks, True, key=lambda place: stages[place].id not in committed)
+        count = marks[reached - 1] + 1 if reached else 0
+        while count < len(stages) and stages[count].id in committed:
+            count += 1
+        return stages[:count]
+
+    def bottlenecks(self, stage: Stage, committed: Collection[str]) -> list[Stage]:
+        """Of an uncommitted stage and those that it waits for, the ones that wait for none."""
+        found, pending, seen = [], [stage], set[str]()
+        for each in pending:
+            if not (missing := [name for name in each.parents if name not in committed]):
+                found.append(each)
+            pending += (self.stages[name] for name in missing if name not in seen)
+            seen.update(missing)
+        return found
 
     def matching(self, part: str) -> set[str]:
         """The runs whose id has these parts, such as `seed-1`; all of them for no part."""
@@ -94,62 +127,7 @@ class Plan:
     def from_record(record: Mapping[str, Any]) -> "Plan":
         runs = [Run(**run) for run in record["runs"]]
         stages = [
-            Stage(**stage | {"runs": tuple(stage["runs"]), "parents": tuple(stage["parents"])})
+            Stage(**stage | {key: tuple(stage[key]) for key in ("runs", "parents", "pairs")})
             for stage in record["stages"]
         ]
         return Plan({run.id: run for run in runs}, {stage.id: stage for stage in stages})
-
-
-def make_plan(spec: Spec) -> Plan:
-    # Counted first, so that a vast plan is refused without being built.
-    each = sum(_count_stages(settings) for settings in spec.conditions.values())
-    if (count := each * len(spec.tasks) * len(spec.seeds)) > MOST_STAGES:
-        raise BadInput(
-            f"tasks x conditions x seeds come to {count:,} stages, and the limit is "
-            f"{MOST_STAGES:,}; split the experiment, or raise checkpoint_steps or rounds.every"
-        )
-    runs = [Run(*parts) for parts in product(spec.tasks, spec.conditions, spec.seeds)]
-    stages = [stage for run in runs for stage in _stages(run, spec.conditions[run.condition])]
-    return Plan({run.id: run for run in runs}, {stage.id: stage for stage in stages})
-
-
-def _stretches(settings: Settings) -> Iterator[range]:
-    """From each round to the next, or to the end: the steps at which policy stages start."""
-    marks = [*(settings.round_steps or [settings.explore.steps]), settings.steps]
-    return (range(start, end, settings.checkpoint_steps) for start, end in pairwise(marks))
-
-
-def _count_stages(settings: Settings) -> int:
-    rounds, stride = settings.round_steps, settings.checkpoint_steps
-    last = range((rounds or [settings.explore.steps])[-1], settings.steps, stride)
-    between = len(range(0, settings.rounds.every, stride))
-    later = (len(rounds) - 1) * (between + 3 + _renders(settings, 2))
-    return 1 + len(last) + (3 + _renders(settings, 1) + later if rounds else 0)
-
-
-def _renders(settings: Settings, number: int) -> int:
-    return -(-settings.pairs_in_round(number) // _RENDER_PAIRS) * (settings.labeller == "human")
-
-
-def _stages(run: Run, settings: Settings) -> list[Stage]:
-    stages: list[Stage] = []
-    number = 0
-
-    def add(kind: Kind, start: int, end: int, *parents: str | None) -> str:
-        name = f"{run.id}/{len(stages):04d}-{kind}"
-        stages.append(
-            Stage(name, kind, (run.id,), start, end, number, tuple(filter(None, parents)))
-        )
-        return name
-
-    learner, reward = add("explore", 0, settings.explore.steps), None
-    for stretch in _stretches(settings):
-        if (now := stretch.start) in settings.round_steps:
-            number += 1
-            propose = add("propose", now, now, learner, reward)
-            renders = [add("render", now, now, propose) for _ in range(_renders(settings, number))]
-            label = add("label", now, now, propose, *renders)
-            reward = add("reward", now, now, propose, label, reward)
-        for start, end in pairwise([*stretch, stretch.stop]):
-            learner = add("policy", start, end, learner, reward)
-    return stages

@@ -24,7 +24,7 @@ class Ready:
         Then the least advanced run, so that seeds stay level and all cores busy to the end.
         """
         settings = self._experiment.settings_of(stage)
-        before_a_round = stage.round < settings.rounds.count or stage.kind == "propose"
+        before_a_round = stage.round < settings.rounds.count or stage.kind in ("propose", "gather")
         awaited = settings.labeller == "human" and before_a_round
         rank = -2 if stage.kind == "render" else -awaited
         entry = rank, stage.start, self._order[stage.id], stage.id

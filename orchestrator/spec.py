@@ -19,6 +19,9 @@ class Spec:
     tasks: tuple[str, ...]
     seeds: tuple[int, ...]
     conditions: Mapping[str, Settings]
+    replicates: int = 1
+    share_start: bool = False
+    reuse: str | None = None  # An earlier experiment, whose shared start this one takes over.
 
     def to_record(self) -> dict[str, Any]:
         conditions = {name: flatten(settings) for name, settings in self.conditions.items()}
@@ -27,21 +30,40 @@ class Spec:
     @staticmethod
     def from_record(record: Mapping[str, Any]) -> "Spec":
         conditions = {name: unflatten(flat) for name, flat in record["conditions"].items()}
-        return Spec(record["name"], tuple(record["tasks"]), tuple(record["seeds"]), conditions)
+        grid: dict[str, Any] = {part: tuple(record[part]) for part in ("tasks", "seeds")}
+        return Spec(**{**record, **grid, "conditions": conditions})
 
-    def differences(self, other: "Spec") -> list[str]:
-        """One line for each value that `other` has otherwise, and that can change a result."""
+    def joined(self, other: "Spec") -> "Spec":
+        """With what `other` adds, which comes last so that the lead seed stays."""
+        return replace(
+            self,
+            tasks=tuple(dict.fromkeys(self.tasks + other.tasks)),
+            seeds=tuple(dict.fromkeys(self.seeds + other.seeds)),
+            conditions={**self.conditions, **other.conditions},
+            replicates=max(self.replicates, other.replicates),
+        )
+
+    def grid_differences(self, other: "Spec") -> list[str]:
         lines = []
         for part in ("tasks", "seeds", "conditions"):
             ours, theirs = sorted(getattr(self, part)), sorted(getattr(other, part))
             if ours != theirs:
                 lines.append(f"{part}: {ours} -> {theirs}")
+        return lines + self._changed(other, "replicates")
+
+    def differences(self, other: "Spec") -> list[str]:
+        """One line for each value that `other` has otherwise, and that can change a run's result."""
+        lines = self._changed(other, "share_start", "reuse")
         for name in sorted(self.conditions.keys() & other.conditions.keys()):
             old, new = flatten(self.conditions[name]), flatten(other.conditions[name])
             where = f"conditions.{name}." if len(self.conditions) > 1 else ""
             changed = (k for k in old if old[k] != new[k] and not k.startswith(RESERVATIONS))
             lines += [f"{where}{k}: {old[k]} -> {new[k]}" for k in changed]
         return lines
+
+    def _changed(self, other: "Spec", *keys: str) -> list[str]:
+        old, new = vars(self), vars(other)
+        return [f"{key}: {old[key]} -> {new[key]}" for key in keys if old[key] != new[key]]
 
 
 def flatten(settings: Any) -> dict[str, Any]:

@@ -1,9 +1,10 @@
-"""The rules that hold between the settings of one condition."""
+"""The rules that hold between settings."""
 
 from collections.abc import Iterator
 
-from orchestrator.errors import BadInput
-from orchestrator.spec import flatten
+from orchestrator import sharing
+from orchestrator.errors import BadInput, did_you_mean, quoted
+from orchestrator.spec import Spec, flatten
 from pbrl.settings import Settings
 
 MOST_VOTES = 100_000
@@ -21,6 +22,26 @@ _WHOLE_DECISIONS_IN_ROUNDS = ("rounds.every", "rounds.segment_steps")
 def check(settings: Settings, context: str) -> None:
     if problem := next(_problems(settings), None):
         raise BadInput(problem + context)
+
+
+def check_sharing(spec: Spec) -> None:
+    if spec.reuse and not spec.share_start:
+        raise BadInput("reuse: takes over a shared start; set share_start to true")
+    if spec.reuse == spec.name:
+        raise BadInput("reuse: names this experiment; give this one another --name")
+    for name, settings in spec.conditions.items():
+        if not (match := settings.rounds.match) or settings.labeller == "none":
+            continue
+        where, other = f"conditions.{name}.rounds.match", spec.conditions.get(match)
+        if not other:
+            hint = did_you_mean(match, spec.conditions)
+            raise BadInput(f"{where}: no condition {quoted(match)}{hint}")
+        if settings.has_votes or other.rounds.match or other.labeller == "none":
+            raise BadInput(f"{where}: is for a teacher, and names a labeller that matches no other")
+        if not spec.share_start:
+            raise BadInput(f"{where}: needs the same pairs in both; set share_start to true")
+        if unlike := sharing.differences(other, settings, labels=False):
+            raise BadInput(f"{where}: needs the same pairs in both, but for {', '.join(unlike)}")
 
 
 def _problems(settings: Settings) -> Iterator[str]:
@@ -55,16 +76,14 @@ def _problems(settings: Settings) -> Iterator[str]:
             f"rounds.segment_steps: the {start:,} steps of exploration must hold two segments; "
             "shorten the segments or raise explore.random_steps"
         )
-    votes, crowd = settings.votes_per_pair, settings.labeller == "simulated-crowd"
-    if crowd and votes > settings.crowd.annotators:
+    votes = settings.votes_per_pair
+    if settings.labeller == "simulated-crowd" and votes > settings.crowd.annotators:
         yield f"votes_per_pair: {votes} is more than crowd.annotators"
-    if (crowd or settings.labeller == "human") and votes * rounds.pairs > MOST_VOTES:
+    if settings.has_votes and votes * rounds.pairs > MOST_VOTES:
         yield f"votes_per_pair: times rounds.pairs, it is above the limit of {MOST_VOTES:,} a round"
-    if (
-        (crowd or settings.labeller == "human")
-        and settings.aggregation == "dawid-skene"
-        and votes < 3
-    ):
+    if settings.has_votes and settings.aggregation == "dawid-skene" and votes < 3:
         yield "aggregation: dawid-skene compares annotators; set votes_per_pair to 3 or more"
     if rounds.labels is not None and rounds.labels > rounds.pairs:
         yield f"rounds.labels: {rounds.labels} is more than the {rounds.pairs} of rounds.pairs"
+    if rounds.pick != "random" and not (settings.has_votes and votes > 1 and rounds.labels):
+        yield "rounds.pick: needs a crowd, votes_per_pair above 1, and rounds.labels"

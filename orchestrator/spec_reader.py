@@ -1,7 +1,7 @@
 """From a preset's name or a YAML file, and the command line's changes, to a resolved spec."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
@@ -10,15 +10,16 @@ from typing import Any
 from orchestrator import spec_values, yaml_text
 from orchestrator.errors import BadInput, did_you_mean, quoted
 from orchestrator.spec import Spec, checked_name, unflatten
-from orchestrator.spec_checks import check
+from orchestrator.spec_checks import check, check_sharing
 from orchestrator.spec_values import GROUPS, SETTINGS
+from orchestrator.sweeps import MOST_CONDITIONS, condition_name, crossed
 from orchestrator.yaml_text import Value
 
 DEFAULT_PRESET = "laptop"
-MOST_CONDITIONS = 1000
 
 _PRESETS = files("orchestrator") / "presets"
-_GRID_KEYS = ("name", "preset", "tasks", "seeds", "conditions")
+_SHARING_KEYS = ("replicates", "share_start", "reuse")
+_GRID_KEYS = ("name", "preset", "tasks", "seeds", "conditions", "sweep", *_SHARING_KEYS)
 
 Layer = dict[str, Value]
 
@@ -57,6 +58,8 @@ class _Draft:
     seeds: tuple[int, ...] = ()
     shared: dict[str, Any] = field(default_factory=dict)
     conditions: dict[str, dict[str, Any]] = field(default_factory=dict)
+    sweep: dict[str, list[Any]] = field(default_factory=dict)
+    sharing: dict[str, Any] = field(default_factory=dict)
 
     def apply_preset(self, name: Value) -> None:
         if not isinstance(name, str) or name.lower() not in presets():
@@ -68,8 +71,15 @@ class _Draft:
         self.apply(layer)
 
     def apply(self, layer: Layer) -> None:
-        settings = _settings({k: v for k, v in layer.items() if k not in _GRID_KEYS}, "")
-        self.shared |= settings
+        own = {k: v for k, v in layer.items() if k not in _GRID_KEYS and not k.startswith("sweep.")}
+        self.shared |= (settings := _settings(own, ""))
+        self.sweep = {key: values for key, values in self.sweep.items() if key not in settings}
+        self.sharing |= {
+            k: spec_values.setting(k, layer[k], k) for k in _SHARING_KEYS if k in layer
+        }
+        if "sweep" in layer:
+            self.sweep = _sweep(layer["sweep"])
+        self.sweep |= _sweep({k[6:]: v for k, v in layer.items() if k.startswith("sweep.")})
         if "name" in layer:
             self.name = checked_name(layer["name"], "name")
         if "tasks" in layer:
@@ -110,15 +120,17 @@ class _Draft:
         self.conditions.setdefault(name, {}).update(own)
 
     def resolve(self) -> Spec:
-        conditions = {}
-        for name, own in (self.conditions or {self._only_condition(): {}}).items():
+        conditions, named = {}, self.conditions
+        if self.sweep:
+            named = crossed(named, self.sweep, unflatten(self.shared).labeller)
+        for name, own in (named or {self._only_condition(): {}}).items():
             conditions[name] = unflatten(self.shared | own)
-            check(conditions[name], f" (in condition {name})" if self.conditions else "")
-        return Spec(self.name, self.tasks, self.seeds, conditions)
+            check(conditions[name], f" (in condition {name})" if named else "")
+        check_sharing(spec := Spec(self.name, self.tasks, self.seeds, conditions, **self.sharing))
+        return spec
 
     def _only_condition(self) -> str:
-        labeller = unflatten(self.shared).labeller
-        return "true-reward" if labeller == "none" else labeller
+        return condition_name(unflatten(self.shared).labeller)
 
 
 def _file(source: str) -> Layer:
@@ -156,14 +168,22 @@ def _conditions(value: Value) -> dict[str, dict[str, Any]]:
     return conditions
 
 
-def _settings(layer: Layer, where: str) -> dict[str, Any]:
+def _sweep(value: Value) -> dict[str, list[Any]]:
+    if not isinstance(value, dict):
+        raise BadInput("sweep: expected settings with lists, as in `rounds.pairs: [10, 50]`")
+    return _settings(value, "sweep.", spec_values.swept)
+
+
+def _settings(
+    layer: Layer, where: str, read: Callable[[str, Value, str], Any] = spec_values.setting
+) -> dict[str, Any]:
     """The layer's settings by dotted key, whether it wrote them nested or dotted."""
 
     def walk(mapping: Layer, prefix: str) -> Iterator[tuple[str, Any]]:
         for written, value in mapping.items():
             key = prefix + _spelled(written)
             if key in SETTINGS:
-                yield key, spec_values.setting(key, value, where + key)
+                yield key, read(key, value, where + key)
             elif key in _GRID_KEYS:
                 raise BadInput(f"{where}{key}: is the same for all conditions; move it to the top")
             elif key not in GROUPS:

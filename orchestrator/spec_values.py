@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import Field, TypeAdapter, ValidationError
 
 from orchestrator.errors import BadInput, did_you_mean, quoted
+from orchestrator.spec import checked_name
 from orchestrator.yaml_text import Value
 from pbrl.settings import Settings
 from pbrl.tasks import TASKS, canonical
@@ -33,10 +34,13 @@ def _leaves(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 SETTINGS = dict(_leaves(Settings))
 GROUPS = {key.partition(".")[0] for key in SETTINGS if "." in key}
+_GRID: dict[str, Any] = {"replicates": Annotated[int, Field(ge=1, le=1000)], "share_start": bool}
 
 
 @cache
 def _reader(key: str) -> TypeAdapter[Any]:
+    if key in _GRID:
+        return TypeAdapter(_GRID[key])
     field = SETTINGS[key]
     finite: dict[str, Any] = {"allow_inf_nan": False} if field.type is float else {}
     bounded: Any = Annotated[field.type, Field(**field.metadata, **finite)]
@@ -48,6 +52,8 @@ def setting(key: str, value: Value, where: str) -> Any:
         return _instructions(value, where)
     if isinstance(value, list | dict):
         raise BadInput(f"{where}: expected one value, not a {_kind(value)}")
+    if key in ("rounds.match", "reuse"):
+        return checked_name(value, where) if value else None
     text = value and value.lower()
     if text and text[0].isalpha():  # `simulated_crowd` is `simulated-crowd`.
         text = canonical(text)
@@ -61,6 +67,14 @@ def setting(key: str, value: Value, where: str) -> Any:
         raise BadInput(
             f"{where}: {wanted}; got {quoted(value) if value else 'nothing'}{hint}"
         ) from None
+
+
+def swept(key: str, value: Value, where: str) -> list[Any]:
+    if key == "instructions":
+        raise BadInput(f"{where}: a text cannot name a condition; write the conditions out")
+    entries = value if isinstance(value, list) and value else _items(value, where, ", |;")
+    _refuse_repeats(values := [setting(key, entry, where) for entry in entries], where)
+    return values
 
 
 def _instructions(value: Value, where: str) -> str | dict[str, str] | None:

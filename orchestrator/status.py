@@ -1,6 +1,5 @@
 """How far an experiment and its runs are, from the store and, while it runs, from Redis."""
 
-from bisect import bisect_left
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
@@ -30,6 +29,7 @@ class RunStatus(NamedTuple):
     task: str
     condition: str
     seed: int
+    replicate: int
     state: State
     phase: str | None  # The kind of stage in flight.
     step: int
@@ -45,7 +45,7 @@ class RunStatus(NamedTuple):
 
     @property
     def id(self) -> str:
-        return run_id(self.task, self.condition, self.seed)
+        return run_id(self.task, self.condition, self.seed, self.replicate)
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,8 @@ def read_status(experiment: Experiment) -> Status:
         state = request[0]
     # With no coordinator about, only people's seals add commits.
     posted = term.posted() if state == "running" or not experiment.asks_people else None
-    if posted and posted["under"] == state:
+    current = posted and posted["status"]["stages"]["total"] == len(experiment.plan.stages)
+    if posted and current and posted["under"] == state:
         runs = [RunStatus(**run) for run in posted["status"]["runs"]]
         runs = [r._replace(**found.get(r.id, {})) if r.state == "running" else r for r in runs]
         return Status(**posted["status"] | {"runs": runs})
@@ -120,13 +121,21 @@ def summarise(
     activity: Mapping[str, Activity],
 ) -> Status:
     """`state` is the coordinator's, and holds for the runs that are neither done nor failed."""
-    errors = {f.stage: f.reason for f in failures if f.final and f.stage not in committed}
+    errors = {
+        f.stage: f.reason or "failed" for f in failures if f.final and f.stage not in committed
+    }
     plan = experiment.plan
-    done = {run: _done(stages, committed) for run, stages in plan.stages_of.items()}
+    done = {run: plan.done(run, committed) for run in plan.runs}
     latest = {run: (_last(each, *LEARNING), _last(each, "reward")) for run, each in done.items()}
     experiment.ledger.fetch(name for both in latest.values() for name in both if name)
     runs = [
-        _run_status(experiment, run, done[name], latest[name], state, errors, activity.get(name))
+        _run_status(
+            experiment,
+            run,
+            done[name],
+            latest[name],
+            *_standing(experiment, name, done[name], committed, state, errors, activity.get(name)),
+        )
         for name, run in plan.runs.items()
     ]
     stages = {"done": len(committed), "total": len(experiment.plan.stages)}
@@ -141,19 +150,37 @@ def overall(states: Collection[State], coordinator: State) -> State:
     return "failed" if "failed" in states else "done"
 
 
-def _done(stages: Sequence[Stage], committed: Collection[str]) -> Sequence[Stage]:
-    """The run's stages up to an uncommitted one. Only a round's renders commit out of order."""
-    count = bisect_left(stages, True, key=lambda stage: stage.id not in committed)
-    if count < len(stages) and not all(name in committed for name in stages[count].parents):
-        count -= 1
-    return stages[:count]
-
-
 def _last(stages: Sequence[Stage], *kinds: str) -> str | None:
     for stage in reversed(stages):
         if stage.kind in kinds:
             return stage.id
     return None
+
+
+def _standing(
+    experiment: Experiment,
+    run: str,
+    done: Sequence[Stage],
+    committed: Collection[str],
+    state: State,
+    errors: Mapping[str, str],
+    activity: Activity | None,
+) -> tuple[State, str | None, Activity | None]:
+    """The run's state, its error, and its activity if it can have any."""
+    plan, stages = experiment.plan, experiment.plan.stages_of[run]
+    if len(done) == len(stages):
+        return "done", None, None
+    awaited = plan.bottlenecks(stages[len(done)], committed)
+    for stage in [*awaited, *stages[len(done) :]] if errors else []:
+        if reason := errors.get(stage.id):
+            blame = "" if run in stage.runs else f"blocked by {stage.runs[0]}, which failed: "
+            return "failed", blame + reason, None
+    if state == "running" and not (activity and activity.phase):
+        if not done:
+            state = "pending"
+        elif all(map(experiment.awaits_people, awaited)):
+            state = "waiting"
+    return state, None, activity
 
 
 def _run_status(
@@ -162,20 +189,11 @@ def _run_status(
     done: Sequence[Stage],
     latest: tuple[str | None, str | None],
     state: State,
-    errors: Mapping[str, str],
+    error: str | None,
     activity: Activity | None,
 ) -> RunStatus:
     stages = experiment.plan.stages_of[run.id]
     policy, reward = (experiment.ledger.commit(name).summary if name else {} for name in latest)
-    error = next((errors[s.id] for s in stages if s.id in errors), None) if errors else None
-    if len(done) == len(stages):
-        state, activity = "done", None
-    elif error is not None:
-        state, activity = "failed", None
-    elif state == "running" and not done and not (activity and activity.phase):
-        state = "pending"
-    elif state == "running" and not (activity and activity.phase):
-        state = "waiting" if experiment.awaits_people(stages[len(done)]) else state
     now = activity or Activity(None, 0, None)
     digests = policy.get("digest", "") + reward.get("digest", "")
     return RunStatus(

@@ -23,15 +23,19 @@ def encode(columns: Mapping[str, np.ndarray]) -> bytes:
     return bytes(sink.getvalue())
 
 
-def decode(data: bytes) -> dict[str, np.ndarray]:
+def decode(data: bytes, task: str | None = None) -> dict[str, np.ndarray]:
+    """A column named `NAME/TASK` is about one task. Given `task`, only its own come, as `NAME`."""
     table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
     columns = {}
     for name in table.column_names:
+        key = name.removesuffix(f"/{task}")
+        if task and "/" in key:
+            continue
         array, shape = table[name].combine_chunks(), [table.num_rows]
         while pa.types.is_fixed_size_list(array.type):
             shape.append(array.type.list_size)
             array = array.flatten()
-        columns[name] = array.to_numpy(zero_copy_only=False).reshape(shape)
+        columns[key] = array.to_numpy(zero_copy_only=False).reshape(shape)
     return columns
 
 

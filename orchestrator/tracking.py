@@ -26,7 +26,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
-from orchestrator import tables, tracker
+from orchestrator import stored_report, tables, tracker
 from orchestrator.experiment import Experiment
 from orchestrator.metrics import over_seeds, stored_points, timing_points
 from orchestrator.people.rounds import SIDES, Round
@@ -40,7 +40,9 @@ logging.getLogger("mlflow").setLevel(logging.ERROR)
 
 _GOING = {"pending": "SCHEDULED", "waiting": "SCHEDULED", "running": "RUNNING"}
 _STATUSES = _GOING | {"done": "FINISHED", "failed": "FAILED"}
+_PARENT = "mlflow.parentRunId"
 _SHOWN_PAIRS = 3
+_MOST_REPORTS = 12  # Copies, each under a parent.
 _LONGEST_PARAM = 6000
 _BATCH = 900  # MLflow takes 1,000 points and tags in a call.
 
@@ -98,6 +100,9 @@ class _Tracked:
     id: str
     stages: int = 0
     state: str = ""
+    parent: str | None = None
+    members: str | None = None  # Of a parent: the runs that its means are over.
+    report: str | None = None  # The checksum of the one that is attached.
 
 
 class Projection:
@@ -118,45 +123,68 @@ class Projection:
                 tags = run.data.tags
                 counts = {} if afresh else tags
                 self._tracked[tags["pbrl.run"]] = _Tracked(
-                    run.info.run_id, int(counts.get("pbrl.stages", 0)), counts.get("pbrl.state", "")
+                    run.info.run_id,
+                    int(counts.get("pbrl.stages", 0)),
+                    counts.get("pbrl.state", ""),
+                    tags.get(_PARENT),
+                    tags.get("pbrl.members"),
+                    counts.get("pbrl.report"),
                 )
 
     def update(self) -> None:
         status, plan = read_status(self._experiment), self._experiment.plan
-        if (seen := (status.stages, [run.state for run in status.runs])) == self._seen:
+        report = stored_report.checksum(self._experiment)
+        if (seen := (status.stages, [run.state for run in status.runs], report)) == self._seen:
             return
         committed = self._experiment.ledger.committed()
         groups: defaultdict[tuple[str, str], list[RunStatus]] = defaultdict(list)
         for run in status.runs:
             groups[run.task, run.condition].append(run)
-        for (task, condition), runs in groups.items():
-            params = {"task": task, "condition": condition}
+        for place, ((task, condition), runs) in enumerate(groups.items()):
+            params: dict[str, object] = {"task": task, "condition": condition}
+            params["share_start"] = self._experiment.spec.share_start
             settings = flatten(self._experiment.spec.conditions[condition])
             params |= {k: v for k, v in settings.items() if not k.startswith(RESERVATIONS)}
-            seeds = ",".join(str(run.seed) for run in runs)
-            parent = self._track(f"{task}/{condition}", params | {"seeds": seeds}, {})
-            done = [[s for s in plan.stages_of[run.id] if s.id in committed] for run in runs]
+            parent = self._parent(f"{task}/{condition}", params, len(runs))
+            done = [plan.done(run.id, committed) for run in runs]
             for run, stages in zip(runs, done, strict=True):
-                nested = {"mlflow.parentRunId": parent.id}
-                child = self._track(run.id, params | {"seed": run.seed}, nested)
-                points = (p for stage in stages[child.stages :] for p in self._points(stage))
+                own = {"seed": run.seed, "replicate": run.replicate}
+                child = self._track(run.id, params | own, {_PARENT: parent.id})
+                if child.parent != parent.id:
+                    self._client.set_tag(child.id, _PARENT, parent.id)
+                    child.parent = parent.id
+                points = (p for stage in stages[child.stages :] for p in self._points(stage, task))
                 for stage in filter(self._experiment.awaits_people, stages[child.stages :]):
                     self._attach_clips(child, stage)
                 self._send(child, points, len(stages))
                 self._mark(child, run.state, stages, run.error or "")
             # A mean is written once, so it waits for the slowest seed.
             level = min(map(len, done))
-            self._send(parent, self._means(done, parent.stages, level), level)
+            self._send(parent, self._means(task, done, parent.stages, level), level)
             state = overall([run.state for run in runs], status.state)
             finished = [d for run, d in zip(runs, done, strict=True) if run.state == "done"]
             if state == "failed" and finished and parent.state != state:
                 count = f"_of_{len(finished)}"
-                self._log(parent, self._means(finished, 0, len(finished[0]), count))
+                self._log(parent, self._means(task, finished, 0, len(finished[0]), count))
             self._mark(parent, state, [stages[-1] for stages in done if stages], "")
+            if report not in (None, parent.report) and place < _MOST_REPORTS:
+                self._client.log_text(
+                    parent.id, stored_report.read(self._experiment), "report.html"
+                )
+                self._client.set_tag(parent.id, "pbrl.report", report)
+                parent.report = report
         self._seen = seen
 
-    def _points(self, stage: Stage) -> list[Point]:
-        return stored_points(self._experiment, stage) + timing_points(self._experiment, stage)
+    def _parent(self, name: str, params: Mapping[str, object], members: int) -> _Tracked:
+        """A point cannot be changed, so the means over more seeds need a new run."""
+        spec = self._experiment.spec
+        if name in self._tracked and self._tracked[name].members != str(members):
+            self._client.delete_run(self._tracked.pop(name).id)
+        grid = {"seeds": ",".join(map(str, spec.seeds)), "replicates": spec.replicates}
+        return self._track(name, {**params, **grid}, {"pbrl.members": str(members)})
+
+    def _points(self, stage: Stage, task: str) -> list[Point]:
+        return stored_points(self._experiment, stage, task) + timing_points(self._experiment, stage)
 
     def _attach_clips(self, tracked: _Tracked, stage: Stage) -> None:
         sealed = Round(self._experiment, stage)
@@ -170,10 +198,11 @@ class Projection:
             self._client.log_artifacts(tracked.id, folder, f"round-{stage.round:02d}")
 
     def _means(
-        self, seeds: Sequence[Sequence[Stage]], start: int, stop: int, suffix: str = ""
+        self, task: str, seeds: Sequence[Sequence[Stage]], start: int, stop: int, suffix: str = ""
     ) -> Iterable[Point]:
         for index in range(start, stop):
-            for point, spread in over_seeds([self._points(stages[index]) for stages in seeds]):
+            found = {stage: self._points(stage, task) for stage in {each[index] for each in seeds}}
+            for point, spread in over_seeds([found[stages[index]] for stages in seeds]):
                 yield point._replace(key=f"{point.key}_mean{suffix}", value=spread.mean)
                 if spread.standard_error is not None:
                     yield point._replace(key=f"{point.key}_se{suffix}", value=spread.standard_error)
@@ -186,7 +215,9 @@ class Projection:
                 tags={**tags, "pbrl.experiment": self._experiment.id, "pbrl.run": name},
                 run_name=name,
             )
-            self._tracked[name] = _Tracked(run.info.run_id)
+            self._tracked[name] = _Tracked(
+                run.info.run_id, parent=tags.get(_PARENT), members=tags.get("pbrl.members")
+            )
         tracked = self._tracked[name]
         if not tracked.state:  # The state is set last, so without one the params may be missing.
             self._client.log_batch(

@@ -34,6 +34,13 @@ def concentration(counts: np.ndarray) -> np.ndarray:
     return scores
 
 
+def of_each_pair(counts: np.ndarray) -> np.ndarray:
+    """`concentration`, with NaN for a pair without votes."""
+    scores = np.full(len(counts), np.nan)
+    scores[counts.any(1)] = concentration(counts)
+    return scores
+
+
 def strength(counts: np.ndarray) -> np.ndarray:
     """Of preference: Eq. 4 over the two sides, an "equal" counting half to each."""
     return concentration(counts[:, [LEFT, RIGHT]] + counts[:, [EQUAL]] / 2)

@@ -1,5 +1,6 @@
 """Collecting experience and evaluating a policy."""
 
+from collections.abc import Iterator
 from typing import Protocol
 
 import numpy as np
@@ -19,6 +20,15 @@ class Collector(Protocol):
     def collect(self, policy: Policy | None, decisions: int) -> Transitions: ...
 
     def evaluate(self, policy: Policy, episode: int) -> float: ...
+
+
+def rewards_under(task: str, action_repeat: int, rows: Transitions) -> Iterator[float]:
+    """What each row earns in another task on the same body, found by doing it again."""
+    environment = Environment(task, action_repeat)
+    for index, action in enumerate(rows.action):
+        if rows.row[index] == rows.episode[index]:
+            environment.reset(int(rows.episode_seed[index]))
+        yield environment.step(action)[1]
 
 
 class Rollout:

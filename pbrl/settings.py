@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 MOST_STEPS = 100_000_000
-_RESERVE_PAIRS = 5
+RESERVE_PAIRS = 5
 
 TeacherName = Literal["oracle", "noisy", "mistake", "myopic", "skip", "equal"]
 Query = Literal["uniform", "disagreement", "entropy"]
@@ -63,6 +63,9 @@ class RoundSettings:
     recent_episodes: int = _within(100, ge=1, le=100_000)
     query: Query = "disagreement"
     candidates: int = _within(10, ge=1, le=1000)
+    pairs_from: Literal["own", "lead", "all"] = "own"
+    pick: Literal["random", "highest-agreement", "lowest-agreement"] = "random"
+    match: str | None = None  # A condition: the first-round pairs that it drops are dropped here.
 
 
 @dataclass(frozen=True)
@@ -165,7 +168,11 @@ class Settings:
 
     def pairs_in_round(self, number: int) -> int:
         """People's first round has a reserve, which is asked if no other pair gives a label."""
-        return self.rounds.pairs + _RESERVE_PAIRS * (self.labeller == "human" and number == 1)
+        return self.rounds.pairs + RESERVE_PAIRS * (self.labeller == "human" and number == 1)
+
+    @property
+    def has_votes(self) -> bool:
+        return self.labeller in ("human", "simulated-crowd")
 
     @property
     def round_steps(self) -> range:

@@ -22,6 +22,17 @@ _SUITE = {
     "walker": "stand walk run",
 }
 
+# Tasks that differ in their reward alone: the same actions give the same observations.
+_BODIES = {
+    "acrobot": ["swingup swingup_sparse"],
+    "cartpole": ["balance balance_sparse", "swingup swingup_sparse"],
+    "hopper": ["stand hop"],
+    "humanoid": ["stand walk run"],
+    "humanoid_CMU": ["stand walk run"],
+    "dog": ["stand walk trot run"],
+    "walker": ["stand walk run"],
+}
+
 
 def canonical(name: str) -> str:
     """One spelling for `walker_walk`, `Walker Walk` and `walker/walk`."""
@@ -34,3 +45,10 @@ TASKS: dict[str, tuple[str, str]] = {
     for task in tasks.split()
 }
 """Our name for each task, to the suite's (domain, task)."""
+
+
+def body(task: str) -> list[str]:
+    """The tasks that differ from this one in their reward alone, with itself."""
+    domain, name = TASKS[task]
+    group = next((g.split() for g in _BODIES.get(domain, []) if name in g.split()), [name])
+    return [canonical(f"{domain}-{each}") for each in group]

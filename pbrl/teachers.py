@@ -46,6 +46,17 @@ def answer(
             return labels
 
 
-def draw_usable(labels: np.ndarray, most: int | None, generator: np.random.Generator) -> np.ndarray:
-    """The indices, in order, of up to `most` of the pairs that have an answer."""
-    return np.sort(generator.permutation(np.flatnonzero(~np.isnan(labels)))[:most])
+def draw_usable(
+    labels: np.ndarray,
+    most: int | None,
+    generator: np.random.Generator,
+    rank: np.ndarray | None = None,
+) -> np.ndarray:
+    """The indices, in order, of up to `most` of the pairs that have an answer.
+
+    They are random, or those of the lowest `rank` with equals in random order.
+    """
+    usable = generator.permutation(np.flatnonzero(~np.isnan(labels)))
+    if rank is not None:
+        usable = usable[np.argsort(rank[usable], kind="stable")]
+    return np.sort(usable[:most])

@@ -3,11 +3,11 @@
 import numpy as np
 
 from orchestrator.coordinator import Coordinator, Patience
-from orchestrator.experiment import submit
 from orchestrator.metrics import stored_points
 from orchestrator.spec_reader import read_spec
 from orchestrator.status import read_status
 from orchestrator.store import LocalStore
+from orchestrator.submitting import submit
 from orchestrator.terms import begin_term
 from pbrl.transitions import Transitions
 from workers.inline import InlineExecutor

@@ -119,7 +119,7 @@ class RewardTrainer(StageActor):
 
 
 class Labeller(StageActor):
-    kinds = ("label",)
+    kinds = ("label", "gather")
 
 
 class LabellingService:

@@ -27,6 +27,7 @@ _MODULES: dict[Kind, str] = {
     "policy": "learning",
     "propose": "rewarding",
     "reward": "rewarding",
+    "gather": "gathering",
     "render": "rendering",
     "label": "labelling",
 }

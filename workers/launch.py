@@ -126,7 +126,7 @@ def _announce(experiment: Experiment, where: address.Address, say: Say) -> None:
     for kind, text in _OWN_LINKS.items():
         (link,) = annotators.invite(experiment, kind, [annotators.OWNER])
         say(f"{text}: {link.url(where.url)}")
-    say(f"Its rounds take {human_votes(experiment.spec):,} votes in all.")
+    say(f"Its rounds take {human_votes(experiment):,} votes in all.")
     if (most := max(s.votes_per_pair for s in experiment.spec.conditions.values())) > 1:
         say(f"Each pair needs up to {most} people. `pbrl label invite` makes their links.")
 

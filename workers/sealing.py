@@ -16,14 +16,14 @@ def close(experiment: Experiment, run: str = "", number: int | None = None) -> l
     A round without a vote is sealed only when its run is named, since a seal cannot be undone.
     """
     runs, barred = experiment.plan.matching(run), annotators.excluded(experiment)
-    rounds = [each for each in read_rounds(experiment) if each.stage.runs[0] in runs]
+    rounds = [each for each in read_rounds(experiment) if runs.intersection(each.stage.runs)]
     rounds = [each for each in rounds if number in (None, each.stage.round)]
     lines, sealed = [], False
     for each in rounds:
         tally, name = each.tally(barred), f"{each.stage.runs[0]}, round {each.stage.round}"
         if not tally.sealable:
             lines.append(f"{name}: stays open, since a first round needs a usable label")
-        elif not tally.counted and (not run or len(runs) > 1):
+        elif not tally.counted and (not run or not runs.issubset(each.stage.runs)):
             lines.append(f"{name}: stays open, since it has no vote; name its run to seal it")
         else:
             *_, ended = attempt_stage(experiment, each.stage.id, new_attempt_id(), Rollout())

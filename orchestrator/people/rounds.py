@@ -60,9 +60,16 @@ def clip_name(pair: int, side: str) -> str:
     return f"{pair:04d}-{side}.mp4"
 
 
-def share_of_pairs(pairs: int, stages: int) -> int:
-    """How many of a round's pairs each of its render stages takes, in order."""
-    return -(-pairs // stages)
+def round_key(experiment: Experiment, label: Stage) -> str:
+    """It tells nothing of seed or condition, and is another wherever the pairs are."""
+    identity = (
+        label.id + experiment.ledger.commit(label.parents[0]).files["pairs.parquet"]["sha256"]
+    )
+    return "p" + records.checksum(identity.encode())[:9]
+
+
+def pair_id(key: str, pair: int) -> str:
+    return f"{key}-{pair:04d}"
 
 
 class Round:
@@ -72,12 +79,9 @@ class Round:
         self.experiment, self.stage = experiment, stage
         self.settings, self.task = experiment.settings_of(stage), experiment.run_of(stage).task
         self.instructions = instructions(self.task, self.settings)
-        propose, *self._renders = stage.parents
-        proposed = experiment.ledger.commit(propose)
-        self.pairs: int = proposed.summary["pairs"]  # With the first round's reserve.
-        # It tells nothing of seed or condition, and is another wherever the pairs are.
-        identity = stage.id + proposed.files["pairs.parquet"]["sha256"]
-        self.key = "p" + records.checksum(identity.encode())[:9]
+        self._renders = [experiment.plan.stages[name] for name in stage.parents[1:]]
+        self.pairs = self._renders[-1].pairs[1]  # With the first round's reserve.
+        self.key = round_key(experiment, stage)
 
         self.raw: list[Vote] = []
         self.given: Counter[str] = Counter()  # Pairs answered, by annotator.
@@ -89,11 +93,11 @@ class Round:
         self._tallied: tuple[object, Tally] | None = None
 
     def pair_id(self, pair: int) -> str:
-        return f"{self.key}-{pair:04d}"
+        return pair_id(self.key, pair)
 
     def clip(self, pair: int, side: str) -> bytes:
-        render = self._renders[pair // share_of_pairs(self.pairs, len(self._renders))]
-        return self.experiment.ledger.read(render, clip_name(pair, side))
+        render = next(stage for stage in self._renders if pair < stage.pairs[1])
+        return self.experiment.ledger.read(render.id, clip_name(pair, side))
 
     @property
     def sealed(self) -> bool:

@@ -1,8 +1,11 @@
-# The settings of Metcalf et al. (2024). Those not given here are the defaults, which are theirs.
+# The study of Metcalf et al. (2024). The settings not given here are the defaults, which are theirs.
 tasks: [walker-stand, walker-walk, walker-run]
 seeds: 0-9
+share_start: true
 chunk_steps: 1
-rounds: {pairs: 200, labels: 100}
+votes_per_pair: 50
+rounds: {pairs: 200, labels: 100, pairs_from: lead}
 conditions:
   true-reward: {labeller: none}
   oracle: {labeller: oracle}
+  crowd: {labeller: human}

@@ -9,9 +9,10 @@ from orchestrator import history, live, versions
 from orchestrator.coordinator import Coordinator, Patience
 from orchestrator.errors import BadInput
 from orchestrator.executor import Ended
-from orchestrator.experiment import open_experiment, submit
+from orchestrator.experiment import open_experiment
 from orchestrator.status import read_status
 from orchestrator.store import LocalStore
+from orchestrator.submitting import submit
 from orchestrator.terms import EXPIRY_SECONDS, Term, begin_term, latest_term
 from tests.commands import until
 from tests.support import drive, finished, outcome, stages, tiny, tiny_spec

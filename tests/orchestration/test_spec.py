@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from orchestrator.plan import make_plan
+from orchestrator.planning import make_plan
 from orchestrator.spec import Spec, flatten
 from orchestrator.spec_reader import presets, read_spec
 from tests.commands import ROOT

@@ -7,8 +7,8 @@ import pytest
 from botocore.exceptions import ConnectionClosedError
 
 from orchestrator.errors import BadInput
-from orchestrator.experiment import submit
 from orchestrator.store import open_store, overlapped, require_atomic
+from orchestrator.submitting import submit
 from testbed import network, services
 from tests.support import drive, finished, outcome, tiny_spec
 

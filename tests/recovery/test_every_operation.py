@@ -6,9 +6,9 @@ from contextlib import suppress
 import pytest
 
 from orchestrator.errors import StoreError
-from orchestrator.experiment import submit
 from orchestrator.status import read_status
 from orchestrator.store import LocalStore
+from orchestrator.submitting import submit
 from orchestrator.terms import latest_term
 from tests.support import drive, outcome, tiny, tiny_spec
 

@@ -13,10 +13,11 @@ import urllib.request
 import pytest
 
 from orchestrator import offline
-from orchestrator.experiment import open_experiment, submit
+from orchestrator.experiment import open_experiment
 from orchestrator.spec_reader import read_spec
 from orchestrator.status import read_status
 from orchestrator.store import LocalStore
+from orchestrator.submitting import submit
 from tests.commands import assert_projected_once, free_port, tiny_arguments, until
 from tests.support import drive, finished, outcome
 

@@ -5,47 +5,71 @@ from dataclasses import fields
 
 import numpy as np
 
+from orchestrator import sealed
 from orchestrator.errors import PbrlError
 from orchestrator.people.annotators import excluded
 from orchestrator.people.rounds import VOTES, Round, Vote
+from orchestrator.sealed import LABELS, PAIRS
 from pbrl import agreement, teachers, votes
 from pbrl.crowd import SimulatedCrowd
 from pbrl.pairs import Pairs, random_starts
-from pbrl.streams import Streams
-from workers.stages.work import LABELS, PAIRS, Steps, Work
+from pbrl.settings import TeacherName
+from workers.stages.work import Steps, Work
 
 MOST_EXTRA_BATCHES = 10
 
 
 def label(work: Work) -> Steps:
-    settings, proposed = work.settings, work.parent("propose")
-    pairs, labeller = Pairs(**work.read_table(proposed, PAIRS)), settings.labeller
+    settings, labeller = work.settings, work.settings.labeller
+    pairs = Pairs(**work.read_table(work.source, PAIRS))
     generator = work.streams.numpy("teacher", work.stage.round)
     assert labeller != "none"
     if labeller == "human":
         labels, asked = _seal(work, pairs)
-    elif labeller == "simulated-crowd":
-        labels = yield from _simulate(work, pairs, generator)
-        asked = len(labels)
     else:
-        rules = work.summary_of(proposed)["threshold"], settings.teacher, generator
-        labels = yield from _until_usable(
-            work, pairs, lambda more: teachers.answer(labeller, more.true_reward, *rules)
-        )
-        asked = len(labels)
+        if labeller == "simulated-crowd":
+            labels = yield from _simulate(work, pairs, generator)
+        else:
+            labels = yield from _teach(work, labeller, pairs, generator)
+        asked = len(labels) - (len(pairs) - settings.rounds.pairs)  # Less people's reserve.
+    if settings.has_votes:
+        work.summary["aggregation"] = settings.aggregation
     work.write_table(LABELS, {"label": labels})
     work.journal.log("labels/asked", asked)
     work.journal.log("labels/ties", (labels == 0.5).sum())
-    work.journal.log("labels/unanswered", np.isnan(labels[:asked]).sum())
+    work.journal.log("labels/unanswered", asked - (~np.isnan(labels)).sum())
+
+
+def _teach(
+    work: Work, teacher: TeacherName, pairs: Pairs, generator: np.random.Generator
+) -> Generator[None, None, np.ndarray]:
+    settings, limit = work.settings, 0.0
+    if teacher in ("skip", "equal"):
+        recent = work.read_replay(teachers.THRESHOLD_EPISODES, of=work.source)
+        limit = teachers.threshold(recent, settings)
+
+    def ask(more: Pairs, _: int) -> np.ndarray:
+        return teachers.answer(teacher, more.true_reward, limit, settings.teacher, generator)
+
+    if not (other := work.experiment.plan.parent(work.stage, "label")):
+        return (yield from _until_usable(work, pairs, ask))
+    theirs = sealed.pairs(work.experiment, other, work.task)  # `rounds.match`
+    if len(theirs) > len(pairs):
+        work.write_table(PAIRS, vars(theirs[np.arange(len(pairs), len(theirs))]))
+    return np.where(np.isnan(work.read_table(other, LABELS)["label"]), np.nan, ask(theirs, 0))
 
 
 def _until_usable(
-    work: Work, pairs: Pairs, ask: Callable[[Pairs], np.ndarray]
+    work: Work, pairs: Pairs, ask: Callable[[Pairs, int], np.ndarray]
 ) -> Generator[None, None, np.ndarray]:
-    """A later round can do without labels. The first has no earlier model to fall back on."""
-    settings, answers = work.settings, [ask(pairs)]
+    """A later round can do without labels. The first has no earlier model to fall back on.
+
+    `ask` is also told the number of the first pair that it is given.
+    """
+    settings, answers = work.settings, [np.full(len(pairs), np.nan)]
+    answers[0][: settings.rounds.pairs] = ask(pairs[np.arange(settings.rounds.pairs)], 0)
     if work.stage.round == 1 and np.isnan(answers[0]).all():
-        rows = work.read_replay(settings.rounds.recent_episodes, of=work.parent("propose"))
+        rows = work.read_replay(settings.rounds.recent_episodes, of=work.source)
         length, extra = settings.decisions(settings.rounds.segment_steps), []
         draws = work.streams.numpy("extra pairs")
         while np.isnan(answers[-1]).all():
@@ -59,7 +83,7 @@ def _until_usable(
                 )
             starts = random_starts(rows, settings.rounds.pairs, length, draws)
             extra.append(Pairs.cut(rows, starts, length))
-            answers.append(ask(extra[-1]))
+            answers.append(ask(extra[-1], sum(map(len, answers))))
             yield
         work.write_table(PAIRS, vars(Pairs.join(extra)))
         work.journal.warnings.append(
@@ -72,15 +96,15 @@ def _simulate(
     work: Work, pairs: Pairs, generator: np.random.Generator
 ) -> Generator[None, None, np.ndarray]:
     settings = work.settings
-    crowd = SimulatedCrowd(settings.crowd, Streams(work.streams.seed, "crowd").numpy("traits"))
+    crowd = SimulatedCrowd(settings.crowd, work.streams_in("crowd").numpy("traits"))
     cast: list[tuple[int, str, str]] = []
     gaps: list[float] = []
 
-    def ask(more: Pairs) -> np.ndarray:
+    def ask(more: Pairs, first: int) -> np.ndarray:
         new = _gaps(more) / settings.rounds.segment_steps
         rows = crowd.vote(new, settings.votes_per_pair, generator)
-        cast.extend((len(gaps) + pair, name, choice) for pair, name, choice in rows)
-        gaps.extend(new)
+        cast.extend((first + pair, name, choice) for pair, name, choice in rows)
+        gaps.extend([*[0.0] * (first - len(gaps)), *new])
         return votes.labels(votes.Votes.of(len(more), rows), settings.aggregation)
 
     labels = yield from _until_usable(work, pairs, ask)

@@ -1,9 +1,15 @@
 """The Learner's stages."""
 
-from orchestrator.plan import LEARNING
+import numpy as np
+
+from orchestrator.metrics import FOR_TASK
+from orchestrator.plan import LEARNING, SHARED
 from pbrl.device import prepare
 from pbrl.learner import Learner
+from pbrl.rollout import rewards_under
+from pbrl.tasks import body
 from pbrl.tensors import digest
+from pbrl.transitions import Transitions
 from workers.stages import models
 from workers.stages.work import REPLAY, Steps, Work
 
@@ -11,7 +17,30 @@ from workers.stages.work import REPLAY, Steps, Work
 def explore(work: Work) -> Steps:
     learner = _learner(work)
     yield from learner.explore()
-    _save(work, learner)
+    if not work.stage.id.startswith(SHARED):
+        _save(work, learner)
+        return
+    rows, columns = learner.collected(), {}
+    for task in (each for each in body(work.task) if each != work.task):
+        rewards = []
+        with work.journal.timing("rollout"):
+            for reward in rewards_under(task, work.settings.action_repeat, rows):
+                rewards.append(reward)
+                yield
+        columns[f"true_reward/{task}"] = np.array(rewards)
+    _log_for_each_task(work, rows, columns)
+    _save(work, learner, columns)
+
+
+def _log_for_each_task(work: Work, rows: Transitions, others: dict[str, np.ndarray]) -> None:
+    points, key = work.journal.points, "return/true"
+    work.journal.latest.pop(key, None)
+    for place, point in [(place, point) for place, point in enumerate(points) if point.key == key]:
+        points[place] = point._replace(key=f"{key}{FOR_TASK}{work.task}")
+        end = work.settings.decisions(point.step)
+        for column, rewards in others.items():
+            total = rewards[rows.episode[end - 1] : end].sum()
+            work.journal.log(f"{key}{FOR_TASK}{column.partition('/')[2]}", total, point.step)
 
 
 def policy(work: Work) -> Steps:
@@ -45,12 +74,13 @@ def _learner(work: Work) -> Learner:
     )
 
 
-def _save(work: Work, learner: Learner) -> None:
+def _save(work: Work, learner: Learner, shared: dict[str, np.ndarray] | None = None) -> None:
+    """A shared start has the other tasks' rewards, and is kept whole for runs that come later."""
     settings, end, rows = work.settings, work.stage.end, learner.collected()
-    kept = end in settings.round_steps or end == settings.steps
-    models.save(work, models.POLICY, learner.sac.policy_state(), scratch=not kept)
-    models.save(work, models.TRAINING, learner.sac.training_state(), scratch=True)
-    work.write_table(REPLAY, vars(rows))
+    own, kept = shared is None, end in settings.round_steps or end == settings.steps
+    models.save(work, models.POLICY, learner.sac.policy_state(), scratch=own and not kept)
+    models.save(work, models.TRAINING, learner.sac.training_state(), scratch=own)
+    work.write_table(REPLAY, vars(rows) | (shared or {}))
     work.summary["sizes"] = rows.observation.shape[1], rows.action.shape[1]
     work.summary["digest"] = digest(learner.sac.policy_state())
     if "return/true" in work.journal.latest:

@@ -2,17 +2,13 @@
 
 from itertools import product
 
-from orchestrator.people.rounds import SIDES, clip_name, share_of_pairs
+from orchestrator.people.rounds import SIDES, clip_name
 from pbrl.clips import film
 from workers.stages.work import POSES, Steps, Work
 
 
 def render(work: Work) -> Steps:
-    plan, proposed = work.experiment.plan, work.parent("propose")
-    renders = [name for name in plan.children[proposed.id] if plan.stages[name].kind == "render"]
-    table = work.read_table(proposed, POSES)
-    share = share_of_pairs(len(table["pose"]), len(renders))
-    pairs = range(len(table["pose"]))[renders.index(work.stage.id) * share :][:share]
+    table, pairs = work.read_table(work.source, POSES), range(*work.stage.pairs)
     poses, seeds = table["pose"][pairs], table["episode_seed"][pairs]
     shape = work.settings.action_repeat, work.settings.page.clip_size
     clips = film(work.task, *shape, poses.reshape(-1, *poses.shape[2:]), seeds.ravel())

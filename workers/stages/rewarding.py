@@ -2,22 +2,25 @@
 
 import numpy as np
 
+from orchestrator import sealed
 from orchestrator.plan import Stage
-from pbrl import preferences, queries, reed, teachers
+from pbrl import agreement, preferences, queries, reed, teachers
 from pbrl.device import prepare
 from pbrl.pairs import Pairs
 from pbrl.reward import RewardModel
 from pbrl.tensors import digest
 from workers.stages import models
-from workers.stages.work import PAIRS, POSES, Steps, Work
+from workers.stages.gathering import write_poses
+from workers.stages.work import Steps, Work
 
 
 def propose(work: Work) -> Steps:
     """The REED update, then the round's pairs."""
     settings, streams, number = work.settings, work.streams, work.stage.round
     device, with_reed = prepare(settings), settings.reed.objective != "none"
-    episodes = max(settings.rounds.recent_episodes, teachers.THRESHOLD_EPISODES)
-    rows = work.read_replay(None if with_reed else episodes)
+    # The first round's rows also give the scale of the observations.
+    whole = with_reed or number == 1
+    rows = work.read_replay(None if whole else settings.rounds.recent_episodes)
     if before := work.experiment.plan.parent(work.stage, "reward"):
         model = models.load_reward(work, before, device, to_train=True)
     else:
@@ -26,20 +29,19 @@ def propose(work: Work) -> Steps:
     yield
     if with_reed:
         yield from reed.fit(model, rows, settings.reed, streams.torch("reed", number), work.journal)
+    count, picks = len(range(*work.stage.pairs)), streams.numpy("pairs", number)
     with work.journal.timing("queries"):
         recent = rows.last_episodes(settings.rounds.recent_episodes)
         rewards = model.predict(recent.observation, recent.action).cpu().numpy()
         query = settings.rounds.query if before else "uniform"
-        count, picks = settings.pairs_in_round(number), streams.numpy("pairs", number)
-        pairs, spread = queries.choose(recent, rewards, query, count, settings, picks)
+        # A run that takes its pairs from others still has its disagreement measured.
+        wanted = count or settings.rounds.pairs
+        pairs, spread = queries.choose(recent, rewards, query, wanted, settings, picks)
     work.journal.log("reward/disagreement", spread)
-    work.summary["threshold"] = teachers.threshold(rows, settings)
-    work.summary["pairs"] = len(pairs)
-    work.write_table(PAIRS, vars(pairs))
-    if settings.labeller == "human":
-        starts = pairs.row - recent.row[0]
-        poses = recent.pose[starts[..., None] + np.arange(pairs.action.shape[2])]
-        work.write_table(POSES, {"pose": poses, "episode_seed": recent.episode_seed[starts]})
+    if count:
+        work.write_table(sealed.PAIRS, vars(pairs))
+        if settings.labeller == "human":
+            write_poses(work, recent, pairs)
     models.save_reward(work, model, scratch=True)
 
 
@@ -47,9 +49,7 @@ def reward(work: Work) -> Steps:
     """Fit the ensemble on the labels of all the rounds so far."""
     device, proposed = prepare(work.settings), work.parent("propose")
     earlier = list(work.experiment.plan.lineage(work.stage, "reward"))
-    pairs, labels = zip(
-        *(_drawn(work, stage) for stage in [*earlier[::-1], work.stage]), strict=True
-    )
+    pairs, labels = zip(*(_drawn(work, stage) for stage in earlier[::-1]), _draw(work), strict=True)
     # The model that the policy has been learning from, which REED has not touched since.
     model = models.load_reward(work, earlier[0] if earlier else proposed, device, to_train=True)
     if len(labels[-1]):
@@ -68,9 +68,24 @@ def reward(work: Work) -> Steps:
     work.summary["digest"] = digest(model.model_state())
 
 
+def _draw(work: Work) -> tuple[Pairs, np.ndarray]:
+    """This run's share of the round's usable labels."""
+    experiment, label, rounds = work.experiment, work.parent("label"), work.settings.rounds
+    labels, rank = sealed.labels(experiment, label, work.settings.aggregation), None
+    if rounds.pick != "random" and (votes := sealed.counted_votes(experiment, label, len(labels))):
+        sign = -1 if rounds.pick == "highest-agreement" else 1
+        rank = sign * agreement.of_each_pair(votes.counts())
+    generator = work.streams.numpy("label draw", work.stage.round)
+    chosen = teachers.draw_usable(labels, rounds.labels, generator, rank)
+    work.write_table(sealed.DRAWN, {"pair": chosen, "label": labels[chosen]})
+    return _pairs(work, work.stage)[chosen], labels[chosen]
+
+
 def _drawn(work: Work, reward: Stage) -> tuple[Pairs, np.ndarray]:
-    """This run's share of one round's usable labels."""
-    pairs, labels = work.read_round(reward)
-    generator = work.streams.numpy("label draw", reward.round)
-    chosen = teachers.draw_usable(labels, work.settings.rounds.labels, generator)
-    return pairs[chosen], labels[chosen]
+    drawn = work.read_table(reward, sealed.DRAWN)
+    return _pairs(work, reward)[drawn["pair"]], drawn["label"]
+
+
+def _pairs(work: Work, reward: Stage) -> Pairs:
+    with work.journal.timing("load"):
+        return sealed.pairs(work.experiment, work.parent("label", of=reward), work.task)

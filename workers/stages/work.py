@@ -9,16 +9,15 @@ import numpy as np
 from orchestrator import tables
 from orchestrator.experiment import Experiment
 from orchestrator.ledger import Attempt
-from orchestrator.plan import LEARNING, Kind, Stage
+from orchestrator.plan import LEARNING, Kind, Stage, replicate_part
 from pbrl.journal import Journal
-from pbrl.pairs import Pairs
 from pbrl.rollout import Collector
 from pbrl.settings import Settings
 from pbrl.streams import Streams
 from pbrl.tasks import TASKS
 from pbrl.transitions import Transitions
 
-REPLAY, PAIRS, LABELS = "replay.parquet", "pairs.parquet", "labels.parquet"
+REPLAY = "replay.parquet"
 POSES = "poses.parquet"  # What it takes to draw the pairs.
 
 
@@ -45,8 +44,17 @@ class Work:
 
         Exploration knows no task, so the tasks of one body share it too.
         """
-        scope = TASKS[self.task][0] if self.stage.kind == "explore" else self.task
-        return Streams(self.experiment.run_of(self.stage).seed, scope)
+        taskless = self.stage.kind in ("explore", "gather")
+        return self.streams_in(TASKS[self.task][0] if taskless else self.task)
+
+    def streams_in(self, scope: str) -> Streams:
+        run = self.experiment.run_of(self.stage)
+        return Streams(run.seed, scope + replicate_part(run.replicate))
+
+    @property
+    def source(self) -> Stage:
+        """Of a render or label stage: the one that has its pairs."""
+        return self.experiment.plan.stages[self.stage.parents[0]]
 
     def parent(self, *kinds: Kind, of: Stage | None = None) -> Stage:
         """The parent of these kinds that the plan is known to give."""
@@ -55,10 +63,12 @@ class Work:
     def summary_of(self, stage: Stage) -> dict[str, Any]:
         return dict(self.experiment.ledger.commit(stage.id).summary)
 
-    def read_table(self, stage: Stage, name: str) -> dict[str, np.ndarray]:
+    def read_table(
+        self, stage: Stage, name: str, *, every_task: bool = False
+    ) -> dict[str, np.ndarray]:
         with self.journal.timing("load"):
-            columns = tables.decode(self.experiment.ledger.read(stage.id, name))
-        return {key.removesuffix(f"/{self.task}"): column for key, column in columns.items()}
+            data = self.experiment.ledger.read(stage.id, name)
+            return tables.decode(data, None if every_task else self.task)
 
     def write_table(self, name: str, columns: dict[str, np.ndarray]) -> None:
         """The true reward's column is named for its task: it alone depends on one."""
@@ -88,13 +98,6 @@ class Work:
             -self.settings.decisions(self.settings.sac.replay_steps) :
         ]
         return rows if episodes is None else rows.last_episodes(episodes)
-
-    def read_round(self, reward: Stage) -> tuple[Pairs, np.ndarray]:
-        """All the pairs that were asked for a reward stage, and their labels."""
-        propose, label = self.parent("propose", of=reward), self.parent("label", of=reward)
-        askers = [propose] + [label] * (PAIRS in self.experiment.ledger.commit(label.id).files)
-        pairs = Pairs.join([Pairs(**self.read_table(stage, PAIRS)) for stage in askers])
-        return pairs, self.read_table(label, LABELS)["label"]
 
 
 Steps = Iterator[None]

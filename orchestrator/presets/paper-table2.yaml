@@ -1,0 +1,10 @@
+# The study's Table 2: one round on the same pairs, less those that the crowd rejects.
+# With `--set reuse=paper` it takes the votes of that experiment.
+preset: paper
+steps: 30_000
+labeller: human
+rounds: {count: 1}
+conditions:
+  true-reward: {labeller: none}
+  oracle: {labeller: oracle, rounds.match: crowd}
+  crowd: {}

@@ -1,0 +1,49 @@
+"""`sweep`: conditions for each combination of some settings' values."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import Any
+
+from orchestrator.errors import BadInput
+from orchestrator.spec import checked_name
+
+MOST_CONDITIONS = 1000
+
+_FEEDBACK = ("rounds.", "reward.", "reed.", "teacher.")
+_VOTING = ("votes_per_pair", "aggregation", "crowd.", "page.")
+
+Own = dict[str, Any]  # The settings in which a condition differs.
+
+
+def condition_name(labeller: str) -> str:
+    return "true-reward" if labeller == "none" else labeller
+
+
+def crossed(
+    conditions: Mapping[str, Own], sweep: Mapping[str, Sequence[Any]], labeller: str
+) -> dict[str, Own]:
+    """A condition is not swept over what it sets itself, or what its labeller has no use for."""
+    if math.prod(map(len, sweep.values())) * max(1, len(conditions)) > MOST_CONDITIONS:
+        raise BadInput(f"sweep: comes to more than {MOST_CONDITIONS:,} conditions, the limit")
+    found: dict[str, Own] = {}
+    used: set[str] = set()
+    for (name, own), values in product((conditions or {"": {}}).items(), product(*sweep.values())):
+        swept = {k: v for k, v in zip(sweep, values, strict=True) if k not in own}
+        who = (swept | own).get("labeller", labeller)
+        unused = _FEEDBACK * (who == "none") + _VOTING * (who not in ("human", "simulated-crowd"))
+        swept = {k: v for k, v in swept.items() if not k.startswith(unused)}
+        words = [name, *(_word(key, value) for key, value in swept.items())]
+        title = "_".join(filter(None, words)) or condition_name(who)
+        found[checked_name(title, "sweep: a condition's name")] = swept | own
+        used |= swept.keys()
+    for key in sweep.keys() - used:
+        raise BadInput(f"sweep.{key}: would change nothing; each condition sets it, or ignores it")
+    return found
+
+
+def _word(key: str, value: Any) -> str:
+    if key == "labeller":
+        return condition_name(value)
+    return f"{key}-{re.sub(r'[^a-z0-9.-]', '', str(value).lower())}"

@@ -1,0 +1,35 @@
+"""The pairs of a round that runs share: from all of a cohort's seeds, or from a shared start."""
+
+import numpy as np
+
+from orchestrator.sealed import PAIRS
+from pbrl.pairs import Pairs, random_starts
+from pbrl.transitions import Transitions
+from workers.stages.work import POSES, REPLAY, Steps, Work
+
+
+def gather(work: Work) -> Steps:
+    stages = [work.experiment.plan.stages[name] for name in work.stage.parents]
+    if givers := [stage for stage in stages if stage.pairs[0] < stage.pairs[1]]:
+        for name in [PAIRS] + [POSES] * (work.settings.labeller == "human"):
+            parts = [work.read_table(stage, name) for stage in givers]
+            work.write_table(name, {k: np.concatenate([p[k] for p in parts]) for k in parts[0]})
+            yield
+        return
+    # The first round is uniform, so it needs no reward model, and suits every task.
+    settings, explored = work.settings, work.parent("explore")
+    rows = work.replay_of(explored).last_episodes(settings.rounds.recent_episodes)
+    length, count = settings.decisions(settings.rounds.segment_steps), work.stage.pairs[1]
+    starts = random_starts(rows, count, length, work.streams.numpy("pairs", 1))
+    pairs = Pairs.cut(rows, starts, length)
+    inside = pairs.row[..., None] + np.arange(length)
+    others = work.read_table(explored, REPLAY, every_task=True).items()
+    rewards = {key: column[inside] for key, column in others if key.startswith("true_reward/")}
+    work.write_table(PAIRS, vars(pairs) | rewards)
+    write_poses(work, rows, pairs)
+
+
+def write_poses(work: Work, rows: Transitions, pairs: Pairs) -> None:
+    starts = pairs.row - rows.row[0]
+    poses = rows.pose[starts[..., None] + np.arange(pairs.action.shape[2])]
+    work.write_table(POSES, {"pose": poses, "episode_seed": rows.episode_seed[starts]})
