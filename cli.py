@@ -41,10 +41,10 @@ class ExecutorName(StrEnum):
 
 Option = typer.Option
 SpecArgument = Annotated[
-    str,
-    typer.Argument(help="A YAML file, or a preset: smoke, smoke-human, quickstart, laptop, paper."),
+    str, typer.Argument(help="A YAML file, or a preset such as smoke, quickstart, laptop or paper.")
 ]
 NameArgument = Annotated[str, typer.Argument(help="The experiment.")]
+NewestArgument = Annotated[str | None, typer.Argument(help="Default: the newest experiment.")]
 FileArgument = Annotated[str, typer.Argument(help="Votes: pair_id, annotator, choice.")]
 StoreOption = Annotated[
     str, Option("--store", envvar="PBRL_STORE", metavar="URI", help="A folder, or s3://BUCKET/...")
@@ -55,6 +55,9 @@ SeedsOption = Annotated[
 ]
 SetOption = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting: sac.lr=3e-4.")
+]
+ExtendOption = Annotated[
+    bool, Option("--extend", help="Add its new seeds, tasks and conditions to the stored one.")
 ]
 JsonOption = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]
 ExecutorOption = Annotated[
@@ -85,6 +88,7 @@ def run(
     name: NameOption = None,
     seeds: SeedsOption = None,
     changes: SetOption = None,
+    extend: ExtendOption = False,
     store: StoreOption = DEFAULT_STORE,
     executor: ExecutorOption = None,
     workers: WorkersOption = None,
@@ -100,7 +104,7 @@ def run(
 
     resolved = read_spec(spec, name=name, seeds=seeds, changes=changes or [])
     options = _options(executor, workers, retries, stall_seconds, no_wait, port)
-    _drive(submit(open_store(store), resolved), options, as_json)
+    _drive(submit(open_store(store), resolved, extend=extend), options, as_json)
 
 
 @app.command("submit")
@@ -110,6 +114,7 @@ def submit_(
     name: NameOption = None,
     seeds: SeedsOption = None,
     changes: SetOption = None,
+    extend: ExtendOption = False,
     store: StoreOption = DEFAULT_STORE,
     code: Annotated[Path, Option(metavar="DIR", help="Whose modules travel along.")] = Path(),
     workers: WorkersOption = None,
@@ -129,7 +134,7 @@ def submit_(
     where, jobs = open_store(store), Jobs(address)
     modules = shipping.pack(code, make_console(stderr=as_json).print)
     flags = {"workers": workers, "retries": retries, "stall-seconds": stall_seconds}
-    _hand_over(submit(where, resolved), jobs, flags, modules, wait, as_json)
+    _hand_over(submit(where, resolved, extend=extend), jobs, flags, modules, wait, as_json)
 
 
 @app.command()
@@ -166,15 +171,17 @@ def plan(
     name: NameOption = None,
     seeds: SeedsOption = None,
     changes: SetOption = None,
+    price_per_vote: Annotated[float | None, Option(help="In any currency.")] = None,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
     """Check a spec and estimate its work, starting nothing."""
     from orchestrator.forecast import describe, forecast
     from orchestrator.spec_reader import read_spec
+    from orchestrator.submitting import draft
 
     resolved = read_spec(spec, name=name, seeds=seeds, changes=changes or [])
-    counts = forecast(resolved)
+    counts = forecast(draft(open_store(store), resolved), price_per_vote)
     print(json.dumps(counts) if as_json else describe(resolved, counts))
 
 
@@ -234,7 +241,7 @@ def logs(
 
 @app.command()
 def ui(
-    name: Annotated[str | None, typer.Argument(help="Default: the newest experiment.")] = None,
+    name: NewestArgument = None,
     port: Annotated[int, Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000,
     browser: Annotated[bool, Option(help="Open the page.")] = True,
     rebuild: Annotated[bool, Option("--rebuild", help="Send all that the store has.")] = False,
@@ -244,6 +251,25 @@ def ui(
     from orchestrator import viewer
 
     viewer.show(open_store(store), name, port, typer.echo, browser=browser, rebuild=rebuild)
+
+
+@app.command()
+def report(
+    name: NewestArgument = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Default: NAME-report.")] = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Write the results so far as one page, with its tables and figures as files."""
+    from orchestrator.display import make_console
+    from orchestrator.experiment import newest
+    from orchestrator.report.publishing import publish
+
+    experiment = _open(store, name) if name else newest(open_store(store))
+    folder = out or Path(f"{experiment.name}-report")
+    written = publish(experiment, folder, make_console(stderr=as_json).print)
+    if as_json:
+        print(json.dumps(written))
 
 
 @app.command()

@@ -17,7 +17,7 @@ WORKDIR /opt/pbrl
 COPY deploy/constraints.txt .
 RUN pip install --no-cache-dir --constraint constraints.txt \
     --extra-index-url "https://download.pytorch.org/whl/${TORCH}" torch
-COPY pyproject.toml README.md cli.py ./
+COPY pyproject.toml README.md cli.py pbrl_api.py ./
 COPY pbrl pbrl
 COPY orchestrator orchestrator
 COPY workers workers

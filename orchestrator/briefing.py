@@ -54,10 +54,12 @@ def tell(
     status, labelling = _with_votes(experiment, status)
     console.print(display.overview(status))
     if with_results and status.state in ("done", "failed") and (results := display.results(status)):
-        from orchestrator.curves import write_curves
+        from orchestrator.report.return_figures import write_curves
 
         console.print("", results, "", sep="\n")
-        console.print(f"Learning curves: {write_curves(experiment)}")
+        if picture := write_curves(experiment):
+            console.print(f"Learning curves: {picture}")
+        console.print(f"Report: {command(experiment, 'report')}")
         console.print(f"MLflow: {command(experiment, 'ui')}")
     if labelling and labelling["rounds"]:
         from orchestrator.people import text

@@ -10,7 +10,7 @@ from orchestrator.executor import Demand, Ended, Executor, Progress, Unplaceable
 from orchestrator.ledger import Commit, new_attempt_id
 from orchestrator.people.annotators import excluded
 from orchestrator.people.rounds import Round
-from orchestrator.plan import Stage
+from orchestrator.plan import SHARED, Stage
 from orchestrator.pruning import Pruner
 from orchestrator.ready import Ready
 from orchestrator.status import Activity, Status, summarise
@@ -61,6 +61,10 @@ class Coordinator:
         self._failures: list[Failure] = []
         self._stop: Stop | None = None
         self._first_progress: tuple[float, int] | None = None  # The time, and the steps until then.
+        starts = {each[0].id: place for place, each in enumerate(self._plan.stages_of.values())}
+        self._shared = [
+            (self._plan.stages[k], v) for k, v in starts.items() if k.startswith(SHARED)
+        ]
         self._ready = Ready(term.experiment)
         self._blocked: Mapping[Demand, str] = {}
         # Stages where a dead attempt may have left files. Only those are worth a listing.
@@ -227,6 +231,8 @@ class Coordinator:
             self._term.experiment, self._committed, "running", self._failures, activity
         )
         steps = sum(run.step for run in status.runs)
+        for stage, place in self._shared:  # Its steps are made once, for all its runs.
+            steps -= (len(stage.runs) - 1) * min(status.runs[place].step, stage.end)
         if self._first_progress is None:
             if any(flight.progress for flight in self._flights.values()):
                 self._first_progress = now, steps

@@ -60,6 +60,12 @@ def experiment_names(store: Store) -> list[str]:
     return [name for name in folders if store.read(record_key(name)) is not None]
 
 
+def newest(store: Store) -> Experiment:
+    if found := [open_experiment(store, name) for name in experiment_names(store)]:
+        return max(found, key=lambda experiment: experiment.created)
+    raise BadInput(f"no experiment in {store.uri}; is --store right?")
+
+
 def open_experiment(store: Store, name: str) -> Experiment:
     if record := records.read(store, record_key(checked_name(name, "experiment"))):
         spec, plan = Spec.from_record(record["spec"]), Plan.from_record(record["plan"])

@@ -5,10 +5,13 @@ from typing import Any
 
 from orchestrator import costs, reuse
 from orchestrator.display import duration
+from orchestrator.errors import BadInput
 from orchestrator.experiment import Experiment
 from orchestrator.processes import usable_cores
 from orchestrator.spec import Spec
 from pbrl.settings import Settings
+
+_HIGHEST_PRICE = 10**9
 
 
 def _rounds(experiment: Experiment, spared: Collection[str] = ()) -> list[Settings]:
@@ -22,6 +25,8 @@ def human_votes(experiment: Experiment, spared: Collection[str] = ()) -> int:
 
 
 def forecast(experiment: Experiment, price_per_vote: float | None) -> dict[str, Any]:
+    if price_per_vote is not None and not 0 <= price_per_vote <= _HIGHEST_PRICE:
+        raise BadInput(f"--price-per-vote: expected 0 to {_HIGHEST_PRICE:,}; got {price_per_vote}")
     spec, plan = experiment.spec, experiment.plan
     kinds = [
         (task, settings, 1 if settings.rounds.pairs_from == "own" else len(spec.seeds))

@@ -52,7 +52,7 @@ class Spec:
         return lines + self._changed(other, "replicates")
 
     def differences(self, other: "Spec") -> list[str]:
-        """One line for each value that `other` has otherwise, and that can change a run's result."""
+        """One line for each value that `other` has otherwise, and that can change a result."""
         lines = self._changed(other, "share_start", "reuse")
         for name in sorted(self.conditions.keys() & other.conditions.keys()):
             old, new = flatten(self.conditions[name]), flatten(other.conditions[name])

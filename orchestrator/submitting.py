@@ -36,7 +36,7 @@ def submit(store: Store, spec: Spec, *, extend: bool = False) -> Experiment:
     both = stored.spec.joined(spec)
     changes, additions = stored.spec.differences(spec), stored.spec.grid_differences(spec)
     if changes or (additions and not extend):
-        raise _refusal(stored, changes + additions * (not extend), addable=not changes)
+        raise _refusal(stored, additions * (not extend) + changes, addable=not changes)
     if both.grid_differences(stored.spec):
         require_vacant(stored)  # Its coordinator and workers would go on with the old plan.
         stored = replace(stored, plan=make_plan(both, stored.plan))

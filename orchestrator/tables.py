@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from pbrl.journal import Point
 
-METRICS = "metrics.parquet"
+METRICS, REPLAY = "metrics.parquet", "replay.parquet"
 
 
 def encode(columns: Mapping[str, np.ndarray]) -> bytes:

@@ -41,9 +41,15 @@ def of_each_pair(counts: np.ndarray) -> np.ndarray:
     return scores
 
 
+def sides(counts: np.ndarray) -> np.ndarray:
+    """(pairs, 2): the votes for each side, an "equal" counting half to each."""
+    votes: np.ndarray = counts[:, [LEFT, RIGHT]] + counts[:, [EQUAL]] / 2
+    return votes
+
+
 def strength(counts: np.ndarray) -> np.ndarray:
-    """Of preference: Eq. 4 over the two sides, an "equal" counting half to each."""
-    return concentration(counts[:, [LEFT, RIGHT]] + counts[:, [EQUAL]] / 2)
+    """Of preference: Eq. 4 over the two sides."""
+    return concentration(sides(counts))
 
 
 def matching(ours: np.ndarray, theirs: np.ndarray) -> dict[str, Any]:

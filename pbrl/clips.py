@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from fractions import Fraction
 
 import av
@@ -21,22 +22,43 @@ def film(
 
     Between them it yields None for each frame, as a sign of progress.
     """
-    if not (back_end := gl.back_end()):
-        raise RuntimeError(f"no OpenGL back end works; {gl.REMEDY}")
     environment = Environment(task, action_repeat)
-    model, data = environment.simulation()
     seconds = Fraction(environment.decision_seconds).limit_denominator(10_000)
     stride = math.ceil(1 / (seconds * _MOST_FRAMES_A_SECOND))
-    with gl.canvas(back_end, model, size) as canvas:
+    with _canvas(environment, size) as canvas:
         for segment, seed in zip(poses, episode_seeds, strict=True):
-            environment.reset(int(seed))  # Some tasks place their target, or shape the ground.
-            canvas.renew_terrain()
             frames = []
-            for pose in segment[::stride]:
-                data.qpos[:] = pose
-                frames.append(canvas.draw(data))
+            for frame in _draw(canvas, environment, segment[::stride], int(seed)):
+                frames.append(frame)
                 yield None
             yield _encode(frames, 1 / (seconds * stride), size)
+
+
+def stills(
+    task: str, action_repeat: int, size: int, poses: np.ndarray, seed: int, count: int, apart: float
+) -> list[np.ndarray]:
+    """Up to `count` pictures, about `apart` seconds apart, that end with the last of `poses`."""
+    environment = Environment(task, action_repeat)
+    stride = max(1, round(apart / environment.decision_seconds))
+    with _canvas(environment, size) as canvas:
+        return list(_draw(canvas, environment, poses[::-stride][:count][::-1], seed))
+
+
+def _canvas(environment: Environment, size: int) -> AbstractContextManager[gl.Canvas]:
+    if not (back_end := gl.back_end()):
+        raise RuntimeError(f"no OpenGL back end works; {gl.REMEDY}")
+    return gl.canvas(back_end, environment.simulation()[0], size)
+
+
+def _draw(
+    canvas: gl.Canvas, environment: Environment, poses: np.ndarray, episode_seed: int
+) -> Iterator[np.ndarray]:
+    environment.reset(episode_seed)  # Some tasks place their target, or shape the ground.
+    canvas.renew_terrain()
+    data = environment.simulation()[1]
+    for pose in poses:
+        data.qpos[:] = pose
+        yield canvas.draw(data)
 
 
 def _encode(frames: Iterable[np.ndarray], rate: Fraction, size: int) -> bytes:

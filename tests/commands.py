@@ -116,7 +116,8 @@ def mlflow_runs(experiment, uri=None):
 def assert_projected_once(experiment, uri=None):
     """MLflow has a finished run for each seed, under its parent, with each stored point once."""
     client, runs = mlflow_runs(experiment, uri)
-    parents = {name.rpartition("/")[0] for name in experiment.plan.runs}
+    parent_of = {run.id: f"{run.task}/{run.condition}" for run in experiment.plan.runs.values()}
+    parents = set(parent_of.values())
     assert runs.keys() == parents | experiment.plan.runs.keys()
     for name, run in runs.items():
         assert run.info.status == "FINISHED"
@@ -124,8 +125,8 @@ def assert_projected_once(experiment, uri=None):
         points = [(p.key, p.step, p.value) for history in histories for p in history]
         assert max(Counter(point[:2] for point in points).values()) == 1
         if name not in parents:
-            parent = runs[name.rpartition("/")[0]]
+            parent = runs[parent_of[name]]
             assert run.data.tags["mlflow.parentRunId"] == parent.info.run_id
-            stages = experiment.plan.stages_of[name]
-            stored = {p[:3] for stage in stages for p in stored_points(experiment, stage)}
+            stages, task = experiment.plan.stages_of[name], experiment.plan.runs[name].task
+            stored = {p[:3] for stage in stages for p in stored_points(experiment, stage, task)}
             assert {p for p in points if not p[0].startswith(("speed/", "time_share/"))} == stored

@@ -27,6 +27,15 @@ TINY = (
     "reward={width: 8, depth: 1, batch: 4, epochs: 2}",
     "reed={projection: 8, bottleneck: 4, batch: 16, epochs: 1}",
 )
+# The paper's graph, on top of that.
+STUDY = (
+    "tasks=[walker-stand, walker-walk]",
+    "seeds=0-1",
+    "share_start=true",
+    "votes_per_pair=5",
+    "rounds={pairs: 12, labels: 5, pairs_from: lead}",
+    "conditions={true-reward: {labeller: none}, oracle: {}, crowd: {labeller: simulated-crowd}}",
+)
 
 
 def tiny_spec(*changes, name="tiny"):
@@ -77,8 +86,9 @@ def outcome(experiment):
 
 def series(experiment, key, run=None):
     """One metric of one run, as (step, value)."""
-    stages = experiment.plan.stages_of[run or next(iter(experiment.plan.runs))]
-    points = (point for stage in stages for point in stored_points(experiment, stage))
+    run = experiment.plan.runs[run or next(iter(experiment.plan.runs))]
+    stages = experiment.plan.stages_of[run.id]
+    points = (point for stage in stages for point in stored_points(experiment, stage, run.task))
     return [(point.step, point.value) for point in points if point.key == key]
 
 

@@ -7,6 +7,7 @@ import typer
 import yaml
 
 import cli
+import pbrl_api
 from orchestrator.metrics import stored_points, timing_points
 from orchestrator.spec import flatten
 from orchestrator.spec_reader import presets, read_spec
@@ -39,6 +40,14 @@ def test_the_manual_has_each_command_and_option():
             name = (option.secondary_opts or option.opts)[0]
             assert not name.startswith("--") or name in manual, words
     assert len(pending) > 9
+
+
+def test_the_python_page_has_each_function_and_column(tmp_path):
+    finished(tmp_path, "rounds.count=1")
+    experiment, names = pbrl_api.load("tiny", store=tmp_path), list(pbrl_api.__all__)
+    for table in (name for name in dir(experiment) if not name.startswith("_")):
+        names += [table, *getattr(getattr(experiment, table), "columns", ())]
+    assert [n for n in names if not re.search(rf"[`.]{n}[`(]", PAGES["python.md"])] == []
 
 
 @pytest.mark.parametrize("page", PAGES)

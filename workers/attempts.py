@@ -53,8 +53,8 @@ def attempt_stage(
     except PbrlError as error:
         ended = Ended(stage_id, str(error))
     except Exception as error:
-        last_line = str(error).strip().rpartition("\n")[2]
-        ended = Ended(stage_id, f"{type(error).__name__}: {last_line}", traceback.format_exc())
+        first_line = str(error).strip().partition("\n")[0]
+        ended = Ended(stage_id, f"{type(error).__name__}: {first_line}", traceback.format_exc())
     with suppress(StoreError):  # What is left is pruned when the stage commits.
         ended = replace(ended, commit=attempt.discard_unless_committed())
     yield ended

@@ -41,8 +41,8 @@ def open_line(rollout: Collector) -> Number:
                 reply: tuple[Any, str | None]
                 try:
                     reply = getattr(rollout, method)(*arguments), None
-                except Exception:
-                    reply = None, traceback.format_exc()
+                except Exception as error:
+                    reply = None, f"{type(error).__name__}: {error}\n{traceback.format_exc()}"
                 line.send(reply)
 
     (thread := threading.Thread(target=answer, daemon=True)).start()
@@ -94,5 +94,5 @@ class RemoteRollout:
         except (EOFError, OSError) as error:
             raise WorkerLost("its Rollout actor died") from error
         if failure:
-            raise RuntimeError(f"in the Rollout:\n{failure}")
+            raise RuntimeError(f"in the Rollout, {failure}")
         return result

@@ -10,7 +10,7 @@ from orchestrator.errors import BadInput, quoted
 
 MOST_BYTES, MOST_FILES = 50 * 2**20, 10_000
 
-_OURS = ("cli", "pbrl", "orchestrator", "workers")
+_OURS = ("cli", "pbrl_api", "pbrl", "orchestrator", "workers")
 _DATA = (".xml", ".stl", ".obj", ".png")  # MuJoCo's models. Other files might hold secrets.
 
 

@@ -5,9 +5,10 @@ import pytest
 from orchestrator import tracker, tracking
 from orchestrator.spec import flatten
 from orchestrator.store import LocalStore
+from orchestrator.submitting import submit
 from orchestrator.terms import begin_term
 from tests.commands import assert_projected_once, mlflow_runs
-from tests.support import drive, finished, series, tiny
+from tests.support import drive, finished, series, tiny, tiny_spec
 from workers.stages import rewarding
 
 PARENT = "cartpole-swingup/oracle"
@@ -79,6 +80,20 @@ def test_a_projection_that_dies_after_every_write_still_ends_with_each_point_onc
             pass
     assert 10 < deaths < 99
     assert_projected_once(experiment)
+
+
+def test_more_seeds_get_a_new_mean_over_the_same_children(store):
+    shared = ("share_start=true", "tasks=[cartpole-swingup, cartpole-swingup-sparse]")
+    tracking.Projection(experiment := finished(store, *shared, "rounds.count=1")).update()
+    child = mlflow_runs(experiment)[1][f"{PARENT}/seed-0"].info.run_id
+    more = tiny_spec(*shared, "rounds.count=1", "seeds=[1]")
+    drive(experiment := submit(experiment.store, more, extend=True))
+    tracking.Projection(experiment).update()
+    assert_projected_once(experiment)
+    runs = mlflow_runs(experiment)[1]
+    finals = [runs[f"{PARENT}/seed-{seed}"].data.metrics["return/final"] for seed in "01"]
+    assert runs[PARENT].data.metrics["return/final_mean"] == pytest.approx(sum(finals) / 2)
+    assert runs[f"{PARENT}/seed-0"].info.run_id == child
 
 
 def test_the_status_in_mlflow_follows_the_truth_on_the_same_runs(store, monkeypatch):

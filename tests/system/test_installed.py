@@ -15,7 +15,15 @@ import pytest
 
 from tests.commands import ROOT
 
-SOURCES = ("pyproject.toml", "README.md", "cli.py", "pbrl", "orchestrator", "workers")
+SOURCES = (
+    "pyproject.toml",
+    "README.md",
+    "cli.py",
+    "pbrl_api.py",
+    "pbrl",
+    "orchestrator",
+    "workers",
+)
 
 
 def call(*command, cwd):
@@ -63,7 +71,7 @@ def test_all_that_is_imported_is_a_declared_and_pinned_dependency():
     pins = (ROOT / "deploy/constraints.txt").read_text().splitlines()
     assert declared <= {name(line) for line in pins if "==" in line}
     imported = set()
-    for path in (ROOT / "cli.py", *(p for part in SOURCES for p in (ROOT / part).rglob("*.py"))):
+    for path in (*ROOT.glob("*.py"), *(p for part in SOURCES for p in (ROOT / part).rglob("*.py"))):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 imported.add((getattr(node, "module", None) or node.names[0].name).split(".")[0])

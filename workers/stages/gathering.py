@@ -3,9 +3,10 @@
 import numpy as np
 
 from orchestrator.sealed import PAIRS
+from orchestrator.tables import REPLAY
 from pbrl.pairs import Pairs, random_starts
 from pbrl.transitions import Transitions
-from workers.stages.work import POSES, REPLAY, Steps, Work
+from workers.stages.work import POSES, Steps, Work
 
 
 def gather(work: Work) -> Steps:

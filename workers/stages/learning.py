@@ -4,6 +4,7 @@ import numpy as np
 
 from orchestrator.metrics import FOR_TASK
 from orchestrator.plan import LEARNING, SHARED
+from orchestrator.tables import REPLAY
 from pbrl.device import prepare
 from pbrl.learner import Learner
 from pbrl.rollout import rewards_under
@@ -11,7 +12,7 @@ from pbrl.tasks import body
 from pbrl.tensors import digest
 from pbrl.transitions import Transitions
 from workers.stages import models
-from workers.stages.work import REPLAY, Steps, Work
+from workers.stages.work import Steps, Work
 
 
 def explore(work: Work) -> Steps:

@@ -17,7 +17,6 @@ from pbrl.streams import Streams
 from pbrl.tasks import TASKS
 from pbrl.transitions import Transitions
 
-REPLAY = "replay.parquet"
 POSES = "poses.parquet"  # What it takes to draw the pairs.
 
 
@@ -83,7 +82,7 @@ class Work:
         return [stage for stage in lineage if stage.end > oldest]
 
     def replay_of(self, stage: Stage) -> Transitions:
-        return Transitions(**self.read_table(stage, REPLAY))
+        return Transitions(**self.read_table(stage, tables.REPLAY))
 
     def read_replay(self, episodes: int | None, of: Stage | None = None) -> Transitions:
         """The replay's last episodes, or all of it."""

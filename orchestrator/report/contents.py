@@ -1,0 +1,115 @@
+"""The report's parts, in order: what each is called, what it shows, and what makes it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from orchestrator.report import film_strips, return_figures, tabulating, vote_figures
+from orchestrator.report.drawing import MOST
+from orchestrator.report.study import Study
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str  # Of its files.
+    title: str
+    make: Callable[[Study], pd.DataFrame | Figure]
+    caption: str
+    ablation: bool = False  # An experiment that reuses this one's votes may have it instead.
+
+
+_PAPER = "The paper's values are for its own settings, and its crowd was people."
+_BOOTSTRAP = (
+    "95% interval, from a bootstrap within each task; with under five values it is too narrow"
+)
+
+PARTS = (
+    Part(
+        "table1",
+        "Table 1. Normalised return",
+        tabulating.normalised_returns,
+        "Each training episode's true return over the task-reward runs' mean at that step, "
+        f"averaged over the span. Episodes where that mean is zero are left out. {_PAPER}",
+    ),
+    Part(
+        "figure3",
+        "Figure 3. Learning curves",
+        return_figures.learning_curves,
+        f"Of training episodes: mean and standard error, for up to {MOST} conditions.",
+    ),
+    Part(
+        "final-returns",
+        "Final returns",
+        tabulating.final_returns,
+        "Of the finished runs, without action noise. Low and high bound the interquartile "
+        f"mean's {_BOOTSTRAP}.",
+    ),
+    Part(
+        "final-intervals",
+        "Final returns, drawn",
+        return_figures.final_intervals,
+        "The interquartile means and 95% intervals of the table above.",
+    ),
+    Part(
+        "improvement",
+        "Probability that one condition beats another",
+        tabulating.improvements,
+        f"In final return on one task, a tie counting half. Low and high bound a {_BOOTSTRAP}.",
+    ),
+    Part(
+        "figure2",
+        "Figure 2. Learned behaviours",
+        film_strips.film_strips,
+        "The end of a last training episode of the median run, in frames about "
+        f"{film_strips.SECONDS_APART} s apart, for up to {film_strips.MOST_STRIPS} strips.",
+    ),
+    Part(
+        "figure4",
+        "Figure 4. Label matching",
+        vote_figures.matching,
+        "The share of a round's pairs whose most-voted answer is the oracle's. Pairs with tied "
+        "votes, or where most could not tell, are left out.",
+    ),
+    Part(
+        "table2",
+        "Table 2. Crowd and oracle on the same pairs",
+        tabulating.same_pairs,
+        "Normalised return after the first round. Pairs that the crowd rejected are dropped for "
+        f"both. {_PAPER}",
+        ablation=True,
+    ),
+    Part(
+        "figure5",
+        "Figure 5. Strength of preference in the first round",
+        vote_figures.first_strengths,
+        "Over the pairs that have a label, from 0 for a tie to 1 for a clear preference.",
+    ),
+    Part(
+        "figure6",
+        "Figure 6. Agreement among annotators",
+        vote_figures.kappa,
+        "Fleiss' kappa over each round's pairs, in the bands of Landis and Koch. The paper's "
+        "people went from about 0.1 to 0.45.",
+    ),
+    Part(
+        "figure7",
+        "Figure 7. Agreement on each pair",
+        vote_figures.agreements,
+        "From 0 where the votes are spread evenly over the four answers, to 1 where all agree.",
+    ),
+    Part(
+        "figure8",
+        "Figure 8. Strength of preference in each round",
+        vote_figures.strengths,
+        'From 0 where the votes favour neither side, to 1. An "equal" counts half to each.',
+    ),
+    Part(
+        "table3",
+        "Table 3. Labels picked by agreement",
+        tabulating.by_agreement,
+        f"Normalised return after the first round. {_PAPER}",
+        ablation=True,
+    ),
+)

@@ -1,0 +1,128 @@
+"""An experiment's results so far, as pandas tables. docs/python.md lists their columns."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from orchestrator import normalised, sealed, tables
+from orchestrator.experiment import Experiment
+from orchestrator.metrics import stored_points
+from orchestrator.people.rounds import pair_id, round_key
+from orchestrator.plan import Run, Stage
+from orchestrator.status import read_status
+from pbrl import agreement, votes
+
+RUN = ["task", "condition", "replicate", "seed"]
+
+_KINDS = {"task": str, "condition": str, "replicate": int, "seed": int}
+_PAIR = {"pair_id": str, "round": int, "step": int}
+_RATES = ("left_return", "right_return", "oracle_label", "label", "matches_oracle")
+_VOTE = {"annotator": str, "choice": str, "counted": bool, "check": bool, "swapped": bool}
+
+
+class Results:
+    """Of what had committed when it was made."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment, self.status = experiment, read_status(experiment)
+        committed, plan = experiment.ledger.committed(), experiment.plan
+        experiment.ledger.fetch(committed)
+        self.done = {run: plan.done(run.id, committed) for run in plan.runs.values()}
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        table = pd.DataFrame([run._asdict() for run in self.status.runs])
+        own = ["state", "step", "steps", "labels", "final_return", "digest", "error"]
+        return table[RUN + own].astype({"final_return": float})
+
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        def of(run: Run) -> dict[str, Any]:
+            found = (stored_points(self.experiment, stage, run.task) for stage in self.done[run])
+            points = [point for points in found for point in points]
+            columns = ("metric", "step", "value")
+            return vars(run) | {key: [p[n] for p in points] for n, key in enumerate(columns)}
+
+        return _table(map(of, self.done), _KINDS | {"metric": str, "step": int, "value": float})
+
+    @cached_property
+    def returns(self) -> pd.DataFrame:
+        true, learned = (
+            self.metrics[self.metrics.metric == f"return/{kind}"]
+            .drop(columns="metric")
+            .rename(columns={"value": f"{kind}_return"})
+            for kind in ("true", "learned")
+        )
+        table = true.merge(learned, "left", [*RUN, "step"])
+        table["normalised_return"] = normalised.normalised(self.experiment.spec, self.runs, table)
+        return table
+
+    @cached_property
+    def pairs(self) -> pd.DataFrame:
+        kinds = _KINDS | _PAIR | dict.fromkeys(_RATES, float) | dict.fromkeys(votes.CHOICES, int)
+        rounds = {(run.condition, stage): run for run, stage in reversed(self._stages("label"))}
+        parts = (self._pairs(run, stage) for (_, stage), run in reversed(rounds.items()))
+        return _table(parts, kinds | {"agreement": float, "strength": float})
+
+    @cached_property
+    def votes(self) -> pd.DataFrame:
+        def parts() -> Iterator[dict[str, Any]]:
+            for stage in dict.fromkeys(stage for _, stage in self._stages("label")):
+                if raw := sealed.raw_votes(self.experiment, stage):
+                    simulated = {"check": False, "swapped": False, "seconds": np.nan}
+                    task = {"task": self.experiment.run_of(stage).task}
+                    yield simulated | raw | task | self._named(stage, raw["pair"])
+
+        return _table(parts(), {"task": str} | _PAIR | _VOTE | {"seconds": float})
+
+    @cached_property
+    def labels(self) -> pd.DataFrame:
+        def of(run: Run, stage: Stage) -> dict[str, Any]:
+            drawn = tables.decode(self.experiment.ledger.read(stage.id, sealed.DRAWN))
+            label = next(self.experiment.plan.lineage(stage, "label"))
+            return vars(run) | drawn | self._named(label, drawn["pair"])
+
+        parts = (of(*both) for both in self._stages("reward"))
+        return _table(parts, _KINDS | _PAIR | {"label": float})
+
+    def _stages(self, kind: str) -> list[tuple[Run, Stage]]:
+        return [(run, s) for run, stages in self.done.items() for s in stages if s.kind == kind]
+
+    def _named(self, label: Stage, pairs: np.ndarray) -> dict[str, Any]:
+        key = round_key(self.experiment, label)
+        names = [pair_id(key, pair) for pair in pairs]
+        return {"pair_id": names, "round": label.round, "step": label.start}
+
+    def _pairs(self, run: Run, stage: Stage) -> dict[str, Any]:
+        experiment, settings = self.experiment, self.experiment.spec.conditions[run.condition]
+        labels = sealed.labels(experiment, stage, settings.aggregation)
+        returns = sealed.pairs(experiment, stage, run.task).true_reward.sum(-1)
+        oracle = 0.5 + 0.5 * np.sign(returns[:, 0] - returns[:, 1])
+        counts, answers = np.zeros((len(labels), len(votes.CHOICES)), int), labels
+        if counted := sealed.counted_votes(experiment, stage, len(labels)):
+            counts = counted.counts()
+            answers = np.array([1, 0, 0.5, np.nan, np.nan, np.nan])[votes.plurality(counts)]
+        columns = {
+            "left_return": returns[:, 0],
+            "right_return": returns[:, 1],
+            "oracle_label": oracle,
+            "label": labels,
+            "matches_oracle": np.where(np.isnan(answers), np.nan, answers == oracle),
+            **dict(zip(votes.CHOICES, counts.T, strict=True)),
+            "agreement": agreement.of_each_pair(counts),
+            "strength": agreement.of_each_pair(agreement.sides(counts)),
+        }
+        numbers = np.arange(len(labels))
+        asked = (numbers < settings.rounds.pairs) | ~np.isnan(labels) | counts.any(1)
+        columns = {name: column[asked] for name, column in columns.items()}
+        return vars(run) | columns | self._named(stage, numbers[asked])
+
+
+def _table(parts: Iterable[Mapping[str, Any]], kinds: Mapping[str, type]) -> pd.DataFrame:
+    """It has these columns, of these types, even where it has no row."""
+    frames = [pd.DataFrame({name: part[name] for name in kinds}) for part in parts]
+    frames = [frame for frame in frames if len(frame)] or [pd.DataFrame(columns=list(kinds))]
+    return pd.concat(frames, ignore_index=True).astype(kinds)

@@ -1,0 +1,154 @@
+"""pbrl for notebooks: build a spec, run it, and open its results as tables. See docs/python.md."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from orchestrator import results
+from orchestrator.errors import PbrlError as Error
+from orchestrator.experiment import open_experiment
+from orchestrator.forecast import forecast
+from orchestrator.spec import Spec as _Resolved
+from orchestrator.spec_reader import read_spec
+from orchestrator.store import DEFAULT_STORE, Store, open_store
+from orchestrator.submitting import draft, submit
+
+__all__ = ["Error", "Experiment", "load", "plan", "run", "spec"]
+
+_Spec = Mapping[str, Any] | str | os.PathLike[str]
+_Where = str | os.PathLike[str] | None
+
+
+class Experiment:
+    """What an experiment had stored when it was loaded. Each table is read on first use."""
+
+    def __init__(self, found: results.Results) -> None:
+        self._found = found
+        self.name: str = found.experiment.name
+        self.state: str = found.status.state
+
+    def __repr__(self) -> str:
+        return f"<pbrl experiment {self.name}: {self.state}>"
+
+    @property
+    def runs(self) -> pd.DataFrame:
+        return self._found.runs.copy()
+
+    @property
+    def returns(self) -> pd.DataFrame:
+        return self._found.returns.copy()
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        return self._found.metrics.copy()
+
+    @property
+    def pairs(self) -> pd.DataFrame:
+        return self._found.pairs.copy()
+
+    @property
+    def votes(self) -> pd.DataFrame:
+        return self._found.votes.copy()
+
+    @property
+    def labels(self) -> pd.DataFrame:
+        return self._found.labels.copy()
+
+    def report(self, out: str | os.PathLike[str]) -> Path:
+        """Write the report of all that is stored by now, and return its page."""
+        if _command("report", self.name, self._found.experiment.store, f"--out={os.fspath(out)}"):
+            raise Error(f"the report of {self.name} was not written; the reason is printed above")
+        return Path(out, "report.html")
+
+
+def spec(preset: str = "laptop", **keys: Any) -> dict[str, Any]:
+    """A checked spec, with the keys of a spec file. It is a plain dictionary."""
+    _resolve(made := {"name": preset, "preset": preset, **keys})
+    return made
+
+
+def plan(
+    spec: _Spec, *, store: _Where = None, price_per_vote: float | None = None
+) -> dict[str, Any]:
+    """What `pbrl plan --json` prints."""
+    return forecast(draft(_store(store), _resolve(spec)), price_per_vote)
+
+
+def run(
+    spec: _Spec,
+    *,
+    store: _Where = None,
+    extend: bool = False,
+    workers: int | None = None,
+    executor: str = "ray",
+    wait: bool = True,
+) -> Experiment:
+    """Run it, or go on with it, as `pbrl run` does. A failed run shows in `runs`."""
+    experiment = submit(_store(store), _resolve(spec), extend=extend)
+    flags = [f"--executor={executor}", *["--no-wait"] * (not wait)]
+    flags += [] if workers is None else [f"--workers={workers}"]
+    code = _command("resume", experiment.name, experiment.store, *flags)
+    found = load(experiment.name, store=store)
+    if code and not (code == 1 and "failed" in set(found.runs.state)):
+        raise Error(f"{experiment.name} stopped early; the reason is printed above")
+    return found
+
+
+def load(name: str, *, store: _Where = None) -> Experiment:
+    return Experiment(results.Results(open_experiment(_store(store), name)))
+
+
+def _store(store: _Where) -> Store:
+    return open_store(os.fspath(store or os.environ.get("PBRL_STORE") or DEFAULT_STORE))
+
+
+def _resolve(spec: _Spec) -> _Resolved:
+    if not isinstance(spec, Mapping):
+        return read_spec(os.fspath(spec))
+    with tempfile.TemporaryDirectory() as folder:
+        text = json.dumps(dict(spec), default=_plain, ensure_ascii=False)  # JSON is YAML.
+        (file := Path(folder, "experiment.yaml")).write_text(text, "utf-8")
+        return read_spec(str(file))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, range):
+        return list(value[:10_000])  # Past any limit, and quick to refuse.
+    if hasattr(value, "tolist"):  # NumPy's arrays and numbers.
+        return value.tolist()
+    raise Error(f"spec: cannot hold a {type(value).__name__}; use numbers, text, lists and dicts")
+
+
+def _command(verb: str, name: str, store: Store, *flags: str) -> int:
+    """In a process of its own, so that Ray, OpenGL and our signal handlers stay out of a kernel."""
+    with _process(verb, name, f"--store={store.uri}", *flags) as process:
+        for line in process.stdout or ():
+            print(line, end="", flush=True)
+    return process.returncode
+
+
+@contextmanager
+def _process(*arguments: str) -> Iterator["subprocess.Popen[str]"]:
+    with subprocess.Popen(
+        [sys.executable, "-P", "-u", "-m", "cli", *arguments],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,  # An interruption must reach it once, and so only through us.
+    ) as process:
+        try:
+            yield process
+        except BaseException:
+            process.send_signal(signal.SIGTERM)
+            print(process.communicate()[0], end="")
+            raise
