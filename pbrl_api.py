@@ -56,6 +56,10 @@ class Experiment:
         return self._found.pairs.copy()
 
     @property
+    def ratings(self) -> pd.DataFrame:
+        return self._found.ratings.copy()
+
+    @property
     def votes(self) -> pd.DataFrame:
         return self._found.votes.copy()
 

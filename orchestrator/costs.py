@@ -5,6 +5,7 @@ The rates are those of the machine in docs/performance.md. Other cores differ by
 
 from typing import NamedTuple
 
+from pbrl.bandit.settings import TASK as BANDIT
 from pbrl.settings import Settings
 from pbrl.tasks import TASKS
 
@@ -43,6 +44,7 @@ _MULTIPLY_ADD = 2.2e-11  # Seconds, within a matrix product.
 _SAC_OVERHEAD, _REED_OVERHEAD, _CHUNK_OVERHEAD, _STAGE_OVERHEAD = 8e-4, 1.5e-3, 2e-3, 0.1
 _PIXEL, _PIXEL_BYTES, _VOTE_BYTES = 8.5e-8, 0.01, 4096  # A vote is a file: one block.
 _DISTANCE, _STORED_BYTE = 4e-8, 8e-9  # Seconds to compare two states; to load or save a byte.
+_TRIAL, _RATING, _SOLVE, _SOLVED_PAIR = 2e-4, 8e-8, 3e-3, 8e-6
 
 
 class _Amounts:
@@ -59,14 +61,16 @@ class _Amounts:
             len(settings.round_steps),
             settings.decisions(rounds.segment_steps),
         )
-        self.pair_bytes = 2 * self.segment * (4 * inputs + 8) / cohort
+        self.pair_bytes = settings.sides * self.segment * (4 * inputs + 8) / cohort
         self.shown = self.rounds * rounds.pairs * (settings.labeller == "human") / cohort
-        self.pixels = self.shown * 2 * self.segment * settings.page.clip_size**2
+        self.pixels = self.shown * settings.sides * self.segment * settings.page.clip_size**2
         self.learning_stages = 1 + max(self.rounds, settings.steps / settings.checkpoint_steps)
 
 
 def run_seconds(task: str, settings: Settings, cohort: int = 1) -> dict[str, float]:
     """By phase, as a run's `time_share` metrics name them."""
+    if task == BANDIT:
+        return {"simulate": sum(_trial_seconds(settings, n) for n in settings.bandit.n)}
     has = _Amounts(task, settings, cohort)
     sac, reed, rounds = settings.sac, settings.reed, settings.rounds
     decisions, physics = settings.decisions(settings.steps), has.body.microseconds * 1e-6
@@ -83,6 +87,8 @@ def run_seconds(task: str, settings: Settings, cohort: int = 1) -> dict[str, flo
     reed_steps = (
         sum(held) * reed.replay_share * reed.epochs / reed.batch * (reed.objective != "none")
     )
+    # Fitting to preferences stops early, after about a third of its epochs.
+    epochs = settings.reward.epochs / (1 if settings.rates else 3)
     recent = settings.decisions(rounds.recent_episodes * settings.episode_steps)
     entropy = settings.decisions(settings.explore.steps) * bool(settings.explore.entropy_steps)
     return {
@@ -91,8 +97,7 @@ def run_seconds(task: str, settings: Settings, cohort: int = 1) -> dict[str, flo
         "evaluate": settings.eval_episodes * settings.episode_steps * (physics + acting),
         "neighbours": entropy**2 / 2 * _DISTANCE,
         "relabel": (decisions + reloaded) * predict + chunks * _SAC_OVERHEAD / 2,
-        # Fitting stops early, after about a third of its epochs.
-        "reward": labels * 2 * has.segment * 3 * predict * settings.reward.epochs / 3,
+        "reward": labels * settings.sides * has.segment * 3 * predict * epochs,
         "reed": reed_steps * (_REED_OVERHEAD + 3 * reed.batch * predict),
         "render": has.pixels * _PIXEL,
         "queries": sum(min(rows, recent) for rows in held) * predict,
@@ -102,8 +107,22 @@ def run_seconds(task: str, settings: Settings, cohort: int = 1) -> dict[str, flo
     }
 
 
+def _trial_seconds(settings: Settings, n: int) -> float:
+    """Of all the trials at one n. The search for a policy makes comparisons hard to foresee."""
+    bandit = settings.bandit
+    if settings.rates:
+        return _STAGE_OVERHEAD + bandit.trials * (_TRIAL + n * _RATING)
+    states, actions = bandit.shape(n)
+    solved = min(bandit.trials, 3 * n**0.5) if states * actions == 2 else bandit.trials
+    solves = 2 if bandit.stochastic else min(actions**states, 300) + 2
+    each = solves * (_SOLVE + states * actions**2 * _SOLVED_PAIR)
+    return float(_STAGE_OVERHEAD + bandit.trials * _TRIAL + solved * each)
+
+
 def run_bytes(task: str, settings: Settings, cohort: int = 1) -> float:
     """The replay, each round's pairs, policy and reward model, and the last whole checkpoint."""
+    if task == BANDIT:
+        return len(settings.bandit.n) * (3 * _VOTE_BYTES + 32 * settings.bandit.trials)
     has = _Amounts(task, settings, cohort)
     each_round = settings.rounds.pairs * has.pair_bytes + 4 * (has.sac_weights + has.reward_weights)
     replay = settings.decisions(settings.steps) * has.row_bytes

@@ -13,6 +13,7 @@ from rich.text import Text
 
 from orchestrator.metrics import Spread
 from orchestrator.status import RunStatus, Status
+from pbrl.bandit.settings import TASK as BANDIT
 
 _LINE_SECONDS = 10
 _COLOURS = {"running": "cyan", "done": "green", "failed": "red"}
@@ -48,6 +49,10 @@ def table(left: Sequence[str], right: Sequence[str], rows: Iterable[Sequence[str
     return made
 
 
+def _score(value: float, task: str) -> str:
+    return f"{value:.4f}" if task == BANDIT else f"{value:.1f}"
+
+
 def _cells(run: RunStatus) -> tuple[str, str, str, str, str]:
     """Phase, step, return, labels and time left."""
     score = run.last_return if run.final_return is None else run.final_return
@@ -55,7 +60,7 @@ def _cells(run: RunStatus) -> tuple[str, str, str, str, str]:
     return (
         f"waiting for {counted(run.votes_missing, 'vote')}" if run.votes_missing else phase,
         f"{run.step:,}/{run.steps:,}",
-        "-" if score is None else f"{score:.1f}",
+        "-" if score is None else _score(score, run.task),
         f"{run.labels:,}",
         "-" if run.seconds_left is None else duration(run.seconds_left),
     )
@@ -94,9 +99,9 @@ def results(status: Status) -> Table | None:
     for (task, condition), runs in groups.items():
         if finals := [run.final_return for run in runs if run.final_return is not None]:
             spread = Spread.of(finals)
-            error = "-" if spread.standard_error is None else f"{spread.standard_error:.1f}"
+            error = "-" if spread.standard_error is None else _score(spread.standard_error, task)
             rows.append(
-                [task, condition, f"{len(finals)} of {len(runs)}", f"{spread.mean:.1f}", error]
+                [task, condition, f"{len(finals)} of {len(runs)}", _score(spread.mean, task), error]
             )
     numbers = ["seeds", "mean final return", "standard error"]
     return table(["task", "condition"], numbers, rows) if rows else None

@@ -27,6 +27,8 @@ def demand_of(settings: Settings, kind: Kind) -> Demand:
     cpus, gpus = settings.cpus, settings.gpus
     if kind in ("label", "gather"):
         return Demand(cpus.labeller, 0, labelling=True)
+    if kind == "simulate":
+        return Demand(cpus.learner or 1, 0)
     if kind == "render":
         return Demand(cpus.rollout or 1, gpus.rollout)
     cores, cards = (cpus.learner or settings.threads) + cpus.rollout, gpus.learner

@@ -11,7 +11,7 @@ from orchestrator.errors import BadInput, quoted
 MOST_STAGES = 200_000
 SHARED = "shared/"  # Begins the id of each stage of a shared start.
 
-Kind = Literal["explore", "propose", "gather", "render", "label", "reward", "policy"]
+Kind = Literal["explore", "propose", "gather", "render", "label", "reward", "policy", "simulate"]
 LEARNING: tuple[Kind, ...] = ("explore", "policy")
 
 
@@ -41,7 +41,7 @@ class Stage:
     id: str
     kind: Kind
     runs: tuple[str, ...]  # The runs that it is part of. Its seed and settings are the first's.
-    start: int  # Steps. Only learning stages end later than they start.
+    start: int  # Steps. A bandit's are answers. Only its stages and learning ones advance.
     end: int
     round: int  # The round that it belongs to or follows; 0 before the first.
     parents: tuple[str, ...]  # The first of a render or a label stage has its pairs.

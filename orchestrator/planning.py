@@ -16,7 +16,8 @@ _RENDER_PAIRS = 20  # In one render stage: small enough to spread a round over t
 def make_plan(spec: Spec, before: Plan | None = None) -> Plan:
     """The stages of `before`, the plan of a part of the spec, stay as they are."""
     # Counted first, so that a vast plan is refused without being built.
-    each = sum(_count_stages(settings) for settings in spec.conditions.values())
+    conditions = spec.conditions.values()
+    each = sum(len(s.bandit.n) if spec.is_bandit else _count_stages(s) for s in conditions)
     if (count := each * len(spec.tasks) * len(spec.seeds) * spec.replicates) > MOST_STAGES:
         raise BadInput(
             f"tasks x conditions x seeds come to {count:,} stages, and the limit is "
@@ -28,7 +29,8 @@ def make_plan(spec: Spec, before: Plan | None = None) -> Plan:
         runs = [Run(task, condition, seed, replicate) for seed in spec.seeds]
         alone = spec.conditions[condition].rounds.pairs_from == "own"
         for cohort in [[run] for run in runs] if alone else [runs]:
-            _Cohort(graph, cohort).add_stages()
+            members = _Cohort(graph, cohort)
+            (members.add_trials if spec.is_bandit else members.add_stages)()
     stages = {}
     for name, stage in graph.stages.items():
         old = before.stages.get(name, stage) if before else stage
@@ -52,6 +54,13 @@ class _Cohort:
         self._settings = graph.spec.conditions[self._lead.condition]
         self._counts = dict.fromkeys(runs, 0)  # Of each run's own stages.
         self._step = self._round = 0
+
+    def add_trials(self) -> None:
+        """A bandit's: a stage for each number of answers, in rising order."""
+        for run in self._runs:
+            before, self._step = None, 0
+            for n in self._settings.bandit.n:
+                before, self._step = self._add(run, "simulate", [before], end=n), n
 
     def add_stages(self) -> None:
         settings, end = self._settings, self._settings.explore.steps

@@ -63,9 +63,13 @@ class Results:
     @cached_property
     def pairs(self) -> pd.DataFrame:
         kinds = _KINDS | _PAIR | dict.fromkeys(_RATES, float) | dict.fromkeys(votes.CHOICES, int)
-        rounds = {(run.condition, stage): run for run, stage in reversed(self._stages("label"))}
-        parts = (self._pairs(run, stage) for (_, stage), run in reversed(rounds.items()))
+        parts = (self._pairs(*both) for both in self._rounds("preference"))
         return _table(parts, kinds | {"agreement": float, "strength": float})
+
+    @cached_property
+    def ratings(self) -> pd.DataFrame:
+        kinds = _KINDS | _PAIR | {"true_return": float, "label": float, "votes": int}
+        return _table((self._ratings(*both) for both in self._rounds("rating")), kinds)
 
     @cached_property
     def votes(self) -> pd.DataFrame:
@@ -91,6 +95,14 @@ class Results:
     def _stages(self, kind: str) -> list[tuple[Run, Stage]]:
         return [(run, s) for run, stages in self.done.items() for s in stages if s.kind == kind]
 
+    def _rounds(self, feedback: str) -> Iterator[tuple[Run, Stage]]:
+        """Each label stage once for each condition that uses it, with the first such run."""
+        first: dict[tuple[str, Stage], Run] = {}
+        for run, stage in self._stages("label"):
+            if self.experiment.spec.conditions[run.condition].feedback == feedback:
+                first.setdefault((run.condition, stage), run)
+        return ((run, stage) for (_, stage), run in first.items())
+
     def _named(self, label: Stage, pairs: np.ndarray) -> dict[str, Any]:
         key = round_key(self.experiment, label)
         names = [pair_id(key, pair) for pair in pairs]
@@ -115,8 +127,24 @@ class Results:
             "agreement": agreement.of_each_pair(counts),
             "strength": agreement.of_each_pair(agreement.sides(counts)),
         }
-        numbers = np.arange(len(labels))
-        asked = (numbers < settings.rounds.pairs) | ~np.isnan(labels) | counts.any(1)
+        return self._asked(run, stage, columns, counts.sum(1) > 0)
+
+    def _ratings(self, run: Run, stage: Stage) -> dict[str, Any]:
+        labels = sealed.labels(
+            self.experiment, stage, self.experiment.settings_of(stage).aggregation
+        )
+        counted = sealed.counted_votes(self.experiment, stage, len(labels))
+        cast = counted.counts().sum(1) if counted else np.zeros(len(labels), int)
+        returns = sealed.pairs(self.experiment, stage, run.task).true_reward.sum((1, 2))
+        columns = {"true_return": returns, "label": labels, "votes": cast}
+        return self._asked(run, stage, columns, cast > 0)
+
+    def _asked(
+        self, run: Run, stage: Stage, columns: Mapping[str, np.ndarray], voted: np.ndarray
+    ) -> dict[str, Any]:
+        """Without the reserve that nobody was shown."""
+        numbers, usual = np.arange(len(voted)), self.experiment.settings_of(stage).rounds.pairs
+        asked = (numbers < usual) | ~np.isnan(columns["label"]) | voted
         columns = {name: column[asked] for name, column in columns.items()}
         return vars(run) | columns | self._named(stage, numbers[asked])
 

@@ -33,7 +33,8 @@ def counted_votes(experiment: Experiment, label: Stage, pairs: int) -> votes.Vot
     if not (raw := raw_votes(experiment, label)):
         return None
     columns = (raw[name][raw["counted"]].tolist() for name in ("pair", "annotator", "choice"))
-    return votes.Votes.of(pairs, zip(*columns, strict=True))
+    choices = votes.choices(experiment.settings_of(label))
+    return votes.Votes.of(pairs, zip(*columns, strict=True), choices)
 
 
 def labels(experiment: Experiment, label: Stage, aggregation: Aggregation) -> np.ndarray:

@@ -15,12 +15,12 @@ _DEFAULTS = flatten(Settings())
 
 _EXPLORING = ("episode_steps", "action_repeat", "chunk_steps", "precision", "explore.", "sac.")
 _AFTER_EXPLORING = ("sac.reset_updates", "sac.replay_steps")
-_PAIRING = ("rounds.pairs", "rounds.segment_steps", "rounds.recent_episodes")
+_PAIRING = ("rounds.pairs", "rounds.segment_steps", "rounds.recent_episodes", "feedback")
 _LABELLING = {
-    "human": ("votes_per_pair", "instructions", "page.clip_size"),
-    "simulated-crowd": ("votes_per_pair", "crowd."),
+    "human": ("votes_per_pair", "instructions", "page.clip_size", "rating.levels"),
+    "simulated-crowd": ("votes_per_pair", "crowd.", "rating."),
 }
-_TEACHING = ("teacher.", "rounds.match")
+_TEACHING = ("teacher.", "rounds.match", "rating.")
 
 
 def _values(settings: Settings, keys: tuple[str, ...]) -> dict[str, object]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any
 
 from orchestrator.errors import BadInput, quoted
+from pbrl.bandit.settings import TASK as BANDIT
 from pbrl.settings import Settings
 
 RESERVATIONS = ("cpus.", "gpus.")  # They say where a run goes, and not what comes of it.
@@ -22,6 +23,17 @@ class Spec:
     replicates: int = 1
     share_start: bool = False
     reuse: str | None = None  # An earlier experiment, whose shared start this one takes over.
+
+    @property
+    def is_bandit(self) -> bool:
+        return BANDIT in self.tasks
+
+    def settings_in_use(self, condition: str) -> dict[str, Any]:
+        """Flat: those that can change a result of this kind of experiment."""
+        flat = flatten(self.conditions[condition]).items()
+        return {
+            k: v for k, v in flat if applies(k, self.is_bandit) and not k.startswith(RESERVATIONS)
+        }
 
     def to_record(self) -> dict[str, Any]:
         conditions = {name: flatten(settings) for name, settings in self.conditions.items()}
@@ -66,6 +78,13 @@ class Spec:
         return [f"{key}: {old[key]} -> {new[key]}" for key in keys if old[key] != new[key]]
 
 
+def applies(key: str, to_bandit: bool) -> bool:
+    return (
+        key in ("feedback", "cpus.learner", "device")
+        or key.startswith(("bandit.", "mixture.")) == to_bandit
+    )
+
+
 def flatten(settings: Any) -> dict[str, Any]:
     """Settings by their dotted keys, such as `sac.lr`."""
     flat: dict[str, Any] = {}
@@ -83,7 +102,7 @@ def unflatten(flat: Mapping[str, Any]) -> Settings:
     groups: dict[str, dict[str, Any]] = {"": {}}
     for key, value in flat.items():
         group, _, name = key.rpartition(".")
-        groups.setdefault(group, {})[name] = value
+        groups.setdefault(group, {})[name] = tuple(value) if isinstance(value, list) else value
     top = groups.pop("")
     inner = {name: replace(getattr(defaults, name), **values) for name, values in groups.items()}
     return replace(defaults, **top, **inner)

@@ -1,14 +1,16 @@
 """The rules that hold between settings."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from orchestrator import sharing
 from orchestrator.errors import BadInput, did_you_mean, quoted
-from orchestrator.spec import Spec, flatten
+from orchestrator.spec import Spec, applies, flatten
 from pbrl.settings import Settings
 
 MOST_VOTES = 100_000
 
+_MOST_WITH_TASTE = 100_000  # Each annotator has one for each of n / 2 actions.
+_RATERS = ("oracle", "noisy", "biased")
 _WHOLE_DECISIONS = (
     "steps",
     "episode_steps",
@@ -19,9 +21,20 @@ _WHOLE_DECISIONS = (
 _WHOLE_DECISIONS_IN_ROUNDS = ("rounds.every", "rounds.segment_steps")
 
 
-def check(settings: Settings, context: str) -> None:
-    if problem := next(_problems(settings), None):
+def check(settings: Settings, context: str, bandit: bool) -> None:
+    if problem := next(_as_bandit(settings) if bandit else _problems(settings), None):
         raise BadInput(problem + context)
+
+
+def check_kind(keys: Iterable[str], shared: Mapping[str, object], bandit: bool) -> None:
+    """Refuses a setting that would silently do nothing."""
+    unused = [key for key in sorted(keys) if not applies(key, bandit)]
+    for key in unused + [key for key in ("share_start", "reuse") if bandit and shared.get(key)]:
+        if bandit:
+            raise BadInput(
+                f"{key}: is for control tasks; a bandit has feedback, bandit and mixture"
+            )
+        raise BadInput(f"{key}: is for bandits; start from the preset bandit")
 
 
 def check_sharing(spec: Spec) -> None:
@@ -76,6 +89,8 @@ def _problems(settings: Settings) -> Iterator[str]:
             f"rounds.segment_steps: the {start:,} steps of exploration must hold two segments; "
             "shorten the segments or raise explore.random_steps"
         )
+    if settings.rates:
+        yield from _with_ratings(settings)
     votes = settings.votes_per_pair
     if settings.labeller == "simulated-crowd" and votes > settings.crowd.annotators:
         yield f"votes_per_pair: {votes} is more than crowd.annotators"
@@ -87,3 +102,31 @@ def _problems(settings: Settings) -> Iterator[str]:
         yield f"rounds.labels: {rounds.labels} is more than the {rounds.pairs} of rounds.pairs"
     if rounds.pick != "random" and not (settings.has_votes and votes > 1 and rounds.labels):
         yield "rounds.pick: needs a crowd, votes_per_pair above 1, and rounds.labels"
+
+
+def _as_bandit(settings: Settings) -> Iterator[str]:
+    bandit, first = settings.bandit, settings.bandit.instance == "theorem-1"
+    if bandit.noise_degree % 2 == 0:
+        yield "bandit.noise_degree: must be odd, so that the noise favours no direction"
+    if first and not settings.rates:
+        yield "bandit.instance: theorem-1 has too many actions to compare; set feedback to rating"
+    if first and settings.mixture.taste and bandit.n[-1] > _MOST_WITH_TASTE:
+        yield f"mixture.taste: with theorem-1, bandit.n may be up to {_MOST_WITH_TASTE:,}"
+    if bandit.instance == "theorem-2" and not bandit.noise:
+        yield "bandit.noise: sets the gap of theorem-2, so it must be above 0"
+
+
+def _with_ratings(settings: Settings) -> Iterator[str]:
+    if settings.labeller not in (*_RATERS, "human", "simulated-crowd"):
+        yield (
+            f"labeller: {settings.labeller} only compares; ratings come from "
+            f"{', '.join(_RATERS)}, human or simulated-crowd"
+        )
+    if settings.teacher.noise_degree % 2 == 0:
+        yield "teacher.noise_degree: must be odd, so that the noise favours no direction"
+    if settings.rounds.query == "entropy":
+        yield "rounds.query: entropy is of a comparison; for ratings, use disagreement or uniform"
+    if settings.rounds.pick != "random":
+        yield "rounds.pick: ranks pairs by their agreement, which a rating does not have"
+    if settings.aggregation == "dawid-skene":
+        yield "aggregation: dawid-skene is for pairs; a segment's label is its mean rating"

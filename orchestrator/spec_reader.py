@@ -10,10 +10,11 @@ from typing import Any
 from orchestrator import spec_values, yaml_text
 from orchestrator.errors import BadInput, did_you_mean, quoted
 from orchestrator.spec import Spec, checked_name, unflatten
-from orchestrator.spec_checks import check, check_sharing
+from orchestrator.spec_checks import check, check_kind, check_sharing
 from orchestrator.spec_values import GROUPS, SETTINGS
 from orchestrator.sweeps import MOST_CONDITIONS, condition_name, crossed
 from orchestrator.yaml_text import Value
+from pbrl.bandit.settings import TASK as BANDIT
 
 DEFAULT_PRESET = "laptop"
 
@@ -35,10 +36,12 @@ def read_spec(
     if source.lower() in presets():
         draft = _Draft(source.lower())
         draft.apply_preset(source)
+        draft.typed.clear()
     else:
         stem = re.sub(r"[^A-Za-z0-9_.-]+", "-", Path(source).stem).strip("-._")[:80]
         draft, layer = _Draft(stem or "experiment"), _file(source)
         draft.apply_preset(layer.get("preset", DEFAULT_PRESET))
+        draft.typed.clear()
         draft.apply(layer)
     for change in changes:
         draft.change(change)
@@ -60,6 +63,7 @@ class _Draft:
     conditions: dict[str, dict[str, Any]] = field(default_factory=dict)
     sweep: dict[str, list[Any]] = field(default_factory=dict)
     sharing: dict[str, Any] = field(default_factory=dict)
+    typed: set[str] = field(default_factory=set)  # The keys that are the user's, and no preset's.
 
     def apply_preset(self, name: Value) -> None:
         if not isinstance(name, str) or name.lower() not in presets():
@@ -73,6 +77,7 @@ class _Draft:
     def apply(self, layer: Layer) -> None:
         own = {k: v for k, v in layer.items() if k not in _GRID_KEYS and not k.startswith("sweep.")}
         self.shared |= (settings := _settings(own, ""))
+        self.typed |= settings.keys()
         self.sweep = {key: values for key, values in self.sweep.items() if key not in settings}
         self.sharing |= {
             k: spec_values.setting(k, layer[k], k) for k in _SHARING_KEYS if k in layer
@@ -123,14 +128,17 @@ class _Draft:
         conditions, named = {}, self.conditions
         if self.sweep:
             named = crossed(named, self.sweep, unflatten(self.shared).labeller)
+        bandit = BANDIT in self.tasks
+        check_kind(self.typed.union(*named.values()), self.sharing, bandit)
         for name, own in (named or {self._only_condition(): {}}).items():
             conditions[name] = unflatten(self.shared | own)
-            check(conditions[name], f" (in condition {name})" if named else "")
+            check(conditions[name], f" (in condition {name})" if named else "", bandit)
         check_sharing(spec := Spec(self.name, self.tasks, self.seeds, conditions, **self.sharing))
         return spec
 
     def _only_condition(self) -> str:
-        return condition_name(unflatten(self.shared).labeller)
+        settings = unflatten(self.shared)
+        return settings.feedback if BANDIT in self.tasks else condition_name(settings.labeller)
 
 
 def _file(source: str) -> Layer:

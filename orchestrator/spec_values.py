@@ -12,6 +12,8 @@ from pydantic import Field, TypeAdapter, ValidationError
 from orchestrator.errors import BadInput, did_you_mean, quoted
 from orchestrator.spec import checked_name
 from orchestrator.yaml_text import Value
+from pbrl.bandit.settings import MOST_ANSWERS
+from pbrl.bandit.settings import TASK as BANDIT
 from pbrl.settings import Settings
 from pbrl.tasks import TASKS, canonical
 
@@ -35,6 +37,7 @@ def _leaves(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 SETTINGS = dict(_leaves(Settings))
 GROUPS = {key.partition(".")[0] for key in SETTINGS if "." in key}
 _GRID: dict[str, Any] = {"replicates": Annotated[int, Field(ge=1, le=1000)], "share_start": bool}
+_GRID["n"] = Annotated[int, Field(ge=2, le=MOST_ANSWERS)]
 
 
 @cache
@@ -50,6 +53,10 @@ def _reader(key: str) -> TypeAdapter[Any]:
 def setting(key: str, value: Value, where: str) -> Any:
     if key == "instructions":
         return _instructions(value, where)
+    if key == "bandit.n":
+        sizes = [setting("n", text, where) for text in _items(value, where, ", |;")]
+        _refuse_repeats(sizes, where)
+        return tuple(sorted(sizes))
     if isinstance(value, list | dict):
         raise BadInput(f"{where}: expected one value, not a {_kind(value)}")
     if key in ("rounds.match", "reuse"):
@@ -72,6 +79,8 @@ def setting(key: str, value: Value, where: str) -> Any:
 def swept(key: str, value: Value, where: str) -> list[Any]:
     if key == "instructions":
         raise BadInput(f"{where}: a text cannot name a condition; write the conditions out")
+    if key == "bandit.n":
+        raise BadInput(f"{where}: every run goes through all of bandit.n; set it outside the sweep")
     entries = value if isinstance(value, list) and value else _items(value, where, ", |;")
     _refuse_repeats(values := [setting(key, entry, where) for entry in entries], where)
     return values
@@ -107,11 +116,13 @@ def unknown_key(key: str, where: str, also: Sequence[str] = ()) -> BadInput:
 def tasks(value: Value) -> tuple[str, ...]:
     names = []
     for index, text in enumerate(_items(value, "tasks", "[,;]")):
-        if (name := canonical(text)) not in TASKS:
-            hint = did_you_mean(name, TASKS, "; a task is a suite's domain-task, as in walker-walk")
+        if (name := canonical(text)) not in (known := [*TASKS, BANDIT]):
+            hint = did_you_mean(name, known, "; a task is a suite's domain-task, as in walker-walk")
             raise BadInput(f"tasks[{index}]: no task {quoted(text)}{hint}")
         names.append(name)
     _refuse_repeats(names, "tasks")
+    if BANDIT in names and len(names) > 1:
+        raise BadInput(f"tasks: {BANDIT} goes with no other task; make two experiments")
     return tuple(names)
 
 

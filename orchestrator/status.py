@@ -126,7 +126,8 @@ def summarise(
     }
     plan = experiment.plan
     done = {run: plan.done(run, committed) for run in plan.runs}
-    latest = {run: (_last(each, *LEARNING), _last(each, "reward")) for run, each in done.items()}
+    kinds = (*LEARNING, "simulate")
+    latest = {run: (_last(each, *kinds), _last(each, "reward")) for run, each in done.items()}
     experiment.ledger.fetch(name for both in latest.values() for name in both if name)
     runs = [
         _run_status(
@@ -202,7 +203,7 @@ def _run_status(
         phase=now.phase,
         step=max(now.step, done[-1].end if done else 0),
         steps=stages[-1].end,
-        labels=reward.get("labels", 0),
+        labels=(reward or policy).get("labels", 0),
         last_return=policy.get("last_return") if now.last_return is None else now.last_return,
         final_return=policy.get("final_return"),
         digest=records.checksum(digests.encode()) if digests else None,

@@ -11,7 +11,7 @@ from orchestrator.spec import checked_name
 
 MOST_CONDITIONS = 1000
 
-_FEEDBACK = ("rounds.", "reward.", "reed.", "teacher.")
+_FEEDBACK = ("rounds.", "reward.", "reed.", "teacher.", "feedback", "rating.")
 _VOTING = ("votes_per_pair", "aggregation", "crowd.", "page.")
 
 Own = dict[str, Any]  # The settings in which a condition differs.
@@ -46,4 +46,6 @@ def crossed(
 def _word(key: str, value: Any) -> str:
     if key == "labeller":
         return condition_name(value)
+    if key in ("feedback", "bandit.instance"):
+        return str(value)
     return f"{key}-{re.sub(r'[^a-z0-9.-]', '', str(value).lower())}"

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from pbrl.journal import Point
 
-METRICS, REPLAY = "metrics.parquet", "replay.parquet"
+METRICS, REPLAY, TRIALS = "metrics.parquet", "replay.parquet", "trials.parquet"
 
 
 def encode(columns: Mapping[str, np.ndarray]) -> bytes:

@@ -29,9 +29,8 @@ from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 from orchestrator import stored_report, tables, tracker
 from orchestrator.experiment import Experiment
 from orchestrator.metrics import over_seeds, stored_points, timing_points
-from orchestrator.people.rounds import SIDES, Round
+from orchestrator.people.rounds import Round
 from orchestrator.plan import Stage
-from orchestrator.spec import RESERVATIONS, flatten
 from orchestrator.status import RunStatus, State, overall, read_status
 from orchestrator.store import Store
 from pbrl.journal import Point
@@ -143,8 +142,7 @@ class Projection:
         for place, ((task, condition), runs) in enumerate(groups.items()):
             params: dict[str, object] = {"task": task, "condition": condition}
             params["share_start"] = self._experiment.spec.share_start
-            settings = flatten(self._experiment.spec.conditions[condition])
-            params |= {k: v for k, v in settings.items() if not k.startswith(RESERVATIONS)}
+            params |= self._experiment.spec.settings_in_use(condition)
             parent = self._parent(f"{task}/{condition}", params, len(runs))
             done = [plan.done(run.id, committed) for run in runs]
             for run, stages in zip(runs, done, strict=True):
@@ -191,8 +189,10 @@ class Projection:
         labels = tables.decode(self._experiment.ledger.read(stage.id, "labels.parquet"))["label"]
         with tempfile.TemporaryDirectory() as folder:
             for pair, label in enumerate(labels[:_SHOWN_PAIRS]):
-                for side, share in zip(SIDES, (label, 1 - label), strict=True):
+                for side, share in zip(sealed.sides, (label, 1 - label), strict=False):
                     verdict = "dropped" if math.isnan(share) else f"preferred-{share:.0%}"[:-1]
+                    if sealed.settings.rates and not math.isnan(share):
+                        verdict = f"rated-{label:.1f}"
                     name = f"{sealed.pair_id(pair)}-{side}-{verdict}.mp4"
                     Path(folder, name).write_bytes(sealed.clip(pair, side))
             self._client.log_artifacts(tracked.id, folder, f"round-{stage.round:02d}")

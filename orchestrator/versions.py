@@ -10,7 +10,7 @@ from pathlib import Path
 import pbrl
 from orchestrator.experiment import Experiment
 
-_LIBRARIES = ("pbrl", "torch", "numpy", "mujoco", "dm_control")
+_LIBRARIES = ("pbrl", "torch", "numpy", "mujoco", "dm_control", "scipy", "clarabel")
 
 
 @cache

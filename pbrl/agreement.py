@@ -1,9 +1,11 @@
 """How far annotators agree. `counts` is (pairs, answers); None stands for an undefined figure."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from pbrl import ratings
 from pbrl.votes import CHOICES, EQUAL, LEFT, RIGHT, TIED, Votes, plurality
 
 
@@ -68,13 +70,15 @@ def matching(ours: np.ndarray, theirs: np.ndarray) -> dict[str, Any]:
 def with_the_others(votes: Votes, counting: np.ndarray) -> list[float | None]:
     """For each annotator: of the other `counting` ones' votes on their pairs, the share alike."""
     own = counting[votes.annotator]
-    counts = Votes(votes.pairs, votes.pair[own], votes.annotator[own], votes.choice[own]).counts()
+    counts = replace(votes, pair=votes.pair[own], choice=votes.choice[own]).counts()
     same = np.bincount(votes.annotator, counts[votes.pair, votes.choice] - own)
     others = np.bincount(votes.annotator, counts.sum(1)[votes.pair] - own)
     return [float(a / b) if b else None for a, b in zip(same, others, strict=True)]
 
 
 def statistics(votes: Votes) -> dict[str, Any]:
+    if votes.rated:
+        return ratings.statistics(votes.pair, votes.annotator, votes.ratings())
     counts = votes.counts()
     winners = np.bincount(plurality(counts), minlength=TIED + 1)[: TIED + 1]
     return {

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from pbrl.settings import CrowdSettings
-from pbrl.votes import CANNOT_TELL, CHOICES, EQUAL, LEFT, RIGHT, mirrored
+from pbrl.ratings import on_scale
+from pbrl.settings import CrowdSettings, Settings
+from pbrl.votes import CANNOT_TELL, CHOICES, EQUAL, LEFT, RIGHT, choices, mirrored
 
 _SPREAD = 0.5  # Of the logarithm of each trait, between annotators.
 
@@ -41,4 +42,19 @@ class SimulatedCrowd:
             for number, choice, swap in zip(who, said, swapped, strict=True):
                 word = CHOICES[choice]
                 rows.append((pair, f"simulated-{number}", mirrored(word) if swap else word))
+        return rows
+
+    def rate(
+        self, qualities: np.ndarray, settings: Settings, generator: np.random.Generator
+    ) -> list[tuple[int, str, str]]:
+        """(segment, annotator, choice). A leaning to one side is here one to higher ratings."""
+        rows, each, words = [], settings.votes_per_pair, choices(settings)
+        for segment, quality in enumerate(qualities):
+            who = generator.choice(len(self._bias), each, replace=False)
+            # A gap's error is that of two segments.
+            error = generator.normal(self._bias[who], self._noise[who] / np.sqrt(2))
+            said = on_scale(quality + error / settings.rating.top, settings.rating).astype(int) - 1
+            said[generator.random(each) < self._abstains[who]] = len(words) - 1
+            said = np.where(self.careless[who], generator.integers(len(words), size=each), said)
+            rows += [(segment, f"simulated-{n}", words[k]) for n, k in zip(who, said, strict=True)]
         return rows

@@ -19,10 +19,29 @@ _OURS = {
         "being on the ground, and moving right is better than staying still or moving left."
     ),
 }
+_FOR_RATINGS = {
+    "walker-stand": (
+        "The robot should stand upright and stay that way. Give the lowest rating if it lies on "
+        "the ground throughout, and the highest if it stands tall throughout."
+    ),
+    "walker-walk": (
+        "The robot should walk to the right: upright, on its feet, at a steady pace. Give the "
+        "lowest rating if it lies on the ground, a low one if it only stands, and the highest if "
+        "it walks throughout."
+    ),
+    "walker-run": (
+        "The robot should run to the right as fast as it can while staying upright. Give the "
+        "lowest rating if it lies on the ground, a low one if it stands or walks, and the highest "
+        "for a sprint."
+    ),
+}
 
 
 def instructions(task: str, settings: Settings) -> str:
     given = settings.instructions
     text = given.get(task) if isinstance(given, dict) else given
     general = f'Choose the clip in which the robot does better at "{task.replace("-", " ")}".'
+    if settings.rates:
+        general = f'Rate how well the robot does at "{task.replace("-", " ")}".'
+        return text or _FOR_RATINGS.get(task, general)
     return text or _OURS.get(task, general)

@@ -10,7 +10,10 @@ from pbrl.transitions import Transitions
 
 @dataclass(frozen=True)
 class Pairs:
-    """Axis 1 is the side: left, then right. Pairs hold their data and outlive the replay."""
+    """Axis 1 is the side: left, then right; a segment to be rated has a left side only.
+
+    Pairs hold their data and outlive the replay.
+    """
 
     row: np.ndarray  # (pairs, 2), where each segment begins in the replay
     observation: np.ndarray  # (pairs, 2, length, observation size)
@@ -41,9 +44,9 @@ class Pairs:
 
 
 def random_starts(
-    rows: Transitions, count: int, length: int, generator: np.random.Generator
+    rows: Transitions, count: int, length: int, generator: np.random.Generator, sides: int = 2
 ) -> np.ndarray:
-    """(count, 2) starts of segments that lie within one episode; no segment meets itself."""
+    """(count, sides) starts of segments that lie within one episode; no segment meets itself."""
     candidates = np.arange(len(rows) - length + 1)
     valid = candidates[rows.episode[candidates] == rows.episode[candidates + length - 1]]
     if len(valid) < 2:
@@ -53,4 +56,4 @@ def random_starts(
         )
     left = generator.integers(len(valid), size=count)
     right = (left + generator.integers(1, len(valid), size=count)) % len(valid)
-    return np.stack([valid[left], valid[right]], 1)
+    return np.stack([valid[left], valid[right]][:sides], 1)

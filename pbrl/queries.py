@@ -39,10 +39,14 @@ def choose(
     Also returns the ensemble's mean disagreement over all the random candidates.
     """
     length = settings.decisions(settings.rounds.segment_steps)
-    starts = random_starts(rows, count * settings.rounds.candidates, length, generator)
+    candidates = count * settings.rounds.candidates
+    starts = random_starts(rows, candidates, length, generator, settings.sides)
     running = np.pad(rewards.cumsum(1, dtype=np.float64), ((0, 0), (1, 0)))
     returns = running[:, starts + length] - running[:, starts]
-    wins = win_probability(returns[..., 0] - returns[..., 1])
+    if settings.rates:  # The members' mean rewards take the place of their win probabilities.
+        wins = returns[..., 0] / length
+    else:
+        wins = win_probability(returns[..., 0] - returns[..., 1])
     if query != "uniform":
         scores = disagreement(wins) if query == "disagreement" else entropy(wins)
         starts = starts[np.argsort(-scores, kind="stable")]

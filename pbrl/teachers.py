@@ -1,4 +1,4 @@
-"""B-Pref's synthetic teachers (Lee et al. 2021). They see true rewards and nothing else.
+"""B-Pref's synthetic teachers (Lee et al. 2021) and a biased one. They see true rewards only.
 
 A label is the probability that left is preferred: 1, 0, 0.5 for a tie, or NaN for no answer.
 """
@@ -6,6 +6,7 @@ A label is the probability that left is preferred: 1, 0, 0.5 for a tie, or NaN f
 import numpy as np
 
 from pbrl.queries import win_probability
+from pbrl.ratings import quality, rate
 from pbrl.settings import Settings, TeacherName, TeacherSettings
 from pbrl.transitions import Transitions
 
@@ -34,7 +35,7 @@ def answer(
     labels: np.ndarray = 0.5 + 0.5 * np.sign(gaps)
     draws = generator.random(len(gaps))
     match teacher:
-        case "noisy":
+        case "noisy" | "biased":
             return (draws < win_probability(settings.rationality * gaps)).astype(np.float64)
         case "mistake":
             return np.where(draws < settings.mistake_rate, 1 - labels, labels)
@@ -44,6 +45,28 @@ def answer(
             return np.where(np.abs(gaps) < threshold, 0.5, labels)
         case "oracle" | "myopic":
             return labels
+
+
+def as_biased(true_reward: np.ndarray, settings: Settings) -> np.ndarray:
+    """The rewards in a biased teacher's mind: each segment's quality goes to a power (Eq. 9)."""
+    most = settings.rating.top * settings.action_repeat
+    felt = most * quality(true_reward, settings) ** settings.teacher.bias
+    return np.broadcast_to(felt[..., None], true_reward.shape)
+
+
+def ask(
+    teacher: TeacherName,
+    true_reward: np.ndarray,
+    threshold: float,
+    settings: Settings,
+    generator: np.random.Generator,
+) -> np.ndarray:
+    """`answer`, or ratings where those are the feedback."""
+    if settings.rates:
+        return rate(teacher, true_reward, settings, generator)
+    if teacher == "biased":
+        true_reward = as_biased(true_reward, settings)
+    return answer(teacher, true_reward, threshold, settings.teacher, generator)
 
 
 def draw_usable(

@@ -1,6 +1,6 @@
 """Votes, and the labels that they come to.
 
-A label is the probability that left is preferred, or NaN where the pair is dropped.
+A label is the probability that left is preferred, or a mean rating, or NaN where there is none.
 """
 
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pbrl.settings import Aggregation
+from pbrl.settings import Aggregation, Settings
 
 CHOICES = ("left", "right", "equal", "cannot_tell")
 LEFT, RIGHT, EQUAL, CANNOT_TELL = range(4)
@@ -25,25 +25,44 @@ class Votes:
     pairs: int
     pair: np.ndarray  # One entry for each vote, as in the next two.
     annotator: np.ndarray  # Numbered from 0.
-    choice: np.ndarray
+    choice: np.ndarray  # An index into the next.
+    choices: tuple[str, ...] = CHOICES
 
     @staticmethod
-    def of(pairs: int, rows: Iterable[tuple[int, str, str]]) -> "Votes":
+    def of(
+        pairs: int, rows: Iterable[tuple[int, str, str]], choices: tuple[str, ...] = CHOICES
+    ) -> "Votes":
         """From (pair, annotator, choice), sorted so that their order can change no last bit."""
         numbers: dict[str, int] = {}
         coded = [
-            (pair, numbers.setdefault(annotator, len(numbers)), CHOICES.index(choice))
+            (pair, numbers.setdefault(annotator, len(numbers)), choices.index(choice))
             for pair, annotator, choice in sorted(rows)
         ]
-        return Votes(pairs, *np.array(coded, np.int64).reshape(-1, 3).T)
+        pair, annotator, choice = np.array(coded, np.int64).reshape(-1, 3).T
+        return Votes(pairs, pair, annotator, choice, choices)
+
+    @property
+    def rated(self) -> bool:
+        return "left" not in self.choices
+
+    def ratings(self) -> np.ndarray:
+        """Each vote's, and NaN for "cannot tell"."""
+        return np.where(self.choice < len(self.choices) - 1, self.choice + 1.0, np.nan)
 
     @property
     def annotators(self) -> int:
         return int(self.annotator.max(initial=-1)) + 1
 
     def counts(self) -> np.ndarray:
-        """(pairs, 4)"""
-        return np.bincount(4 * self.pair + self.choice, minlength=4 * self.pairs).reshape(-1, 4)
+        """(pairs, choices)"""
+        size = len(self.choices)
+        cells = size * self.pair + self.choice
+        return np.bincount(cells, minlength=size * self.pairs).reshape(-1, size)
+
+
+def choices(settings: Settings) -> tuple[str, ...]:
+    levels = map(str, range(1, settings.rating.levels + 1))
+    return (*levels, CHOICES[CANNOT_TELL]) if settings.rates else CHOICES
 
 
 def mirrored(choice: str) -> str:
@@ -60,6 +79,8 @@ def plurality(counts: np.ndarray) -> np.ndarray:
 
 def labels(votes: Votes, aggregation: Aggregation) -> np.ndarray:
     """Under each rule a pair is dropped only if "cannot tell" wins outright, or nobody voted."""
+    if votes.rated:
+        return _mean_ratings(votes.counts())
     weights = dawid_skene(votes) if aggregation == "dawid-skene" else votes.counts()
     answers = weights[:, :CANNOT_TELL]
     if aggregation == "plurality":
@@ -70,6 +91,13 @@ def labels(votes: Votes, aggregation: Aggregation) -> np.ndarray:
     if aggregation == "dawid-skene":  # A posterior is never exactly even, as a tie must be.
         found[plurality(answers) == EQUAL] = 0.5
     return np.where(np.isin(plurality(weights), (CANNOT_TELL, UNVOTED)), np.nan, found)
+
+
+def _mean_ratings(counts: np.ndarray) -> np.ndarray:
+    """Here "cannot tell" is up against all the ratings together."""
+    told = counts[:, :-1].sum(1)
+    means = counts[:, :-1] @ np.arange(1, counts.shape[1]) / told.clip(1)
+    return np.where((told > 0) & (told >= counts[:, -1]), means, np.nan)
 
 
 def dawid_skene(votes: Votes) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The manual says what the product does."""
 
+import json
 import re
 
 import pytest
@@ -20,7 +21,8 @@ PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *ROOT.glob
 
 def test_the_spec_reference_has_each_setting_with_its_default_and_each_preset():
     rows = re.findall(r"^\| `(\S+)` \| `(.*?)` \|", PAGES["spec.md"].split("## Settings")[1], re.M)
-    assert {key: yaml.safe_load(value) for key, value in rows} == flatten(Settings())
+    listed = {key: yaml.safe_load(value) for key, value in rows}
+    assert listed == json.loads(json.dumps(flatten(Settings())))
     assert all(f"| `{name}` |" in PAGES["spec.md"] for name in presets())
 
 

@@ -122,6 +122,10 @@ class Labeller(StageActor):
     kinds = ("label", "gather")
 
 
+class Simulator(StageActor):
+    kinds = ("simulate",)
+
+
 class LabellingService:
     """Ray starts it again if it dies, and it then finds all that it needs in the store."""
 

@@ -30,6 +30,7 @@ _MODULES: dict[Kind, str] = {
     "gather": "gathering",
     "render": "rendering",
     "label": "labelling",
+    "simulate": "simulating",
 }
 
 

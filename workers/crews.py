@@ -18,12 +18,12 @@ from ray.util.scheduling_strategies import (
 from orchestrator.executor import Demand
 from orchestrator.experiment import Experiment
 from orchestrator.plan import Kind, Stage
-from workers.actors import Labeller, Learner, RewardTrainer, Rollout
+from workers.actors import Labeller, Learner, RewardTrainer, Rollout, Simulator
 
 NAME = "pbrl"  # A reservation's name is this, its experiment's id, and one of its own.
 
 _ROLES: dict[Kind, type] = {
-    kind: role for role in (Learner, RewardTrainer, Labeller) for kind in role.kinds
+    kind: role for role in (Learner, RewardTrainer, Labeller, Simulator) for kind in role.kinds
 }
 _ROLES["render"] = Rollout
 

@@ -15,7 +15,7 @@ from orchestrator.errors import BadInput
 from orchestrator.experiment import Experiment
 from orchestrator.people.annotators import excluded
 from orchestrator.people.overview import overview
-from orchestrator.people.rounds import SIDES, Round, read_rounds, sealed_votes
+from orchestrator.people.rounds import Round, read_rounds, sealed_votes
 from orchestrator.people.sheets import sheet
 
 _TEMPLATES = files("orchestrator.people") / "templates"
@@ -26,8 +26,9 @@ class Question(NamedTuple):
     task: str
     instructions: str
     left_clip: str
-    right_clip: str
+    right_clip: str  # Empty for a segment to be rated.
     votes_needed: int
+    levels: int | None  # Of its ratings.
 
 
 def export(experiment: Experiment, folder: Path, base_url: str) -> dict[str, int]:
@@ -40,14 +41,16 @@ def export(experiment: Experiment, folder: Path, base_url: str) -> dict[str, int
             (folder / name).mkdir(parents=True, exist_ok=True)
         for each in (each for each in rounds if not each.sealed):
             tally = each.tally(barred)
+            levels = each.settings.rating.levels if each.settings.rates else None
             for pair, votes in enumerate(tally.votes.counts().sum(1)[: tally.asked].tolist()):
-                clips = [f"clips/{each.pair_id(pair)}-{side}.mp4" for side in SIDES]
-                for path, side in zip(clips, SIDES, strict=True):
+                clips = [f"clips/{each.pair_id(pair)}-{side}.mp4" for side in each.sides]
+                for path, side in zip(clips, each.sides, strict=True):
                     (folder / path).write_bytes(each.clip(pair, side))
-                left, right = (f"{base_url.rstrip('/')}/{p}" if base_url else p for p in clips)
+                urls = [f"{base_url.rstrip('/')}/{p}" if base_url else p for p in clips]
+                left, right, *_ = [*urls, ""]
                 needed = max(0, each.settings.votes_per_pair - votes)
                 question = each.pair_id(pair), each.task, each.instructions, left, right, needed
-                questions.append(Question(*question))
+                questions.append(Question(*question, levels))
         for name, data in [*_public(questions), *_private(rounds, barred)]:
             if not (name.startswith("answers-") and (folder / name).exists()):
                 (folder / name).write_bytes(data)
@@ -69,10 +72,24 @@ def _public(questions: Sequence[Question]) -> Iterator[tuple[str, bytes]]:
     if questions:  # Named for its pairs, so that a later export spares a sheet that is filled in.
         blank = sheet(["pair_id", "annotator", "choice"], [(q.pair_id, "", "") for q in questions])
         yield f"answers-{records.checksum(blank)[:6]}.csv", blank
-    page = jinja2.Template((_TEMPLATES / "index.html").read_text(), autoescape=True)
-    yield "index.html", page.render(questions=questions).encode()
+    yield "index.html", _filled("index.html", questions=questions)
+    for levels in {question.levels for question in questions} or {None}:
+        alike = [question for question in questions if question.levels == levels]
+        for name, data in _for_platforms(alike, levels):
+            yield f"rating-{levels}-{name}" if levels else name, data
 
-    columns = ("pair_id", "instructions", "left_clip", "right_clip")
+
+def _filled(template: str, **values: object) -> bytes:
+    text = (_TEMPLATES / template).read_text()
+    page: str = jinja2.Template(text, autoescape=True, trim_blocks=True).render(values)
+    return page.encode()
+
+
+def _for_platforms(
+    questions: Sequence[Question], levels: int | None
+) -> Iterator[tuple[str, bytes]]:
+    """A platform's project has one layout, so each kind of question has files of its own."""
+    columns = ["pair_id", "instructions", "left_clip", *["right_clip"] * (not levels)]
     rows = [[getattr(q, column) for column in columns] for q in questions if q.votes_needed]
     # MTurk pastes the values into its page as HTML.
     yield "mturk.csv", sheet(columns, [[html.escape(cell) for cell in row] for row in rows])
@@ -80,7 +97,7 @@ def _public(questions: Sequence[Question]) -> Iterator[tuple[str, bytes]]:
     tasks = [{"data": dict(zip(columns, row, strict=True))} for row in rows]
     yield "label-studio.json", json.dumps(tasks, indent=1).encode()
     for name in ("mturk.html", "label-studio.xml"):
-        yield name, (_TEMPLATES / name).read_bytes()
+        yield name, _filled(name, levels=levels)
 
 
 def _private(rounds: Sequence[Round], barred: frozenset[str]) -> Iterator[tuple[str, bytes]]:

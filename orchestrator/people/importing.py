@@ -4,13 +4,15 @@ import time
 from collections import defaultdict
 from typing import Any
 
+import numpy as np
+
 from orchestrator.errors import BadInput, quoted
 from orchestrator.experiment import Experiment
 from orchestrator.people.annotators import excluded
 from orchestrator.people.rounds import Round, Vote, read_rounds
 from orchestrator.people.vote_files import Row, read_votes
-from pbrl import agreement
-from pbrl.votes import Votes, plurality
+from pbrl import agreement, ratings
+from pbrl.votes import CHOICES, Votes, plurality
 
 
 def import_votes(experiment: Experiment, path: str, annotator: str | None) -> dict[str, int]:
@@ -29,6 +31,10 @@ def import_votes(experiment: Experiment, path: str, annotator: str | None) -> di
             raise BadInput(
                 f"{row.where}: {experiment.name} has no pair {quoted(row.pair_id)}; "
                 "use the pair_id of `pbrl label export`"
+            )
+        if row.choice not in place[0].choices:
+            raise BadInput(
+                f"{row.where}: the choice {quoted(row.choice)} is not {place[0].allowed}"
             )
         first = seen.setdefault((row.pair_id.lower(), row.annotator), row)
         if first.choice != row.choice:
@@ -61,6 +67,10 @@ def agreement_in(path: str, against: str | None) -> dict[str, Any]:
     files = [read_votes(each, "unnamed") for each in filter(None, [path, against])]
     ids = dict.fromkeys(row.pair_id for rows in files for row in rows)
     numbers = {pair_id: number for number, pair_id in enumerate(ids)}
+    if any(row.choice not in CHOICES for rows in files for row in rows):
+        if against:
+            raise BadInput("--against: compares votes on pairs, and here are ratings")
+        return _on_ratings(files[0], numbers)
     ours, *theirs = (
         Votes.of(len(numbers), ((numbers[row.pair_id], row.annotator, row.choice) for row in rows))
         for rows in files
@@ -69,3 +79,15 @@ def agreement_in(path: str, against: str | None) -> dict[str, Any]:
     for other in theirs:
         figures["matching"] = agreement.matching(*(plurality(v.counts()) for v in (ours, other)))
     return figures
+
+
+def _on_ratings(rows: list[Row], numbers: dict[str, int]) -> dict[str, Any]:
+    if side := next((r for r in rows if r.choice in CHOICES and r.choice != "cannot_tell"), None):
+        number = next(row for row in rows if row.choice not in CHOICES)
+        raise BadInput(
+            f"{number.where}: the choice {quoted(number.choice)} is a rating, but {side.where} "
+            "compares a pair; keep the two kinds in separate files"
+        )
+    columns = [numbers[row.pair_id] for row in rows], [row.annotator for row in rows]
+    values = [np.nan if row.choice in CHOICES else float(row.choice) for row in rows]
+    return ratings.statistics(np.array(columns[0]), np.array(columns[1], object), np.array(values))

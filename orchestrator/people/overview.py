@@ -10,7 +10,7 @@ import numpy as np
 
 from orchestrator.people.rounds import Round, Tally, Vote
 from pbrl import agreement
-from pbrl.votes import Votes
+from pbrl.votes import CHOICES, Votes
 
 _PACE_SECONDS = 600  # Time left is judged by the votes of this last while.
 _LEAST_FOR_PACE = 5
@@ -36,14 +36,16 @@ def _round(asked: Round, tally: Tally) -> dict[str, Any]:
     return {
         "run": asked.stage.runs[0],
         "round": asked.stage.round,
+        "feedback": asked.settings.feedback,
         "pairs": tally.asked,
         "votes_per_pair": asked.settings.votes_per_pair,
         "votes": len(tally.counted),
         "missing": tally.missing,
         "complete": tally.complete,
         "votes_by_pair": tally.votes.counts().sum(1)[: tally.asked].tolist(),
-        "fleiss_kappa": figures["fleiss_kappa"],
-        "mean_agreement": figures["mean_agreement"],
+        "fleiss_kappa": figures.get("fleiss_kappa"),
+        "krippendorff_alpha": figures["krippendorff_alpha"],
+        "mean_agreement": figures.get("mean_agreement"),
     }
 
 
@@ -63,18 +65,21 @@ def _annotators(
             answers.setdefault(check.annotator, [])
     in_order = dict.fromkeys(name for _, name, _ in sorted(rows))  # As `Votes.of` numbers them.
     counting = np.array([name not in excluded for name in in_order], bool)
-    shares = agreement.with_the_others(Votes.of(first, rows), counting)
+    choices = tuple(dict.fromkeys(choice for asked in rounds for choice in asked.choices))
+    shares = agreement.with_the_others(Votes.of(first, rows, choices or CHOICES), counting)
     agreeing = dict(zip(in_order, shares, strict=True))
     found = []
     for name, votes in sorted(answers.items()):
         seconds = [vote.seconds for vote in votes if vote.seconds is not None]
         lefts = [(v.choice == "left") != v.swapped for v in votes if v.choice in ("left", "right")]
+        ratings = [int(vote.choice) for vote in votes if vote.choice.isdigit()]
         found.append(
             {
                 "annotator": name,
                 "votes": len(votes),
                 "median_seconds": statistics.median(seconds) if seconds else None,
                 "left_share": statistics.fmean(lefts) if lefts else None,
+                "mean_rating": statistics.fmean(ratings) if ratings else None,
                 "checks_passed": checks[name, True],
                 "checks": checks[name, True] + checks[name, False],
                 "agreement": agreeing.get(name),

@@ -82,6 +82,7 @@ class Round:
         self._renders = [experiment.plan.stages[name] for name in stage.parents[1:]]
         self.pairs = self._renders[-1].pairs[1]  # With the first round's reserve.
         self.key = round_key(experiment, stage)
+        self.sides, self.choices = SIDES[: self.settings.sides], votes.choices(self.settings)
 
         self.raw: list[Vote] = []
         self.given: Counter[str] = Counter()  # Pairs answered, by annotator.
@@ -98,6 +99,12 @@ class Round:
     def clip(self, pair: int, side: str) -> bytes:
         render = next(stage for stage in self._renders if pair < stage.pairs[1])
         return self.experiment.ledger.read(render.id, clip_name(pair, side))
+
+    @property
+    def allowed(self) -> str:
+        """Its choices, for a message."""
+        rating = f"a whole number from 1 to {self.settings.rating.levels}"
+        return f"{rating if self.settings.rates else 'left, right, equal'} or cannot tell"
 
     @property
     def sealed(self) -> bool:
@@ -150,7 +157,8 @@ class Round:
             if room and last.annotator not in excluded:
                 filled[last.pair] += 1
                 counted.append(last)
-        coded = votes.Votes.of(self.pairs, ((v.pair, v.annotator, v.choice) for v in counted))
+        rows = ((vote.pair, vote.annotator, vote.choice) for vote in counted)
+        coded = votes.Votes.of(self.pairs, rows, self.choices)
         sealable = self.stage.round > 1 or (
             not np.isnan(votes.labels(coded, self.settings.aggregation)).all()
         )

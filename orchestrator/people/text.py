@@ -28,11 +28,12 @@ def overview(labelling: Mapping[str, Any]) -> RenderableType:
             f"{each['missing']:,}" if each["missing"] or each["complete"] else "a usable label",
             "{}-{} of {votes_per_pair}".format(min(n := each["votes_by_pair"]), max(n), **each),
             _number(each["fleiss_kappa"]),
+            _number(each["krippendorff_alpha"]),
             _number(each["mean_agreement"]),
         ]
         for each in labelling["rounds"]
     ]
-    columns = ["round", "votes", "missing", "per pair", "kappa", "agreement"]
+    columns = ["round", "votes", "missing", "per pair", "kappa", "alpha", "agreement"]
     parts: list[RenderableType] = [Text(), table(["open round of"], columns, rounds)]
     if labelling["seconds_left"]:
         parts.append(
@@ -45,12 +46,13 @@ def overview(labelling: Mapping[str, Any]) -> RenderableType:
                 f"{each['votes']:,}",
                 _number(each["median_seconds"], ".1f"),
                 _number(each["left_share"], ".0%"),
+                _number(each["mean_rating"], ".1f"),
                 f"{each['checks_passed']} of {each['checks']}" if each["checks"] else "-",
                 _number(each["agreement"], ".0%"),
             ]
             for each in people[:_MOST_ANNOTATORS]
         ]
-        columns = ["votes", "seconds", "chose left", "checks", "agrees"]
+        columns = ["votes", "seconds", "chose left", "mean rating", "checks", "agrees"]
         parts += [Text(), table(["annotator"], columns, rows)]
         if (more := len(people) - _MOST_ANNOTATORS) > 0:
             parts.append(Text(f"and {more:,} who agree more; --json lists all"))
@@ -89,7 +91,12 @@ def imported(counts: Mapping[str, int], then: str) -> str:
 
 
 def agreement(figures: Mapping[str, Any]) -> str:
-    rows = {name: f"{figures[name]:,}" for name in ("pairs", "votes", "annotators")}
+    items = "segments" if "segments" in figures else "pairs"
+    rows = {name: f"{figures[name]:,}" for name in (items, "votes", "annotators")}
+    if items == "segments":
+        rows["mean rating"] = _number(figures["mean_rating"], ".3f")
+        rows["Krippendorff's alpha"] = _number(figures["krippendorff_alpha"], ".3f") + " (interval)"
+        return _lines(rows)
     rows |= {
         "Fleiss' kappa": _number(figures["fleiss_kappa"], ".3f"),
         "Krippendorff's alpha": _number(figures["krippendorff_alpha"], ".3f"),
@@ -106,4 +113,8 @@ def agreement(figures: Mapping[str, Any]) -> str:
         rows["where both chose a side"] = (
             f"{found['both_decisive_matches']:,} of {found['both_decisive']:,}"
         )
+    return _lines(rows)
+
+
+def _lines(rows: Mapping[str, str]) -> str:
     return "\n".join(f"{name:25}{value}" for name, value in rows.items())

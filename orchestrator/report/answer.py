@@ -10,16 +10,25 @@ from orchestrator.report.inference import Estimate, difference
 from orchestrator.report.study import Study
 
 
-def findings(study: Study) -> Iterator[tuple[str, str, str]]:
+def findings(study: Study) -> Iterator[tuple[str, ...]]:
     """For each task and labeller: its name, and a few sentences on its labels and its policies."""
     for (task, condition), pairs in study.rivals.items():
         yield f"{task}, {study.label(condition)}", _labels(pairs), _policies(study, task, condition)
+    for task, condition in study.episodes:
+        if (rating := study.spec.conditions[condition]).rates and rating.labeller != "none":
+            rival = nearest(
+                study.spec, condition, lambda each: not each.rates and each.labeller != "none"
+            )
+            if rival:
+                yield f"{task}, {study.label(condition)}", _apart(study, task, condition, rival)
 
 
 def preamble(study: Study) -> str:
     if study.crowds:
         return ""
-    if any(settings.has_votes for settings in study.spec.conditions.values()):
+    if any(each.has_votes and each.rates for each in study.spec.conditions.values()):
+        why = "No crowd has compared pairs"
+    elif any(settings.has_votes for settings in study.spec.conditions.values()):
         why = "No crowd's round has been sealed yet"
     else:
         why = "This experiment has no crowd (labeller: human, or simulated-crowd)"
@@ -54,8 +63,12 @@ def _labels(pairs: pd.DataFrame) -> str:
 def _policies(study: Study, task: str, condition: str) -> str:
     if not (oracle := nearest(study.spec, condition, lambda each: each.labeller == "oracle")):
         return "No condition learns from the oracle, so there are no policies to compare."
+    return _apart(study, task, condition, oracle)
+
+
+def _apart(study: Study, task: str, condition: str, rival: str) -> str:
     settings, gaps = study.spec.conditions[condition], []
-    both = [study.episodes.get((task, name)) for name in (condition, oracle)]
+    both = [study.episodes.get((task, name)) for name in (condition, rival)]
     tables = [table for table in both if table is not None]
     reach = min(table.step.max() for table in tables) if len(tables) == 2 else 0
     numbers, steps = [], [*settings.round_steps, settings.steps]
@@ -66,10 +79,10 @@ def _policies(study: Study, task: str, condition: str) -> str:
             numbers.append(number)
             gaps.append(difference(*values))
     if not gaps:
-        return f"It and {oracle} have not both trained on their labels yet."
+        return f"It and {rival} have not both trained on their labels yet."
     gap, low, high = gaps[-1]
     size = f"After round {numbers[-1]} its mean return is {abs(gap):,.1f} "
-    size += f"{'above' if gap > 0 else 'below'} that of {oracle}"
+    size += f"{'above' if gap > 0 else 'below'} that of {rival}"
     if pd.isna(low):
         return f"One {study.noun} cannot tell whether the policies part. {size}."
     size += f" (95% interval of the difference: {low:+,.1f} to {high:+,.1f})."

@@ -25,7 +25,7 @@ _BOOTSTRAP = (
     "95% interval, from a bootstrap within each task; with under five values it is too narrow"
 )
 
-PARTS = (
+PARTS: tuple[Part, ...] = (
     Part(
         "table1",
         "Table 1. Normalised return",
@@ -111,5 +111,11 @@ PARTS = (
         tabulating.by_agreement,
         f"Normalised return after the first round. {_PAPER}",
         ablation=True,
+    ),
+    Part(
+        "ratings",
+        "Ratings and the true return",
+        vote_figures.ratings,
+        "Each rated segment's label against its true return, over all rounds and seeds.",
     ),
 )

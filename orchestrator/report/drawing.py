@@ -60,7 +60,6 @@ def blank() -> Figure:
 
 
 def saved(figure: Figure, kind: str) -> bytes:
-
     with matplotlib.rc_context({"pdf.fonttype": 42}):  # Publishers refuse Type 3 fonts.
         figure.savefig(file := io.BytesIO(), format=kind, dpi=130)
     return file.getvalue()

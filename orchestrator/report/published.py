@@ -23,5 +23,7 @@ _VALUES = {
 
 def value(task: str, settings: Settings, item: str) -> float:
     """NaN where the paper has no such task or labeller."""
+    if settings.rates:
+        return float("nan")
     values = _VALUES.get(("crowd" if settings.has_votes else settings.labeller, item))
     return values[_TASKS.index(task)] if values and task in _TASKS else float("nan")

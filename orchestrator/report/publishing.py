@@ -17,7 +17,7 @@ from orchestrator.experiment import Experiment, experiment_names, open_experimen
 from orchestrator.report import answer, drawing
 from orchestrator.report.contents import PARTS, Part
 from orchestrator.report.study import NoData, Study
-from orchestrator.spec import RESERVATIONS, Spec, flatten
+from orchestrator.spec import Spec
 
 PAGE = "report.html"
 
@@ -34,8 +34,14 @@ class _Made:
 def publish(experiment: Experiment, out: Path, say: Callable[[str], None]) -> dict[str, Any]:
     _write(out, {})
     study, sequels = Study(experiment), [Study(each) for each in _reusing(experiment)]
-    made = [_make(part, study, sequels) for part in PARTS]
-    page = _page(study, made)
+    if experiment.spec.is_bandit:
+        from orchestrator.report import bandit_contents as bandit
+
+        parts, findings, spread = bandit.PARTS, bandit.findings(study), bandit.SPREAD
+    else:
+        parts, findings, spread = PARTS, answer.findings(study), study.spread
+    made = [_make(part, study, sequels) for part in parts]
+    page = _page(study, made, list(findings), spread)
     files = {PAGE: page.encode()} | {k: v for each in made for k, v in each.files.items()}
     _write(out, files)
     left_out = [each for each in made if not each.files]
@@ -96,7 +102,7 @@ def _make(part: Part, study: Study, sequels: Sequence[Study]) -> _Made:
 def _styled(table: pd.DataFrame, escape: str) -> Any:
     """For reading: rounded, and without a column that is empty throughout."""
     shown = table.dropna(axis=1, how="all").rename(columns=lambda name: name.replace("_", " "))
-    digits = 1 if "interquartile mean" in shown else 2
+    digits = 1 if "interquartile mean" in shown else 4 if "suboptimality" in shown else 2
     words = list(shown.select_dtypes(exclude="number"))
     styled = shown.style.hide().format(precision=digits, thousands=",", na_rep="-", escape=escape)
     if escape == "html":
@@ -107,16 +113,18 @@ def _styled(table: pd.DataFrame, escape: str) -> Any:
 
 def _settings(spec: Spec) -> dict[str, str]:
     """Each setting's value, by condition where they differ."""
-    flat = {name: flatten(settings) for name, settings in spec.conditions.items()}
+    flat = {name: spec.settings_in_use(name) for name in spec.conditions}
     found = {key: str(getattr(spec, key)) for key in ("replicates", "share_start", "reuse")}
-    for key in (k for k in next(iter(flat.values())) if not k.startswith(RESERVATIONS)):
+    for key in next(iter(flat.values())):
         values = {name: str(each[key]) for name, each in flat.items()}
         each = "; ".join(f"{name}: {value}" for name, value in values.items())
         found[key] = each if len(alike := set(values.values())) > 1 else alike.pop()
     return found
 
 
-def _page(study: Study, made: Sequence[_Made]) -> str:
+def _page(
+    study: Study, made: Sequence[_Made], findings: Sequence[tuple[str, ...]], spread: str
+) -> str:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -128,9 +136,9 @@ def _page(study: Study, made: Sequence[_Made]) -> str:
         date=time.strftime("%Y-%m-%d %H:%M %Z"),
         status=status,
         simulated=[name for name, each in conditions.items() if each.labeller == "simulated-crowd"],
-        preamble=answer.preamble(study),
-        findings=list(answer.findings(study)),
-        spread=study.spread,
+        preamble="" if study.spec.is_bandit else answer.preamble(study),
+        findings=findings,
+        spread=spread,
         unfinished=[run for run in status.runs if run.state != "done"],
         made=made,
         settings=_settings(study.spec),

@@ -16,10 +16,16 @@ _MOST_POINTS, _MOST_MARKS = 100, 50
 
 def write_curves(experiment: Experiment) -> str | None:
     """Draw the learning curves into the store, and return the picture's path."""
-    if not (study := Study(experiment)).episodes:
+    study = Study(experiment)
+    if experiment.spec.is_bandit:
+        from orchestrator.report import bandit_figures, bandit_study
+
+        figure, over = bandit_figures.overview(study, bandit_study.curves(study)), "trial"
+    elif study.episodes:
+        figure, over = learning_curves(study), study.noun
+    else:
         return None
-    figure = learning_curves(study)
-    figure.suptitle(f"{experiment.name}: mean and standard error over {study.noun}s")
+    figure.suptitle(f"{experiment.name}: mean and standard error over {over}s")
     key = f"{experiment.folder}/learning-curves.png"
     experiment.store.write(key, drawing.saved(figure, "png"))
     return f"{experiment.store.uri}/{key}"

@@ -73,6 +73,10 @@ class Study:
             if self.spec.conditions[key[1]].labeller != "oracle" and table.matches_oracle.count()
         }
 
+    @cached_property
+    def rated(self) -> dict[tuple[str, str], pd.DataFrame]:
+        return self._in_order(self.results.ratings.dropna(subset="label"))
+
     def values(self, rows: pd.DataFrame, column: str) -> pd.Series:
         """The column's mean in each run, and then in each independent unit."""
         of_runs = rows.groupby(["replicate", "seed"])[column].mean()

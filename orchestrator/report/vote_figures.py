@@ -78,6 +78,26 @@ def strengths(study: Study) -> Figure:
     return _each_round(study, "strength", "Strength of preference")
 
 
+def ratings(study: Study) -> Figure:
+    if not (groups := _titled(study, study.rated)):
+        raise NoData("no segment has been rated (feedback: rating)")
+    with panels(figure := blank(), list(groups), "True return of a segment", "Rating") as made:
+        for title, axes in made.items():
+            colour, rated = groups[title]
+            axes.plot(
+                rated.true_return,
+                rated.label,
+                "o",
+                c=colour,
+                ms=3,
+                alpha=0.3,
+                mew=0,
+                rasterized=True,
+            )
+            axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return figure
+
+
 def _each_round(study: Study, column: str, name: str) -> Figure:
     groups = _titled(study, _voted(study, 2))
     with panels(figure := blank(), list(groups), "Feedback round", name) as made:

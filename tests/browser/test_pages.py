@@ -5,6 +5,7 @@ import re
 import numpy as np
 from playwright.sync_api import expect
 
+from orchestrator.people.rounds import read_rounds
 from tests.commands import until
 from tests.labelling import link, opened, returns_by_clip, table, the_round
 from tests.support import stages
@@ -95,6 +96,30 @@ def test_an_annotator_slows_down_goes_back_outlasts_an_outage_and_rests(shell, v
         page.keyboard.press("ArrowDown")
     expect(page.locator("#headline")).to_have_text("Nothing to label now")
     assert [vote.choice for vote in the_round(experiment).tally(()).counted] == ["equal"] * 4
+
+
+def test_single_clips_are_rated_by_key_and_by_touch_beside_pairs(shell, visit):
+    both = "conditions={rated: {feedback: rating, rating.levels: 10}, compared: {}}"
+    experiment, _ = serving(shell, both, "rounds.pairs=2")
+    page = visit(link(experiment, "a"), **PHONE)
+    for count, answer in enumerate(
+        (lambda: page.keyboard.press("0"), lambda: page.tap("text='3'"))
+    ):
+        expect(page.locator("#scale button:enabled")).to_have_count(10)
+        expect(page.locator("video:visible")).to_have_count(1)
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        assert page.locator("#back").bounding_box()["y"] < 600
+        page.wait_for_timeout(300)
+        page.keyboard.press("ArrowLeft")  # It is no answer to this question.
+        answer()
+        answered(page, count + 1)
+    ready(page)
+    assert min(page.evaluate(PLAYING)) > 50
+    page.keyboard.press("3")
+    page.keyboard.press("ArrowDown")
+    answered(page, 3)
+    rounds = read_rounds(experiment)
+    assert [sorted(v.choice for v in each.raw) for each in rounds] == [["10", "3"], ["equal"]]
 
 
 def test_instructions_and_names_stay_text_and_the_owner_excludes_and_seals(shell, visit):

@@ -6,8 +6,8 @@ import json
 import numpy as np
 import pytest
 
+from orchestrator import user_tables
 from orchestrator.errors import BadInput
-from orchestrator.people import vote_files
 from orchestrator.people.vote_files import read_votes
 from pbrl import agreement
 from tests.commands import ROOT
@@ -148,7 +148,7 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, text, message):
 
 
 def test_a_file_past_the_limit_or_missing_gets_exit_code_2(pbrl, tmp_path, monkeypatch):
-    monkeypatch.setattr(vote_files, "MOST_BYTES", 2**20)
+    monkeypatch.setattr(user_tables, "MOST_BYTES", 2**20)
     (tmp_path / "big.csv").write_text(CLEAN * 20_000)
     assert pbrl("agreement", "big.csv")[::2] == (
         2,

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from importlib.resources import files
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
@@ -46,7 +46,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 class _Answer(BaseModel):
     ticket: str
-    choice: Literal["left", "right", "equal", "cannot_tell"]
+    choice: str
     seconds: float = Field(ge=0, le=1e8)
     revision: int = Field(0, ge=0, le=20)  # Bounded, since each is kept.
 
@@ -163,7 +163,10 @@ def make_app(desk: Desk) -> FastAPI:
     @route("POST", "/l/{token}/vote")
     async def vote(request: Request) -> Response:
         visitor, answer = await door.visitor(request), await _body(request, _Answer)
-        return _json(await serve((visitor, desk.ballot(visitor, **answer.model_dump()))))
+        ballot = desk.ballot(visitor, **answer.model_dump())
+        if answer.choice not in ballot.round.choices:
+            raise HTTPException(400, f"choice: expected {ballot.round.allowed}")
+        return _json(await serve((visitor, ballot)))
 
     @route("GET", "/l/{token}/clip/{ticket}/{place:int}")
     async def clip(request: Request) -> Response:

@@ -16,7 +16,7 @@ from orchestrator.people import annotators
 from orchestrator.people.annotators import OWNER, Link
 from orchestrator.people.leases import Leases
 from orchestrator.people.overview import overview
-from orchestrator.people.rounds import SIDES, Round, Tally, Vote, asked_so_far, sealed_votes
+from orchestrator.people.rounds import Round, Tally, Vote, asked_so_far, sealed_votes
 from orchestrator.store import overlapped
 from pbrl.votes import mirrored
 
@@ -130,7 +130,7 @@ class Desk:
         rounds = [] if name in self._excluded else list(self._open.values())
         answered = self._answered_before[name] + sum(each.round.given[name] for each in rounds)
         allowed = (link.pairs or 2**31) - answered
-        items: list[dict[str, str]] = []
+        items: list[dict[str, object]] = []
         want = min(_IN_HAND, allowed)
         for each in rounds:
             asked = each.round
@@ -138,7 +138,8 @@ class Desk:
                 want -= 1
                 for check in (True, False) if self._checks(asked, pair, visitor) else (False,):
                     ticket = Assignment(asked.key, pair, check).ticket(visitor)
-                    items.append({"ticket": ticket, "instructions": asked.instructions})
+                    scale = {"levels": asked.settings.rating.levels} if asked.settings.rates else {}
+                    items.append({"ticket": ticket, "instructions": asked.instructions, **scale})
         left = sum(
             min(each.tally.asked - each.round.given[name], each.tally.missing) for each in rounds
         )
@@ -170,16 +171,19 @@ class Desk:
         self, visitor: Visitor, ticket: str, choice: str, seconds: float, revision: int
     ) -> Ballot:
         assignment = Assignment.of(ticket, visitor)
-        meant = mirrored(choice) if (swapped := assignment.swapped(visitor)) else choice
+        asked = self._round(assignment)
+        swapped = assignment.swapped(visitor) and not asked.settings.rates
+        meant = mirrored(choice) if swapped else choice
         how = swapped, seconds, assignment.check, revision
         vote = Vote(assignment.pair, visitor.annotator, meant, time.time(), "page", *how)
-        return Ballot(self._round(assignment), vote)
+        return Ballot(asked, vote)
 
     def clip_of(self, visitor: Visitor, ticket: str, place: int) -> tuple[Round, int, str]:
         """The round, pair and side that is shown on the left (0) or on the right (1)."""
         assignment = Assignment.of(ticket, visitor)
-        side = SIDES[assignment.swapped(visitor) ^ (place and not assignment.check)]
-        return self._round(assignment), assignment.pair, side
+        asked, side = self._round(assignment), assignment.swapped(visitor)
+        side ^= bool(place) and not assignment.check
+        return asked, assignment.pair, asked.sides[side % len(asked.sides)]
 
     def overview(self) -> dict[str, Any]:
         self.sync()
@@ -221,4 +225,4 @@ class Desk:
         """Whether an attention check is still to come before this pair."""
         every, name = asked.settings.page.check_every, visitor.annotator
         due = every and name != OWNER and visitor.number("check", asked.key, pair) % every == 0
-        return bool(due) and (pair, name) not in asked.checks
+        return bool(due) and not asked.settings.rates and (pair, name) not in asked.checks

@@ -21,7 +21,7 @@ def gather(work: Work) -> Steps:
     settings, explored = work.settings, work.parent("explore")
     rows = work.replay_of(explored).last_episodes(settings.rounds.recent_episodes)
     length, count = settings.decisions(settings.rounds.segment_steps), work.stage.pairs[1]
-    starts = random_starts(rows, count, length, work.streams.numpy("pairs", 1))
+    starts = random_starts(rows, count, length, work.streams.numpy("pairs", 1), settings.sides)
     pairs = Pairs.cut(rows, starts, length)
     inside = pairs.row[..., None] + np.arange(length)
     others = work.read_table(explored, REPLAY, every_task=True).items()

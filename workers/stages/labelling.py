@@ -10,7 +10,7 @@ from orchestrator.errors import PbrlError
 from orchestrator.people.annotators import excluded
 from orchestrator.people.rounds import VOTES, Round, Vote
 from orchestrator.sealed import LABELS, PAIRS
-from pbrl import agreement, teachers, votes
+from pbrl import agreement, ratings, teachers, votes
 from pbrl.crowd import SimulatedCrowd
 from pbrl.pairs import Pairs, random_starts
 from pbrl.settings import TeacherName
@@ -36,7 +36,10 @@ def label(work: Work) -> Steps:
         work.summary["aggregation"] = settings.aggregation
     work.write_table(LABELS, {"label": labels})
     work.journal.log("labels/asked", asked)
-    work.journal.log("labels/ties", (labels == 0.5).sum())
+    if not settings.rates:
+        work.journal.log("labels/ties", (labels == 0.5).sum())
+    elif not np.isnan(labels).all():
+        work.journal.log("labels/mean_rating", np.nanmean(labels))
     work.journal.log("labels/unanswered", asked - (~np.isnan(labels)).sum())
 
 
@@ -49,7 +52,7 @@ def _teach(
         limit = teachers.threshold(recent, settings)
 
     def ask(more: Pairs, _: int) -> np.ndarray:
-        return teachers.answer(teacher, more.true_reward, limit, settings.teacher, generator)
+        return teachers.ask(teacher, more.true_reward, limit, settings, generator)
 
     if not (other := work.experiment.plan.parent(work.stage, "label")):
         return (yield from _until_usable(work, pairs, ask))
@@ -81,7 +84,7 @@ def _until_usable(
                     f"the labeller {settings.labeller} answered none of the first round's "
                     f"{sum(map(len, answers))} pairs; lower {setting} or explore for longer"
                 )
-            starts = random_starts(rows, settings.rounds.pairs, length, draws)
+            starts = random_starts(rows, settings.rounds.pairs, length, draws, settings.sides)
             extra.append(Pairs.cut(rows, starts, length))
             answers.append(ask(extra[-1], sum(map(len, answers))))
             yield
@@ -95,23 +98,27 @@ def _until_usable(
 def _simulate(
     work: Work, pairs: Pairs, generator: np.random.Generator
 ) -> Generator[None, None, np.ndarray]:
-    settings = work.settings
+    settings, choices = work.settings, votes.choices(work.settings)
     crowd = SimulatedCrowd(settings.crowd, work.streams_in("crowd").numpy("traits"))
     cast: list[tuple[int, str, str]] = []
     gaps: list[float] = []
 
     def ask(more: Pairs, first: int) -> np.ndarray:
         new = _gaps(more) / settings.rounds.segment_steps
-        rows = crowd.vote(new, settings.votes_per_pair, generator)
+        if settings.rates:
+            qualities = ratings.quality(more.true_reward[:, 0], settings)
+            rows = crowd.rate(qualities, settings, generator)
+        else:
+            rows = crowd.vote(new, settings.votes_per_pair, generator)
         cast.extend((first + pair, name, choice) for pair, name, choice in rows)
         gaps.extend([*[0.0] * (first - len(gaps)), *new])
-        return votes.labels(votes.Votes.of(len(more), rows), settings.aggregation)
+        return votes.labels(votes.Votes.of(len(more), rows, choices), settings.aggregation)
 
     labels = yield from _until_usable(work, pairs, ask)
     columns = zip(("pair", "annotator", "choice"), zip(*cast, strict=True), strict=True)
     table = {name: np.array(column) for name, column in columns}
     work.write_table(VOTES, table | {"counted": np.ones(len(cast), bool)})
-    _log_agreement(work, votes.Votes.of(len(gaps), cast), np.array(gaps))
+    _log_agreement(work, votes.Votes.of(len(gaps), cast, choices), np.array(gaps))
     return labels
 
 
@@ -139,26 +146,31 @@ def _seal(work: Work, pairs: Pairs) -> tuple[np.ndarray, int]:
 
 
 def _gaps(pairs: Pairs) -> np.ndarray:
+    """The left return less the right. A rated segment has only its own."""
     returns = pairs.true_reward.sum(-1)
-    gaps: np.ndarray = returns[:, 0] - returns[:, 1]
+    gaps: np.ndarray = returns[:, 0] - returns[:, 1:].sum(1)
     return gaps
 
 
 def _log_agreement(work: Work, counted: votes.Votes, gaps: np.ndarray) -> None:
     figures = agreement.statistics(counted)
-    oracle = np.select([gaps > 0, gaps < 0], [votes.LEFT, votes.RIGHT], votes.EQUAL)
-    winners = votes.plurality(counted.counts())
-    labelled = np.where(winners == votes.CANNOT_TELL, votes.UNVOTED, winners)
-    for name, value in {
-        "count": figures["votes"],
-        "annotators": figures["annotators"],
-        "fleiss_kappa": figures["fleiss_kappa"],
-        "krippendorff_alpha": figures["krippendorff_alpha"],
-        "agreement": figures["mean_agreement"],
-        "strength": figures["mean_strength"],
-        "tied_pairs": figures["plurality"]["tied"],
-        "rejected_pairs": figures["plurality"]["cannot_tell"],
-        "oracle_matching": agreement.matching(labelled, oracle)["rate"],
-    }.items():
+    values = {key: figures[key] for key in ("annotators", "krippendorff_alpha")}
+    if counted.rated:
+        labels = votes.labels(counted, work.settings.aggregation)
+        usable = ~np.isnan(labels)
+        values["oracle_matching"] = ratings.concordance(labels[usable], gaps[usable])
+    else:
+        oracle = np.select([gaps > 0, gaps < 0], [votes.LEFT, votes.RIGHT], votes.EQUAL)
+        winners = votes.plurality(counted.counts())
+        labelled = np.where(winners == votes.CANNOT_TELL, votes.UNVOTED, winners)
+        values |= {
+            "fleiss_kappa": figures["fleiss_kappa"],
+            "agreement": figures["mean_agreement"],
+            "strength": figures["mean_strength"],
+            "tied_pairs": figures["plurality"]["tied"],
+            "rejected_pairs": figures["plurality"]["cannot_tell"],
+            "oracle_matching": agreement.matching(labelled, oracle)["rate"],
+        }
+    for name, value in {"count": figures["votes"], **values}.items():
         if value is not None:
             work.journal.log(f"votes/{name}", value)

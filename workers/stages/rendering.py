@@ -12,7 +12,7 @@ def render(work: Work) -> Steps:
     poses, seeds = table["pose"][pairs], table["episode_seed"][pairs]
     shape = work.settings.action_repeat, work.settings.page.clip_size
     clips = film(work.task, *shape, poses.reshape(-1, *poses.shape[2:]), seeds.ravel())
-    names = (clip_name(pair, side) for pair, side in product(pairs, SIDES))
+    names = (clip_name(pair, side) for pair, side in product(pairs, SIDES[: work.settings.sides]))
     with work.journal.timing("render"):
         for clip in clips:
             if clip:

@@ -4,7 +4,7 @@ import numpy as np
 
 from orchestrator import sealed
 from orchestrator.plan import Stage
-from pbrl import agreement, preferences, queries, reed, teachers
+from pbrl import agreement, preferences, queries, reed, regression, teachers
 from pbrl.device import prepare
 from pbrl.pairs import Pairs
 from pbrl.reward import RewardModel
@@ -52,12 +52,18 @@ def reward(work: Work) -> Steps:
     pairs, labels = zip(*(_drawn(work, stage) for stage in earlier[::-1]), _draw(work), strict=True)
     # The model that the policy has been learning from, which REED has not touched since.
     model = models.load_reward(work, earlier[0] if earlier else proposed, device, to_train=True)
-    if len(labels[-1]):
-        preferences.assess(model, pairs[-1], labels[-1], work.journal)
+    learning = regression if work.settings.rates else preferences
+    if work.settings.rates and len(np.unique(np.concatenate(labels))) == 1:
+        work.journal.warnings.append(
+            "all the ratings so far are equal, so the reward model stays as it was; "
+            "more rating.levels, or a lower rating.top, would tell these segments apart"
+        )
+    elif len(labels[-1]):
+        learning.assess(model, pairs[-1], labels[-1], work.journal)
         model = models.load_reward(work, proposed, device, to_train=True)
         shuffles = work.streams.torch("reward batches", work.stage.round)
         data = Pairs.join(pairs), np.concatenate(labels)
-        yield from preferences.fit(model, *data, work.settings.reward, shuffles, work.journal)
+        yield from learning.fit(model, *data, work.settings.reward, shuffles, work.journal)
     else:
         work.journal.warnings.append(
             f"no usable label in round {work.stage.round}, so the reward model stays as it was"

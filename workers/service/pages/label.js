@@ -9,10 +9,12 @@ const SLOW = 0.33;
 const MOST_REVISIONS = 20;
 
 const $ = (id) => document.getElementById(id);
-const videos = [...document.querySelectorAll("video")];
-const answers = [...document.querySelectorAll("[data-choice]")];
+const players = [...document.querySelectorAll("video")];
+const answers = () => document.querySelectorAll("[data-choice]");
+const inUse = (item) => players.slice(0, item.levels ? 1 : 2); // An item with levels is rated.
 const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms));
 
+let videos = players;
 let queue = []; // The first is on show.
 let last = null;
 let shown = null;
@@ -55,7 +57,7 @@ function notify(text) {
 
 function prepare(item) {
   const load = async (place) => URL.createObjectURL(await request(`clip/${item.ticket}/${place}`));
-  const clips = Promise.all([load(0), load(1)]);
+  const clips = Promise.all(inUse(item).map((_, place) => load(place)));
   clips.catch(refuse);
   return { ...item, clips, revision: 0 };
 }
@@ -99,6 +101,7 @@ async function converse() {
 
 function answer(choice) {
   if (performance.now() - shownAt < GUARD_MS) return;
+  if (!document.querySelector(`[data-choice="${choice}"]`)?.offsetParent) return; // Not on show.
   const item = queue.shift();
   const seconds = Math.round(performance.now() - shownAt) / 1000;
   outbox.push({ ticket: item.ticket, choice, seconds, revision: item.revision++ });
@@ -129,7 +132,7 @@ function draw() {
   }
   if (item !== shown) show(item);
   if (!item) rest();
-  document.title = item ? "Which is better?" : $("headline").textContent;
+  document.title = $(item ? "title" : "headline").textContent;
 }
 
 function rest() {
@@ -149,12 +152,25 @@ function rest() {
   $("identify").hidden = !nameless;
 }
 
+function layOut(item) {
+  videos = inUse(item);
+  videos[0].ariaLabel = item.levels ? "Clip" : "Left clip";
+  $("title").textContent = item.levels ? "How good is this?" : "Which is better?";
+  $("question").classList.toggle("rating", Boolean(item.levels));
+  $("scale").replaceChildren(...Array.from({ length: item.levels ?? 0 }, (_, below) => {
+    const button = Object.assign(document.createElement("button"), { className: "main" });
+    button.textContent = button.dataset.choice = below + 1;
+    return button;
+  }));
+}
+
 async function show(item) {
   shown = item;
   shownAt = Infinity;
   clearTimeout(looping);
   videos.forEach((video) => video.pause());
-  for (const button of answers) {
+  if (item) layOut(item);
+  for (const button of answers()) {
     button.disabled = true;
     button.classList.toggle("chosen", button.dataset.choice === item?.choice);
   }
@@ -171,11 +187,11 @@ async function show(item) {
     return refuse(new Error("This browser cannot play the clips, which are H.264 video."));
   }
   if (outcomes.some((each) => each.reason?.name === "NotAllowedError")) {
-    notify("Tap a clip to play both.");
+    notify("Tap a clip to play.");
   }
   restart();
   $("clips").classList.remove("loading");
-  answers.forEach((button) => (button.disabled = false));
+  answers().forEach((button) => (button.disabled = false));
   shownAt = performance.now();
 }
 
@@ -190,10 +206,10 @@ function restart() {
 function toggleSlow() {
   const slow = $("slow").ariaPressed !== "true";
   $("slow").ariaPressed = String(slow);
-  for (const video of videos) video.playbackRate = video.defaultPlaybackRate = slow ? SLOW : 1;
+  for (const video of players) video.playbackRate = video.defaultPlaybackRate = slow ? SLOW : 1;
 }
 
-for (const video of videos) {
+for (const video of players) {
   // Each loop starts when both have ended, so they cannot drift apart.
   video.onended = () => {
     clearTimeout(looping);
@@ -201,13 +217,14 @@ for (const video of videos) {
   };
   video.onclick = restart;
 }
-answers.forEach((button) => (button.onclick = () => answer(button.dataset.choice)));
+$("answers").onclick = (event) => answer(event.target.closest("button")?.dataset.choice);
 $("slow").onclick = toggleSlow;
 $("back").onclick = back;
 addEventListener("keydown", (event) => {
   if (event.repeat || event.ctrlKey || event.metaKey || event.altKey || refusal) return;
   const key = event.key.toLowerCase();
-  const action = key in KEYS ? () => answer(KEYS[key]) : { s: toggleSlow, z: back }[key];
+  const choice = shown?.levels && /^\d$/.test(key) ? String(Number(key) || 10) : KEYS[key];
+  const action = choice ? () => answer(choice) : { s: toggleSlow, z: back }[key];
   if (!action) return;
   event.preventDefault();
   action();

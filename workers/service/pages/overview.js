@@ -38,11 +38,11 @@ function draw({ name, sealed, total, seconds_left: left, rounds, annotators, fau
   drawn = tables;
   $("rounds").replaceChildren(...rounds.map((r) => row([
     r.run, r.round, r.votes, r.missing, bars(r), fixed(r.fleiss_kappa, 2),
-    fixed(r.mean_agreement, 2), button("Seal now", () => seal(r)),
+    fixed(r.krippendorff_alpha, 2), fixed(r.mean_agreement, 2), button("Seal now", () => seal(r)),
   ])));
   if (!rounds.length) $("rounds").append(row(["None is open."]));
   $("annotators").replaceChildren(...annotators.map((a) => row([
-    a.annotator, a.votes, fixed(a.median_seconds, 1), percent(a.left_share),
+    a.annotator, a.votes, fixed(a.median_seconds, 1), percent(a.left_share), fixed(a.mean_rating, 1),
     a.checks ? `${a.checks_passed} of ${a.checks}` : "–", percent(a.agreement),
     button(a.excluded ? "Include" : "Exclude",
       () => ask("exclude", { annotator: a.annotator, excluded: !a.excluded })),

@@ -1,0 +1,1 @@
+"""`pbrl bandit`: users' files of ratings and comparisons, and what is said of them."""

@@ -1,0 +1,64 @@
+"""Fitting the reward ensemble to rated segments, whose ratings are taken as samples of reward."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from pbrl.device import flushing_denormals
+from pbrl.journal import Journal
+from pbrl.pairs import Pairs
+from pbrl.ratings import concordance
+from pbrl.reward import RewardModel
+from pbrl.settings import RewardSettings
+
+_REACH = 0.8  # Of the targets. Nearer to 1, the tanh that ends the network is flat.
+
+
+def targets(labels: np.ndarray) -> np.ndarray:
+    """Centred and stretched, since early ratings are all low. That changes no policy's rank."""
+    centred: np.ndarray = labels - labels.mean()
+    return centred * float(_REACH / (np.abs(centred).max() or 1))
+
+
+def fit(
+    model: RewardModel,
+    segments: Pairs,
+    labels: np.ndarray,
+    settings: RewardSettings,
+    generator: torch.Generator,
+    journal: Journal,
+) -> Iterator[None]:
+    """Least squares of each segment's mean reward, for all the epochs. Yields each batch."""
+    observation, action, target = (
+        torch.tensor(array, dtype=torch.float32, device=model.device)
+        for array in (segments.observation, segments.action, targets(labels))
+    )
+    total = torch.zeros((), device=model.device)
+    for _ in range(settings.epochs):
+        orders = [torch.randperm(len(labels), generator=generator) for _ in range(model.members)]
+        total.zero_()
+        for chosen in torch.stack(orders).to(model.device).split(settings.batch, 1):
+            with journal.timing("reward"), flushing_denormals():
+                rewards = model(observation[chosen].flatten(1, 3), action[chosen].flatten(1, 3))
+                means = rewards.view(*chosen.shape, -1).mean(-1)
+                losses = (means - target[chosen]).square().mean(1)
+                model.adam.step(torch.autograd.grad(losses.sum(), list(model.parameters.values())))
+                total += losses.detach().mean() * chosen.shape[1]
+            yield
+    journal.log("reward/epochs", settings.epochs)
+    journal.log("reward/loss", total.item() / len(labels))
+    assess(model, segments, labels, journal, "reward/train_accuracy")
+
+
+def assess(
+    model: RewardModel,
+    segments: Pairs,
+    labels: np.ndarray,
+    journal: Journal,
+    key: str = "reward/new_pair_accuracy",
+) -> None:
+    with journal.timing("reward"):
+        returns = model.predict(segments.observation, segments.action).sum(-1).mean(0)
+    if (share := concordance(labels, returns[:, 0].cpu().numpy())) is not None:
+        journal.log(key, share)
