@@ -127,7 +127,7 @@ class _Draft:
     def resolve(self) -> Spec:
         conditions, named = {}, self.conditions
         if self.sweep:
-            named = crossed(named, self.sweep, unflatten(self.shared).labeller)
+            named = crossed(named, self.sweep, self.shared)
         bandit = BANDIT in self.tasks
         check_kind(self.typed.union(*named.values()), self.sharing, bandit)
         for name, own in (named or {self._only_condition(): {}}).items():

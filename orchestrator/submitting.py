@@ -35,6 +35,8 @@ def submit(store: Store, spec: Spec, *, extend: bool = False) -> Experiment:
     stored = open_experiment(store, spec.name)
     both = stored.spec.joined(spec)
     changes, additions = stored.spec.differences(spec), stored.spec.grid_differences(spec)
+    if stored.spec.is_bandit != spec.is_bandit:
+        raise _refusal(stored, additions, addable=False)
     if changes or (additions and not extend):
         raise _refusal(stored, additions * (not extend) + changes, addable=not changes)
     if both.grid_differences(stored.spec):

@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 
 from orchestrator.errors import BadInput, quoted
@@ -13,6 +13,10 @@ from orchestrator.errors import BadInput, quoted
 MOST_BYTES = 256 * 2**20
 _MOST_TITLE_LINES = 100
 _SEPARATORS = ",;\t|"
+_SPACES_AFTER_A_QUOTE = re.compile(
+    rf'" +(?=[{_SEPARATORS}\r\n]|$)'
+)  # A strict reader refuses them.
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?", re.I)
 
 Names = Mapping[str, Sequence[str]]  # Each column's, the likeliest first, as `word` spells them.
 
@@ -34,6 +38,12 @@ def word(text: str) -> str:
     return re.sub(r"[\W_]+", "", text.lower())
 
 
+def decimal(text: str) -> float | None:
+    """With a decimal point or comma, and perhaps a typeset minus."""
+    text = text.replace("\u2212", "-")
+    return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
+
+
 class Header:
     def __init__(self, line: str, separator: str, names: Names) -> None:
         self.separator = separator
@@ -51,7 +61,9 @@ class Table:
 
     def __init__(self, path: str, lines: Iterator[str], header: Header, number: int) -> None:
         self.path, self.header, self._above = path, header, number
-        self.rows = csv.reader(lines, delimiter=header.separator, skipinitialspace=True)
+        self.rows = csv.reader(
+            lines, delimiter=header.separator, skipinitialspace=True, strict=True
+        )
 
     def where(self, row: Sequence[str] = ()) -> str:
         """Of the row that was read last."""
@@ -76,7 +88,7 @@ def table(
     text: str, path: str, names: Names, usable: Callable[[Header], bool], wanted: str
 ) -> Iterator[Table]:
     """What follows the first line that is a `usable` header; `wanted` names the columns of one."""
-    lines, found, number = io.StringIO(text, newline=None), None, 0
+    lines, found, number = io.StringIO(_SPACES_AFTER_A_QUOTE.sub('"', text), newline=None), None, 0
     try:
         for number, line in enumerate(islice(lines, _MOST_TITLE_LINES), 1):  # noqa: B007
             if header := next(filter(usable, (Header(line, s, names) for s in _SEPARATORS)), None):
@@ -89,5 +101,16 @@ def table(
                 raise BadInput(f"{found.where()}: two columns are named {name}")
         yield found
     except csv.Error as error:
-        where = found.where() if found else f"{path}, line {number}"
-        raise BadInput(f"{where}: not a table ({error}); is a quote left open?") from None
+        if found:  # The reader may have come far past the row at fault, so it reads again.
+            lines.seek(0)
+            rows, above = (
+                Table(path, islice(lines, number, None), found.header, number).rows,
+                number,
+            )
+            number += 1
+            with suppress(csv.Error):
+                for _ in rows:
+                    number = above + rows.line_num + 1
+        raise BadInput(
+            f"{path}, line {number}: not a table ({error}); is a quote left open?"
+        ) from None

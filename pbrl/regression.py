@@ -17,8 +17,9 @@ _REACH = 0.8  # Of the targets. Nearer to 1, the tanh that ends the network is f
 
 def targets(labels: np.ndarray) -> np.ndarray:
     """Centred and stretched, since early ratings are all low. That changes no policy's rank."""
-    centred: np.ndarray = labels - labels.mean()
-    return centred * float(_REACH / (np.abs(centred).max() or 1))
+    centred = labels - labels.mean()
+    stretched: np.ndarray = centred * float(_REACH / (np.abs(centred).max() or 1))
+    return stretched
 
 
 def fit(

@@ -47,6 +47,11 @@ def lcb(
 def _lcb_warnings(naming: Naming, found: algorithm_1.Lcb) -> Iterator[str]:
     if not found.count.all():
         yield f"unseen, so their bound is 0: {naming.some_arms(found.count == 0)}"
+    if (below := found.mean < 0).any():
+        yield (
+            f"mean ratings are below 0 for {naming.some_arms(below)}. Bounds and the value hold "
+            "only for rewards of 0 or more; adding a constant to all ratings keeps the policy"
+        )
     if (tied := _all_tied(naming.arms, found.bound)).any():
         yield (
             f"all bounds are tied in {naming.some_states(tied)}. Bounds stop at 0, and those ties "

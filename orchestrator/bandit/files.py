@@ -10,18 +10,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from orchestrator.errors import BadInput, quoted
-from orchestrator.people.vote_files import CHOICES
-from orchestrator.user_tables import Names, Table, read_text, table, word
+from orchestrator.people.vote_files import CHOICES, LARGEST_RATING
+from orchestrator.user_tables import Names, Table, decimal, read_text, table, word
 from pbrl.bandit.data import Comparisons, Ratings
-
-LARGEST_RATING = 1e15
 
 _STATE: Names = {"state": ("state", "stateid", "context")}
 _RATINGS = {**_STATE, "action": ("action", "actionid", "arm"), "rating": ("rating", "score")}
 _COMPARISONS = {**_STATE, "left": ("left",), "right": ("right",), "choice": ("choice", "winner")}
 _WINS = {"left": 1.0, "right": 0.0, "equal": 0.5}
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.I)
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_THOUSANDS = re.compile(r"[+\u2212-]?[1-9]\d{0,2}[.,]\d{3}")
 
 Arm = tuple[str, str]  # A state and an action.
 
@@ -52,11 +49,9 @@ class _Numbers:
         self._doubtful: dict[str, str] = {}
 
     def read(self, text: str, row: Sequence[str]) -> float:
-        text = text.replace("\u2212", "-")  # A typeset minus.
-        value = float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else np.nan
-        if not abs(value) <= LARGEST_RATING:
+        if (value := decimal(text)) is None or abs(value) > LARGEST_RATING:
             problem = "is empty" if not text else f"{quoted(text)} is not a number like 3.5 or 3,5"
-            problem = problem if np.isnan(value) else f"is beyond the limit of {LARGEST_RATING:g}"
+            problem = problem if value is None else f"is beyond the limit of {LARGEST_RATING:g}"
             raise BadInput(f"{self._table.where(row)}: the rating {problem}")
         for mark in (mark for mark in ".," if mark in text):
             if not _THOUSANDS.fullmatch(text):
@@ -67,11 +62,11 @@ class _Numbers:
 
     def settle(self) -> None:
         for mark, place in self._doubtful.items():
-            usual = mark == "." or self._table.header.separator == ";"
+            usual = mark == ("," if self._table.header.separator == ";" else ".")
             if mark not in self.decimal and (self.decimal or len(self._doubtful) > 1 or not usual):
                 raise BadInput(
-                    f"{place} could be thousands or a fraction; write all numbers with a decimal "
-                    "point, and without a mark for thousands"
+                    f"{place} could be thousands or a fraction; leave out marks for thousands, "
+                    "or add a 0 to the fraction"
                 )
 
 
@@ -148,6 +143,8 @@ def _answer(cells: Sequence[str], seen: Seen, where: str, row: Sequence[str]) ->
     state, left, right, choice = cells
     arms = [seen.number(state, action, row) for action in (left, right)]
     side = CHOICES.get(word(choice))
+    if choice in (left, right) and side not in ("left", "right"):  # An action may be called "draw".
+        side = None
     by_side = _WINS.get(side, np.nan) if side else None
     by_name = {right: 0.0, left: 1.0}.get(choice, None if side in ("left", "right") else by_side)
     if by_side is None and by_name is None:

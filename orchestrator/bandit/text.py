@@ -49,7 +49,7 @@ def solution(found: Mapping[str, Any]) -> RenderableType:
     else:
         lines.append(
             f"From {found['ratings']:,} ratings, at a variance of {found['variance']:.4g}: the "
-            f"policy's value is at least {found['value']:,.4f}."
+            f"policy's value is at least {found['value']:,.4f}, if no reward is below 0."
         )
     lines += [f"warning: {warning}" for warning in found["warnings"]]
     columns = table(["state", "action", "chosen by"], numbers + ["stochastic"] * bool(shares), rows)

@@ -101,7 +101,8 @@ def _for_platforms(
 
 
 def _private(rounds: Sequence[Round], barred: frozenset[str]) -> Iterator[tuple[str, bytes]]:
-    pairs, votes = [], []
+    pairs = []
+    votes: dict[bool, list[tuple[object, ...]]] = {False: [], True: []}  # By whether they rate.
     for each in rounds:
         tally, run = each.tally(barred), each.experiment.run_of(each.stage)
         where = (run.task, run.condition, run.seed, each.stage.round)
@@ -113,9 +114,12 @@ def _private(rounds: Sequence[Round], barred: frozenset[str]) -> Iterator[tuple[
             when = datetime.fromtimestamp(vote.time, UTC).isoformat(timespec="seconds")
             how = (vote.swapped, vote.seconds, when, vote.source)
             said = (each.pair_id(vote.pair), vote.annotator, vote.choice)
-            votes.append((*said, (vote.pair, vote.annotator, vote.time) in counted, *how))
+            counts = (vote.pair, vote.annotator, vote.time) in counted
+            votes[each.settings.rates].append((*said, counts, *how))
     yield "private/key.csv", sheet(["pair_id", "task", "condition", "seed", "round"], pairs)
-    columns = ["pair_id", "annotator", "choice", "counted", "swapped", "seconds", "time", "source"]
-    yield "private/votes.csv", sheet(columns, votes)
+    rest = ["counted", "swapped", "seconds", "time", "source"]
+    yield "private/votes.csv", sheet(["pair_id", "annotator", "choice", *rest], votes[False])
+    if votes[True]:
+        yield "private/ratings.csv", sheet(["pair_id", "annotator", "rating", *rest], votes[True])
     if people := overview(rounds, barred)["annotators"]:
         yield "private/annotators.csv", sheet(list(people[0]), (list(p.values()) for p in people))

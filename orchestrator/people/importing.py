@@ -14,6 +14,8 @@ from orchestrator.people.vote_files import Row, read_votes
 from pbrl import agreement, ratings
 from pbrl.votes import CHOICES, Votes, plurality
 
+_CODES = {"-1", "0", "0.5", "1", "2", "cannot_tell"}
+
 
 def import_votes(experiment: Experiment, path: str, annotator: str | None) -> dict[str, int]:
     """Nothing is stored unless every row is good. A vote that was ever stored is not again."""
@@ -87,6 +89,11 @@ def _on_ratings(rows: list[Row], numbers: dict[str, int]) -> dict[str, Any]:
         raise BadInput(
             f"{number.where}: the choice {quoted(number.choice)} is a rating, but {side.where} "
             "compares a pair; keep the two kinds in separate files"
+        )
+    if not rows[0].under_rating and {row.choice for row in rows} <= _CODES:
+        raise BadInput(
+            f"{rows[0].where}: these choices could be ratings or codes for sides; write left, "
+            "right and equal, or name the column rating"
         )
     columns = [numbers[row.pair_id] for row in rows], [row.annotator for row in rows]
     values = [np.nan if row.choice in CHOICES else float(row.choice) for row in rows]

@@ -5,13 +5,15 @@ Every value stays the text that it is, so an id such as `007` or `NA` is never c
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from orchestrator.errors import BadInput, quoted
 from orchestrator.people.annotators import annotator_name
 from orchestrator.people.sheets import unguarded
-from orchestrator.user_tables import Header, read_text, table, word
+from orchestrator.user_tables import Header, decimal, read_text, table, word
+
+LARGEST_RATING = 1e15
 
 _COLUMNS = {
     "pair": ("pairid", "inputpairid", "pair", "segmentid", "segment"),
@@ -39,6 +41,7 @@ class Row(NamedTuple):
     annotator: str
     choice: str
     seconds: float | None
+    under_rating: bool  # A number in any other column could also be a code for a side.
 
 
 def read_votes(path: str, annotator: str | None = None) -> list[Row]:
@@ -51,12 +54,15 @@ def read_votes(path: str, annotator: str | None = None) -> list[Row]:
     return rows
 
 
-def _choice(text: str, *, any_number: bool) -> str | None:
-    """Only a column of ratings may hold a number that is on none of our scales, such as 0."""
-    if re.fullmatch(r"[+-]?\d{1,15}([.,]\d{1,20})?", text, re.ASCII):
-        number = float(text.replace(",", "."))
-        return f"{number:.15g}" if any_number or number in range(1, 11) else None
+def _choice(text: str) -> str | None:
+    if (number := decimal(text)) is not None:
+        return f"{number:.15g}" if abs(number) <= LARGEST_RATING else None
     return CHOICES.get(word(text))
+
+
+def _compares(choices: Iterable[str]) -> bool:
+    """Then any number beside them answers another question, such as how sure one is."""
+    return any(_choice(each) in ("left", "right", "equal") for each in choices)
 
 
 def _row(where: str, cells: Mapping[str, str], annotator: str | None) -> Row:
@@ -66,20 +72,25 @@ def _row(where: str, cells: Mapping[str, str], annotator: str | None) -> Row:
         raise BadInput(f"{where}: no annotator; fill that column, or name one with --annotator")
     if not cells["choice"]:
         raise BadInput(f"{where}: the choice is empty; fill it in, or clear the annotator too")
-    if not (choice := _choice(cells["choice"], any_number="rating" in cells)):
+    if not (choice := _choice(cells["choice"])):
         allowed = "a number" if "rating" in cells else "left, right, equal"
         raise BadInput(
             f"{where}: the choice {quoted(cells['choice'])} is not {allowed} or cannot tell"
         )
     timed = re.fullmatch(r"\d{1,9}([.,]\d+)?", cells.get("seconds", ""))
     seconds = float(timed[0].replace(",", ".")) if timed else None
-    return Row(where, cells["pair"], annotator_name(name, where), choice, seconds)
+    return Row(
+        where, cells["pair"], annotator_name(name, where), choice, seconds, "rating" in cells
+    )
 
 
 def _options(header: Header) -> dict[int, str]:
     """MTurk may write a radio group as one True/False column for each option."""
     found = (re.fullmatch(r"answer\..+\.(.+)", cell.strip(), re.I) for cell in header.cells)
-    return {i: m[1] for i, m in enumerate(found) if m and _choice(m[1], any_number=False)}
+    options = {i: m[1] for i, m in enumerate(found) if m and _choice(m[1])}
+    if _compares(options.values()):
+        return {i: name for i, name in options.items() if decimal(name) is None}
+    return options
 
 
 def _usable(header: Header) -> bool:
@@ -92,6 +103,7 @@ def _table(text: str, path: str) -> Iterator[tuple[str, dict[str, str]]]:
     """Leaves out the rows that are no vote: refused or uncounted, control tasks, or left blank."""
     with table(text, path, _COLUMNS, _usable, "pair_id, annotator, choice") as found:
         header, options = found.header, _options(found.header)
+        rates = "choice" not in header.columns and not _compares(options.values())
         golden = [i for i, cell in enumerate(header.cells) if cell.lower().startswith("golden:")]
         for raw in found.rows:
             if not (cells := found.tidy(raw)) or any(cells[i] for i in golden):
@@ -99,9 +111,9 @@ def _table(text: str, path: str) -> Iterator[tuple[str, dict[str, str]]]:
             row = {role: cells[column] for role, column in header.columns.items()}
             if "pair" not in row:  # A bandit's ratings.
                 row["pair"] = row["action"] and repr((row["state"], row["action"]))
-            if "choice" in row:  # It has the last word: `rating` may then be of something else.
+            if not rates:  # Then `rating` is of something else.
                 row.pop("rating", None)
-            else:
+            if "choice" not in row:
                 chosen = (name for i, name in options.items() if cells[i].lower() == "true")
                 row["choice"] = row.get("rating") or " and ".join(chosen)
             refused = row.get("status", "").lower() in _LEFT_OUT
@@ -137,6 +149,8 @@ def _annotation(task: Mapping[str, Any], annotation: Mapping[str, Any]) -> dict[
         value = result["value"]
         single = [str(value[key]) for key in ("selected", "rating") if key in value]
         chosen += single or value.get("choices", [])
+    if _compares(chosen):
+        chosen = [each for each in chosen if decimal(each) is None]
     return {
         "pair": str(task["data"]["pair_id"]).strip(),
         "annotator": "" if who is None else str(who),

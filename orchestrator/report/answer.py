@@ -61,8 +61,9 @@ def _labels(pairs: pd.DataFrame) -> str:
 
 
 def _policies(study: Study, task: str, condition: str) -> str:
-    if not (oracle := nearest(study.spec, condition, lambda each: each.labeller == "oracle")):
-        return "No condition learns from the oracle, so there are no policies to compare."
+    oracle = nearest(study.spec, condition, lambda s: s.labeller == "oracle" and not s.rates)
+    if not oracle:
+        return "No condition has the oracle compare pairs, so there are no policies to compare."
     return _apart(study, task, condition, oracle)
 
 

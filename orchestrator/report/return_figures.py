@@ -20,7 +20,9 @@ def write_curves(experiment: Experiment) -> str | None:
     if experiment.spec.is_bandit:
         from orchestrator.report import bandit_figures, bandit_study
 
-        figure, over = bandit_figures.overview(study, bandit_study.curves(study)), "trial"
+        if not (curves := bandit_study.curves(study)):
+            return None
+        figure, over = bandit_figures.overview(study, curves), "trial"
     elif study.episodes:
         figure, over = learning_curves(study), study.noun
     else:

@@ -28,8 +28,9 @@ class Arms:
 
     def best(self, *scores: np.ndarray) -> np.ndarray:
         """The policy with the highest score. Ties go by the next, and then to the first arm."""
-        order: np.ndarray = np.lexsort([*(-score for score in reversed(scores)), self.state])
-        return order[self.first]
+        order = np.lexsort([*(-score for score in reversed(scores)), self.state])
+        policy: np.ndarray = order[self.first]
+        return policy
 
     def shares(self, policy: np.ndarray) -> np.ndarray:
         """How likely each arm is to be chosen in its state."""

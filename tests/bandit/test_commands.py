@@ -135,10 +135,17 @@ def test_files_as_people_save_them_give_the_same_result(ask, save):
         assert ask(verb, save(text)) == ask(verb, text)
 
 
+def test_a_lone_mark_before_three_digits_is_read_only_where_it_is_the_usual_one(ask):
+    text = "state;action;rating\ns;a;1,250\ns;a;2\n"
+    assert column(ask("lcb", text), "mean") == [1.625]
+    assert "could be thousands" in ask("lcb", text.replace(",", "."), code=2)
+
+
 def test_a_choice_may_name_the_winner_even_if_it_is_called_left(ask):
     head = "state,left,right,choice\n"
     assert ask("pmle", head + "s,up,left,left\n" * 3 + "s,up,left,up\n")["policy"] == {"s": "left"}
     assert ask("pmle", head + "s,up,left,left\n" * 3 + "s,up,left,right\n")["policy"] == {"s": "up"}
+    assert ask("pmle", head + "s,aim,draw,draw\n" * 3)["policy"] == {"s": "draw"}
     assert "read as columns" in ask("pmle", head + "s,right,left,left\n")["warnings"][0]
     assert "use sides only" in ask(
         "pmle", head + "s,up,left,left\ns,up,a,up\ns,up,a,right\n", code=2
@@ -184,6 +191,7 @@ def test_bad_input_is_named(ask, verb, more, flags, message):
         ("lcb", "", ["--actions", "NA,b,Zoë"], 'unseen, so their bound is 0: "Zoë" in "007"'),
         ("lcb", "7,b,1\n", [], "unseen in some states"),
         ("lcb", "", ["--c-b", "100"], 'all bounds are tied in "007"'),
+        ("lcb", "7,Zoë,-9\n", [], 'below 0 for "Zoë" in "7"'),
         ("lcb", "007,B,1\n", [], 'look like one name: "B" and "b"'),
         ("pmle", "", ["--actions", "a,b,c,d"], 'unseen in any comparison: "d" in "s"'),
         ("pmle", "s,x,y,left\n", [], 'not connected in "s"'),

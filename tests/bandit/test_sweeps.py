@@ -6,6 +6,7 @@ import pytest
 
 from orchestrator import tracking
 from orchestrator.errors import BadInput
+from orchestrator.report.return_figures import write_curves
 from orchestrator.spec_reader import read_spec
 from orchestrator.status import read_status
 from orchestrator.store import LocalStore
@@ -33,6 +34,21 @@ SMALL = ["seeds=0-1", "bandit={trials: 5, n: [300, 30]}"]
 def test_a_bad_sweep_is_refused_by_its_field(preset, change, message):
     with pytest.raises(BadInput, match=message):
         read_spec(preset, changes=[change])
+
+
+def test_a_sweep_of_noise_compares_only_once():
+    spec = read_spec("bandit", changes=["sweep.bandit.noise=[1, 2]"])
+    assert [each.rates for each in spec.conditions.values()] == [True, True, False]
+
+
+def test_bandits_and_control_tasks_cannot_be_added_to_each_other(tmp_path):
+    submit(store := LocalStore(tmp_path), read_spec("smoke", changes=["name=bandit"]))
+    with pytest.raises(BadInput, match="Choose another with --name"):
+        submit(store, read_spec("bandit"), extend=True)
+
+
+def test_a_sweep_without_results_has_no_curves(tmp_path):
+    assert write_curves(submit(LocalStore(tmp_path), read_spec("bandit"))) is None
 
 
 class Dying(InlineExecutor):

@@ -42,6 +42,23 @@ def test_one_spec_compares_ratings_and_preferences_at_equal_budgets(tmp_path):
     assert "that of preference_biased" in said["cartpole-swingup, rating_biased"][0]
 
 
+def test_a_sweep_leaves_out_what_a_kind_of_feedback_ignores():
+    sweep = (
+        "sweep={feedback: [preference, rating], rating.levels: [3, 9], teacher.rationality: [2]}"
+    )
+    assert list(tiny_spec(sweep, "labeller=noisy").conditions) == [
+        "preference_teacher.rationality-2.0",
+        "rating_rating.levels-3",
+        "rating_rating.levels-9",
+    ]
+
+
+def test_comparisons_are_not_held_against_an_oracle_that_rates(tmp_path):
+    conditions = "conditions={stars: {feedback: rating}, noisy: {labeller: noisy}}"
+    said = {name: rest for name, *rest in answer.findings(Study(finished(tmp_path, conditions)))}
+    assert "no policies to compare" in said["cartpole-swingup, noisy"][1]
+
+
 def test_equal_ratings_teach_nothing_and_the_run_says_so(tmp_path):
     said = drive(experiment := tiny(tmp_path, RATED, "rating.top=1000"))
     assert read_status(experiment).state == "done" and "ratings so far are equal" in said[0]
@@ -98,7 +115,7 @@ def test_ratings_go_out_to_files_and_come_back(tmp_path, pbrl):
         (tmp_path / "in.csv").write_text("Pair ID;Annotator;Rating\n" + "".join(lines))
         return pbrl("label", "import", "tiny", "in.csv", "--json")
 
-    for bad in ("6", "2,5", "left"):
+    for bad in ("6", "0", "2,5", "left"):
         code, _, errors = sheet("1", "2", bad, "3")
         assert code == 2 and "line 4" in errors and "a whole number from 1 to 5" in errors
     assert [json.loads(sheet("2", "2,0", "Can't tell", " 5 ")[1])["added"] for _ in "12"] == [4, 0]
@@ -108,7 +125,7 @@ def test_ratings_go_out_to_files_and_come_back(tmp_path, pbrl):
     labels = table(go_on(experiment), stage.id, "labels")["label"]
     np.testing.assert_array_equal(labels[:4], [1.5, 2, 3, 4.5])
     pbrl("label", "export", "tiny", "--out", "out")
-    figures = json.loads(pbrl("agreement", "out/private/votes.csv", "--json")[1])
+    figures = json.loads(pbrl("agreement", "out/private/ratings.csv", "--json")[1])
     assert figures["krippendorff_alpha"] == pytest.approx(29 / 34)
     assert status["rounds"][0]["krippendorff_alpha"] == pytest.approx(29 / 34)
 

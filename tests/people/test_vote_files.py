@@ -79,6 +79,7 @@ SAVED = {
     "Excel's hint": "sep=;\n" + CLEAN.replace(",", ";"),
     "extra columns": "note,pair_id,annotator,choice,more\n"
     + "".join(f'x,{",".join(vote)},"a, ""b""\nc"\n' for vote in VOTES),
+    "spaces after quotes": CLEAN.replace("007", '"007" ').replace("left", '"left" '),
     "other words": CLEAN.replace("equal", "tie").replace("cannot_tell", "can't tell"),
     "a curly apostrophe": CLEAN.replace("cannot_tell", "Can\u2019t tell"),
     "other order": "".join(",".join(line.split(",")[::-1]) + "\n" for line in CLEAN.splitlines()),
@@ -91,8 +92,8 @@ def test_a_file_as_people_save_it_gives_the_same_votes(tmp_path, how):
     assert read(tmp_path, SAVED[how]) == VOTES
 
 
-def annotation(who, value, **more):
-    return {"completed_by": who, "result": [{"value": value}], **more}
+def annotation(who, *values):
+    return {"completed_by": who, "result": [{"value": value} for value in values]}
 
 
 PLATFORMS = {
@@ -101,6 +102,8 @@ PLATFORMS = {
     "MTurk's radio group": "WorkerId,AssignmentStatus,Input.pair_id,Answer.choice.left,"
     "Answer.choice.right,Answer.choice.equal\nA1,Approved,p,True,False,False\n"
     "7,Approved,q,false,false,true\n",
+    "MTurk's with other questions": "WorkerId,Input.pair_id,Answer.c.left,Answer.c.equal,"
+    "Answer.sure.1,Answer.rating\nA1,p,True,False,True,4\n7,q,false,true,false,\n",
     "Toloka": "INPUT:pair_id\tOUTPUT:choice\tGOLDEN:choice\tASSIGNMENT:worker_id\t"
     "ASSIGNMENT:status\np\tleft\t\tA1\tAPPROVED\nc\tleft\tleft\tA1\tAPPROVED\n"
     "p\tright\t\tA2\tREJECTED\n\t\t\t\t\nq\tequal\t\t7\tSUBMITTED\n",
@@ -113,7 +116,10 @@ PLATFORMS = {
                     {"completed_by": 2, "result": [], "was_cancelled": True},
                 ],
             },
-            {"data": {"pair_id": "q"}, "annotations": [annotation(7, {"choices": ["Equal"]})]},
+            {
+                "data": {"pair_id": "q"},
+                "annotations": [annotation(7, {"choices": ["Equal"]}, {"rating": 4})],
+            },
         ]
     ),
 }
@@ -135,16 +141,25 @@ def test_a_platform_s_results_give_the_accepted_votes(tmp_path, platform):
         (CLEAN + f"8,{'a' * 300},left\n", "line 6: .* not a usable name"),
         (CLEAN.replace("choice", "choice,Choice"), "line 1: two columns are named choice"),
         (CLEAN.encode("latin-1"), "save it as CSV in UTF-8"),
+        ('pair_id,annotator,choice,note\n1,a,left,"hm\n2,a,left,\n', "line 2: .* left open"),
+        (CLEAN + '8,"a,left\n9,"b",left\n', "line 6: .* left open"),
         ("a,b\n1,2\n", "no header with the columns"),
         ("pair_id,annotator,choice\n", "holds no votes"),
         ('[{"data": {}}]', "task 1: expected Label Studio's"),
         ('[{"a":' * 10**5, "not valid JSON"),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, text, message):
     with pytest.raises(BadInput, match=message):
         read(tmp_path, text)
+
+
+def test_numbers_that_could_be_codes_for_sides_are_ratings_only_under_that_name(pbrl, tmp_path):
+    (tmp_path / "v").write_text(text := "pair_id,annotator,choice\np,a,1\np,b,.5\n")
+    assert "could be ratings or codes" in pbrl("agreement", "v")[2]
+    (tmp_path / "v").write_text(text.replace("choice", "rating"))
+    assert figures(pbrl, "v")["mean_rating"] == 0.75
 
 
 def test_a_file_past_the_limit_or_missing_gets_exit_code_2(pbrl, tmp_path, monkeypatch):
