@@ -10,7 +10,7 @@ from tests.commands import assert_projected_once, mlflow_runs, tiny_arguments, u
 from tests.support import finished, outcome
 
 # Stages of a second or so, so that a signal finds one in flight.
-LONG = ("steps=3040", "checkpoint_steps=500", "rounds.every=1000", "chunk_steps=50")
+LONG = ("steps=4040", "checkpoint_steps=500", "rounds.every=1000", "chunk_steps=50")
 LONG += ("episode_steps=100", "reward.epochs=400", "reward.stop_accuracy=1")
 
 
@@ -71,15 +71,10 @@ def test_a_killed_coordinator_leaves_no_process_and_resumes_exactly(shell, unbro
 
 def test_ctrl_c_stops_cleanly_and_says_how_to_resume(shell, unbroken):
     coordinator, experiment = start(shell)
-
-    def ahead_of_the_commits():
-        (run,), done = read_status(experiment).runs, experiment.ledger.committed()
-        return run.step > max((experiment.plan.stages[name].end for name in done), default=0)
-
-    until(ahead_of_the_commits)  # Which only Redis can tell.
+    await_commits(experiment, 5)
     coordinator.send_signal(signal.SIGINT)
     printed = shell.finish(coordinator, 130)
-    assert "resume tiny" in printed and "/seed-0: starting, step 0/3,040" in printed
+    assert "resume tiny" in printed and "/seed-0: starting, step 0/4,040" in printed
     assert read_status(experiment).state == "interrupted" and not shell.processes()
     shell.run("resume", "tiny", "--executor", "inline")
     assert outcome(experiment) == unbroken
@@ -91,6 +86,8 @@ def test_a_request_from_another_terminal_stops_the_run(shell, command, state):
     stage = 200 if command == "pause" else 10**7
     coordinator = shell.start("run", *tiny_arguments("steps=1e7", f"checkpoint_steps={stage}"))
     await_commits(experiment := shell.experiment(), 8)
+    if command == "cancel":  # Far ahead of the last commit, which only Redis can tell.
+        until(lambda: read_status(experiment).runs[0].step > 200)
     assert state in shell.run(command, "tiny")
     assert "resume tiny" in shell.finish(coordinator)
     assert read_status(experiment).state == state and not shell.processes()
