@@ -32,11 +32,13 @@ def test_three_seeds_give_three_runs_with_the_settings_asked_for_under_a_parent(
     assert_projected_once(experiment)
     _, runs = mlflow_runs(experiment)
     settings = flatten(experiment.spec.conditions["oracle"])
-    asked = {k: str(v) for k, v in settings.items() if not k.startswith(("cpus.", "gpus."))}
+    idle = ("cpus.", "gpus.", "bandit.", "mixture.")  # They change no result here.
+    asked = {k: str(v) for k, v in settings.items() if not k.startswith(idle)}
     finals = []
     for seed in "359":
         data = runs[f"{PARENT}/seed-{seed}"].data
         assert (asked | {"seed": seed, "sac.lr": "0.0003"}).items() <= data.params.items()
+        assert not [key for key in data.params if key.startswith(idle)]
         assert data.metrics.keys() >= {
             *("return/true", "return/learned", "sac/critic_loss", "sac/policy_loss", "reed/loss"),
             *("reward/loss", "reward/new_pair_accuracy", "reward/disagreement", "labels/total"),
