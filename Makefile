@@ -8,7 +8,7 @@ demo: setup
 
 test:
 	@deploy/setup.sh dev
-	.venv/bin/python -m pytest -n 2 --dist loadgroup $(ARGS)
+	PYTHONDONTWRITEBYTECODE= .venv/bin/python -m pytest -n 2 --dist loadgroup $(ARGS)
 
 lint:
 	@deploy/setup.sh dev

@@ -104,7 +104,10 @@ if ! suits .venv/bin/python || ! grep -qF "$PWD/.venv" .venv/bin/pip 2>/dev/null
 fi
 if [ "$(cat ".venv/installed-$extra" 2>/dev/null)" != "$stamp" ]; then
     say "installing pbrl${extra:+[$extra]} into .venv, as pinned in deploy/constraints.txt (minutes)"
-    .venv/bin/python -m pip install --quiet --constraint deploy/constraints.txt --editable ".${extra:+[$extra]}"
+    .venv/bin/python -m pip install --quiet --no-compile --constraint deploy/constraints.txt \
+        --editable ".${extra:+[$extra]}"
+    # On all cores, which pip cannot. Some packages carry files for other Pythons, and those fail.
+    .venv/bin/python -m compileall -qq -j0 .venv/lib 2>/dev/null || true
     echo "$stamp" | tee .venv/installed- >".venv/installed-$extra"
 fi
 say "ready. To have \`pbrl\` on your PATH: . .venv/bin/activate"

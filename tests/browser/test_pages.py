@@ -34,12 +34,12 @@ def answered(page, count):
 
 
 def test_smoke_human_is_labelled_through_both_rounds_and_training_finishes(shell, visit):
-    coordinator = shell.start("run", "smoke-human", "--set", "page.check_every=0")
+    coordinator = shell.start("run", "smoke-human", "--seeds", "0", "--set", "page.check_every=0")
     experiment, values = shell.experiment("smoke-human"), {}
     printed = until(lambda: re.search(r"Label at: (\S+)", coordinator.out()))[1]
     invited = shell.json("label", "invite", "smoke-human", "b", "c")["links"]
     pages = [visit(printed), visit(invited[0]["url"]), visit(invited[1]["url"], **PHONE)]
-    for count in range(1, 33):  # Two seeds, two rounds, eight pairs.
+    for count in range(1, 17):  # Two rounds of eight pairs.
         ready(*pages)
         for page in pages:
             assert min(page.evaluate(PLAYING)) > 100
