@@ -9,6 +9,7 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from orchestrator.report.study import Study
 
@@ -41,6 +42,13 @@ def panels(
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(axis="y", alpha=0.25)
     yield made
+    for axes in made.values():
+        low, high = axes.get_xlim()
+        # Over so few decades, Matplotlib would label the minor ticks, on top of each other.
+        if axes.get_xscale() == "log" and high < 100 * low:
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            axes.xaxis.set_major_formatter("{x:,.10g}")
+            axes.xaxis.set_minor_formatter(NullFormatter())
     legend = {
         label: handle
         for axes in made.values()

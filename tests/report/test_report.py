@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import nullcontext
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 
 import pbrl_api
 from orchestrator.report.contents import PARTS
+from orchestrator.report.drawing import blank, panels
 from tests.commands import mlflow_runs
 from tests.support import STUDY, drive, finished, tiny
 from workers.stages import learning
@@ -125,3 +127,15 @@ def test_a_spec_from_python_is_checked_as_a_file_is(tmp_path):
         pbrl_api.spec(tasks=["walker-wlak"])
     with pytest.raises(pbrl_api.Error, match="more than 1,000 seeds"):
         pbrl_api.spec(seeds=range(10**12))
+
+
+@pytest.mark.parametrize("ends", [(0.125, 8), (20, 90), (2000, 50_000), (20, 2000)])
+def test_the_numbers_along_a_logarithmic_axis_do_not_overlap(ends):
+    with panels(figure := blank(), ["one", "two"], "x", "y") as made:
+        made["one"].semilogx(ends, ends)
+    figure.draw_without_rendering()
+    low, high = made["one"].get_xlim()
+    labels = made["one"].get_xticklabels(which="both")
+    shown = [each for each in labels if each.get_text() and low <= each.get_position()[0] <= high]
+    spans = sorted(tuple(each.get_window_extent().intervalx) for each in shown)
+    assert len(spans) >= 2 and all(left[1] < right[0] for left, right in pairwise(spans))
