@@ -55,7 +55,10 @@ def outside_trouble() -> str | None:
 
 @contextmanager
 def private_server() -> Iterator[str | None]:
-    """The URL of a new server that only this user can reach, or None if none is installed."""
+    """The URL of a new server that only this user can reach, or None if none is installed.
+
+    The server answers by then, unless it cannot start at all.
+    """
     if not (program := server_program()):
         yield None
         return
@@ -63,7 +66,18 @@ def private_server() -> Iterator[str | None]:
         socket = f"{folder}/redis.sock"
         command = [program, "--port", "0", "--unixsocket", socket, "--save", "", "--dir", folder]
         with processes.kept(command, folder=folder, restart=True):
-            yield f"unix://{quote(socket)}"
+            _answers(url := f"unix://{quote(socket)}", _START_SECONDS)
+            yield url
+
+
+def _answers(url: str, seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while True:
+        with suppress(*outages()), connect(url) as client:
+            return bool(client.ping())
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.02)
 
 
 def require_server() -> None:
@@ -73,12 +87,8 @@ def require_server() -> None:
             raise BadInput(f"handing pairs to people needs Redis, and {trouble}")
         return
     with private_server() as url:
-        deadline = time.monotonic() + _START_SECONDS
-        while url and time.monotonic() < deadline:
-            with suppress(*outages()), connect(url) as client:
-                client.ping()
-                return
-            time.sleep(0.02)
+        if url and _answers(url, 1):
+            return
     problem = f"{server_program()} does not start" if url else "none is on PATH"
     raise BadInput(f"handing pairs to people needs a Redis server, and {problem}; {REMEDY}")
 

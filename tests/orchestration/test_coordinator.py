@@ -216,6 +216,16 @@ def test_status_has_the_promised_fields(pbrl, tmp_path):
     assert run["state"] == "done" and run["final_return"] > 0 and len(run["digest"]) == 64
 
 
+def test_a_redis_that_is_slow_to_start_answers_the_first_request(tmp_path, monkeypatch):
+    (slow := tmp_path / "redis-server").write_text(
+        f'#!/bin/sh\nsleep 1\nexec "{live.server_program()}" "$@"\n'
+    )
+    slow.chmod(0o700)
+    monkeypatch.setattr(live, "server_program", lambda: str(slow))
+    with live.private_server() as url, live.connect(url, patience=30) as client:
+        assert client.ping()
+
+
 def test_live_progress_runs_ahead_of_the_commits_and_status_survives_redis_going(tmp_path):
     experiment = tiny(tmp_path)
     term, (run,) = begin_term(experiment, []), experiment.plan.runs

@@ -33,7 +33,6 @@ from workers.service.server import Service
 @pytest.fixture(scope="module")
 def redis():
     with live.private_server() as url:
-        until(lambda: live.Publisher(url, "up").publish({}))
         yield url
 
 
