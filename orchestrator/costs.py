@@ -97,7 +97,13 @@ def run_seconds(task: str, settings: Settings, cohort: int = 1) -> dict[str, flo
         "evaluate": settings.eval_episodes * settings.episode_steps * (physics + acting),
         "neighbours": entropy**2 / 2 * _DISTANCE,
         "relabel": (decisions + reloaded) * predict + chunks * _SAC_OVERHEAD / 2,
-        "reward": labels * settings.sides * has.segment * 3 * predict * epochs,
+        "reward": labels
+        * settings.sides
+        * has.segment
+        * 3
+        * predict
+        * epochs
+        * (1 + settings.reward.unlabelled),
         "reed": reed_steps * (_REED_OVERHEAD + 3 * reed.batch * predict),
         "render": has.pixels * _PIXEL,
         "queries": sum(min(rows, recent) for rows in held) * predict,

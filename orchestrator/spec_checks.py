@@ -89,6 +89,8 @@ def _problems(settings: Settings) -> Iterator[str]:
             f"rounds.segment_steps: the {start:,} steps of exploration must hold two segments; "
             "shorten the segments or raise explore.random_steps"
         )
+    if settings.reward.bonus and settings.reward.members < 2:
+        yield "reward.bonus: is the spread of the members; set reward.members to 2 or more"
     if settings.rates:
         yield from _with_ratings(settings)
     votes = settings.votes_per_pair
@@ -126,6 +128,9 @@ def _with_ratings(settings: Settings) -> Iterator[str]:
         yield "teacher.noise_degree: must be odd, so that the noise favours no direction"
     if settings.rounds.query == "entropy":
         yield "rounds.query: entropy is of a comparison; for ratings, use disagreement or uniform"
+    for key in ("crops", "unlabelled", "smoothing"):
+        if getattr(settings.reward, key):
+            yield f"reward.{key}: is for pairs; set it to 0 for ratings"
     if settings.rounds.pick != "random":
         yield "rounds.pick: ranks pairs by their agreement, which a rating does not have"
     if settings.aggregation == "dawid-skene":

@@ -17,6 +17,7 @@ _VOTING = ("votes_per_pair", "aggregation", "crowd.", "page.")
 _RATING = ("rating.levels", "teacher.noise", "bandit.c_b", "bandit.noise_degree")
 _COMPARING = (
     *(f"teacher.{key}" for key in ("rationality", "mistake_rate", "discount", "threshold")),
+    *(f"reward.{key}" for key in ("crops", "unlabelled", "confidence", "smoothing")),
     *("aggregation", "crowd.ties", "reward.stop_accuracy", "bandit.radius", "bandit.stochastic"),
 )
 

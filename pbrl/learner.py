@@ -46,6 +46,11 @@ class Learner:
         self._rollout, self._device, self._journal = rollout, device, journal
         self._reward_model = reward_model
         self._generator = streams.torch("updates", journal.step, device)
+        # Both are fixed for the stage, as the rewards in the replay are.
+        reward, rounds = settings.reward, settings.round_steps
+        self._bonus = reward.bonus * (1 - reward.bonus_decay) ** journal.step
+        asking = bool(rounds) and rounds[0] <= journal.step < rounds[-1]
+        self._recent = asking * round(settings.rounds.recent_replay * settings.sac.batch)
         self._chunks: list[Transitions] = []
         self._learned: list[np.ndarray] = []
         self._returns = np.zeros(2)  # True and learned, of the episode in progress.
@@ -89,13 +94,15 @@ class Learner:
         yield from self._alternate(absorb)
 
     def remember(self, rows: Transitions) -> Tensor:
-        """Put rows into the replay under the current reward, and return that reward."""
+        """Put rows into the replay under the current reward, and return it without RUNE's bonus."""
         with self._journal.timing("relabel"):
             if self._reward_model is None:
-                reward = torch.tensor(rows.true_reward)
+                members = torch.tensor(rows.true_reward)[None]
             else:
-                reward = self._reward_model.predict(rows.observation, rows.action).mean(0)
-            self.replay.add(rows, reward)
+                members = self._reward_model.predict(rows.observation, rows.action)
+            reward = members.mean(0)
+            bonus = self._bonus * members.std(0, correction=0) if self._bonus else 0
+            self.replay.add(rows, reward + bonus)
         return reward
 
     def improve(self) -> Iterator[None]:
@@ -141,11 +148,16 @@ class Learner:
             return self._rollout.collect(policy, decisions)
 
     def _update(self, count: int) -> Iterator[None]:
-        batch = self._settings.sac.batch
+        batch, episodes = self._settings.sac.batch, self._settings.rounds.recent_episodes
         most = _SAMPLED_ROWS // batch
         for done in range(0, count, most):
             with self._journal.timing("update"):
-                self.sac.update(self.replay.sample(min(most, count - done), batch, self._generator))
+                size = min(most, count - done), batch
+                self.sac.update(
+                    self.replay.sample(
+                        *size, self._generator, recent=self._recent, episodes=episodes
+                    )
+                )
             yield
 
     def _record(self, rows: Transitions, learned: np.ndarray | None = None) -> None:

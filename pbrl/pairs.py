@@ -43,17 +43,25 @@ class Pairs:
         )
 
 
-def random_starts(
-    rows: Transitions, count: int, length: int, generator: np.random.Generator, sides: int = 2
-) -> np.ndarray:
-    """(count, sides) starts of segments that lie within one episode; no segment meets itself."""
+def segment_starts(rows: Transitions, length: int) -> np.ndarray:
+    """The indices at which a segment lies within one episode."""
     candidates = np.arange(len(rows) - length + 1)
-    valid = candidates[rows.episode[candidates] == rows.episode[candidates + length - 1]]
+    valid: np.ndarray = candidates[
+        rows.episode[candidates] == rows.episode[candidates + length - 1]
+    ]
     if len(valid) < 2:
         raise ValueError(
             f"the recent episodes hold fewer than two segments of {length} decisions; "
             "lower rounds.segment_steps or raise rounds.recent_episodes"
         )
+    return valid
+
+
+def random_starts(
+    rows: Transitions, count: int, length: int, generator: np.random.Generator, sides: int = 2
+) -> np.ndarray:
+    """(count, sides) starts of segments. No segment meets itself."""
+    valid = segment_starts(rows, length)
     left = generator.integers(len(valid), size=count)
     right = (left + generator.integers(1, len(valid), size=count)) % len(valid)
     return np.stack([valid[left], valid[right]][:sides], 1)

@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from pbrl.augmenting import Unlabelled, cropped_gaps, pseudo_labels
 from pbrl.device import flushing_denormals
 from pbrl.journal import Journal
 from pbrl.pairs import Pairs
 from pbrl.reward import RewardModel
 from pbrl.settings import RewardSettings
+from pbrl.transitions import Transitions
 
 
 def preference_loss(gaps: Tensor, labels: Tensor) -> Tensor:
@@ -24,16 +26,35 @@ def preference_loss(gaps: Tensor, labels: Tensor) -> Tensor:
 
 
 def gradients(
-    model: RewardModel, observation: Tensor, action: Tensor, labels: Tensor
+    model: RewardModel,
+    observation: Tensor,
+    action: Tensor,
+    labels: Tensor,
+    settings: RewardSettings,
+    generator: torch.Generator,
+    unlabelled: Unlabelled | None = None,
 ) -> tuple[tuple[Tensor, ...], Tensor, Tensor]:
-    """Gradients, losses and gaps for segments of shape (members, pairs, 2, length, size)."""
-    rewards = model(observation.flatten(1, 3), action.flatten(1, 3))
-    returns = rewards.view(observation.shape[:-1]).sum(-1)
-    gaps = returns[..., 0] - returns[..., 1]
-    losses = preference_loss(gaps, labels)
+    """Gradients, losses and how many of its pairs each member orders rightly.
+
+    Segments are (members, pairs, 2, length, size).
+    """
+    gaps = cropped_gaps(model.of_segments(observation, action), settings.crops, generator)
+    wanted = labels[..., None].expand_as(gaps)
+    smoothed = wanted * (1 - 2 * settings.smoothing) + settings.smoothing
+    losses = preference_loss(gaps.flatten(1), smoothed.flatten(1))
     # The sum, not the mean: a member's gradient must not depend on the ensemble's size.
-    found = torch.autograd.grad(losses.sum(), list(model.parameters.values()))
-    return found, losses.detach(), gaps.detach()
+    total = losses.sum()
+    if unlabelled:
+        rewards = model.of_segments(
+            *unlabelled.draw(len(labels), labels.shape[1] * settings.unlabelled)
+        )
+        guessed, sure = pseudo_labels(rewards, settings.confidence)
+        seen = cropped_gaps(rewards, settings.crops, generator)
+        guessed = guessed * (1 - 2 * settings.smoothing) + settings.smoothing
+        each = binary_cross_entropy_with_logits(seen, guessed.expand_as(seen), reduction="none")
+        total = total + (each * sure).mean((1, 2)).sum()
+    found = torch.autograd.grad(total, list(model.parameters.values()))
+    return found, losses.detach(), (gaps * (wanted - 0.5) > 0).float().mean(2).sum(1)
 
 
 def fit(
@@ -43,24 +64,29 @@ def fit(
     settings: RewardSettings,
     generator: torch.Generator,
     journal: Journal,
+    recent: Transitions | None = None,
 ) -> Iterator[None]:
-    """Train until the members order the pairs that aren't ties well enough. Yields each batch."""
+    """Train until the members order the pairs that aren't ties well enough. Yields each batch.
+
+    Unlabelled pairs come from `recent`.
+    """
     observation, action, target = (
         torch.tensor(array, dtype=torch.float32, device=model.device)
         for array in (pairs.observation, pairs.action, labels)
     )
     decided = int((labels != 0.5).sum()) * model.members
+    unlabelled = Unlabelled(recent, action.shape[2], generator, model.device) if recent else None
     epochs, loss, accuracy = 0, 0.0, 0.0
     while epochs < settings.epochs and accuracy <= settings.stop_accuracy:
         orders = [torch.randperm(len(labels), generator=generator) for _ in range(model.members)]
         totals = torch.zeros(2, device=model.device)
         for chosen in torch.stack(orders).to(model.device).split(settings.batch, 1):
             with journal.timing("reward"), flushing_denormals():
-                wanted = target[chosen]
-                found, losses, gaps = gradients(model, observation[chosen], action[chosen], wanted)
+                batch = observation[chosen], action[chosen], target[chosen]
+                found, losses, ordered = gradients(model, *batch, settings, generator, unlabelled)
                 model.adam.step(found)
                 totals[0] += losses.mean() * chosen.shape[1]
-                totals[1] += (gaps * (wanted - 0.5) > 0).sum()
+                totals[1] += ordered.sum()
             yield
         total_loss, right = totals.tolist()
         epochs, loss, accuracy = epochs + 1, total_loss / len(labels), right / max(decided, 1)

@@ -41,8 +41,7 @@ def fit(
         total.zero_()
         for chosen in torch.stack(orders).to(model.device).split(settings.batch, 1):
             with journal.timing("reward"), flushing_denormals():
-                rewards = model(observation[chosen].flatten(1, 3), action[chosen].flatten(1, 3))
-                means = rewards.view(*chosen.shape, -1).mean(-1)
+                means = model.of_segments(observation[chosen], action[chosen])[:, :, 0].mean(-1)
                 losses = (means - target[chosen]).square().mean(1)
                 model.adam.step(torch.autograd.grad(losses.sum(), list(model.parameters.values())))
                 total += losses.detach().mean() * chosen.shape[1]

@@ -45,7 +45,8 @@ class Replay:
         width = Batch.width(observations, actions) - self._noises
         self._rows = torch.empty(capacity, width, device=device)
         self.reward = self._rows[:, -1]
-        self._size = 0
+        self._size = self._next = 0
+        self._episodes: list[int] = []  # The rows on which they began.
 
     def add(self, rows: Transitions, reward: Tensor) -> None:
         """`rows` follow on those added before, and all of them together reach back `capacity`."""
@@ -54,11 +55,31 @@ class Replay:
         places = torch.tensor(rows.row % self.capacity, device=device)
         self._rows[places, :-1] = torch.tensor(np.hstack(parts), device=device)
         self.reward[places] = reward.to(self.reward)
-        self._size = min(self.capacity, int(rows.row[-1]) + 1)
+        self._next = int(rows.row[-1]) + 1
+        self._size = min(self.capacity, self._next)
+        known = self._episodes[-1:]
+        self._episodes += [row for row in np.unique(rows.episode).tolist() if [row] != known]
 
-    def sample(self, updates: int, batch: int, generator: torch.Generator) -> Tensor:
-        """(updates, batch, Batch.width): uniformly drawn rows, with fresh noise."""
+    def sample(
+        self,
+        updates: int,
+        batch: int,
+        generator: torch.Generator,
+        *,
+        recent: int = 0,
+        episodes: int = 1,
+    ) -> Tensor:
+        """(updates, batch, Batch.width): uniformly drawn rows, with fresh noise.
+
+        `recent` rows of each batch come from the last `episodes` alone (QPA's hybrid replay).
+        """
         count, device = updates * batch, self._rows.device
         places = torch.randint(self._size, (count,), generator=generator, device=device)
+        if recent:
+            first = max(self._episodes[-episodes:][0], self._next - self._size)
+            late = torch.randint(
+                first, self._next, (updates, recent), generator=generator, device=device
+            )
+            places.view(updates, batch)[:, :recent] = late % self.capacity
         noise = torch.randn(count, self._noises, generator=generator, device=device)
         return torch.cat([self._rows.index_select(0, places), noise], 1).view(updates, batch, -1)

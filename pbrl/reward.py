@@ -118,6 +118,10 @@ class RewardModel:
         """Each member's rewards, (members, rows), within (-1, 1)."""
         return self._head(self.features(observation, action)).tanh()[..., 0]
 
+    def of_segments(self, observation: Tensor, action: Tensor) -> Tensor:
+        """(members, pairs, sides, length, size) to (members, pairs, sides, length)."""
+        return self(observation.flatten(1, 3), action.flatten(1, 3)).view(action.shape[:-1])
+
     @torch.no_grad()
     def predict(self, observation: np.ndarray, action: np.ndarray) -> Tensor:
         """Each member's rewards for the same inputs: (..., size) to (members, ...)."""

@@ -59,6 +59,7 @@ class RoundSettings:
     labels: int | None = within(None, ge=1, le=10_000)
     segment_steps: int = within(50, ge=1, le=1000)
     recent_episodes: int = within(100, ge=1, le=100_000)
+    recent_replay: float = within(0.0, ge=0, le=1)
     query: Query = "disagreement"
     candidates: int = within(10, ge=1, le=1000)
     pairs_from: Literal["own", "lead", "all"] = "own"
@@ -76,6 +77,12 @@ class RewardSettings:
     batch: int = within(100, ge=1, le=4096)
     epochs: int = within(50, ge=1, le=10_000)
     stop_accuracy: float = within(0.97, ge=0, le=1)
+    crops: int = within(0, ge=0, le=100)
+    unlabelled: int = within(0, ge=0, le=32)
+    confidence: float = within(0.99, ge=0.5, lt=1)
+    smoothing: float = within(0.0, ge=0, lt=0.5)
+    bonus: float = within(0.0, ge=0, le=1000)
+    bonus_decay: float = within(1e-5, ge=0, lt=1)
 
 
 @dataclass(frozen=True)

@@ -62,8 +62,12 @@ def reward(work: Work) -> Steps:
         learning.assess(model, pairs[-1], labels[-1], work.journal)
         model = models.load_reward(work, proposed, device, to_train=True)
         shuffles = work.streams.torch("reward batches", work.stage.round)
-        data = Pairs.join(pairs), np.concatenate(labels)
-        yield from learning.fit(model, *data, work.settings.reward, shuffles, work.journal)
+        data = model, Pairs.join(pairs), np.concatenate(labels), work.settings.reward, shuffles
+        if work.settings.reward.unlabelled:
+            recent = work.read_replay(work.settings.rounds.recent_episodes, of=proposed)
+            yield from preferences.fit(*data, work.journal, recent)
+        else:
+            yield from learning.fit(*data, work.journal)
     else:
         work.journal.warnings.append(
             f"no usable label in round {work.stage.round}, so the reward model stays as it was"
