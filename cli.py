@@ -1,6 +1,7 @@
 """The `pbrl` command. Heavy imports are made inside the commands, so that it answers at once."""
 
 import json
+import os
 import sys
 from collections.abc import Mapping
 from enum import StrEnum
@@ -140,11 +141,13 @@ def submit_(
     from orchestrator.display import make_console
     from orchestrator.spec_reader import read_spec
     from orchestrator.submitting import submit
+    from pbrl import plugins
     from workers import shipping
     from workers.jobs import Jobs
 
     resolved = read_spec(spec, name=name, seeds=seeds, changes=changes or [])
     where, jobs = open_store(store), Jobs(address)
+    os.environ[plugins.CODE] = str(code.resolve())
     modules = shipping.pack(code, make_console(stderr=as_json).print)
     flags = {"workers": workers, "retries": retries, "stall-seconds": stall_seconds}
     _hand_over(submit(where, resolved, extend=extend), jobs, flags, modules, wait, as_json)

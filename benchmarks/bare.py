@@ -27,7 +27,7 @@ from pbrl.transitions import Transitions
 
 def train(task: str, settings: Settings, seed: int) -> float:
     """It ends episodes where the product's stages end, so that both do the same work."""
-    assert settings.labeller not in ("none", "human", "simulated-crowd")
+    assert settings.labeller == "oracle"
     streams, journal, device = Streams(seed, task), Journal(0), prepare(settings)
     shared: dict[str, Any] = {"rollout": Rollout(), "device": device, "journal": journal}
     finish = deque[None](maxlen=0).extend
@@ -36,7 +36,7 @@ def train(task: str, settings: Settings, seed: int) -> float:
     finish(learner.explore())
     rows, sac = learner.collected(), learner.sac
     model = RewardModel(rows.observation.shape[1], rows.action.shape[1], settings, device)
-    model.initialise(rows, streams.torch("reward networks"))
+    model.initialise(rows.observation, streams.torch("reward networks"))
     replay = Replay(*model.sizes, settings.decisions(settings.steps), device)
     asked: list[Pairs] = []
     labels = []
@@ -44,7 +44,7 @@ def train(task: str, settings: Settings, seed: int) -> float:
     for number, (start, stop) in enumerate(pairwise([*settings.round_steps, settings.steps]), 1):
         if settings.reed.objective != "none":
             finish(reed.fit(model, rows, settings.reed, streams.torch("reed", number), journal))
-        recent = rows.last_episodes(settings.rounds.recent_episodes)
+        recent = rows.last_episodes(*settings.recent)
         rewards = model.predict(recent.observation, recent.action).cpu().numpy()
         query = settings.rounds.query if asked else "uniform"
         picks = streams.numpy("pairs", number)
@@ -52,7 +52,7 @@ def train(task: str, settings: Settings, seed: int) -> float:
         limit, draws = teachers.threshold(rows, settings), streams.numpy("teacher", number)
         asked.append(pairs)
         labels.append(
-            teachers.answer(settings.labeller, pairs.true_reward, limit, settings.teacher, draws)
+            teachers.answer("oracle", pairs.true_reward, limit, settings.teacher, draws)
         )
         data, shuffles = (
             (Pairs.join(asked), np.concatenate(labels)),

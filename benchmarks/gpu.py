@@ -34,8 +34,8 @@ def _rows(count: int) -> Transitions:
     generator, index = np.random.default_rng(0), np.arange(count)
     observation, then = generator.standard_normal((2, count, SIZES[0]), np.float32)
     action = generator.uniform(-1, 1, (count, SIZES[1])).astype(np.float32)
-    reward, terminal = generator.random(count), np.zeros(count, bool)
-    return Transitions(index, index, index, observation, action, then, reward, terminal, then)
+    reward, ends = generator.random(count), np.zeros(count, bool)
+    return Transitions(index, index, index, observation, action, then, reward, ends, ends, then)
 
 
 def _seeded(device: torch.device = CPU) -> torch.Generator:
@@ -72,7 +72,7 @@ def _reed(device: torch.device, rows: Transitions) -> tuple[RewardModel, Callabl
         RewardModel(*SIZES, Settings(), device),
         ReedSettings(epochs=1, replay_share=1),
     )
-    model.initialise(rows, _seeded())
+    model.initialise(rows.observation, _seeded())
     return model, lambda: list(reed.fit(model, rows, settings, _seeded(), Journal(0)))
 
 

@@ -40,7 +40,7 @@ def _learner(settings: Settings) -> tuple[Learner, Journal]:
     list(explorer.explore())
     rows = explorer.collected()
     model = RewardModel(rows.observation.shape[1], rows.action.shape[1], settings, device)
-    model.initialise(rows, streams.torch("reward"))
+    model.initialise(rows.observation, streams.torch("reward"))
     learner = Learner(TASK, settings, streams, end=settings.steps, reward_model=model, **shared)
     learner.build(*model.sizes)
     learner.sac.load(explorer.sac.state())

@@ -5,6 +5,7 @@ The rates are those of the machine in docs/performance.md. Other cores differ by
 
 from typing import NamedTuple
 
+from orchestrator import own_parts
 from pbrl.bandit.settings import TASK as BANDIT
 from pbrl.settings import Settings
 from pbrl.tasks import TASKS
@@ -50,7 +51,9 @@ _TRIAL, _RATING, _SOLVE, _SOLVED_PAIR = 2e-4, 8e-8, 3e-3, 8e-6
 class _Amounts:
     def __init__(self, task: str, settings: Settings, cohort: int) -> None:
         sac, reward, rounds = settings.sac, settings.reward, settings.rounds
-        self.body = body = BODIES[TASKS[task][0]]
+        self.body = body = (
+            BODIES[TASKS[task][0]] if task in TASKS else _Body(*own_parts.measure(task))
+        )
         inputs = body.observations + body.actions
         self.sac_weights = sac.width * (inputs + (sac.depth - 1) * sac.width + body.actions)
         self.reward_weights = (

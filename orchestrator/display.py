@@ -86,6 +86,13 @@ def overview(status: Status, most: int | None = None) -> RenderableType:
     errors = [Text(f"{run.id}: {run.error}", "red") for run in runs if run.error and most is None]
     for why, count in Counter(run.blocked for run in status.runs if run.blocked).items():
         errors.append(Text(f"{counted(count, 'run')} cannot be placed: each {why}", "yellow"))
+    warned: defaultdict[str, list[str]] = defaultdict(list)
+    for run in runs if most is None else ():
+        for text in run.warnings:
+            warned[text].append(run.id)
+    for text, names in warned.items():
+        who = names[0] if len(names) == 1 else counted(len(names), "run")
+        errors.append(Text(f"{who}: warning: {text}", "yellow"))
     columns = table(["run", "phase"], ["step", "return", "labels", "left"], rows)
     return Group(Text(headline(status)), columns, *errors)
 

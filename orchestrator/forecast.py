@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from orchestrator import costs, reuse
+from orchestrator import costs, own_parts, reuse
 from orchestrator.display import duration
 from orchestrator.errors import BadInput
 from orchestrator.experiment import Experiment
@@ -28,6 +28,7 @@ def forecast(experiment: Experiment, price_per_vote: float | None) -> dict[str, 
     if price_per_vote is not None and not 0 <= price_per_vote <= _HIGHEST_PRICE:
         raise BadInput(f"--price-per-vote: expected 0 to {_HIGHEST_PRICE:,}; got {price_per_vote}")
     spec, plan = experiment.spec, experiment.plan
+    warnings = own_parts.check(spec)
     kinds = [
         (task, settings, 1 if settings.rounds.pairs_from == "own" else len(spec.seeds))
         for task in spec.tasks
@@ -51,6 +52,7 @@ def forecast(experiment: Experiment, price_per_vote: float | None) -> dict[str, 
         "core_hours": round(total / 3600, 4),
         "hours": round(max(total / usable_cores(), *seconds) / 3600, 4),
         "disk_gb": round(sum(costs.run_bytes(*kind) for kind in kinds) * each / 1e9, 4),
+        "warnings": warnings,
         "spec": spec.to_record(),
     }
 
@@ -74,4 +76,4 @@ def describe(spec: Spec, counts: dict[str, Any]) -> str:
     )
     disk = counts["disk_gb"]
     rows["disk"] = f"about {disk:,.1f} GB" if disk >= 1 else f"about {max(1, disk * 1000):.0f} MB"
-    return "\n".join(f"{name:13}{value}" for name, value in rows.items())
+    return "\n".join([*(f"{name:13}{value}" for name, value in rows.items()), *counts["warnings"]])

@@ -35,7 +35,7 @@ class Results:
     @cached_property
     def runs(self) -> pd.DataFrame:
         table = pd.DataFrame([run._asdict() for run in self.status.runs])
-        own = ["state", "step", "steps", "labels", "final_return", "digest", "error"]
+        own = ["state", "step", "steps", "labels", "final_return", "digest", "error", "warnings"]
         return table[RUN + own].astype({"final_return": float})
 
     @cached_property
@@ -111,8 +111,9 @@ class Results:
     def _pairs(self, run: Run, stage: Stage) -> dict[str, Any]:
         experiment, settings = self.experiment, self.experiment.spec.conditions[run.condition]
         labels = sealed.labels(experiment, stage, settings.aggregation)
-        returns = sealed.pairs(experiment, stage, run.task).true_reward.sum(-1)
+        returns = (pairs := sealed.pairs(experiment, stage, run.task)).true_reward.sum(-1)
         oracle = 0.5 + 0.5 * np.sign(returns[:, 0] - returns[:, 1])
+        oracle += 0 if sealed.has_reward(run.task, pairs) else np.nan
         counts, answers = np.zeros((len(labels), len(votes.CHOICES)), int), labels
         if counted := sealed.counted_votes(experiment, stage, len(labels)):
             counts = counted.counts()
@@ -122,7 +123,7 @@ class Results:
             "right_return": returns[:, 1],
             "oracle_label": oracle,
             "label": labels,
-            "matches_oracle": np.where(np.isnan(answers), np.nan, answers == oracle),
+            "matches_oracle": np.where(np.isnan(answers + oracle), np.nan, answers == oracle),
             **dict(zip(votes.CHOICES, counts.T, strict=True)),
             "agreement": agreement.of_each_pair(counts),
             "strength": agreement.of_each_pair(agreement.sides(counts)),

@@ -9,6 +9,7 @@ from orchestrator.plan import Stage
 from pbrl import votes
 from pbrl.pairs import Pairs
 from pbrl.settings import Aggregation
+from pbrl.tasks import TASKS
 
 PAIRS, LABELS = "pairs.parquet", "labels.parquet"
 DRAWN = "drawn.parquet"  # Of a reward stage: which of the round's labels its run took.
@@ -20,6 +21,11 @@ def pairs(experiment: Experiment, label: Stage, task: str) -> Pairs:
     askers = [label.parents[0]] + [label.id] * (PAIRS in ledger.commit(label.id).files)
     found = (tables.decode(ledger.read(name, PAIRS), task) for name in askers)
     return Pairs.join([Pairs(**columns) for columns in found])
+
+
+def has_reward(task: str, pairs: Pairs) -> bool:
+    """Whether there is an oracle to speak of. A suite's reward is there even where it is zero."""
+    return task in TASKS or bool(np.ptp(pairs.true_reward))
 
 
 def raw_votes(experiment: Experiment, label: Stage) -> dict[str, np.ndarray] | None:

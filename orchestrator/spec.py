@@ -8,6 +8,7 @@ from typing import Any
 from orchestrator.errors import BadInput, quoted
 from pbrl.bandit.settings import TASK as BANDIT
 from pbrl.settings import Settings
+from pbrl.tasks import GYM
 
 RESERVATIONS = ("cpus.", "gpus.")  # They say where a run goes, and not what comes of it.
 
@@ -27,6 +28,16 @@ class Spec:
     @property
     def is_bandit(self) -> bool:
         return BANDIT in self.tasks
+
+    @property
+    def gym_tasks(self) -> list[str]:
+        return [task for task in self.tasks if ":" in task]
+
+    def modules(self) -> list[str]:
+        """Those that its import paths name."""
+        paths = [task.removeprefix(GYM) for task in self.gym_tasks]
+        paths += [path for each in self.conditions.values() for path in each.own_parts().values()]
+        return sorted({path.partition(":")[0] for path in paths if ":" in path})
 
     def settings_in_use(self, condition: str) -> dict[str, Any]:
         """Flat: those that can change a result of this kind of experiment."""

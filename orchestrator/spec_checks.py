@@ -89,6 +89,10 @@ def _problems(settings: Settings) -> Iterator[str]:
             f"rounds.segment_steps: the {start:,} steps of exploration must hold two segments; "
             "shorten the segments or raise explore.random_steps"
         )
+    if settings.reward.network and settings.reed.objective != "none":
+        yield "reward.network: REED has a network of its own; set reed.objective to none"
+    if settings.rating.top <= settings.rating.bottom:
+        yield f"rating.top: must be above rating.bottom ({settings.rating.bottom:g})"
     if settings.reward.bonus and settings.reward.members < 2:
         yield "reward.bonus: is the spread of the members; set reward.members to 2 or more"
     if settings.rates:
@@ -119,7 +123,7 @@ def _as_bandit(settings: Settings) -> Iterator[str]:
 
 
 def _with_ratings(settings: Settings) -> Iterator[str]:
-    if settings.labeller not in (*_RATERS, "human", "simulated-crowd"):
+    if settings.needs_reward and settings.labeller not in (*_RATERS, "simulated-crowd"):
         yield (
             f"labeller: {settings.labeller} only compares; ratings come from "
             f"{', '.join(_RATERS)}, human or simulated-crowd"

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import fields, is_dataclass
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -14,14 +14,19 @@ from orchestrator.spec import checked_name
 from orchestrator.yaml_text import Value
 from pbrl.bandit.settings import MOST_ANSWERS
 from pbrl.bandit.settings import TASK as BANDIT
+from pbrl.plugins import import_path
 from pbrl.settings import Settings
-from pbrl.tasks import TASKS, canonical
+from pbrl.tasks import GYM, TASKS, canonical
 
 MOST_SEEDS = 1000
 LONGEST_INSTRUCTIONS = 10_000
 LARGEST_SEED = 2**32 - 1
 
+_LONGEST_PATH = 80  # Tasks and teachers name folders and conditions.
+_OWN = ("labeller", "rounds.query", "reward.network")
+_GYM_ID = re.compile(r"(?:[A-Za-z_][\w.]*:)?(?:\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _EXPONENT = re.compile(r"\d{1,20}(\.\d{0,20})?e\+?\d{1,2}")
+_TASK_HINT = "; a task is as in walker-walk, gym:Pendulum-v1 or my_module:MyEnv"
 _SEEDS = re.compile(r"(\d{1,20})(?:-(\d{1,20}))?")
 _RANGE_DASH = re.compile(r" ?(?:[-\u2013]|\.\.) ?")
 
@@ -46,7 +51,8 @@ def _reader(key: str) -> TypeAdapter[Any]:
         return TypeAdapter(_GRID[key])
     field = SETTINGS[key]
     finite: dict[str, Any] = {"allow_inf_nan": False} if field.type is float else {}
-    bounded: Any = Annotated[field.type, Field(**field.metadata, **finite)]
+    kind = get_args(field.type)[0] if key in _OWN else field.type
+    bounded: Any = Annotated[kind, Field(**field.metadata, **finite)]
     return TypeAdapter(bounded)
 
 
@@ -61,6 +67,12 @@ def setting(key: str, value: Value, where: str) -> Any:
         raise BadInput(f"{where}: expected one value, not a {_kind(value)}")
     if key in ("rounds.match", "reuse"):
         return checked_name(value, where) if value else None
+    if key in _OWN and value and (path := import_path(value)):
+        return _short(path, where)
+    if key == "reward.network":
+        if value:
+            raise BadInput(f"{where}: expected an import path, module:name; got {quoted(value)}")
+        return None
     text = value and value.lower()
     if text and text[0].isalpha():  # `simulated_crowd` is `simulated-crowd`.
         text = canonical(text)
@@ -71,6 +83,7 @@ def setting(key: str, value: Value, where: str) -> Any:
         wanted = error.errors()[0]["msg"].removeprefix("Input ").split(", unable")[0]
         hint = "; write numbers as 0.5, 500000 or 5e5" if text and text[0].isdigit() else ""
         hint = hint if "valid" in wanted else ""
+        wanted += ", or an import path (module:name)" * (key in _OWN)
         raise BadInput(
             f"{where}: {wanted}; got {quoted(value) if value else 'nothing'}{hint}"
         ) from None
@@ -89,7 +102,7 @@ def swept(key: str, value: Value, where: str) -> list[Any]:
 def _instructions(value: Value, where: str) -> str | dict[str, str] | None:
     by_task = value if isinstance(value, dict) else {}
     for task in by_task:
-        if canonical(task) not in TASKS:
+        if not _task(task, where):
             hint = did_you_mean(task, TASKS, "; put text that holds a colon in quotes")
             raise BadInput(f"{where}: no task {quoted(task)}{hint}")
     for text in by_task.values() if by_task else [value or ""]:
@@ -101,7 +114,7 @@ def _instructions(value: Value, where: str) -> str | dict[str, str] | None:
         if re.search(r"[\0\ud800-\udfff]", text):
             raise BadInput(f"{where}: holds a character that is not text")
     if by_task:
-        return {canonical(task): str(text) for task, text in by_task.items()}
+        return {str(_task(task, where)): str(text) for task, text in by_task.items()}
     return str(value) if value else None
 
 
@@ -113,11 +126,27 @@ def unknown_key(key: str, where: str, also: Sequence[str] = ()) -> BadInput:
     return BadInput(f"{where}: unknown key{hint}")
 
 
+def _short(path: str, where: str) -> str:
+    if len(path) > _LONGEST_PATH:
+        raise BadInput(f"{where}: {quoted(path)} is longer than {_LONGEST_PATH} characters")
+    return path
+
+
+def _task(text: str, where: str) -> str | None:
+    if (name := canonical(text.replace(".", "-"))) in TASKS or name == BANDIT:
+        return name
+    if text.lower().startswith(GYM):
+        name = text[len(GYM) :].strip()
+        return _short(GYM + name, where) if _GYM_ID.fullmatch(name) else None
+    return _short(path, where) if (path := import_path(text)) else None
+
+
 def tasks(value: Value) -> tuple[str, ...]:
     names = []
     for index, text in enumerate(_items(value, "tasks", "[,;]")):
-        if (name := canonical(text)) not in (known := [*TASKS, BANDIT]):
-            hint = did_you_mean(name, known, "; a task is a suite's domain-task, as in walker-walk")
+        if not (name := _task(text, f"tasks[{index}]")):
+            hint = did_you_mean(canonical(text), [*TASKS, BANDIT], _TASK_HINT)
+            hint = f'; did you mean "{GYM}{text}"?' if re.fullmatch(r"\w+-v\d+", text) else hint
             raise BadInput(f"tasks[{index}]: no task {quoted(text)}{hint}")
         names.append(name)
     _refuse_repeats(names, "tasks")

@@ -42,6 +42,7 @@ class RunStatus(NamedTuple):
     votes_missing: int | None  # While it waits for people.
     blocked: str | None  # Why its next stage fits no node.
     error: str | None
+    warnings: list[str]  # That its reward may be wrong, as of its latest stages.
 
     @property
     def id(self) -> str:
@@ -211,4 +212,5 @@ def _run_status(
         votes_missing=now.votes_missing,
         blocked=now.blocked,
         error=error,
+        warnings=[text for each in (reward, policy) for text in each.get("alarms", {}).values()],
     )

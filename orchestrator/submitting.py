@@ -4,7 +4,7 @@ import time
 import uuid
 from dataclasses import replace
 
-from orchestrator import records, reuse
+from orchestrator import own_parts, records, reuse
 from orchestrator.errors import BadInput
 from orchestrator.experiment import Experiment, open_experiment, record_key
 from orchestrator.planning import make_plan
@@ -26,6 +26,7 @@ def submit(store: Store, spec: Spec, *, extend: bool = False) -> Experiment:
     With `extend`, its tasks, conditions, seeds and replicates are added to those that are there.
     """
     new = draft(store, spec)
+    own_parts.check(spec)
     if store.remote:
         require_atomic(store)
     if store.read(record_key(spec.name)) is None:

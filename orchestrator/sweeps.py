@@ -25,7 +25,7 @@ Own = dict[str, Any]  # The settings in which a condition differs.
 
 
 def condition_name(labeller: str) -> str:
-    return "true-reward" if labeller == "none" else labeller
+    return "true-reward" if labeller == "none" else labeller.replace(":", ".")
 
 
 def crossed(
@@ -54,7 +54,7 @@ def _unused(settings: Settings) -> tuple[str, ...]:
     unused = _FEEDBACK * (settings.labeller == "none") + _VOTING * (not settings.has_votes)
     if settings.rates:
         return unused + _COMPARING
-    unused += ("rating.top",) * (settings.labeller != "biased")
+    unused += ("rating.top", "rating.bottom") * (settings.labeller != "biased")
     return unused + _RATING + ("bandit.noise",) * (settings.bandit.instance != "theorem-2")
 
 
@@ -63,4 +63,4 @@ def _word(key: str, value: Any) -> str:
         return condition_name(value)
     if key in ("feedback", "bandit.instance"):
         return str(value)
-    return f"{key}-{re.sub(r'[^a-z0-9.-]', '', str(value).lower())}"
+    return f"{key}-{re.sub(r'[^a-z0-9._-]', '', str(value).lower().replace(':', '.'))}"

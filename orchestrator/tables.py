@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 from pbrl.journal import Point
 
 METRICS, REPLAY, TRIALS = "metrics.parquet", "replay.parquet", "trials.parquet"
+POLICY, REWARD = "policy.safetensors", "reward.safetensors"
 
 
 def encode(columns: Mapping[str, np.ndarray]) -> bytes:

@@ -42,7 +42,7 @@ _STATUSES = _GOING | {"done": "FINISHED", "failed": "FAILED"}
 _PARENT = "mlflow.parentRunId"
 _SHOWN_PAIRS = 3
 _MOST_REPORTS = 12  # Copies, each under a parent.
-_LONGEST_PARAM = 6000
+_LONGEST_PARAM, _LONGEST_TAG = 6000, 1000
 _BATCH = 900  # MLflow takes 1,000 points and tags in a call.
 
 
@@ -102,6 +102,7 @@ class _Tracked:
     parent: str | None = None
     members: str | None = None  # Of a parent: the runs that its means are over.
     report: str | None = None  # The checksum of the one that is attached.
+    warning: str = ""
 
 
 class Projection:
@@ -128,6 +129,7 @@ class Projection:
                     tags.get(_PARENT),
                     tags.get("pbrl.members"),
                     counts.get("pbrl.report"),
+                    tags.get("pbrl.warning", ""),
                 )
 
     def update(self) -> None:
@@ -155,7 +157,10 @@ class Projection:
                 for stage in filter(self._experiment.awaits_people, stages[child.stages :]):
                     self._attach_clips(child, stage)
                 self._send(child, points, len(stages))
+                self._warn(child, "; ".join(run.warnings))
                 self._mark(child, run.state, stages, run.error or "")
+            warned = [run.id.removeprefix(f"{task}/{condition}/") for run in runs if run.warnings]
+            self._warn(parent, f"see {', '.join(warned)}" * bool(warned))
             # A mean is written once, so it waits for the slowest seed.
             level = min(map(len, done))
             self._send(parent, self._means(task, done, parent.stages, level), level)
@@ -236,6 +241,14 @@ class Projection:
             self._client.set_tag(tracked.id, "pbrl.stages", stages)
             tracked.stages = stages
 
+    def _warn(self, tracked: _Tracked, text: str) -> None:
+        if (text := text[:_LONGEST_TAG]) != tracked.warning:
+            if text:
+                self._client.set_tag(tracked.id, "pbrl.warning", text)
+            else:
+                self._client.delete_tag(tracked.id, "pbrl.warning")
+            tracked.warning = text
+
     def _mark(self, tracked: _Tracked, state: State, stages: Sequence[Stage], error: str) -> None:
         if state == tracked.state:
             return
@@ -248,7 +261,7 @@ class Projection:
             times = [self._experiment.ledger.commit(stage.id).finished for stage in stages]
             end = max(times, default=self._experiment.created)
             self._client.set_terminated(tracked.id, status, _milliseconds(end))
-        tags = [RunTag("pbrl.error", error[:1000]), RunTag("pbrl.state", state)]
+        tags = [RunTag("pbrl.error", error[:_LONGEST_TAG]), RunTag("pbrl.state", state)]
         self._client.log_batch(tracked.id, tags=tags)
         tracked.state = state
 

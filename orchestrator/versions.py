@@ -3,14 +3,17 @@
 import hashlib
 import platform
 from collections.abc import Collection
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 import pbrl
 from orchestrator.experiment import Experiment
+from pbrl import plugins
 
-_LIBRARIES = ("pbrl", "torch", "numpy", "mujoco", "dm_control", "scipy", "clarabel")
+_LIBRARIES = ("pbrl", "torch", "numpy", "mujoco", "dm_control", "gymnasium", "scipy", "clarabel")
 
 
 @cache
@@ -27,6 +30,20 @@ def current() -> dict[str, str]:
     }
 
 
+def of(experiment: Experiment) -> dict[str, str]:
+    """With the files that its import paths name, but not what those import."""
+    return current() | {name: _own_code(name) for name in experiment.spec.modules()}
+
+
+@cache
+def _own_code(name: str) -> str:
+    plugins.code_folder()
+    with suppress(ImportError, OSError, ValueError):  # The stage that needs it will say so.
+        if (found := find_spec(name)) and found.origin:
+            return hashlib.sha256(Path(found.origin).read_bytes()).hexdigest()[:12]
+    return "absent"
+
+
 def change_notice(experiment: Experiment, committed: Collection[str]) -> str | None:
     """What differs from the stage that committed last, if anything does."""
     ends = (
@@ -38,7 +55,8 @@ def change_notice(experiment: Experiment, committed: Collection[str]) -> str | N
     if not commits or len(committed) == len(experiment.plan.stages):
         return None
     then = max(commits, key=lambda commit: commit.finished).versions
-    changes = [f"{k} {then[k]} -> {now}" for k, now in current().items() if then.get(k, now) != now]
+    ours = of(experiment)
+    changes = [f"{k} {then[k]} -> {now}" for k, now in ours.items() if then.get(k, now) != now]
     if not changes:
         return None
     return (

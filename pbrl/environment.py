@@ -4,11 +4,14 @@ import importlib
 import logging
 import os
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pbrl.tasks import TASKS
+
+if TYPE_CHECKING:
+    from pbrl.gym_environment import GymEnvironment
 
 # The suite reports a control without limits as one of +-1e10.
 _UNBOUNDED = 1e9
@@ -24,8 +27,18 @@ def load_suite() -> ModuleType:
     return suite
 
 
+def open_environment(task: str, action_repeat: int) -> "Environment | GymEnvironment":
+    if task in TASKS:
+        return Environment(task, action_repeat)
+    from pbrl.gym_environment import GymEnvironment
+
+    return GymEnvironment(task, action_repeat)
+
+
 class Environment:
     """Steps the physics and never renders. Time limits are the caller's business."""
+
+    truncated = False
 
     def __init__(self, task: str, action_repeat: int) -> None:
         # The LQR tasks draw their body while loading: every run must get the same one.
@@ -41,6 +54,7 @@ class Environment:
         low = np.where(actions.minimum < -_UNBOUNDED, -1.0, actions.minimum)
         high = np.where(actions.maximum > _UNBOUNDED, 1.0, actions.maximum)
         self._centre, self._radius = (high + low) / 2, (high - low) / 2
+        self.bounds = np.stack([low, high])
         self.action_size: int = actions.shape[0]
 
     def reset(self, seed: int) -> np.ndarray:
@@ -68,6 +82,9 @@ class Environment:
     def simulation(self) -> tuple[Any, Any]:
         """MuJoCo's own model and data."""
         return self._physics.model.ptr, self._physics.data.ptr
+
+    def close(self) -> None:
+        """It holds nothing but memory."""
 
     def _observe(self) -> np.ndarray:
         parts = self._task.get_observation(self._physics).values()

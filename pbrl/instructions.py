@@ -1,6 +1,7 @@
 """What annotators are told to look for."""
 
 from pbrl.settings import Settings
+from pbrl.tasks import TASKS
 
 _OURS = {
     "walker-stand": (
@@ -40,8 +41,10 @@ _FOR_RATINGS = {
 def instructions(task: str, settings: Settings) -> str:
     given = settings.instructions
     text = given.get(task) if isinstance(given, dict) else given
-    general = f'Choose the clip in which the robot does better at "{task.replace("-", " ")}".'
+    name = task.replace("-", " ") if task in TASKS else task.rpartition(":")[2]
+    who = "robot" if task in TASKS else "agent"
+    general = f'Choose the clip in which the {who} does better at "{name}".'
     if settings.rates:
-        general = f'Rate how well the robot does at "{task.replace("-", " ")}".'
+        general = f'Rate how well the {who} does at "{name}".'
         return text or _FOR_RATINGS.get(task, general)
     return text or _OURS.get(task, general)

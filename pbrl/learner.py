@@ -52,10 +52,11 @@ class Learner:
         asking = bool(rounds) and rounds[0] <= journal.step < rounds[-1]
         self._recent = asking * round(settings.rounds.recent_replay * settings.sac.batch)
         self._chunks: list[Transitions] = []
+        self._remembered: list[tuple[np.ndarray, np.ndarray, np.ndarray, Tensor]] = []
         self._learned: list[np.ndarray] = []
         self._returns = np.zeros(2)  # True and learned, of the episode in progress.
         with journal.timing("load"):
-            rollout.begin(task, settings, streams, journal.step)
+            self.bounds = rollout.begin(task, settings, streams, journal.step)
 
     def build(self, observations: int, actions: int) -> None:
         """Make an untrained SAC and an empty replay."""
@@ -103,7 +104,17 @@ class Learner:
             reward = members.mean(0)
             bonus = self._bonus * members.std(0, correction=0) if self._bonus else 0
             self.replay.add(rows, reward + bonus)
+        ends = rows.terminal | rows.truncated
+        self._remembered.append((rows.episode, ends, rows.true_reward, reward))
         return reward
+
+    def episodes(self) -> np.ndarray:
+        """(3, whole episodes remembered): the length, the true return, and the current model's."""
+        *columns, rewards = zip(*self._remembered, strict=True)
+        episode, ends, true = map(np.concatenate, columns)
+        place = np.unique(episode, return_inverse=True)[1]
+        weights = None, true, torch.cat(rewards).cpu().numpy()
+        return np.stack([np.bincount(place, each) for each in weights])[:, place[ends]]
 
     def improve(self) -> Iterator[None]:
         """SAC on the reward. The first stretch after exploration starts with new critics."""
@@ -111,6 +122,8 @@ class Learner:
             self.sac.reset_critics(self._streams.torch("critic reset"))
             yield from self._update(self._settings.sac.reset_updates)
         yield from self._alternate(self.remember)
+        if whole := [p.value for p in self._journal.points if p.key == "return/true"]:
+            self._journal.log("return/per_stage", sum(whole) / len(whole))
         if self._learned:
             true, learned = self.collected().true_reward, np.concatenate(self._learned)
             if np.ptp(true) > 0 and np.ptp(learned) > 0:
@@ -169,9 +182,8 @@ class Learner:
         if learned is not None:
             self._learned.append(learned)
             rewards[:, 1] = learned
-        full = rows.row + 1 - rows.episode == settings.decisions(settings.episode_steps)
         start = 0
-        for stop in (np.flatnonzero(full | rows.terminal) + 1).tolist():
+        for stop in (np.flatnonzero(rows.truncated | rows.terminal) + 1).tolist():
             true_return, learned_return = self._returns + rewards[start:stop].sum(0)
             step = journal.step + stop * settings.action_repeat
             journal.log("return/true", true_return, step)

@@ -44,11 +44,15 @@ class Pairs:
 
 
 def segment_starts(rows: Transitions, length: int) -> np.ndarray:
-    """The indices at which a segment lies within one episode."""
-    candidates = np.arange(len(rows) - length + 1)
-    valid: np.ndarray = candidates[
-        rows.episode[candidates] == rows.episode[candidates + length - 1]
-    ]
+    """The indices at which a segment lies within one episode.
+
+    Where most rows are in episodes too short for that, segments run on into the next episode.
+    """
+    valid = np.arange(len(rows) - length + 1)
+    lengths = np.unique(rows.episode, return_counts=True)[1]
+    within = valid[rows.episode[valid] == rows.episode[valid + length - 1]]
+    if len(within) > 1 and 2 * lengths[lengths >= length].sum() >= len(rows):
+        valid = within
     if len(valid) < 2:
         raise ValueError(
             f"the recent episodes hold fewer than two segments of {length} decisions; "

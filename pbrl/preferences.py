@@ -33,7 +33,7 @@ def gradients(
     settings: RewardSettings,
     generator: torch.Generator,
     unlabelled: Unlabelled | None = None,
-) -> tuple[tuple[Tensor, ...], Tensor, Tensor]:
+) -> tuple[list[Tensor], Tensor, Tensor]:
     """Gradients, losses and how many of its pairs each member orders rightly.
 
     Segments are (members, pairs, 2, length, size).
@@ -53,8 +53,11 @@ def gradients(
         guessed = guessed * (1 - 2 * settings.smoothing) + settings.smoothing
         each = binary_cross_entropy_with_logits(seen, guessed.expand_as(seen), reduction="none")
         total = total + (each * sure).mean((1, 2)).sum()
-    found = torch.autograd.grad(total, list(model.parameters.values()))
-    return found, losses.detach(), (gaps * (wanted - 0.5) > 0).float().mean(2).sum(1)
+    return (
+        model.gradients(total),
+        losses.detach(),
+        (gaps * (wanted - 0.5) > 0).float().mean(2).sum(1),
+    )
 
 
 def fit(

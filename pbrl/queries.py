@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from pbrl import plugins
 from pbrl.pairs import Pairs, random_starts
-from pbrl.settings import Query, Settings
+from pbrl.settings import Settings
 from pbrl.transitions import Transitions
 
 
@@ -26,10 +27,18 @@ def entropy(wins: np.ndarray) -> np.ndarray:
     return nats
 
 
+def own_scores(
+    path: str, pairs: Pairs, predicted: np.ndarray, generator: np.random.Generator
+) -> np.ndarray:
+    """A query is not shown the true reward."""
+    segments = plugins.Segments(pairs.observation, pairs.action)
+    return plugins.numbers_from(path, segments, predicted, generator)
+
+
 def choose(
     rows: Transitions,
     rewards: np.ndarray,
-    query: Query,
+    query: str,
     count: int,
     settings: Settings,
     generator: np.random.Generator,
@@ -47,7 +56,11 @@ def choose(
         wins = returns[..., 0] / length
     else:
         wins = win_probability(returns[..., 0] - returns[..., 1])
+    if plugins.is_own(query):
+        predicted = rewards[:, starts[..., None] + np.arange(length)]
+        scores = own_scores(query, Pairs.cut(rows, starts, length), predicted, generator)
+    else:
+        scores = entropy(wins) if query == "entropy" else disagreement(wins)
     if query != "uniform":
-        scores = disagreement(wins) if query == "disagreement" else entropy(wins)
         starts = starts[np.argsort(-scores, kind="stable")]
     return Pairs.cut(rows, starts[:count], length), float(disagreement(wins).mean())

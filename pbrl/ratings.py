@@ -14,9 +14,10 @@ _ROUNDING = 1e-6  # Of a class. Sums of rewards fall short of a boundary by less
 
 
 def quality(true_reward: np.ndarray, settings: Settings) -> np.ndarray:
-    """From (..., length) to each segment's mean reward per step, over `rating.top`; 0 to 1."""
+    """From (..., length) to each segment's mean reward per step, on a scale of 0 to 1."""
     mean = true_reward.mean(-1, dtype=np.float64) / settings.action_repeat
-    share: np.ndarray = (mean / settings.rating.top).clip(0, 1)
+    bottom, top = settings.rating.bottom, settings.rating.top
+    share: np.ndarray = ((mean - bottom) / (top - bottom)).clip(0, 1)
     return share
 
 

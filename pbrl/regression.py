@@ -43,7 +43,7 @@ def fit(
             with journal.timing("reward"), flushing_denormals():
                 means = model.of_segments(observation[chosen], action[chosen])[:, :, 0].mean(-1)
                 losses = (means - target[chosen]).square().mean(1)
-                model.adam.step(torch.autograd.grad(losses.sum(), list(model.parameters.values())))
+                model.adam.step(model.gradients(losses.sum()))
                 total += losses.detach().mean() * chosen.shape[1]
             yield
     journal.log("reward/epochs", settings.epochs)

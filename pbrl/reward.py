@@ -11,7 +11,6 @@ from torch.nn.functional import leaky_relu_
 from pbrl.adam import Adam
 from pbrl.settings import Settings
 from pbrl.tensors import restore
-from pbrl.transitions import Transitions
 
 _BLOCK = 1024  # Rows predicted at a time: the activations stay in the cache.
 _LEAST_SCALE = 0.05  # An input that barely moved so far must not be blown up when it does.
@@ -49,17 +48,24 @@ class RewardModel:
     def __init__(
         self, observations: int, actions: int, settings: Settings, device: torch.device
     ) -> None:
-        reward, reed = settings.reward, settings.reed
+        reward = settings.reward
         self.members, self.sizes, self.device = reward.members, (observations, actions), device
         self._standardise = reward.standardise
         self._centre = torch.zeros(observations, device=device)
         self._scale = torch.ones(observations, device=device)
+        self._embeddings: dict[str, Linear] = {}
+        self.reed_heads: dict[str, Linear] = {}
+        self.reed_parameters: dict[str, Tensor] = {}
+        self._build(settings)
+        self.adam = Adam(self.parameters, reward.lr)
+
+    def _build(self, settings: Settings) -> None:
+        reward, reed, device = settings.reward, settings.reed, self.device
+        observations, actions = self.sizes
 
         def linear(inputs: int, outputs: int) -> Linear:
             return Linear(reward.members, inputs, outputs, device)
 
-        self._embeddings: dict[str, Linear] = {}
-        self.reed_heads: dict[str, Linear] = {}
         joined = observations + actions
         if reed.objective != "none":
             joined = reed.state_embedding + reed.action_embedding
@@ -90,16 +96,18 @@ class RewardModel:
                 self.reed_parameters[name] = torch.full(
                     shape, value, device=device
                 ).requires_grad_()
-        self.adam = Adam(self.parameters, reward.lr)
 
-    def initialise(self, rows: Transitions, generator: torch.Generator) -> None:
+    def _draw(self, member: int, generator: torch.Generator) -> None:
+        for layer in self._layers.values():
+            layer.initialise(member, generator)
+
+    def initialise(self, observation: np.ndarray, generator: torch.Generator) -> None:
         """Draw the members in turn, so that none depends on how many follow it."""
         for member in range(self.members):
-            for layer in self._layers.values():
-                layer.initialise(member, generator)
+            self._draw(member, generator)
         if self._standardise:
-            self._centre.copy_(torch.tensor(rows.observation.mean(0)))
-            self._scale.copy_(torch.tensor(rows.observation.std(0)).clamp(min=_LEAST_SCALE))
+            self._centre.copy_(torch.tensor(observation.mean(0)))
+            self._scale.copy_(torch.tensor(observation.std(0)).clamp(min=_LEAST_SCALE))
 
     def embed(self, observation: Tensor) -> Tensor:
         state = (observation - self._centre) / self._scale
@@ -121,6 +129,11 @@ class RewardModel:
     def of_segments(self, observation: Tensor, action: Tensor) -> Tensor:
         """(members, pairs, sides, length, size) to (members, pairs, sides, length)."""
         return self(observation.flatten(1, 3), action.flatten(1, 3)).view(action.shape[:-1])
+
+    def gradients(self, loss: Tensor) -> list[Tensor]:
+        """Laid out as the parameters are, which the fused Adam takes on trust."""
+        found = torch.autograd.grad(loss, list(self.parameters.values()), materialize_grads=True)
+        return [gradient.contiguous() for gradient in found]
 
     @torch.no_grad()
     def predict(self, observation: np.ndarray, action: np.ndarray) -> Tensor:

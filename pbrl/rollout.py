@@ -1,12 +1,14 @@
 """Collecting experience and evaluating a policy."""
 
+import math
 from collections.abc import Iterator
 from typing import Protocol
 
 import numpy as np
 
 from pbrl.acting import Policy
-from pbrl.environment import Environment
+from pbrl.environment import Environment, open_environment
+from pbrl.plugins import Unusable
 from pbrl.settings import Settings
 from pbrl.streams import Streams
 from pbrl.transitions import Transitions
@@ -15,7 +17,7 @@ from pbrl.transitions import Transitions
 class Collector(Protocol):
     """What a learner needs of a rollout, be it in this process or in another."""
 
-    def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> None: ...
+    def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> np.ndarray: ...
 
     def collect(self, policy: Policy | None, decisions: int) -> Transitions: ...
 
@@ -33,15 +35,23 @@ def rewards_under(task: str, action_repeat: int, rows: Transitions) -> Iterator[
 
 class Rollout:
     _observation: np.ndarray
+    _seed: int
 
-    def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> None:
-        """Start a new episode at `step`. Nothing of what came before is left."""
-        self._environment = Environment(task, settings.action_repeat)
+    def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> np.ndarray:
+        """Start a new episode at `step`, leaving nothing of before. Gives the actions' bounds."""
+        self.close()
+        self._environment = open_environment(task, settings.action_repeat)
+        self._task, self._needs_reward = task, settings.needs_reward
         self._episode_rows = settings.decisions(settings.episode_steps)
         self._streams = streams
         self._noise = streams.numpy("actions", step)
         self._row = settings.decisions(step)
         self._reset()
+        return self._environment.bounds
+
+    def close(self) -> None:
+        if environment := vars(self).pop("_environment", None):
+            environment.close()
 
     def collect(self, policy: Policy | None, decisions: int) -> Transitions:
         """The next rows, under `policy` or, without one, under uniformly random actions."""
@@ -49,29 +59,44 @@ class Rollout:
         draws = self._noise.standard_normal(shape) if policy else self._noise.uniform(-1, 1, shape)
         rows = []
         for draw in draws.astype(np.float32):
-            before, pose = self._observation, self._environment.pose()
-            action = policy.act(before, draw) if policy else draw
-            after, reward, terminal = self._environment.step(action)
-            where = (self._row, self._episode, self._seed)
-            rows.append((*where, before, action, after, reward, terminal, pose))
-            self._observation = after
-            self._row += 1
-            if terminal or self._row - self._episode == self._episode_rows:
+            rows.append(self._step(policy.act(self._observation, draw) if policy else draw))
+            if self._ended:
                 self._reset()
-        return Transitions(*(np.array(column) for column in zip(*rows, strict=True)))
+        return _table(rows)
 
     def evaluate(self, policy: Policy, episode: int) -> float:
-        """The true return of one episode without action noise. Collecting ends with this."""
-        observation = self._environment.reset(self._streams.short("evaluation", episode))
-        total = 0.0
-        for _ in range(self._episode_rows):
-            observation, reward, terminal = self._environment.step(policy.act(observation))
-            total += reward
-            if terminal:
-                break
-        return total
+        return float(sum(self.play(policy, episode).true_reward))
 
-    def _reset(self) -> None:
-        self._episode = self._row
-        self._seed = self._streams.short("episode", self._row)
+    def play(self, policy: Policy, episode: int) -> Transitions:
+        """One episode without action noise. Collecting ends with this."""
+        self._row, rows = 0, []
+        self._reset(self._streams.short("evaluation", episode))
+        while not self._ended:
+            rows.append(self._step(policy.act(self._observation)))
+        return _table(rows)
+
+    def _step(self, action: np.ndarray) -> tuple[object, ...]:
+        """Gives the row."""
+        before, pose = self._observation, self._environment.pose()
+        after, reward, terminal = self._environment.step(action)
+        if not math.isfinite(reward):
+            if self._needs_reward:
+                raise Unusable(
+                    f"{self._task} gave no finite reward; only people, or a teacher of your own, "
+                    "can label a task that has none"
+                )
+            reward = 0.0
+        where = (self._row, self._episode, self._seed)
+        self._observation, self._row = after, self._row + 1
+        late = bool(self._environment.truncated) or self._row - self._episode == self._episode_rows
+        self._ended = terminal or late
+        return *where, before, action, after, reward, terminal, late, pose
+
+    def _reset(self, seed: int | None = None) -> None:
+        self._episode, self._ended = self._row, False
+        self._seed = self._streams.short("episode", self._row) if seed is None else seed
         self._observation = self._environment.reset(self._seed)
+
+
+def _table(rows: list[tuple[object, ...]]) -> Transitions:
+    return Transitions(*(np.array(column) for column in zip(*rows, strict=True)))

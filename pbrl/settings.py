@@ -8,7 +8,7 @@ behaviour from before the field existed.
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NewType
 
 from pbrl.bandit.settings import BanditSettings, MixtureSettings
 from pbrl.bounds import within
@@ -16,6 +16,7 @@ from pbrl.bounds import within
 MOST_STEPS = 100_000_000
 RESERVE_PAIRS = 5
 
+ImportPath = NewType("ImportPath", str)  # `module:name`, of a user's own part.
 TeacherName = Literal["oracle", "noisy", "mistake", "myopic", "skip", "equal", "biased"]
 Query = Literal["uniform", "disagreement", "entropy"]
 Precision = Literal["fp32", "tf32", "bf16"]
@@ -60,7 +61,7 @@ class RoundSettings:
     segment_steps: int = within(50, ge=1, le=1000)
     recent_episodes: int = within(100, ge=1, le=100_000)
     recent_replay: float = within(0.0, ge=0, le=1)
-    query: Query = "disagreement"
+    query: Query | ImportPath = "disagreement"
     candidates: int = within(10, ge=1, le=1000)
     pairs_from: Literal["own", "lead", "all"] = "own"
     pick: Literal["random", "highest-agreement", "lowest-agreement"] = "random"
@@ -69,6 +70,7 @@ class RoundSettings:
 
 @dataclass(frozen=True)
 class RewardSettings:
+    network: ImportPath | None = None
     members: int = within(3, ge=1, le=32)
     width: int = within(256, ge=1, le=4096)
     depth: int = within(3, ge=1, le=8)
@@ -113,7 +115,8 @@ class TeacherSettings:
 @dataclass(frozen=True)
 class RatingSettings:
     levels: int = within(5, ge=2, le=10)
-    top: float = within(1.0, gt=0, le=1e6)
+    bottom: float = within(0.0, ge=-1e6, le=1e6)
+    top: float = within(1.0, ge=-1e6, le=1e6)
 
 
 @dataclass(frozen=True)
@@ -152,7 +155,7 @@ class GpuSettings:
 class Settings:
     """All that one condition needs to know to train."""
 
-    labeller: Literal["none", TeacherName, "human", "simulated-crowd"] = "oracle"
+    labeller: Literal["none", TeacherName, "human", "simulated-crowd"] | ImportPath = "oracle"
     feedback: Literal["preference", "rating"] = "preference"
     votes_per_pair: int = within(1, ge=1, le=1000)
     aggregation: Aggregation = "plurality"
@@ -187,6 +190,23 @@ class Settings:
     def pairs_in_round(self, number: int) -> int:
         """People's first round has a reserve, which is asked if no other pair gives a label."""
         return self.rounds.pairs + RESERVE_PAIRS * (self.labeller == "human" and number == 1)
+
+    @property
+    def recent(self) -> tuple[int, int]:
+        """The episodes that pairs come from, and the fewest rows, should those be very short."""
+        count = self.rounds.recent_episodes
+        return count, max(2, count) * self.decisions(self.rounds.segment_steps)
+
+    def own_parts(self) -> dict[str, str]:
+        """The import paths in use, by their keys."""
+        named = {"labeller": self.labeller, "rounds.query": self.rounds.query}
+        named |= {"reward.network": self.reward.network or ImportPath("")}
+        return {key: path for key, path in named.items() if ":" in path and self.labeller != "none"}
+
+    @property
+    def needs_reward(self) -> bool:
+        """People and users' own teachers can do without the task's."""
+        return self.labeller != "human" and "labeller" not in self.own_parts()
 
     @property
     def rates(self) -> bool:

@@ -1,4 +1,9 @@
-"""The names of the dm_control suite's tasks, known without the cost of importing it."""
+"""The names of the dm_control suite's tasks, known without the cost of importing it.
+
+Any other task is a Gymnasium environment, named `gym:ID` or by its import path.
+"""
+
+GYM = "gym:"
 
 _SUITE = {
     "acrobot": "swingup swingup_sparse",
@@ -47,8 +52,14 @@ TASKS: dict[str, tuple[str, str]] = {
 """Our name for each task, to the suite's (domain, task)."""
 
 
+def domain_of(task: str) -> str:
+    return TASKS[task][0] if task in TASKS else task
+
+
 def body(task: str) -> list[str]:
     """The tasks that differ from this one in their reward alone, with itself."""
+    if task not in TASKS:
+        return [task]
     domain, name = TASKS[task]
     group = next((g.split() for g in _BODIES.get(domain, []) if name in g.split()), [name])
     return [canonical(f"{domain}-{each}") for each in group]

@@ -5,6 +5,8 @@ A label is the probability that left is preferred: 1, 0, 0.5 for a tie, or NaN f
 
 import numpy as np
 
+from pbrl import plugins
+from pbrl.pairs import Pairs
 from pbrl.queries import win_probability
 from pbrl.ratings import quality, rate
 from pbrl.settings import Settings, TeacherName, TeacherSettings
@@ -42,14 +44,14 @@ def answer(
         case "skip":
             return np.where(returns.max(1) < threshold, np.nan, labels)
         case "equal":
-            return np.where(np.abs(gaps) < threshold, 0.5, labels)
+            return np.where(np.abs(gaps) < abs(threshold), 0.5, labels)
         case "oracle" | "myopic":
             return labels
 
 
 def as_biased(true_reward: np.ndarray, settings: Settings) -> np.ndarray:
     """The rewards in a biased teacher's mind: each segment's quality goes to a power (Eq. 9)."""
-    most = settings.rating.top * settings.action_repeat
+    most = (settings.rating.top - settings.rating.bottom) * settings.action_repeat
     felt = most * quality(true_reward, settings) ** settings.teacher.bias
     return np.broadcast_to(felt[..., None], true_reward.shape)
 
@@ -67,6 +69,18 @@ def ask(
     if teacher == "biased":
         true_reward = as_biased(true_reward, settings)
     return answer(teacher, true_reward, threshold, settings.teacher, generator)
+
+
+def ask_own(pairs: Pairs, settings: Settings, generator: np.random.Generator) -> np.ndarray:
+    """The labels of the user's own teacher."""
+    segments, path = plugins.Segments(pairs.observation, pairs.action), settings.labeller
+    labels = plugins.numbers_from(path, segments, pairs.true_reward.copy(), generator)
+    least, most = (1, settings.rating.levels) if settings.rates else (0, 1)
+    if (outside := (labels < least) | (labels > most)).any():
+        raise plugins.Unusable(
+            f"{path} gave the label {labels[outside][0]:g}; a label is {least} to {most}, or NaN"
+        )
+    return labels
 
 
 def draw_usable(

@@ -16,6 +16,7 @@ class Transitions:
     next_observation: np.ndarray
     true_reward: np.ndarray  # (n,) float64
     terminal: np.ndarray  # (n,) bool: the task ended. A time limit is not terminal.
+    truncated: np.ndarray  # (n,) bool: a time limit, ours or the task's, ended the episode.
     pose: np.ndarray  # (n, joint positions) float64
 
     def __len__(self) -> int:
@@ -29,6 +30,7 @@ class Transitions:
         names = [field.name for field in fields(Transitions)]
         return Transitions(*(np.concatenate([getattr(p, name) for p in parts]) for name in names))
 
-    def last_episodes(self, count: int) -> "Transitions":
-        oldest = np.unique(self.episode)[-count:][0]
+    def last_episodes(self, count: int, least_rows: int = 1) -> "Transitions":
+        """With more episodes where it takes more to reach `least_rows`."""
+        oldest = min(np.unique(self.episode)[-count:][0], self.episode[-least_rows:][0])
         return self[np.searchsorted(self.episode, oldest) :]

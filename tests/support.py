@@ -111,5 +111,6 @@ def made_up_rows(count, episode_rows=20, first=0, seed=0, observations=3, action
         next_observation=np.roll(observation, 1, 1) + action[:, :1],
         true_reward=0.5 + 0.5 * np.tanh(observation[:, 0].astype(np.float64)),
         terminal=np.zeros(count, bool),
+        truncated=(row + 1) % episode_rows == 0,
         pose=np.zeros((count, 1)),
     )

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
+import numpy as np
 import ray
 
 import pbrl.environment
@@ -77,9 +78,10 @@ class Rollout(pbrl.rollout.Rollout):
         pbrl.environment.load_suite()
         gc.freeze()  # So that a collection has only our own objects to look at.
 
-    def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> None:
-        super().begin(task, settings, streams, step)
+    def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> np.ndarray:
+        bounds = super().begin(task, settings, streams, step)
         gc.collect()  # The last stage's physics is large, and held by a cycle.
+        return bounds
 
     def attempt(self, stage: str, name: str) -> Iterator[Event]:
         yield from _attempt(self._where, stage, name, self)

@@ -78,5 +78,5 @@ def _perform(work: Work) -> Iterator[Progress]:
         seconds=dict(journal.seconds, other=other),
         started=started,
         finished=time.time(),
-        versions=versions.current(),
+        versions=versions.of(work.experiment),
     )

@@ -9,10 +9,10 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from orchestrator import versions
+from orchestrator import own_parts, versions
 from orchestrator.errors import BadInput, PbrlError
 from orchestrator.experiment import Experiment
-from pbrl import gl
+from pbrl import gl, plugins
 from workers import actors
 from workers.jobs import this_job
 
@@ -26,9 +26,13 @@ def joined(experiment: Experiment, *, renders: bool) -> Iterator[list[str]]:
     if (theirs := this_job().get("pbrl", ours["pbrl"])) != ours["pbrl"]:
         raise BadInput(f"it has pbrl {ours['pbrl']} and the submitter {theirs}; use one version")
     try:
+        # A job's modules have travelled. Without one, the nodes must see this folder.
+        lent = experiment.spec.modules() and not this_job()
+        environment = {"env_vars": {plugins.CODE: plugins.code_folder()}} if lent else None
         with chdir("/"):  # Ray puts this folder first on the workers' path.
             ray.init(
                 os.environ.get("RAY_ADDRESS", "auto"),
+                runtime_env=environment,
                 log_to_driver=False,
                 logging_level=logging.CRITICAL,
             )
@@ -41,15 +45,18 @@ def joined(experiment: Experiment, *, renders: bool) -> Iterator[list[str]]:
         ray.shutdown()
 
 
-def _trial(where: actors.Where, renders: bool) -> dict[str, str] | str:
-    """The node's versions, or what is wrong with it."""
+def _trial(where: actors.Where, renders: bool) -> tuple[dict[str, str], list[str]] | str:
+    """The node's versions and the warnings of the spec's own parts, or what is wrong with it."""
     try:
-        actors.reach(where, patient=False)
+        experiment = actors.reach(where, patient=False)
     except PbrlError as error:
         return str(error)
     if renders and not gl.back_end():
         return f"the node {actors.this_node()} cannot draw clips; {gl.REMEDY}"
-    return versions.current()
+    try:
+        return versions.current(), own_parts.check(experiment.spec)
+    except BadInput as error:
+        return f"on the node {actors.this_node()}, {error}"
 
 
 def _try_nodes(experiment: Experiment, renders: bool) -> list[str]:
@@ -74,7 +81,10 @@ def _try_nodes(experiment: Experiment, renders: bool) -> list[str]:
             continue
         if isinstance(found, str):
             faults.append(found)
-        elif found["pbrl"] != ours["pbrl"]:
+            continue
+        found, warnings = found
+        notices += [warning for warning in warnings if warning not in notices]
+        if found["pbrl"] != ours["pbrl"]:
             faults.append(f"the node {name} has pbrl {found['pbrl']}, and this one {ours['pbrl']}")
         elif other := [f"{k} {v}" for k, v in found.items() if ours.get(k) != v]:
             notices.append(f"the node {name} has {', '.join(other)}, so results may differ by node")

@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 
 from rich.console import Console
 
-from orchestrator import briefing, display, live, tracker, versions
+from orchestrator import briefing, display, live, own_parts, tracker, versions
 from orchestrator.coordinator import Coordinator, Patience
 from orchestrator.errors import BadInput, StoreError
 from orchestrator.executor import Executor
@@ -28,6 +28,7 @@ from orchestrator.status import Status, post, read_status
 from orchestrator.store import OUTAGE_SECONDS, open_store
 from orchestrator.terms import Stop, Term, begin_term, latest_term
 from pbrl import gl
+from pbrl.tasks import TASKS
 from workers.jobs import this_job
 from workers.service import address
 
@@ -59,6 +60,8 @@ def launch(experiment: Experiment, options: Options, console: Console) -> tuple[
     os.environ.update(OPENBLAS_NUM_THREADS="1", VECLIB_MAXIMUM_THREADS="1")
     committed, interrupted = experiment.ledger.committed(), True
     notices = list(filter(None, [versions.change_notice(experiment, committed)]))
+    if not this_job():  # A job's modules travel with it.
+        own_parts.lend_folder()
     if trouble := live.outside_trouble():
         notices.append(f"warning: {trouble}; training goes on without it")
     if options.cluster and (trouble := tracker.outside_trouble()):  # Nobody reads a job's output.
@@ -136,7 +139,7 @@ def _means(
 ) -> AbstractContextManager[list[str]]:
     """People's rounds come after minutes or days of training, so what they need is tried first."""
     left = [stage for stage in experiment.plan.stages.values() if stage.id not in committed]
-    renders = any(stage.kind == "render" for stage in left)
+    renders = any(s.kind == "render" and experiment.run_of(s).task in TASKS for s in left)
     if options.cluster:
         from workers.cluster import joined
 
@@ -145,7 +148,7 @@ def _means(
         live.require_server()
     if renders and not gl.back_end():
         raise BadInput(f"clips for people need OpenGL, and no back end works; {gl.REMEDY}")
-    return nullcontext([])
+    return nullcontext(own_parts.check(experiment.spec) if left else [])
 
 
 def stop(experiment: Experiment, state: Stop, say: Say) -> Status:

@@ -15,6 +15,8 @@ from contextlib import contextmanager, suppress
 from multiprocessing.connection import Client, Connection, Listener
 from typing import Any
 
+import numpy as np
+
 from pbrl.acting import Policy
 from pbrl.rollout import Collector
 from pbrl.settings import Settings
@@ -73,8 +75,8 @@ class RemoteRollout:
         self._look_up = look_up
         self._line: Connection[Any, Any] | None = None
 
-    def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> None:
-        self._call("begin", task, settings, streams, step)
+    def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> np.ndarray:
+        return np.asarray(self._call("begin", task, settings, streams, step))
 
     def collect(self, policy: Policy | None, decisions: int) -> Transitions:
         rows: Transitions = self._call("collect", policy, decisions)

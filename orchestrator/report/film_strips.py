@@ -4,11 +4,14 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from orchestrator import tables
+from orchestrator.errors import BadInput
+from orchestrator.own_parts import naming
 from orchestrator.plan import LEARNING, Run
 from orchestrator.report.drawing import blank
 from orchestrator.report.study import NoData, Study
-from pbrl import gl
 from pbrl.clips import stills
+from pbrl.scenes import Scene
+from pbrl.transitions import Transitions
 
 FRAMES, SECONDS_APART, MOST_STRIPS = 8, 0.1, 12
 _PIXELS = 160
@@ -17,8 +20,6 @@ _PIXELS = 160
 def film_strips(study: Study) -> Figure:
     if not study.finals:
         raise NoData("no run has finished")
-    if not gl.back_end():
-        raise NoData(f"no OpenGL back end works; {gl.REMEDY}")
     groups = list(study.finals.items())[:MOST_STRIPS]
     (figure := blank()).set_size_inches(11, 1.65 * len(groups))
     for place, ((task, condition), runs) in enumerate(groups, 1):
@@ -36,10 +37,12 @@ def _frames(study: Study, run: Run) -> list[np.ndarray]:
     """From the end of the last of the longest episodes in the run's last stage."""
     experiment = study.results.experiment
     last = next(s for s in reversed(experiment.plan.stages_of[run.id]) if s.kind in LEARNING)
-    rows = tables.decode(experiment.ledger.read(last.id, tables.REPLAY))
-    episodes, lengths = np.unique(rows["episode"], return_counts=True)
-    inside = rows["episode"] == episodes[lengths == lengths.max()][-1]
-    repeat, seed = study.spec.conditions[run.condition].action_repeat, rows["episode_seed"][inside]
-    return stills(
-        run.task, repeat, _PIXELS, rows["pose"][inside], int(seed[0]), FRAMES, SECONDS_APART
-    )
+    rows = Transitions(**tables.decode(experiment.ledger.read(last.id, tables.REPLAY), run.task))
+    _, starts, lengths = np.unique(rows.episode, return_index=True, return_counts=True)
+    scene = Scene.cut(run.task, rows, starts[lengths == lengths.max()][-1], lengths.max())
+    repeat = study.spec.conditions[run.condition].action_repeat
+    try:
+        with naming(run.task):
+            return stills(run.task, repeat, _PIXELS, scene, FRAMES, SECONDS_APART)
+    except BadInput as error:
+        raise NoData(f"it cannot be drawn ({error})") from None

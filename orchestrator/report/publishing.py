@@ -140,6 +140,7 @@ def _page(
         findings=findings,
         spread=spread,
         unfinished=[run for run in status.runs if run.state != "done"],
+        warned=[run for run in status.runs if run.warnings],
         made=made,
         settings=_settings(study.spec),
     )

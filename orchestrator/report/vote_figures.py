@@ -24,6 +24,8 @@ Groups = Mapping[tuple[str, str], pd.DataFrame]
 
 def matching(study: Study) -> Figure:
     groups = study.rivals or _voted(study, 1)
+    if not any(pairs.oracle_label.count() for pairs in groups.values()):
+        raise NoData("the task has no reward, and so no oracle")
     tasks = [task for task, _ in groups]
     with panels(figure := blank(), tasks, "Feedback round", "Share matching the oracle") as made:
         for (task, condition), pairs in groups.items():

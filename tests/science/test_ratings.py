@@ -79,7 +79,7 @@ def test_the_reward_is_learned_from_ratings():
         RewardModel(3, 2, settings, torch.device("cpu")),
         torch.Generator().manual_seed(0),
     )
-    model.initialise(rows, shuffles)
+    model.initialise(rows.observation, shuffles)
     list(regression.fit(model, segments, labels, reward, shuffles, journal))
     fresh = made_up_rows(500, seed=1)
     learned = model.predict(fresh.observation, fresh.action).mean(0).numpy()

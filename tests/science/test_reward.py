@@ -23,7 +23,7 @@ def seeded():
 def make_model(objective="none", **changes):
     settings = Settings(reward=replace(REWARD, **changes), reed=ReedSettings(objective=objective))
     model = RewardModel(3, 2, settings, torch.device("cpu"))
-    model.initialise(ROWS, seeded())
+    model.initialise(ROWS.observation, seeded())
     return model
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator
 from dataclasses import fields
+from typing import cast
 
 import numpy as np
 
@@ -10,13 +11,15 @@ from orchestrator.errors import PbrlError
 from orchestrator.people.annotators import excluded
 from orchestrator.people.rounds import VOTES, Round, Vote
 from orchestrator.sealed import LABELS, PAIRS
-from pbrl import agreement, ratings, teachers, votes
+from pbrl import agreement, plugins, ratings, teachers, votes
 from pbrl.crowd import SimulatedCrowd
 from pbrl.pairs import Pairs, random_starts
 from pbrl.settings import TeacherName
 from workers.stages.work import Steps, Work
 
 MOST_EXTRA_BATCHES = 10
+
+_REMEDIES = {"skip": "lower teacher.threshold", "simulated-crowd": "lower crowd.abstentions"}
 
 
 def label(work: Work) -> Steps:
@@ -30,7 +33,7 @@ def label(work: Work) -> Steps:
         if labeller == "simulated-crowd":
             labels = yield from _simulate(work, pairs, generator)
         else:
-            labels = yield from _teach(work, labeller, pairs, generator)
+            labels = yield from _teach(work, pairs, generator)
         asked = len(labels) - (len(pairs) - settings.rounds.pairs)  # Less people's reserve.
     if settings.has_votes:
         work.summary["aggregation"] = settings.aggregation
@@ -44,14 +47,21 @@ def label(work: Work) -> Steps:
 
 
 def _teach(
-    work: Work, teacher: TeacherName, pairs: Pairs, generator: np.random.Generator
+    work: Work, pairs: Pairs, generator: np.random.Generator
 ) -> Generator[None, None, np.ndarray]:
-    settings, limit = work.settings, 0.0
+    settings, limit, teacher = work.settings, 0.0, cast(TeacherName, work.settings.labeller)
+    if settings.needs_reward and not sealed.has_reward(work.task, pairs):
+        work.journal.warnings.append(
+            f"the task's reward is the same at every step of these pairs, so {teacher} can teach "
+            "nothing; a task without a reward needs labeller: human, or a teacher of your own"
+        )
     if teacher in ("skip", "equal"):
         recent = work.read_replay(teachers.THRESHOLD_EPISODES, of=work.source)
         limit = teachers.threshold(recent, settings)
 
     def ask(more: Pairs, _: int) -> np.ndarray:
+        if plugins.is_own(teacher):
+            return teachers.ask_own(more, settings, generator)
         return teachers.ask(teacher, more.true_reward, limit, settings, generator)
 
     if not (other := work.experiment.plan.parent(work.stage, "label")):
@@ -72,17 +82,15 @@ def _until_usable(
     settings, answers = work.settings, [np.full(len(pairs), np.nan)]
     answers[0][: settings.rounds.pairs] = ask(pairs[np.arange(settings.rounds.pairs)], 0)
     if work.stage.round == 1 and np.isnan(answers[0]).all():
-        rows = work.read_replay(settings.rounds.recent_episodes, of=work.source)
+        rows = work.read_replay(*settings.recent, of=work.source)
         length, extra = settings.decisions(settings.rounds.segment_steps), []
         draws = work.streams.numpy("extra pairs")
         while np.isnan(answers[-1]).all():
             if len(answers) > MOST_EXTRA_BATCHES:
-                setting = (
-                    "teacher.threshold" if settings.labeller == "skip" else "crowd.abstentions"
-                )
+                remedy = _REMEDIES.get(settings.labeller, "let it answer more")
                 raise PbrlError(
                     f"the labeller {settings.labeller} answered none of the first round's "
-                    f"{sum(map(len, answers))} pairs; lower {setting} or explore for longer"
+                    f"{sum(map(len, answers))} pairs; {remedy} or explore for longer"
                 )
             starts = random_starts(rows, settings.rounds.pairs, length, draws, settings.sides)
             extra.append(Pairs.cut(rows, starts, length))
@@ -100,7 +108,7 @@ def _simulate(
 ) -> Generator[None, None, np.ndarray]:
     settings, choices = work.settings, votes.choices(work.settings)
     crowd = SimulatedCrowd(settings.crowd, work.streams_in("crowd").numpy("traits"))
-    cast: list[tuple[int, str, str]] = []
+    given: list[tuple[int, str, str]] = []
     gaps: list[float] = []
 
     def ask(more: Pairs, first: int) -> np.ndarray:
@@ -110,15 +118,15 @@ def _simulate(
             rows = crowd.rate(qualities, settings, generator)
         else:
             rows = crowd.vote(new, settings.votes_per_pair, generator)
-        cast.extend((first + pair, name, choice) for pair, name, choice in rows)
+        given.extend((first + pair, name, choice) for pair, name, choice in rows)
         gaps.extend([*[0.0] * (first - len(gaps)), *new])
         return votes.labels(votes.Votes.of(len(more), rows, choices), settings.aggregation)
 
     labels = yield from _until_usable(work, pairs, ask)
-    columns = zip(("pair", "annotator", "choice"), zip(*cast, strict=True), strict=True)
+    columns = zip(("pair", "annotator", "choice"), zip(*given, strict=True), strict=True)
     table = {name: np.array(column) for name, column in columns}
-    work.write_table(VOTES, table | {"counted": np.ones(len(cast), bool)})
-    _log_agreement(work, votes.Votes.of(len(gaps), cast, choices), np.array(gaps))
+    work.write_table(VOTES, table | {"counted": np.ones(len(given), bool)})
+    _log_agreement(work, votes.Votes.of(len(gaps), given, choices), np.array(gaps))
     return labels
 
 
@@ -141,7 +149,7 @@ def _seal(work: Work, pairs: Pairs) -> tuple[np.ndarray, int]:
         for field in fields(Vote)
     }
     work.write_table(VOTES, table | {"counted": np.array([v in counted for v in raw], bool)})
-    _log_agreement(work, tally.votes, _gaps(pairs))
+    _log_agreement(work, tally.votes, _gaps(pairs), sealed.has_reward(work.task, pairs))
     return votes.labels(tally.votes, work.settings.aggregation), tally.asked
 
 
@@ -152,7 +160,9 @@ def _gaps(pairs: Pairs) -> np.ndarray:
     return gaps
 
 
-def _log_agreement(work: Work, counted: votes.Votes, gaps: np.ndarray) -> None:
+def _log_agreement(
+    work: Work, counted: votes.Votes, gaps: np.ndarray, rewarded: bool = True
+) -> None:
     figures = agreement.statistics(counted)
     values = {key: figures[key] for key in ("annotators", "krippendorff_alpha")}
     if counted.rated:
@@ -172,5 +182,5 @@ def _log_agreement(work: Work, counted: votes.Votes, gaps: np.ndarray) -> None:
             "oracle_matching": agreement.matching(labelled, oracle)["rate"],
         }
     for name, value in {"count": figures["votes"], **values}.items():
-        if value is not None:
+        if value is not None and (rewarded or name != "oracle_matching"):
             work.journal.log(f"votes/{name}", value)

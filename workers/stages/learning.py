@@ -4,7 +4,8 @@ import numpy as np
 
 from orchestrator.metrics import FOR_TASK
 from orchestrator.plan import LEARNING, SHARED
-from orchestrator.tables import REPLAY
+from orchestrator.tables import POLICY, REPLAY
+from pbrl import alarms
 from pbrl.device import prepare
 from pbrl.learner import Learner
 from pbrl.rollout import rewards_under
@@ -49,11 +50,16 @@ def policy(work: Work) -> Steps:
     work.summary.update(work.summary_of(before))  # Its last return stands until there is a newer.
     with work.journal.timing("load"):
         learner.build(*work.summary["sizes"])
-        learner.sac.load(models.load(work, before, models.POLICY, models.TRAINING))
+        learner.sac.load(models.load(work, before, POLICY, models.TRAINING))
     for stage in reversed(work.replay_stages()):
         learner.remember(work.replay_of(stage))
         yield
     yield from learner.improve()
+    if work.settings.labeller != "none":
+        lengths, true, learned = learner.episodes()
+        varying = len(set(lengths)) > 1 or "varying" in work.summary.get("alarms", {})
+        found = {"varying": alarms.VARYING_EPISODES if varying else None}
+        work.sound(found | {"gamed": alarms.gamed(true, learned)}, before)
     if work.stage.end == work.settings.steps:
         yield from learner.evaluate()
         work.summary["final_return"] = work.journal.latest["return/final"]
@@ -79,10 +85,11 @@ def _save(work: Work, learner: Learner, shared: dict[str, np.ndarray] | None = N
     """A shared start has the other tasks' rewards, and is kept whole for runs that come later."""
     settings, end, rows = work.settings, work.stage.end, learner.collected()
     own, kept = shared is None, end in settings.round_steps or end == settings.steps
-    models.save(work, models.POLICY, learner.sac.policy_state(), scratch=own and not kept)
+    models.save(work, POLICY, learner.sac.policy_state(), scratch=own and not kept)
     models.save(work, models.TRAINING, learner.sac.training_state(), scratch=own)
     work.write_table(REPLAY, vars(rows) | (shared or {}))
     work.summary["sizes"] = rows.observation.shape[1], rows.action.shape[1]
+    work.summary["bounds"] = learner.bounds.tolist()
     work.summary["digest"] = digest(learner.sac.policy_state())
     if "return/true" in work.journal.latest:
         work.summary["last_return"] = work.journal.latest["return/true"]

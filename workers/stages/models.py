@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from orchestrator.plan import Stage
+from orchestrator.tables import REWARD
+from pbrl.own_network import reward_model
 from pbrl.reward import RewardModel
 from pbrl.tensors import require_finite
 from workers.stages.work import Work
 
-POLICY, REWARD = "policy.safetensors", "reward.safetensors"
 TRAINING = "training.safetensors"  # Critics, optimisers and the like: only the next stage needs it.
 
 
@@ -40,6 +41,6 @@ def save_reward(work: Work, model: RewardModel, *, scratch: bool) -> None:
 def load_reward(work: Work, stage: Stage, device: torch.device, *, to_train: bool) -> RewardModel:
     with work.journal.timing("load"):
         observations, actions = work.summary_of(stage)["sizes"]
-        model = RewardModel(observations, actions, work.settings, device)
+        model = reward_model(observations, actions, work.settings, device)
         model.load(load(work, stage, *[REWARD, TRAINING][: 1 + to_train]), to_train=to_train)
     return model

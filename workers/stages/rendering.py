@@ -1,18 +1,20 @@
 """The Rollout's own stage: clips of one share of a round's pairs."""
 
-from itertools import product
+from itertools import islice, product
 
 from orchestrator.people.rounds import SIDES, clip_name
 from pbrl.clips import film
-from workers.stages.work import POSES, Steps, Work
+from pbrl.scenes import Scene
+from workers.stages.work import SCENES, Steps, Work
 
 
 def render(work: Work) -> Steps:
-    table, pairs = work.read_table(work.source, POSES), range(*work.stage.pairs)
-    poses, seeds = table["pose"][pairs], table["episode_seed"][pairs]
-    shape = work.settings.action_repeat, work.settings.page.clip_size
-    clips = film(work.task, *shape, poses.reshape(-1, *poses.shape[2:]), seeds.ravel())
-    names = (clip_name(pair, side) for pair, side in product(pairs, SIDES[: work.settings.sides]))
+    settings, pairs = work.settings, range(*work.stage.pairs)
+    joined = Scene(**work.read_table(work.source, SCENES))
+    every = joined.split(settings.decisions(settings.rounds.segment_steps))
+    scenes = islice(every, pairs.start * settings.sides, pairs.stop * settings.sides)
+    clips = film(work.task, settings.action_repeat, settings.page.clip_size, scenes)
+    names = (clip_name(pair, side) for pair, side in product(pairs, SIDES[: settings.sides]))
     with work.journal.timing("render"):
         for clip in clips:
             if clip:

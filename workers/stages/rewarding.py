@@ -1,16 +1,17 @@
 """The RewardTrainer's stages."""
 
 import numpy as np
+import torch
 
 from orchestrator import sealed
 from orchestrator.plan import Stage
-from pbrl import agreement, preferences, queries, reed, regression, teachers
+from pbrl import agreement, alarms, preferences, queries, reed, regression, teachers
 from pbrl.device import prepare
+from pbrl.own_network import reward_model
 from pbrl.pairs import Pairs
-from pbrl.reward import RewardModel
 from pbrl.tensors import digest
 from workers.stages import models
-from workers.stages.gathering import write_poses
+from workers.stages.gathering import write_scenes
 from workers.stages.work import Steps, Work
 
 
@@ -20,18 +21,18 @@ def propose(work: Work) -> Steps:
     device, with_reed = prepare(settings), settings.reed.objective != "none"
     # The first round's rows also give the scale of the observations.
     whole = with_reed or number == 1
-    rows = work.read_replay(None if whole else settings.rounds.recent_episodes)
+    rows = work.read_replay() if whole else work.read_replay(*settings.recent)
     if before := work.experiment.plan.parent(work.stage, "reward"):
         model = models.load_reward(work, before, device, to_train=True)
     else:
-        model = RewardModel(rows.observation.shape[1], rows.action.shape[1], settings, device)
-        model.initialise(rows, streams.torch("reward networks"))
+        model = reward_model(rows.observation.shape[1], rows.action.shape[1], settings, device)
+        model.initialise(rows.observation, streams.torch("reward networks"))
     yield
     if with_reed:
         yield from reed.fit(model, rows, settings.reed, streams.torch("reed", number), work.journal)
     count, picks = len(range(*work.stage.pairs)), streams.numpy("pairs", number)
     with work.journal.timing("queries"):
-        recent = rows.last_episodes(settings.rounds.recent_episodes)
+        recent = rows.last_episodes(*settings.recent)
         rewards = model.predict(recent.observation, recent.action).cpu().numpy()
         query = settings.rounds.query if before else "uniform"
         # A run that takes its pairs from others still has its disagreement measured.
@@ -41,7 +42,7 @@ def propose(work: Work) -> Steps:
     if count:
         work.write_table(sealed.PAIRS, vars(pairs))
         if settings.labeller == "human":
-            write_poses(work, recent, pairs)
+            write_scenes(work, recent, pairs)
     models.save_reward(work, model, scratch=True)
 
 
@@ -56,15 +57,17 @@ def reward(work: Work) -> Steps:
     if work.settings.rates and len(np.unique(np.concatenate(labels))) == 1:
         work.journal.warnings.append(
             "all the ratings so far are equal, so the reward model stays as it was; "
-            "more rating.levels, or a lower rating.top, would tell these segments apart"
+            "more rating.levels, or rating.bottom and rating.top nearer to their rewards, would "
+            "tell these segments apart"
         )
     elif len(labels[-1]):
         learning.assess(model, pairs[-1], labels[-1], work.journal)
         model = models.load_reward(work, proposed, device, to_train=True)
         shuffles = work.streams.torch("reward batches", work.stage.round)
+        torch.manual_seed(work.streams.short("own network", work.stage.round))
         data = model, Pairs.join(pairs), np.concatenate(labels), work.settings.reward, shuffles
         if work.settings.reward.unlabelled:
-            recent = work.read_replay(work.settings.rounds.recent_episodes, of=proposed)
+            recent = work.read_replay(*work.settings.recent, of=proposed)
             yield from preferences.fit(*data, work.journal, recent)
         else:
             yield from learning.fit(*data, work.journal)
@@ -72,10 +75,20 @@ def reward(work: Work) -> Steps:
         work.journal.warnings.append(
             f"no usable label in round {work.stage.round}, so the reward model stays as it was"
         )
+    _judge(work, earlier, labels[-1])
     work.summary["labels"] = sum(map(len, labels))
     work.journal.log("labels/total", work.summary["labels"])
     models.save_reward(work, model, scratch=False)
     work.summary["digest"] = digest(model.model_state())
+
+
+def _judge(work: Work, earlier: list[Stage], labels: np.ndarray) -> None:
+    """The first round's pairs meet an untrained model, so they say nothing."""
+    if earlier and (accuracy := work.journal.latest.get("reward/new_pair_accuracy")) is not None:
+        work.summary["new_pairs"] = accuracy, int((labels != 0.5).sum())
+    summaries = [work.summary, *map(work.summary_of, earlier)]
+    rounds = (each["new_pairs"] for each in summaries if "new_pairs" in each)
+    work.sound({"chance": alarms.near_chance(rounds)}, earlier[0] if earlier else None)
 
 
 def _draw(work: Work) -> tuple[Pairs, np.ndarray]:

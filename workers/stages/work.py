@@ -14,10 +14,10 @@ from pbrl.journal import Journal
 from pbrl.rollout import Collector
 from pbrl.settings import Settings
 from pbrl.streams import Streams
-from pbrl.tasks import TASKS
+from pbrl.tasks import TASKS, domain_of
 from pbrl.transitions import Transitions
 
-POSES = "poses.parquet"  # What it takes to draw the pairs.
+SCENES = "scenes.parquet"  # What it takes to draw the pairs.
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Work:
         Exploration knows no task, so the tasks of one body share it too.
         """
         taskless = self.stage.kind in ("explore", "gather")
-        return self.streams_in(TASKS[self.task][0] if taskless else self.task)
+        return self.streams_in(domain_of(self.task) if taskless else self.task)
 
     def streams_in(self, scope: str) -> Streams:
         run = self.experiment.run_of(self.stage)
@@ -61,6 +61,12 @@ class Work:
 
     def summary_of(self, stage: Stage) -> dict[str, Any]:
         return dict(self.experiment.ledger.commit(stage.id).summary)
+
+    def sound(self, alarms: dict[str, str | None], before: Stage | None) -> None:
+        """Those with a text stand until the next stage of this kind. A new one is also said."""
+        standing = self.summary_of(before).get("alarms", {}) if before else {}
+        self.summary["alarms"] = {name: text for name, text in alarms.items() if text}
+        self.journal.warnings += [v for k, v in alarms.items() if v and k not in standing]
 
     def read_table(
         self, stage: Stage, name: str, *, every_task: bool = False
@@ -84,19 +90,22 @@ class Work:
     def replay_of(self, stage: Stage) -> Transitions:
         return Transitions(**self.read_table(stage, tables.REPLAY))
 
-    def read_replay(self, episodes: int | None, of: Stage | None = None) -> Transitions:
+    def read_replay(
+        self, episodes: int | None = None, least_rows: int = 1, *, of: Stage | None = None
+    ) -> Transitions:
         """The replay's last episodes, or all of it."""
         parts: list[Transitions] = []
         found = 0
         for stage in self.replay_stages(of):
             parts.append(self.replay_of(stage))
             found += len(np.unique(parts[-1].episode))
-            if episodes is not None and found >= episodes:
+            if episodes is not None and found >= episodes and sum(map(len, parts)) >= least_rows:
                 break
-        rows = Transitions.join(parts[::-1])[
-            -self.settings.decisions(self.settings.sac.replay_steps) :
-        ]
-        return rows if episodes is None else rows.last_episodes(episodes)
+        rows = Transitions.join(parts[::-1])
+        held = self.settings.decisions(self.settings.sac.replay_steps)
+        # A Gymnasium task's clips need their episodes from the start.
+        rows = rows[-held:] if self.task in TASKS else rows.last_episodes(1, held)
+        return rows if episodes is None else rows.last_episodes(episodes, least_rows)
 
 
 Steps = Iterator[None]

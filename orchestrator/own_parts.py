@@ -1,0 +1,132 @@
+"""Trying a spec's own environments, teachers, queries and networks before any training."""
+
+import os
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, redirect_stdout
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from orchestrator.errors import BadInput
+from orchestrator.spec import Spec
+from pbrl import alarms, plugins, queries, teachers
+from pbrl.pairs import Pairs
+from pbrl.rollout import Rollout
+from pbrl.scenes import Scene
+from pbrl.settings import Settings
+from pbrl.streams import Streams
+from pbrl.tasks import TASKS
+from pbrl.transitions import Transitions
+
+if TYPE_CHECKING:
+    from pbrl.gym_environment import GymEnvironment
+
+_DECISIONS, _PAIRS = 300, 3
+
+
+def check(spec: Spec) -> list[str]:
+    """Gives warnings. Raises BadInput, naming the part, for one that cannot work."""
+    if not spec.modules() and not spec.gym_tasks:
+        return []
+    warnings, tried = [], set()
+    for task in spec.tasks:
+        for settings in spec.conditions.values():
+            kind = task, settings.labeller, settings.feedback, *settings.own_parts().values()
+            if kind not in tried and (task not in TASKS or settings.own_parts()):
+                tried.add(kind)
+                with naming(f"tasks: {task}"):
+                    rows = _random_rows(task, settings)
+                    found = () if task in TASKS else _try_environment(task, settings, rows)
+                    warnings += [f"warning: {task}: {text}" for text in found]
+                _try_parts(settings, rows)
+    return list(dict.fromkeys(warnings))
+
+
+def lend_folder() -> None:
+    """Let the processes that we start find the modules in this one's folder."""
+    os.environ[plugins.CODE] = plugins.code_folder()
+
+
+@cache
+def measure(task: str) -> tuple[int, int, int, int]:
+    """A Gymnasium task's observations, actions and pose, and the microseconds of a step."""
+    with naming(f"tasks: {task}"), closing(_open(task)) as environment:
+        size, action = len(environment.reset(0)), np.zeros(environment.action_size)
+        start = time.perf_counter()
+        for seed in range(_DECISIONS):
+            if environment.step(action)[2] or environment.truncated:
+                environment.reset(seed)
+        return size, len(action), 1, round((time.perf_counter() - start) / _DECISIONS * 1e6)
+
+
+def _open(task: str) -> "GymEnvironment":
+    from pbrl.gym_environment import GymEnvironment
+
+    return GymEnvironment(task, 1)
+
+
+@contextmanager
+def naming(where: str) -> Iterator[None]:
+    """What users' code prints must not reach `--json`, and what it raises is bad input."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except plugins.Unusable as error:
+        raise BadInput(f"{where}: {error}") from None
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [f for f in frames if f.filename.startswith(plugins.code_folder() + os.sep)]
+        theirs = [f for f in own if "site-packages" not in f.filename]
+        place = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
+        raise BadInput(f"{where}: {type(error).__name__}: {error}{place}") from None
+
+
+def _random_rows(task: str, settings: Settings) -> Transitions:
+    with closing(Rollout()) as rollout:
+        rollout.begin(task, settings, Streams(0, "trial"), 0)
+        return rollout.collect(None, settings.decisions(_DECISIONS) + 2)
+
+
+def _try_environment(task: str, settings: Settings, rows: Transitions) -> Iterator[str]:
+    people = settings.labeller == "human"
+    if not np.array_equal(rows.observation, _random_rows(task, settings).observation):
+        unseeded = "the same seed and actions gave another episode"
+        if people:
+            raise plugins.Unusable(f"{unseeded}, so clips cannot be drawn; use self.np_random")
+        yield f"{unseeded}, so a resumed run will differ from an unbroken one"
+    with closing(_open(task)) as environment:
+        if environment.unbounded:
+            yield "where an action has no bound it is held to a range of 2; give it bounds"
+    if settings.labeller != "none" and rows.terminal.any():
+        yield alarms.VARYING_EPISODES
+    if people:
+        from pbrl.clips import stills
+
+        stills(task, settings.action_repeat, 32, Scene.cut(task, rows, 1, 1), 1, 1)
+
+
+def _try_parts(settings: Settings, rows: Transitions) -> None:
+    parts, generator = settings.own_parts(), np.random.default_rng(0)
+    length = min(settings.decisions(settings.rounds.segment_steps), len(rows) - 1)
+    starts = generator.integers(len(rows) - length + 1, size=(_PAIRS, settings.sides))
+    pairs = Pairs.cut(rows, starts, length)
+    if "labeller" in parts:
+        with naming("labeller"):
+            teachers.ask_own(pairs, settings, generator)
+    if "rounds.query" in parts:
+        with naming("rounds.query"):
+            predicted = generator.uniform(-1, 1, (settings.reward.members, *starts.shape, length))
+            queries.own_scores(settings.rounds.query, pairs, predicted, generator)
+    if "reward.network" in parts:
+        import torch
+
+        from pbrl.own_network import reward_model
+
+        with naming("reward.network"):
+            sizes = rows.observation.shape[1], rows.action.shape[1]
+            model = reward_model(*sizes, settings, torch.device("cpu"))
+            model.predict(pairs.observation, pairs.action)
