@@ -278,14 +278,69 @@ def report(
 ) -> None:
     """Write the results so far as one page, with its tables and figures as files."""
     from orchestrator.display import make_console
-    from orchestrator.experiment import newest
     from orchestrator.report.publishing import publish
 
-    experiment = _open(store, name) if name else newest(open_store(store))
+    experiment = _open(store, name)
     folder = out or Path(f"{experiment.name}-report")
     written = publish(experiment, folder, make_console(stderr=as_json).print)
     if as_json:
         print(json.dumps(written))
+
+
+@app.command("export")
+def export_(
+    name: NewestArgument = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Default: NAME-export.")] = None,
+    only: RunOption = "",
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Write the policies, reward models and preference data, for use without pbrl."""
+    experiment = _open(store, name)
+    from orchestrator.export import writing
+
+    index = writing.export(experiment, folder := out or Path(f"{experiment.name}-export"), only)
+    print(json.dumps(index) if as_json else writing.describe(index, folder))
+
+
+@app.command()
+def play(
+    name: NewestArgument = None,
+    only: RunOption = "",
+    number: Annotated[
+        int | None, Option("--round", min=0, help="0 is after exploration. Default: the latest.")
+    ] = None,
+    episodes: Annotated[int | None, Option(min=1, max=10_000, help="Default: the spec's.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Default: NAME.mp4.")] = None,
+    size: Annotated[int, Option(min=32, max=2048, help="The video's pixels, each way.")] = 480,
+    video: Annotated[bool, Option(help="Film the first episode.")] = True,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Evaluate a run's policy at any round, and write a video of it."""
+    from orchestrator.export import playing
+
+    experiment = _open(store, name)
+    file = (out or Path(f"{experiment.name}.mp4")) if video else None
+    played = playing.play(experiment, only, number, episodes, file, size)
+    print(json.dumps(played) if as_json else playing.describe(played))
+
+
+@app.command()
+def fit(
+    data: Annotated[Path, typer.Argument(help="A folder that `pbrl export` wrote.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The file to write.")] = Path("reward.pt2"),
+    changes: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="As in reward.epochs=100.")
+    ] = None,
+    seed: Annotated[int, Option(min=0, help="Of the networks and their batches.")] = 0,
+    as_json: JsonOption = False,
+) -> None:
+    """Fit a reward model to exported preference data."""
+    from orchestrator.export import fitting
+
+    fitted = fitting.fit(data, out, changes or [], seed)
+    print(json.dumps(fitted) if as_json else fitting.describe(fitted))
 
 
 @app.command()
@@ -491,10 +546,10 @@ def _show_solution(found: Mapping[str, object], as_json: bool) -> None:
     make_console().print(text.solution(found))
 
 
-def _open(store: str, name: str) -> "Experiment":
-    from orchestrator.experiment import open_experiment
+def _open(store: str, name: str | None) -> "Experiment":
+    from orchestrator.experiment import newest, open_experiment
 
-    return open_experiment(open_store(store), name)
+    return newest(open_store(store)) if name is None else open_experiment(open_store(store), name)
 
 
 def _with_people(store: str, name: str) -> "Experiment":

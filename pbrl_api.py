@@ -21,8 +21,22 @@ from orchestrator.spec import Spec as _Resolved
 from orchestrator.spec_reader import read_spec
 from orchestrator.store import DEFAULT_STORE, Store, open_store
 from orchestrator.submitting import draft, submit
+from pbrl.plugins import Query, RewardNetwork, Segments, Teacher
+from pbrl.wrapper import LearnedReward
 
-__all__ = ["Error", "Experiment", "load", "plan", "run", "spec"]
+__all__ = [
+    "Error",
+    "Experiment",
+    "LearnedReward",
+    "Query",
+    "RewardNetwork",
+    "Segments",
+    "Teacher",
+    "load",
+    "plan",
+    "run",
+    "spec",
+]
 
 _Spec = Mapping[str, Any] | str | os.PathLike[str]
 _Where = str | os.PathLike[str] | None

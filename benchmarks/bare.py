@@ -51,9 +51,7 @@ def train(task: str, settings: Settings, seed: int) -> float:
         pairs, _ = queries.choose(recent, rewards, query, settings.rounds.pairs, settings, picks)
         limit, draws = teachers.threshold(rows, settings), streams.numpy("teacher", number)
         asked.append(pairs)
-        labels.append(
-            teachers.answer("oracle", pairs.true_reward, limit, settings.teacher, draws)
-        )
+        labels.append(teachers.answer("oracle", pairs.true_reward, limit, settings.teacher, draws))
         data, shuffles = (
             (Pairs.join(asked), np.concatenate(labels)),
             streams.torch("reward batches", number),

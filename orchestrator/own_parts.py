@@ -2,6 +2,7 @@
 
 import os
 import sys
+import sysconfig
 import time
 import traceback
 from collections.abc import Iterator
@@ -26,6 +27,10 @@ if TYPE_CHECKING:
     from pbrl.gym_environment import GymEnvironment
 
 _DECISIONS, _PAIRS = 300, 3
+_NOT_THE_USER_S = (
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib")),
+    *(os.path.dirname(file) + os.sep for file in (__file__, plugins.__file__)),
+)
 
 
 def check(spec: Spec) -> list[str]:
@@ -79,8 +84,8 @@ def naming(where: str) -> Iterator[None]:
         raise BadInput(f"{where}: {error}") from None
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
-        own = [f for f in frames if f.filename.startswith(plugins.code_folder() + os.sep)]
-        theirs = [f for f in own if "site-packages" not in f.filename]
+        theirs = [f for f in frames if os.path.isabs(f.filename)]
+        theirs = [f for f in theirs if not f.filename.startswith(_NOT_THE_USER_S)]
         place = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
         raise BadInput(f"{where}: {type(error).__name__}: {error}{place}") from None
 

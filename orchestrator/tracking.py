@@ -22,12 +22,13 @@ os.environ.update(offline.MLFLOW)
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
 
-from mlflow import MlflowClient
+from mlflow import MlflowClient, pyfunc
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from orchestrator import stored_report, tables, tracker
 from orchestrator.experiment import Experiment
+from orchestrator.export import artifacts
 from orchestrator.metrics import over_seeds, stored_points, timing_points
 from orchestrator.people.rounds import Round
 from orchestrator.plan import Stage
@@ -40,7 +41,7 @@ logging.getLogger("mlflow").setLevel(logging.ERROR)
 _GOING = {"pending": "SCHEDULED", "waiting": "SCHEDULED", "running": "RUNNING"}
 _STATUSES = _GOING | {"done": "FINISHED", "failed": "FAILED"}
 _PARENT = "mlflow.parentRunId"
-_SHOWN_PAIRS = 3
+_SHOWN_PAIRS, _FILMED_TOGETHER = 3, 10
 _MOST_REPORTS = 12  # Copies, each under a parent.
 _LONGEST_PARAM, _LONGEST_TAG = 6000, 1000
 _BATCH = 900  # MLflow takes 1,000 points and tags in a call.
@@ -84,10 +85,10 @@ def experiment_id(client: MlflowClient, experiment: Experiment) -> str:
         if found.lifecycle_stage == "deleted":
             client.restore_experiment(found.experiment_id)
         return str(found.experiment_id)
-    artifacts = f"{tracker.artifacts(experiment.store)}/{experiment.name}"
+    location = f"{tracker.artifacts(experiment.store)}/{experiment.name}"
     return client.create_experiment(
         experiment.name,
-        artifact_location=None if tracker.is_server(experiment.store) else artifacts,
+        artifact_location=None if tracker.is_server(experiment.store) else location,
         tags={"mlflow.experimentKind": "custom_model_development"},
     )
 
@@ -103,6 +104,7 @@ class _Tracked:
     members: str | None = None  # Of a parent: the runs that its means are over.
     report: str | None = None  # The checksum of the one that is attached.
     warning: str = ""
+    model: bool = False  # Whether its final policy is attached.
 
 
 class Projection:
@@ -130,6 +132,7 @@ class Projection:
                     tags.get("pbrl.members"),
                     counts.get("pbrl.report"),
                     tags.get("pbrl.warning", ""),
+                    "pbrl.model" in counts,
                 )
 
     def update(self) -> None:
@@ -176,7 +179,33 @@ class Projection:
                 )
                 self._client.set_tag(parent.id, "pbrl.report", report)
                 parent.report = report
+        if not self._experiment.spec.is_bandit:  # Last, since videos are slow.
+            ended = (run.id for run in status.runs if run.state == "done")
+            bare = [run for run in ended if not self._tracked[run].model]
+            for start in range(0, len(bare), _FILMED_TOGETHER):
+                self._attach_policies(bare[start : start + _FILMED_TOGETHER])
         self._seen = seen
+
+    def _attach_policies(self, runs: Sequence[str]) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            videos = artifacts.videos(self._experiment, runs, Path(scratch))
+            for place, run in enumerate(runs):
+                tracked, folder = self._tracked[run], Path(scratch, str(place))
+                artifacts.write_weights(
+                    self._experiment, run, weights := folder.with_suffix(".npz")
+                )
+                pyfunc.save_model(
+                    str(folder / "policy"),
+                    loader_module=artifacts.LOADER.stem,
+                    data_path=str(weights),
+                    code_paths=[str(artifacts.LOADER)],
+                    pip_requirements=["numpy"],
+                )
+                if run in videos:
+                    videos[run].rename(folder / "policy.mp4")
+                self._client.log_artifacts(tracked.id, str(folder))
+                self._client.set_tag(tracked.id, "pbrl.model", f"runs:/{tracked.id}/policy")
+                tracked.model = True
 
     def _parent(self, name: str, params: Mapping[str, object], members: int) -> _Tracked:
         """A point cannot be changed, so the means over more seeds need a new run."""

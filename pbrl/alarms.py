@@ -9,18 +9,25 @@ VARYING_EPISODES = (
     "the policy to survive, and a negative one to end the episode, whatever was preferred"
 )
 
-_FEWEST_LABELS, _ENOUGH_LABELS, _NEAR_CHANCE = 40, 200, 0.58
+_FEWEST_LABELS, _ENOUGH_LABELS = 60, 400
+_NEAR_CHANCE, _DOUBT = 0.6, 0.64  # 0.64 / sqrt(n) is a coin's one-sided 90% bound.
 _FEWEST_EPISODES, _MOST_BLOCKS, _STANDARD_ERRORS, _SHARE_OF_RANGE = 5, 10, 3, 0.25
 
 
-def near_chance(rounds: Iterable[tuple[float, int]]) -> str | None:
-    """`rounds` has each one's accuracy on its new labels, and their number; the newest first."""
+def near_chance(rounds: Iterable[tuple[float, int]], query: str) -> str | None:
+    """`rounds` has each one's accuracy on its new labels, and their number; the newest first.
+
+    A query picks hard pairs, on which a sound model scores little more than `_NEAR_CHANCE`, so
+    there it must be clearly under. `entropy` picks the very pairs that are a toss-up.
+    """
     right, count = 0.0, 0
     for accuracy, labels in rounds:
         right, count = right + accuracy * labels, count + labels
         if count >= _ENOUGH_LABELS:
             break
-    if count < _FEWEST_LABELS or right / count >= _NEAR_CHANCE:
+    if count < _FEWEST_LABELS or query == "entropy":
+        return None
+    if right / count >= _NEAR_CHANCE - (query != "uniform") * _DOUBT / count**0.5:
         return None
     return (
         f"accuracy on new pairs is near chance: {right / count:.0%} on the last {count:,} labels, "

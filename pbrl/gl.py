@@ -18,11 +18,15 @@ _PROBE_SECONDS = 120
 _BALL = '<mujoco><worldbody><geom size="1"/></worldbody></mujoco>'
 
 
+def disabled() -> bool:
+    return os.environ.get("MUJOCO_GL", "").lower() in ("disable", "disabled", "off", "false", "0")
+
+
 @cache
 def back_end() -> str | None:
     """The first that draws, of the one that MUJOCO_GL names and the others. `disable` is obeyed."""
     wanted = os.environ.get("MUJOCO_GL", "").lower()
-    if wanted in ("disable", "disabled", "off", "false", "0"):
+    if disabled():
         return None
     for name in sorted(_BACK_ENDS, key=lambda name: name != wanted):
         command = [sys.executable, "-P", "-m", __name__, name]

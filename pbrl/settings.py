@@ -197,6 +197,13 @@ class Settings:
         count = self.rounds.recent_episodes
         return count, max(2, count) * self.decisions(self.rounds.segment_steps)
 
+    @property
+    def label_range(self) -> tuple[int, int]:
+        return (1, self.rating.levels) if self.rates else (0, 1)
+
+    def keeps_policy(self, step: int) -> bool:
+        return step in (self.explore.steps, self.steps) or step in self.round_steps
+
     def own_parts(self) -> dict[str, str]:
         """The import paths in use, by their keys."""
         named = {"labeller": self.labeller, "rounds.query": self.rounds.query}

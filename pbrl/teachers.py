@@ -75,7 +75,7 @@ def ask_own(pairs: Pairs, settings: Settings, generator: np.random.Generator) ->
     """The labels of the user's own teacher."""
     segments, path = plugins.Segments(pairs.observation, pairs.action), settings.labeller
     labels = plugins.numbers_from(path, segments, pairs.true_reward.copy(), generator)
-    least, most = (1, settings.rating.levels) if settings.rates else (0, 1)
+    least, most = settings.label_range
     if (outside := (labels < least) | (labels > most)).any():
         raise plugins.Unusable(
             f"{path} gave the label {labels[outside][0]:g}; a label is {least} to {most}, or NaN"

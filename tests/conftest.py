@@ -8,6 +8,7 @@ from orchestrator import offline
 os.environ.update(offline.MLFLOW | offline.RAY, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 for name in (
     "MLFLOW_TRACKING_URI",
+    "PBRL_CODE",
     "PBRL_STORE",
     "PBRL_REDIS_URL",
     "RAY_ADDRESS",

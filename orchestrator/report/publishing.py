@@ -12,8 +12,9 @@ import jinja2
 import pandas as pd
 
 from orchestrator import display, stored_report, tracker
-from orchestrator.errors import BadInput, PbrlError, StoreError, quoted
+from orchestrator.errors import PbrlError, StoreError
 from orchestrator.experiment import Experiment, experiment_names, open_experiment
+from orchestrator.outputs import write_out
 from orchestrator.report import answer, drawing
 from orchestrator.report.contents import PARTS, Part
 from orchestrator.report.study import NoData, Study
@@ -32,7 +33,7 @@ class _Made:
 
 
 def publish(experiment: Experiment, out: Path, say: Callable[[str], None]) -> dict[str, Any]:
-    _write(out, {})
+    write_out(out, {})
     study, sequels = Study(experiment), [Study(each) for each in _reusing(experiment)]
     if experiment.spec.is_bandit:
         from orchestrator.report import bandit_contents as bandit
@@ -43,7 +44,7 @@ def publish(experiment: Experiment, out: Path, say: Callable[[str], None]) -> di
     made = [_make(part, study, sequels) for part in parts]
     page = _page(study, made, list(findings), spread)
     files = {PAGE: page.encode()} | {k: v for each in made for k, v in each.files.items()}
-    _write(out, files)
+    write_out(out, files)
     left_out = [each for each in made if not each.files]
     for each in left_out:
         say(f"Left out: {each.part.title}, since {each.note}.")
@@ -58,15 +59,6 @@ def publish(experiment: Experiment, out: Path, say: Callable[[str], None]) -> di
                 pass
     reasons = {each.part.name: each.note for each in left_out}
     return {"report": str(out / PAGE), "files": list(files), "left_out": reasons}
-
-
-def _write(out: Path, files: dict[str, bytes]) -> None:
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        for name, data in files.items():
-            (out / name).write_bytes(data)
-    except OSError as error:
-        raise BadInput(f"--out: cannot write in {quoted(out)}: {error.strerror}") from None
 
 
 def _reusing(experiment: Experiment) -> Iterator[Experiment]:

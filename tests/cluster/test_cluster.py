@@ -68,11 +68,17 @@ def reservations(site, state="CREATED"):
 def test_a_job_spreads_over_the_nodes_takes_modules_along_and_equals_a_local_run(
     site, laptop, local
 ):
-    (laptop.folder / "mine.py").write_text("ANSWER = 42")
+    # These answer as the oracle and the disagreement query do, so the results must be the same.
+    (laptop.folder / "mine.py").write_text(
+        "import numpy as np\n"
+        "def teacher(_, true, generator): return 0.5 - np.sign(np.diff(true.sum(2))[:, 0]) / 2\n"
+        "def query(_, r, generator): return np.tanh(np.diff(r.sum(3, float))[..., 0] / 2).std(0)\n"
+    )
+    own = "conditions={oracle: {labeller: mine:teacher, rounds.query: mine:query}}"
     for name in ("workers", "random", "ray"):
         (laptop.folder / f"{name}.py").write_text("raise SystemExit('a namesake of the user')")
     (laptop.folder / "keys.txt").write_text("not a module")
-    experiment = submit(site, laptop, "spread", *JOB)
+    experiment = submit(site, laptop, "spread", *JOB, own)
     for worker in site.cluster.workers:
         learner = until(lambda worker=worker: worker.members("ray::Learner"))[0]
         first = learner.environ()["PYTHONPATH"].split(":")[0]

@@ -83,10 +83,9 @@ def _learner(work: Work) -> Learner:
 
 def _save(work: Work, learner: Learner, shared: dict[str, np.ndarray] | None = None) -> None:
     """A shared start has the other tasks' rewards, and is kept whole for runs that come later."""
-    settings, end, rows = work.settings, work.stage.end, learner.collected()
-    own, kept = shared is None, end in settings.round_steps or end == settings.steps
-    models.save(work, POLICY, learner.sac.policy_state(), scratch=own and not kept)
-    models.save(work, models.TRAINING, learner.sac.training_state(), scratch=own)
+    rows, kept = learner.collected(), work.settings.keeps_policy(work.stage.end)
+    models.save(work, POLICY, learner.sac.policy_state(), scratch=not kept)
+    models.save(work, models.TRAINING, learner.sac.training_state(), scratch=shared is None)
     work.write_table(REPLAY, vars(rows) | (shared or {}))
     work.summary["sizes"] = rows.observation.shape[1], rows.action.shape[1]
     work.summary["bounds"] = learner.bounds.tolist()

@@ -88,7 +88,8 @@ def _judge(work: Work, earlier: list[Stage], labels: np.ndarray) -> None:
         work.summary["new_pairs"] = accuracy, int((labels != 0.5).sum())
     summaries = [work.summary, *map(work.summary_of, earlier)]
     rounds = (each["new_pairs"] for each in summaries if "new_pairs" in each)
-    work.sound({"chance": alarms.near_chance(rounds)}, earlier[0] if earlier else None)
+    alarm = alarms.near_chance(rounds, work.settings.rounds.query)
+    work.sound({"chance": alarm}, earlier[0] if earlier else None)
 
 
 def _draw(work: Work) -> tuple[Pairs, np.ndarray]:

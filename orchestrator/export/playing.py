@@ -1,0 +1,112 @@
+"""`pbrl play`, and the videos for MLflow. No torch is imported: its LLVM can clash with Mesa's."""
+
+import sys
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import BadInput
+from orchestrator.experiment import Experiment, open_experiment
+from orchestrator.export import trained
+from orchestrator.metrics import Spread
+from orchestrator.outputs import write_out
+from orchestrator.own_parts import naming
+from orchestrator.plan import Run, Stage, replicate_part
+from orchestrator.store import open_store
+from pbrl.clips import film
+from pbrl.rollout import Rollout
+from pbrl.scenes import Scene
+from pbrl.streams import Streams
+from pbrl.transitions import Transitions
+
+_FRAMES_A_SECOND = 30
+_SHORT_PIXELS, _SHORT_STEPS = 256, 400  # Of a video for MLflow.
+
+
+def play(
+    experiment: Experiment,
+    only: str,
+    number: int | None,
+    episodes: int | None,
+    out: Path | None,
+    size: int,
+) -> dict[str, Any]:
+    """Evaluate the first run that matches `only`, and film its first episode into `out`."""
+    run, stage = _chosen(experiment, only, number)
+    settings = experiment.spec.conditions[run.condition]
+    first, returns = _episodes(experiment, run, stage, episodes or settings.eval_episodes)
+    if out:
+        try:
+            video = _video(experiment, run, first, size + size % 2)
+        except BadInput as error:
+            raise BadInput(f"{error}. --no-video gives the returns alone") from None
+        write_out(out.parent, {out.name: video})
+    spread = Spread.of(returns)
+    return {
+        "run": run.id,
+        "round": stage.round,
+        "step": stage.end,
+        "returns": returns,
+        "mean_return": spread.mean,
+        "standard_error": spread.standard_error,
+        "video": out and str(out),
+    }
+
+
+def describe(played: dict[str, Any]) -> str:
+    error = "" if (spread := played["standard_error"]) is None else f" ± {spread:,.1f}"
+    return (
+        f"{played['run']} after round {played['round']} (step {played['step']:,}): a mean return "
+        f"of {played['mean_return']:,.1f}{error} in {len(played['returns']):,} episodes"
+        + f"\nVideo of the first: {played['video']}"
+        * bool(played["video"])
+    )
+
+
+def _chosen(experiment: Experiment, only: str, number: int | None) -> tuple[Run, Stage]:
+    if experiment.spec.is_bandit:
+        raise BadInput(f"{experiment.name} is a bandit sweep, which has no policy to play")
+    matching, committed = experiment.plan.matching(only), experiment.ledger.committed()
+    runs = [run for name, run in experiment.plan.runs.items() if name in matching]
+    for run in runs:
+        kept = trained.policy_stages(experiment, run, committed)
+        if stage := kept.get(max(kept, default=0) if number is None else number):
+            return run, stage
+    if kept := trained.policy_stages(experiment, runs[0], committed):
+        raise BadInput(f"--round: {runs[0].id} has the policies of rounds 0 to {max(kept)}")
+    raise BadInput(f"{runs[0].id} has no policy yet; one is kept at each round, and at the end")
+
+
+def _episodes(
+    experiment: Experiment, run: Run, stage: Stage, count: int
+) -> tuple[Transitions, list[float]]:
+    """The first, and the returns of all. They are the episodes behind the final return."""
+    policy = trained.read_policy(experiment, stage)
+    streams = Streams(run.seed, run.task + replicate_part(run.replicate))
+    with naming(run.task), closing(Rollout()) as rollout:
+        rollout.begin(run.task, experiment.spec.conditions[run.condition], streams, 0)
+        first = rollout.play(policy, 0)
+        later = [rollout.evaluate(policy, episode) for episode in range(1, count)]
+    return first, [float(sum(first.true_reward)), *later]
+
+
+def _video(experiment: Experiment, run: Run, rows: Transitions, size: int) -> bytes:
+    repeat = experiment.spec.conditions[run.condition].action_repeat
+    scene = Scene.cut(run.task, rows, 0, len(rows))
+    with naming(run.task):
+        (video,) = filter(None, film(run.task, repeat, size, [scene], _FRAMES_A_SECOND))
+    return video
+
+
+def _short_videos(uri: str, name: str, folder: str, *runs: str) -> None:
+    """Of finished runs, numbered in order. One that cannot be drawn is left out."""
+    experiment = open_experiment(open_store(uri), name)
+    for place, run in enumerate(experiment.plan.runs[each] for each in runs):
+        with suppress(BadInput):
+            rows, _ = _episodes(experiment, run, experiment.plan.stages_of[run.id][-1], 1)
+            shown = rows[: experiment.spec.conditions[run.condition].decisions(_SHORT_STEPS)]
+            Path(folder, f"{place}.mp4").write_bytes(_video(experiment, run, shown, _SHORT_PIXELS))
+
+
+if __name__ == "__main__":
+    _short_videos(*sys.argv[1:])

@@ -1,0 +1,37 @@
+"""The networks that a run has stored."""
+
+from collections.abc import Collection
+
+import numpy as np
+import safetensors.numpy
+
+from orchestrator.experiment import Experiment
+from orchestrator.plan import LEARNING, Run, Stage
+from orchestrator.tables import POLICY
+from pbrl.acting import Policy
+
+
+def policy_stages(experiment: Experiment, run: Run, committed: Collection[str]) -> dict[int, Stage]:
+    """By round: the stage whose policy is kept, having learned from that round until the next."""
+    settings = experiment.spec.conditions[run.condition]
+    return {
+        stage.round: stage
+        for stage in experiment.plan.done(run.id, committed)
+        if stage.kind in LEARNING and settings.keeps_policy(stage.end)
+    }
+
+
+def read_policy(experiment: Experiment, stage: Stage) -> Policy:
+    """Without torch."""
+    state = safetensors.numpy.load(experiment.ledger.read(stage.id, POLICY))
+    layers = (
+        (state[f"policy.{layer}.weight"][0], state[f"policy.{layer}.bias"][0, 0])
+        for layer in range(len(state) // 2)
+    )
+    *hidden, (weight, bias) = layers
+    return Policy((*hidden, (np.asfortranarray(weight), bias)))  # As in training, to the bit.
+
+
+def bounds(experiment: Experiment, stage: Stage) -> np.ndarray:
+    """(2, actions): the task's lowest and highest, which a learning stage has noted."""
+    return np.array(experiment.ledger.commit(stage.id).summary["bounds"], np.float32)

@@ -1,0 +1,43 @@
+"""An exported reward model in the place of a Gymnasium environment's own reward."""
+
+import os
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import flatdim, flatten
+
+
+class LearnedReward(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):  # type: ignore[misc]
+    """The environment's own reward goes into each step's info, as `true_reward`."""
+
+    def __init__(self, env: Any, path: str | os.PathLike[str]) -> None:
+        import torch
+
+        gymnasium.utils.RecordConstructorArgs.__init__(self, path=path)
+        gymnasium.Wrapper.__init__(self, env)
+        with open(path, "rb") as file:
+            program = torch.export.load(file)
+        taken = [example.shape[1] for example in program.example_inputs[0]]
+        if taken != (given := [flatdim(env.observation_space), flatdim(env.action_space)]):
+            raise ValueError(
+                f"{path} takes inputs of the sizes {taken}, but this environment's observations "
+                f"and actions have {given}"
+            )
+        self._model, self._tensor = program.module(), torch.tensor
+
+    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(**options)
+        self._before = _row(self.env.observation_space, observation)
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        inputs = self._before, _row(self.env.action_space, action)
+        learned = self._model(*map(self._tensor, inputs)).item()
+        observation, true, terminal, truncated, info = self.env.step(action)
+        self._before = _row(self.env.observation_space, observation)
+        return observation, learned, terminal, truncated, info | {"true_reward": true}
+
+
+def _row(space: Any, value: Any) -> np.ndarray:
+    return np.array(flatten(space, value), np.float32)[None]

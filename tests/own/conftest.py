@@ -1,0 +1,17 @@
+import re
+import sys
+
+import pytest
+
+from tests.commands import ROOT
+
+
+@pytest.fixture(autouse=True)
+def my_parts(tmp_path, monkeypatch):
+    """The manual's examples, as a module in the user's folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.delenv("PBRL_CODE", raising=False)
+    page = (ROOT / "docs/own-parts.md").read_text()
+    (tmp_path / "my_parts.py").write_text("".join(re.findall(r"```python\n(.*?)```", page, re.S)))
+    (tmp_path / "mine.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.S)[1])
