@@ -192,7 +192,7 @@ class Projection:
             for place, run in enumerate(runs):
                 tracked, folder = self._tracked[run], Path(scratch, str(place))
                 artifacts.write_weights(
-                    self._experiment, run, weights := folder.with_suffix(".npz")
+                    self._experiment, run, weights := Path(scratch, "policy.npz")
                 )
                 pyfunc.save_model(
                     str(folder / "policy"),

@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 
@@ -22,13 +23,31 @@ os.environ.update(AWS_ENDPOINT_URL="http://127.0.0.1:1", AWS_EC2_METADATA_DISABL
 pytest.register_assert_rewrite("tests.support", "tests.commands")
 
 
+@pytest.fixture(scope="session")
+def empty_mlflow(tmp_path_factory):
+    from orchestrator import tracker, tracking
+    from orchestrator.store import LocalStore
+
+    tracking.connect(store := LocalStore(tmp_path_factory.mktemp("mlflow")))
+    return tracker.database(store)
+
+
 @pytest.fixture
-def shell(tmp_path):
+def new_shell(tmp_path):
+    """As a first-time user has it."""
     from tests.commands import Shell
 
     shell = Shell(tmp_path)
     yield shell
     shell.close()
+
+
+@pytest.fixture
+def shell(new_shell, empty_mlflow):
+    """With MLflow's database there already, which takes seconds to make."""
+    new_shell.store.mkdir(exist_ok=True)
+    shutil.copy(empty_mlflow, new_shell.store)
+    return new_shell
 
 
 @pytest.fixture

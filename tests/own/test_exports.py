@@ -34,8 +34,8 @@ def replay(experiment, number=-1):
     return tables.decode(experiment.ledger.read(stage.id, tables.REPLAY), experiment.spec.tasks[0])
 
 
-def test_the_manual_s_models_run_without_pbrl_and_act_alike(tmp_path):
-    experiment = finished(tmp_path / "pbrl-runs", "tasks=walker-walk", name="smoke")
+def test_the_manual_s_models_run_without_pbrl_and_act_alike(shell, tmp_path):
+    experiment = finished(shell.store, "tasks=walker-walk", name="smoke")
     export(experiment, tmp_path / "results")
     Projection(experiment).update()
     barred = "import sys; sys.modules.update(dict.fromkeys(['pbrl', 'orchestrator', 'workers']))"

@@ -21,7 +21,7 @@ PLAIN = "reed.objective=none"
 
 def test_the_manual_s_examples_run_on_ray_as_they_do_inline(shell, tmp_path):
     changes = [each for each in TINY if not each.startswith("tasks")]
-    status = shell.json("run", "mine.yaml", *(f"--set={each}" for each in changes), MUJOCO_GL="")
+    status = shell.json("run", "mine.yaml", *(f"--set={each}" for each in changes))
     assert [run["condition"] for run in status["runs"]] == ["my_parts.calm_teacher"] * 2
     drive(inline := submit(LocalStore(tmp_path / "b"), read_spec("mine.yaml", changes=changes)))
     experiment = shell.experiment("mine")

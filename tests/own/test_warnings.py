@@ -23,13 +23,16 @@ LEARNS = (
 )
 
 
-def test_misleading_teachers_raise_the_warnings_everywhere_and_a_sound_one_none(tmp_path, pbrl):
+def test_misleading_teachers_raise_the_warnings_everywhere_and_a_sound_one_none(
+    shell, pbrl, monkeypatch
+):
+    monkeypatch.setattr("orchestrator.export.artifacts.videos", lambda *_: {})
     conditions = json.dumps(
         {"oracle": {"labeller": "oracle"}}
         | {name: {"teacher.mistake_rate": rate} for name, rate in (("inverted", 1), ("coin", 0.5))}
     )
     changes = (*LEARNS, "labeller=mistake", f"conditions={conditions}")
-    experiment = finished(tmp_path / "pbrl-runs", *changes)
+    experiment = finished(shell.store, *changes)
     sound, inverted, coin = json.loads(pbrl("status", "tiny", "--json")[1])["runs"]
     assert sound["final_return"] > -20 and not sound["warnings"]
     assert "warning" not in "".join(history.lines(experiment, run="oracle"))
@@ -43,7 +46,7 @@ def test_misleading_teachers_raise_the_warnings_everywhere_and_a_sound_one_none(
     assert tags["inverted/seed-0"]["pbrl.warning"] == gamed
     assert tags["coin"]["pbrl.warning"] == "see seed-0"
     assert pbrl("report")[0] == 0
-    for shown in (pbrl("status")[1], (tmp_path / "tiny-report/report.html").read_text()):
+    for shown in (pbrl("status")[1], (shell.folder / "tiny-report/report.html").read_text()):
         assert gamed in shown and chance in shown
 
 

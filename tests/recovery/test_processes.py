@@ -19,6 +19,12 @@ def unbroken(tmp_path_factory):
     return outcome(finished(tmp_path_factory.mktemp("inline"), *LONG))
 
 
+@pytest.fixture
+def shell(shell):
+    shell.environment["MUJOCO_GL"] = "disable"  # No time goes into videos for MLflow.
+    return shell
+
+
 def start(shell, *options):
     return shell.start("run", *tiny_arguments(*LONG), *options), shell.experiment()
 

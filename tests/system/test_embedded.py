@@ -61,15 +61,21 @@ def beyond_loopback(trace):
 
 
 @linux
-def test_smoke_on_ray_stays_on_loopback_leaves_nothing_and_equals_inline(shell, tmp_path_factory):
-    (shell.folder / "workers.py").write_text("raise SystemExit('the user has such a file too')")
-    store = shell.folder / "my runs 100%?#é"
-    printed = shell.run("run", "smoke", "--store", store, before=isolated() + traced(shell))
-    assert not shell.processes()
-    assert beyond_loopback((shell.folder / "trace").read_text()) == []
-    left = {path.name for path in shell.folder.iterdir() if path.suffix not in (".log", ".err")}
+def test_smoke_on_ray_stays_on_loopback_leaves_nothing_and_equals_inline(
+    new_shell, tmp_path_factory
+):
+    (new_shell.folder / "workers.py").write_text("raise SystemExit('the user has such a file too')")
+    store = new_shell.folder / "my runs 100%?#é"
+    printed = new_shell.run("run", "smoke", "--store", store, before=isolated() + traced(new_shell))
+    assert not new_shell.processes()
+    assert beyond_loopback((new_shell.folder / "trace").read_text()) == []
+    left = {path.name for path in new_shell.folder.iterdir() if path.suffix not in (".log", ".err")}
     assert left == {"workers.py", "trace", store.name}
-    assert {path.name for path in store.iterdir()} == {"experiments", "mlflow.db"}
+    assert {path.name for path in store.iterdir()} == {
+        "experiments",
+        "mlflow.db",
+        "mlflow-artifacts",
+    }
 
     assert "mean final return" in printed and f"ui smoke --store '{store}'" in printed
     assert (store / "experiments/smoke/learning-curves.png").read_bytes().startswith(b"\x89PNG")
@@ -108,33 +114,35 @@ def test_runs_that_cannot_be_placed_or_diverge_fail_alone_and_say_why(shell):
     assert "Traceback" in logs.out() and "asks for" not in logs.out()
 
 
-def test_two_experiments_started_at_once_on_a_new_store_both_run(shell):
-    both = {name: shell.start("run", *tiny_arguments(name=name)) for name in ("one", "two")}
+def test_two_experiments_started_at_once_on_a_new_store_both_run(new_shell):
+    both = {name: new_shell.start("run", *tiny_arguments(name=name)) for name in ("one", "two")}
     for name, process in both.items():
-        assert "warning" not in shell.finish(process)
-        assert_projected_once(shell.experiment(name))
+        assert "warning" not in new_shell.finish(process)
+        assert_projected_once(new_shell.experiment(name))
 
 
-def test_training_outlasts_an_mlflow_outage_and_the_points_arrive_later_once(shell):
+def test_training_outlasts_an_mlflow_outage_and_the_points_arrive_later_once(new_shell):
     with socket.create_server(("127.0.0.1", 0)) as mute:  # It accepts, and never answers.
         port = mute.getsockname()[1]
-        shell.environment["MLFLOW_TRACKING_URI"] = uri = f"http://127.0.0.1:{port}"
-        coordinator = shell.start(
+        new_shell.environment["MLFLOW_TRACKING_URI"] = uri = f"http://127.0.0.1:{port}"
+        coordinator = new_shell.start(
             "run", *tiny_arguments(), "--executor", "inline", MLFLOW_HTTP_REQUEST_TIMEOUT="9999"
         )
-        experiment = shell.experiment()
+        experiment = new_shell.experiment()
         until(lambda: read_status(experiment).state == "done")
-    assert "MLflow is behind" in shell.finish(coordinator)
+    assert "MLflow is behind" in new_shell.finish(coordinator)
 
-    program, shell.program = shell.program, [sys.executable, "-m", "mlflow"]
-    database = ("--backend-store-uri", f"sqlite:///{shell.folder}/server.db")
+    program, new_shell.program = new_shell.program, [sys.executable, "-m", "mlflow"]
+    database = ("--backend-store-uri", f"sqlite:///{new_shell.folder}/server.db")
     options = ("--host", "127.0.0.1", "--port", port, "--workers", 1, *database)
-    server = shell.start("server", *options, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
-    shell.program = program
+    server = new_shell.start("server", *options, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
+    new_shell.program = program
     until(lambda: "startup complete" in server.errors() + server.out())
-    assert "warning" not in shell.run("resume", "tiny")
+    assert "warning" not in new_shell.run("resume", "tiny")
     assert_projected_once(experiment, uri)
-    assert not (shell.store / "mlflow.db").exists() and not list(shell.folder.rglob("mlruns"))
+    assert not (new_shell.store / "mlflow.db").exists() and not list(
+        new_shell.folder.rglob("mlruns")
+    )
 
 
 def test_doctor_tries_each_part_and_gives_remedies(shell):
