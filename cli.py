@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Mapping
+from contextlib import redirect_stdout
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -607,7 +608,8 @@ def _drive(experiment: "Experiment", options: "Options", as_json: bool) -> None:
 
     console = display.make_console(stderr=as_json)
     console.print(briefing.opening(experiment))
-    outcome, interrupted = launch(experiment, options, console)
+    with redirect_stdout(console.file):  # Users' own parts may print.
+        outcome, interrupted = launch(experiment, options, console)
     briefing.tell(console, experiment, outcome, with_results=True)
     if as_json:
         print(json.dumps(briefing.record(experiment, outcome)))

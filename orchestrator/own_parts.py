@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from pbrl.gym_environment import GymEnvironment
 
 _DECISIONS, _PAIRS = 300, 3
+_SHORTEST_CLIP = 0.5  # Seconds.
 _NOT_THE_USER_S = (
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib")),
     *(os.path.dirname(file) + os.sep for file in (__file__, plugins.__file__)),
@@ -98,7 +99,8 @@ def _random_rows(task: str, settings: Settings) -> Transitions:
 
 def _try_environment(task: str, settings: Settings, rows: Transitions) -> Iterator[str]:
     people = settings.labeller == "human"
-    if not np.array_equal(rows.observation, _random_rows(task, settings).observation):
+    columns = zip(vars(rows).values(), vars(_random_rows(task, settings)).values(), strict=True)
+    if not all(np.array_equal(*both) for both in columns):
         unseeded = "the same seed and actions gave another episode"
         if people:
             raise plugins.Unusable(f"{unseeded}, so clips cannot be drawn; use self.np_random")
@@ -106,8 +108,14 @@ def _try_environment(task: str, settings: Settings, rows: Transitions) -> Iterat
     with closing(_open(task)) as environment:
         if environment.unbounded:
             yield "where an action has no bound it is held to a range of 2; give it bounds"
-    if settings.labeller != "none" and rows.terminal.any():
+        seconds = settings.rounds.segment_steps * environment.decision_seconds
+    if people and seconds < _SHORTEST_CLIP:
+        yield f"a clip lasts {seconds:.2g} s, which is hard to judge; raise rounds.segment_steps"
+    lengths = (rows.row - rows.episode)[rows.terminal | rows.truncated]
+    if settings.labeller != "none" and len(set(lengths)) > 1:
         yield alarms.VARYING_EPISODES
+    if settings.needs_reward and not np.ptp(rows.true_reward):
+        yield "its reward did not vary in a short trial; if it has none, set labeller to human"
     if people:
         from pbrl.clips import stills
 

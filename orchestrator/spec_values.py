@@ -138,6 +138,10 @@ def _task(text: str, where: str) -> str | None:
     if text.lower().startswith(GYM):
         name = text[len(GYM) :].strip()
         return _short(GYM + name, where) if _GYM_ID.fullmatch(name) else None
+    if ":" not in text and any(
+        task.startswith(canonical(text.split(".")[0]) + "-") for task in TASKS
+    ):
+        return None  # More likely a slip for one of the suite's.
     return _short(path, where) if (path := import_path(text)) else None
 
 

@@ -54,7 +54,7 @@ def _camera(task: str, action_repeat: int, size: int) -> Iterator[tuple[_Camera,
 
         if back_end := gl.back_end():  # Gymnasium's MuJoCo tasks would look for a screen.
             os.environ["MUJOCO_GL"] = os.environ["PYOPENGL_PLATFORM"] = back_end
-        with closing(GymEnvironment(task, action_repeat, drawn=True)) as played:
+        with closing(GymEnvironment(task, action_repeat, pixels=size)) as played:
             yield partial(_play_again, played, size), played.decision_seconds
         return
     if not (back_end := gl.back_end()):

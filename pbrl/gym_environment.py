@@ -20,14 +20,20 @@ MOST_NUMBERS = 10_000  # In an observation or an action.
 _COUNTED = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _UNBOUNDED = 1e9  # Many environments write "no limit" as the largest float.
 _FRAMES_A_SECOND = 30  # Where the environment does not say.
+_SHORTEST_STEP, _LONGEST_STEP = 1e-3, 0.5  # Seconds. Beyond them, nobody watches at true speed.
 
 
 class GymEnvironment:
-    def __init__(self, task: str, action_repeat: int, *, drawn: bool = False) -> None:
+    def __init__(self, task: str, action_repeat: int, *, pixels: int = 0) -> None:
+        """Given `pixels`, it is made to be drawn, at about that size."""
         self._task, self._action_repeat = task, action_repeat
-        self._gym = _make(task, drawn)
+        _seed_globals(0)  # What it draws while it is made must be the same in every stage.
+        self._gym = _make(task, drawn=bool(pixels))
+        if pixels and hasattr(self._gym.unwrapped, "mujoco_renderer"):
+            _draw_plainly(self._gym.unwrapped, pixels)
         self._observations, self._actions = self._gym.observation_space, self._gym.action_space
         _require_supported(self._observations, self._actions)
+        self._size = spaces.flatdim(self._observations)
         flat = spaces.flatten_space(self._actions)
         low, high = flat.low.astype(np.float64), flat.high.astype(np.float64)
         no_low, no_high = low < -_UNBOUNDED, high > _UNBOUNDED
@@ -38,14 +44,14 @@ class GymEnvironment:
         self.truncated = False
 
         step = getattr(self._gym.unwrapped, "dt", None)
-        if not isinstance(step, float) or step <= 0:
-            step = 1 / (self._gym.metadata.get("render_fps") or _FRAMES_A_SECOND)
+        if not isinstance(step, float) or not _SHORTEST_STEP <= step <= _LONGEST_STEP:
+            step = max(
+                1 / (self._gym.metadata.get("render_fps") or _FRAMES_A_SECOND), _SHORTEST_STEP
+            )
         self.decision_seconds: float = step * action_repeat
 
     def reset(self, seed: int) -> np.ndarray:
-        # Many environments draw on the global generators, and not on their own.
-        random.seed(seed)
-        np.random.seed(seed)
+        _seed_globals(seed)
         self.truncated = False
         found = self._gym.reset(seed=seed)
         if not isinstance(found, tuple) or len(found) != 2 or not isinstance(found[1], dict):
@@ -76,10 +82,11 @@ class GymEnvironment:
             frame = self._gym.render()
         except NotImplementedError:
             frame = None
-        if np.ndim(frame) != 3 or np.shape(frame)[2] not in (3, 4):
+        frame = np.asarray(frame)
+        if frame.shape[2:] not in ((3,), (4,)) or frame.dtype.kind not in "iu":
             raise Unusable(
                 f'{self._task} draws no picture; made with render_mode="rgb_array", '
-                "its render() must return (height, width, 3) bytes"
+                "its render() must return (height, width, 3) whole numbers from 0 to 255"
             )
         return np.asarray(frame, np.uint8)[..., :3]
 
@@ -88,9 +95,29 @@ class GymEnvironment:
 
     def _flat(self, observation: Any) -> np.ndarray:
         flat = np.array(spaces.flatten(self._observations, observation), np.float32)
+        if len(flat) != self._size:
+            raise Unusable(
+                f"{self._task} gave an observation of {len(flat)} numbers, "
+                f"and its observation_space has {self._size}"
+            )
         if not np.isfinite(flat).all():
             raise Unusable(f"{self._task} gave an observation with NaN or infinity")
         return flat
+
+
+def _seed_globals(seed: int) -> None:
+    """Many environments draw on the global generators, and not on their own."""
+    random.seed(seed)
+    np.random.seed(seed)
+
+
+def _draw_plainly(body: Any, pixels: int) -> None:
+    """For Gymnasium's MuJoCo tasks, as `gl.Canvas` does for the suite's."""
+    model, renderer = body.model, body.mujoco_renderer
+    renderer.width = renderer.height = pixels
+    model.vis.global_.offwidth = model.vis.global_.offheight = pixels
+    model.vis.quality.offsamples = 0
+    model.light_castshadow[:] = model.mat_reflectance[:] = 0
 
 
 def _make(task: str, drawn: bool) -> Any:

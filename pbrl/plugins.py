@@ -74,7 +74,9 @@ def module(name: str) -> Any:
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
-        raise Unusable(f"no module {name} is installed, or in {folder}") from None
+        remedy = f"work in its folder, or name that in {CODE}"
+        remedy = "leave out .py" if name.endswith(".py") else remedy
+        raise Unusable(f"no module {name} is installed, or in {folder}; {remedy}") from None
 
 
 def load(path: str) -> Any:

@@ -76,5 +76,7 @@ def _saved(module: nn.Module, *sizes: int) -> bytes:
     rows, file = torch.export.Dim("rows"), io.BytesIO()
     examples = tuple(torch.zeros(2, size) for size in sizes)
     program = torch.export.export(module.eval(), examples, dynamic_shapes=[{0: rows}] * len(sizes))
+    for node in program.graph.nodes:  # They name the user's files, and so perhaps the user.
+        node.meta.pop("stack_trace", None)
     torch.export.save(program, file)
     return file.getvalue()

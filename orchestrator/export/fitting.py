@@ -30,9 +30,11 @@ def fit(folder: Path, out: Path, changes: Sequence[str] = (), seed: int = 0) -> 
     """Fits twice: on most of the labels for an honest accuracy, and then on all of them."""
     data, streams, journal = dataset.read(folder), Streams(seed, "offline"), Journal(0)
     data = replace(data, settings=_changed(data.settings, changes))
+    if np.all(data.labels == (data.labels[0] if data.settings.rates else 0.5)):
+        raise BadInput(f"{folder}: its labels tell no two segments apart")
     order = streams.numpy("held out").permutation(len(data.labels))
     count = round(_HELD_OUT * len(order)) * (len(order) >= _FEWEST_TO_HOLD_OUT)
-    with naming("reward"):
+    with naming("reward.network" if data.settings.reward.network else "reward"):
         if count:
             model = _fitted(data, order[count:], streams, Journal(0))
             held = data.pairs[order[:count]], data.labels[order[:count]]

@@ -54,9 +54,10 @@ def play(
 
 
 def describe(played: dict[str, Any]) -> str:
+    after = f", after round {played['round']}" * bool(played["round"])
     error = "" if (spread := played["standard_error"]) is None else f" ± {spread:,.1f}"
     return (
-        f"{played['run']} after round {played['round']} (step {played['step']:,}): a mean return "
+        f"{played['run']} at step {played['step']:,}{after}: a mean return "
         f"of {played['mean_return']:,.1f}{error} in {len(played['returns']):,} episodes"
         + f"\nVideo of the first: {played['video']}"
         * bool(played["video"])
@@ -73,7 +74,8 @@ def _chosen(experiment: Experiment, only: str, number: int | None) -> tuple[Run,
         if stage := kept.get(max(kept, default=0) if number is None else number):
             return run, stage
     if kept := trained.policy_stages(experiment, runs[0], committed):
-        raise BadInput(f"--round: {runs[0].id} has the policies of rounds 0 to {max(kept)}")
+        has = f"the policies of rounds 0 to {max(kept)}" if max(kept) else "had no round"
+        raise BadInput(f"--round: {runs[0].id} has {has}")
     raise BadInput(f"{runs[0].id} has no policy yet; one is kept at each round, and at the end")
 
 

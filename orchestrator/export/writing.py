@@ -37,7 +37,8 @@ def export(experiment: Experiment, out: Path, only: str = "") -> dict[str, Any]:
             continue
         stage, group = kept[max(kept)], f"{_folder(run.task)}/{run.condition}"
         own = group + run.id.removeprefix(f"{run.task}/{run.condition}")
-        programs = {}
+        repeat = experiment.spec.conditions[run.condition].action_repeat
+        programs, when = {}, {"round": stage.round, "step": stage.end, "action_repeat": repeat}
         try:
             for kind, program in _programs(experiment, run, stage):
                 programs[kind] = program
@@ -45,7 +46,7 @@ def export(experiment: Experiment, out: Path, only: str = "") -> dict[str, Any]:
             index["left_out"][run.id] = str(error)
         write_out(out / own, {f"{kind}.pt2": program for kind, program in programs.items()})
         paths = {"policy": None, "reward": None} | {kind: f"{own}/{kind}.pt2" for kind in programs}
-        index["runs"].append(vars(run) | {"round": stage.round, "step": stage.end} | paths)
+        index["runs"].append(vars(run) | when | paths)
         if group not in seen:
             seen.add(group)
             if files := dataset.files(results, run, trained.bounds(experiment, stage), votes):

@@ -44,6 +44,9 @@ def _variant(**members):
 
 Rewardless = _variant(reward=lambda *_: math.nan)
 Blind = _variant(render=lambda _: None)
+Dim = _variant(render=lambda _: np.full((16, 16, 3), 0.5))
+Slow, Quick = _variant(dt=900.0), _variant(dt=1e-5)
+Longer = _variant(observation_space=Dict(step=Box(0, 9, (3,)), last=Box(-9, 9, (2, 1))))
 Buttons = _variant(action_space=Discrete(3))
 Whole = _variant(action_space=Box(0, 3, (2,), np.int64))
 Pixels = _variant(observation_space=Box(0, 255, (8, 8, 3), np.uint8))
@@ -59,6 +62,15 @@ class Unseeded(Counter):
         found = super().reset(**options)
         self.length = np.random.default_rng().integers(2, 9)
         return found
+
+
+class Goal(Counter):
+    def __init__(self):
+        self.goal = np.random.rand()
+        print("the goal is", self.goal)
+
+    def reward(self, action):
+        return self.goal * action[0, 0]
 
 
 def noisy_and_broken():

@@ -16,6 +16,7 @@ from orchestrator.report.study import NoData, Study
 from orchestrator.status import read_status
 from pbrl.gym_environment import GymEnvironment
 from pbrl.pairs import segment_starts
+from tests.commands import ROOT, tiny_arguments
 from tests.labelling import cast, go_on, opened, table, the_round
 from tests.own import parts
 from tests.science.test_experience import collect
@@ -105,7 +106,7 @@ def test_people_label_a_task_with_no_reward_and_see_the_very_segments(tmp_path, 
 
 
 def test_a_clip_that_would_show_another_episode_fails(tmp_path, monkeypatch):
-    black = np.zeros((4, 4, 3))
+    black = np.zeros((4, 4, 3), np.uint8)
     experiment = tiny(tmp_path, f"tasks={COUNTER}", "labeller=human", "page.clip_size=32")
     monkeypatch.setattr(parts.Counter, "render", lambda self: vars(self).update(steps=0) or black)
     assert "went otherwise" in "".join(drive(experiment))
@@ -126,6 +127,9 @@ def test_a_clip_that_would_show_another_episode_fails(tmp_path, monkeypatch):
         (f"{PARTS}:Pixels", "hold pictures"),
         (f"{PARTS}:Wordy", "hold a Text"),
         (f"{PARTS}:Vast", "10,001 numbers"),
+        (f"{PARTS}:Longer", "of 3 numbers, and its observation_space has 5"),
+        ("my_parts.py:Slider", "leave out .py"),
+        ("walker.wlk", 'did you mean "walker-walk"'),
         (f"{PARTS}:Old", "five values"),
         (f"{PARTS}:Rewardless", "gave no finite reward"),
         (f"{PARTS}:noisy_and_broken", "ZeroDivisionError"),
@@ -137,11 +141,35 @@ def test_what_cannot_be_trained_on_is_refused_before_anything_is_stored(pbrl, tm
     assert not (tmp_path / "pbrl-runs").exists()
 
 
-@pytest.mark.parametrize(("name", "said"), [("Blind", "no picture"), ("Unseeded", "np_random")])
+@pytest.mark.parametrize(
+    ("name", "said"), [("Blind", "no picture"), ("Dim", "0 to 255"), ("Unseeded", "np_random")]
+)
 def test_what_cannot_be_filmed_is_refused_for_people_only(name, said):
     assert own_parts.check(tiny_spec(f"tasks={PARTS}:{name}"))
     with pytest.raises(BadInput, match=said):
         own_parts.check(tiny_spec(f"tasks={PARTS}:{name}", "labeller=human"))
+
+
+def test_what_it_draws_while_it_is_made_is_the_same_each_time():
+    first, second = (collect(f"{PARTS}:Goal", 9, seed=seed) for seed in (1, 2))
+    goals = [rows.true_reward / rows.next_observation[:, 1] for rows in (first, second)]
+    np.testing.assert_allclose(*goals, rtol=1e-6)
+
+
+def test_what_it_prints_stays_out_of_the_json(shell):
+    changes = tiny_arguments(f"tasks={PARTS}:Goal", "labeller=none")
+    done = shell.json("run", *changes, "--executor=inline", PBRL_CODE=str(ROOT), MUJOCO_GL="off")
+    assert done["state"] == "done"
+
+
+@pytest.mark.parametrize("name", ["Slow", "Quick"])
+def test_a_pace_that_nobody_could_watch_gives_way_to_the_frame_rate(name):
+    assert GymEnvironment(f"{PARTS}:{name}", 1).decision_seconds == 0.1
+
+
+def test_gymnasium_s_mujoco_tasks_are_drawn_without_a_screen(shell):
+    changes = ("tasks=gym:InvertedPendulum-v5", "labeller=human")
+    assert "a clip lasts 0.2 s" in shell.run("plan", *tiny_arguments(*changes))
 
 
 def test_plan_counts_an_own_task_and_warns_of_its_faults(pbrl):

@@ -124,7 +124,7 @@ def test_another_library_s_agent_learns_the_task_from_a_reward_fitted_offline(tm
 
 
 def test_fitting_follows_changed_labels_and_names_what_it_cannot_read(tmp_path, pbrl):
-    changes = ("sweep.feedback=[preference, rating]", "rating={top: 0.02, levels: 10}")
+    changes = ("sweep.feedback=[preference, rating]", "rating={top: 0.0005, levels: 10}")
     export(finished(tmp_path, *changes), tmp_path / "out")
     folder = tmp_path / "out/cartpole-swingup/preference"
 
@@ -141,6 +141,8 @@ def test_fitting_follows_changed_labels_and_names_what_it_cannot_read(tmp_path, 
     assert "5 labels" in pbrl("fit", folder)[1]
     labels.assign(label=2).to_parquet(path)
     assert "labels.parquet: needs labels, each from 0 to 1" in refusal(folder)
+    labels.assign(label=0.5).to_parquet(path)
+    assert "tell no two segments apart" in refusal(folder)
     labels.assign(pair_id="other").to_parquet(path)
     assert "segments.parquet: is not as" in refusal(folder)
     path.write_text("pair_id,label")

@@ -67,6 +67,7 @@ def test_a_network_with_dropout_and_buffers_trains_alike_whatever_came_before(tm
     assert all(spread > 0 for _, spread in series(experiment, "reward/disagreement"))
     (run,) = json.loads(pbrl("export", "--out", "out", "--json")[1])["runs"]
     reward = torch.export.load(f"out/{run['reward']}").module()
+    assert b"parts.py" not in (tmp_path / "out" / run["reward"]).read_bytes()
     rows = table(experiment, stages(experiment, "policy")[-1].id, "replay")
     learned = reward(torch.tensor(rows["observation"]), torch.tensor(rows["action"])).sum()
     assert float(learned) == pytest.approx(series(experiment, "return/learned")[-1][1], rel=1e-4)
