@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from orchestrator.errors import BadInput
+from orchestrator.spec_reader import read_spec
 from pbrl import preferences
 from pbrl.augmenting import Unlabelled, cropped_gaps, pseudo_labels
 from pbrl.journal import Journal
@@ -15,6 +16,7 @@ from pbrl.learner import Learner
 from pbrl.replay import Replay
 from pbrl.rollout import Rollout
 from pbrl.streams import Streams
+from tests.commands import ROOT
 from tests.science.test_reward import REWARD, ROWS, fit, make_model, oracle_pairs, seeded
 from tests.support import finished, made_up_rows, outcome, tiny_spec
 
@@ -105,6 +107,12 @@ def test_each_switch_changes_a_run_and_all_of_them_go_together_with_reed(tmp_pat
     found = [outcome(finished(tmp_path / str(n), *case)) for n, case in enumerate(cases)]
     assert len({str(each["runs"]) for each in found}) == len(cases) - 1
     assert found[-1] == found[-2]
+
+
+def test_the_preset_is_the_condition_that_is_measured_on_100_labels_like_the_others():
+    measured = read_spec(str(ROOT / "benchmarks/few-labels.yaml")).conditions
+    assert measured["few-labels"] == read_spec("few-labels").conditions["oracle"]
+    assert {each.rounds.count * each.rounds.pairs for each in measured.values()} == {100}
 
 
 @pytest.mark.parametrize(
