@@ -82,7 +82,7 @@ def test_a_job_spreads_over_the_nodes_takes_modules_along_and_equals_a_local_run
     for worker in site.cluster.workers:
         learner = until(lambda worker=worker: worker.members("ray::Learner"))[0]
         first = learner.environ()["PYTHONPATH"].split(":")[0]
-        assert os.listdir(f"/proc/{learner.pid}/root{first}") == ["mine.py"]
+        assert set(os.listdir(f"/proc/{learner.pid}/root{first}")) - {"__pycache__"} == {"mine.py"}
     assert not site.cluster.head.members("ray::Learner")
     assert outcome(ended(experiment)) == local
     until(lambda: not site.cluster.head.members("orchestrator.tracker"))

@@ -13,6 +13,7 @@ from orchestrator.terms import latest_term
 from tests.support import drive, outcome, tiny, tiny_spec
 
 SHARDS = 4
+TASK = "tasks=gym:Pendulum-v1"  # Loading one of the suite's would be half of each run.
 
 
 class Killed(BaseException):
@@ -63,7 +64,7 @@ def test_an_interruption_at_any_store_operation_changes_nothing(tmp_path, monkey
     monkeypatch.setattr("orchestrator.coordinator._TICK_SECONDS", 1e12)
     monkeypatch.setattr("orchestrator.coordinator.HEARTBEAT_SECONDS", 1e12)
     counting = Faulty(tmp_path / "unbroken")
-    drive(unbroken := submit(counting, spec := tiny_spec()))
+    drive(unbroken := submit(counting, spec := tiny_spec(TASK)))
     operations, expected, kept = list(counting.done), outcome(unbroken), files(unbroken)
     assert len(operations) > 100
 
@@ -74,7 +75,7 @@ def test_an_interruption_at_any_store_operation_changes_nothing(tmp_path, monkey
         with suppress(Killed, StoreError):
             drive(submit(store, spec))
         assert len(store.done) > at
-        experiment = tiny(store.root)
+        experiment = tiny(store.root, TASK)
         latest_term(experiment).renew(ended=True)  # As the death of its process would.
         assert read_status(experiment).state != "running"
         drive(experiment)
