@@ -1,6 +1,7 @@
 """Trying a spec's own environments, teachers, queries and networks before any training."""
 
 import os
+import random
 import sys
 import sysconfig
 import time
@@ -77,7 +78,11 @@ def _open(task: str) -> "GymEnvironment":
 
 @contextmanager
 def naming(where: str) -> Iterator[None]:
-    """What users' code prints must not reach `--json`, and what it raises is bad input."""
+    """What users' code prints must not reach `--json`, and what it raises is bad input.
+
+    An environment seeds the global generators, which in a notebook are the user's own.
+    """
+    states = random.getstate(), np.random.get_state()
     try:
         with redirect_stdout(sys.stderr):
             yield
@@ -89,6 +94,9 @@ def naming(where: str) -> Iterator[None]:
         theirs = [f for f in theirs if not f.filename.startswith(_NOT_THE_USER_S)]
         place = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
         raise BadInput(f"{where}: {type(error).__name__}: {error}{place}") from None
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
 
 
 def _random_rows(task: str, settings: Settings) -> Transitions:

@@ -123,7 +123,7 @@ def _draw_plainly(body: Any, pixels: int) -> None:
 def _make(task: str, drawn: bool) -> Any:
     # pygame would greet on standard output, and look for a screen and a sound card.
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
+    for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER") * drawn:
         os.environ.setdefault(driver, "dummy")
     os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
     name, options = task.removeprefix(GYM), {"render_mode": "rgb_array"} if drawn else {}

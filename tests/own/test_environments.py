@@ -172,6 +172,12 @@ def test_gymnasium_s_mujoco_tasks_are_drawn_without_a_screen(shell):
     assert "a clip lasts 0.2 s" in shell.run("plan", *tiny_arguments(*changes))
 
 
+def test_a_trial_leaves_a_notebook_s_random_numbers_alone():
+    np.random.seed(5)
+    pbrl_api.plan({"preset": "smoke", "tasks": [COUNTER]})
+    assert np.random.rand() == np.random.RandomState(5).rand()
+
+
 def test_plan_counts_an_own_task_and_warns_of_its_faults(pbrl):
     tasks = f"tasks=[{PARTS}.Open, GYM:{PARTS}:Unseeded]"
     planned = json.loads(pbrl("plan", "smoke", "--set", tasks, "--set=labeller=none", "--json")[1])
