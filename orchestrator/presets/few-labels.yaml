@@ -1,4 +1,4 @@
-# The most that we got from 100 labels, at the size of `laptop`. docs/few-labels.md has the figures.
+# A mix of the switches for 100 labels, at the size of `laptop`. docs/few-labels.md has the figures.
 preset: laptop
 rounds: {count: 10, pairs: 10, recent_episodes: 10, recent_replay: 0.5}
 reward: {crops: 20, smoothing: 0.05}
