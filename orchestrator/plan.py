@@ -26,6 +26,10 @@ class Run:
     def id(self) -> str:
         return run_id(self.task, self.condition, self.seed, self.replicate)
 
+    def scope(self, name: str) -> str:
+        """Of random streams, so that no two replicates share one."""
+        return name + replicate_part(self.replicate)
+
 
 def run_id(task: str, condition: str, seed: int, replicate: int) -> str:
     return f"{task}/{condition}/seed-{seed}{replicate_part(replicate)}"

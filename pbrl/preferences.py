@@ -25,6 +25,10 @@ def preference_loss(gaps: Tensor, labels: Tensor) -> Tensor:
     return binary_cross_entropy_with_logits(gaps, labels, reduction="none").mean(1)
 
 
+def _smoothed(labels: Tensor, settings: RewardSettings) -> Tensor:
+    return labels * (1 - 2 * settings.smoothing) + settings.smoothing
+
+
 def gradients(
     model: RewardModel,
     observation: Tensor,
@@ -40,8 +44,7 @@ def gradients(
     """
     gaps = cropped_gaps(model.of_segments(observation, action), settings.crops, generator)
     wanted = labels[..., None].expand_as(gaps)
-    smoothed = wanted * (1 - 2 * settings.smoothing) + settings.smoothing
-    losses = preference_loss(gaps.flatten(1), smoothed.flatten(1))
+    losses = preference_loss(gaps.flatten(1), _smoothed(wanted, settings).flatten(1))
     # The sum, not the mean: a member's gradient must not depend on the ensemble's size.
     total = losses.sum()
     if unlabelled:
@@ -50,7 +53,7 @@ def gradients(
         )
         guessed, sure = pseudo_labels(rewards, settings.confidence)
         seen = cropped_gaps(rewards, settings.crops, generator)
-        guessed = guessed * (1 - 2 * settings.smoothing) + settings.smoothing
+        guessed = _smoothed(guessed, settings)
         each = binary_cross_entropy_with_logits(seen, guessed.expand_as(seen), reduction="none")
         total = total + (each * sure).mean((1, 2)).sum()
     return (

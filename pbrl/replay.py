@@ -45,7 +45,7 @@ class Replay:
         width = Batch.width(observations, actions) - self._noises
         self._rows = torch.empty(capacity, width, device=device)
         self.reward = self._rows[:, -1]
-        self._size = self._next = 0
+        self._next = 0
         self._episodes: list[int] = []  # The rows on which they began.
 
     def add(self, rows: Transitions, reward: Tensor) -> None:
@@ -56,7 +56,6 @@ class Replay:
         self._rows[places, :-1] = torch.tensor(np.hstack(parts), device=device)
         self.reward[places] = reward.to(self.reward)
         self._next = int(rows.row[-1]) + 1
-        self._size = min(self.capacity, self._next)
         known = self._episodes[-1:]
         self._episodes += [row for row in np.unique(rows.episode).tolist() if [row] != known]
 
@@ -74,9 +73,10 @@ class Replay:
         `recent` rows of each batch come from the last `episodes` alone (QPA's hybrid replay).
         """
         count, device = updates * batch, self._rows.device
-        places = torch.randint(self._size, (count,), generator=generator, device=device)
+        size = min(self.capacity, self._next)
+        places = torch.randint(size, (count,), generator=generator, device=device)
         if recent:
-            first = max(self._episodes[-episodes:][0], self._next - self._size)
+            first = max(self._episodes[-episodes:][0], self._next - size)
             late = torch.randint(
                 first, self._next, (updates, recent), generator=generator, device=device
             )

@@ -11,7 +11,7 @@ from orchestrator.export import trained
 from orchestrator.metrics import Spread
 from orchestrator.outputs import write_out
 from orchestrator.own_parts import naming
-from orchestrator.plan import Run, Stage, replicate_part
+from orchestrator.plan import Run, Stage
 from orchestrator.store import open_store
 from pbrl.clips import film
 from pbrl.rollout import Rollout
@@ -69,11 +69,14 @@ def _chosen(experiment: Experiment, only: str, number: int | None) -> tuple[Run,
         raise BadInput(f"{experiment.name} is a bandit sweep, which has no policy to play")
     matching, committed = experiment.plan.matching(only), experiment.ledger.committed()
     runs = [run for name, run in experiment.plan.runs.items() if name in matching]
-    for run in runs:
-        kept = trained.policy_stages(experiment, run, committed)
+    stored = {
+        run: trained.policy_stages(experiment, experiment.plan.done(run.id, committed))
+        for run in runs
+    }
+    for run, kept in stored.items():
         if stage := kept.get(max(kept, default=0) if number is None else number):
             return run, stage
-    if kept := trained.policy_stages(experiment, runs[0], committed):
+    if kept := stored[runs[0]]:
         has = f"the policies of rounds 0 to {max(kept)}" if max(kept) else "had no round"
         raise BadInput(f"--round: {runs[0].id} has {has}")
     raise BadInput(f"{runs[0].id} has no policy yet; one is kept at each round, and at the end")
@@ -84,7 +87,7 @@ def _episodes(
 ) -> tuple[Transitions, list[float]]:
     """The first, and the returns of all. They are the episodes behind the final return."""
     policy = trained.read_policy(experiment, stage)
-    streams = Streams(run.seed, run.task + replicate_part(run.replicate))
+    streams = Streams(run.seed, run.scope(run.task))
     with naming(run.task), closing(Rollout()) as rollout:
         rollout.begin(run.task, experiment.spec.conditions[run.condition], streams, 0)
         first = rollout.play(policy, 0)

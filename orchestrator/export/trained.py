@@ -1,23 +1,22 @@
 """The networks that a run has stored."""
 
-from collections.abc import Collection
+from collections.abc import Sequence
 
 import numpy as np
 import safetensors.numpy
 
 from orchestrator.experiment import Experiment
-from orchestrator.plan import LEARNING, Run, Stage
+from orchestrator.plan import LEARNING, Stage
 from orchestrator.tables import POLICY
 from pbrl.acting import Policy
 
 
-def policy_stages(experiment: Experiment, run: Run, committed: Collection[str]) -> dict[int, Stage]:
+def policy_stages(experiment: Experiment, done: Sequence[Stage]) -> dict[int, Stage]:
     """By round: the stage whose policy is kept, having learned from that round until the next."""
-    settings = experiment.spec.conditions[run.condition]
     return {
         stage.round: stage
-        for stage in experiment.plan.done(run.id, committed)
-        if stage.kind in LEARNING and settings.keeps_policy(stage.end)
+        for stage in done
+        if stage.kind in LEARNING and experiment.settings_of(stage).keeps_policy(stage.end)
     }
 
 

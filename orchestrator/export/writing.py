@@ -27,12 +27,12 @@ def export(experiment: Experiment, out: Path, only: str = "") -> dict[str, Any]:
     if experiment.spec.is_bandit:
         raise BadInput(f"{experiment.name} is a bandit sweep; `pbrl report` writes its tables")
     results, matching = Results(experiment), experiment.plan.matching(only)
-    votes, committed = dataset.anonymous_votes(results), experiment.ledger.committed()
+    votes = dataset.anonymous_votes(results)
     index: dict[str, Any] = {"format": dataset.FORMAT, "name": experiment.name}
     index |= {"runs": [], "data": [], "left_out": {}}
     seen = set()
     for run in (run for run in results.done if run.id in matching):
-        if not (kept := trained.policy_stages(experiment, run, committed)):
+        if not (kept := trained.policy_stages(experiment, results.done[run])):
             index["left_out"][run.id] = "it has no policy yet"
             continue
         stage, group = kept[max(kept)], f"{_folder(run.task)}/{run.condition}"

@@ -9,7 +9,7 @@ import numpy as np
 from orchestrator import tables
 from orchestrator.experiment import Experiment
 from orchestrator.ledger import Attempt
-from orchestrator.plan import LEARNING, Kind, Stage, replicate_part
+from orchestrator.plan import LEARNING, Kind, Stage
 from pbrl.journal import Journal
 from pbrl.rollout import Collector
 from pbrl.settings import Settings
@@ -48,7 +48,7 @@ class Work:
 
     def streams_in(self, scope: str) -> Streams:
         run = self.experiment.run_of(self.stage)
-        return Streams(run.seed, scope + replicate_part(run.replicate))
+        return Streams(run.seed, run.scope(scope))
 
     @property
     def source(self) -> Stage:
