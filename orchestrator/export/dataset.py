@@ -85,15 +85,16 @@ def read(folder: Path) -> Dataset:
         about = json.loads((path := folder / ABOUT).read_bytes())
         if about["format"] > FORMAT:
             raise BadInput(f"{path}: has format {about['format']}, and this pbrl reads {FORMAT}")
-        settings, bounds = (
-            unflatten(about["settings"]),
-            np.array(about["action_bounds"], np.float32),
-        )
-        labels = pd.read_parquet(path := folder / LABELS, columns=["pair_id", "label"]).dropna()
+        settings = unflatten(about["settings"])
+        bounds = np.asarray_chkfinite(about["action_bounds"], np.float32)
+        table = pq.read_table(path := folder / LABELS, columns=["pair_id", "label"])
+        labels = table.to_pandas(ignore_metadata=True).dropna()  # Either may be pandas' index.
         values, (least, most) = labels.label.to_numpy(float), settings.label_range
         if not len(values) or values.min() < least or values.max() > most:
             raise BadInput(f"{path}: needs labels, each from {least} to {most}")
         segments = pq.read_table(path := folder / SEGMENTS)
+        if unknown := set(labels.pair_id) - set(segments["pair_id"].to_pylist()):
+            raise BadInput(f"{folder / LABELS}: pair {quoted(min(unknown))} is not in {SEGMENTS}")
         pairs = _pairs(segments, labels.pair_id, settings.sides, bounds)
     except (
         OSError,

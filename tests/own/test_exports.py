@@ -139,15 +139,20 @@ def test_fitting_follows_changed_labels_and_names_what_it_cannot_read(tmp_path, 
     labels = pd.read_parquet(path := folder / "labels.parquet")
     labels[:2:-1].to_parquet(path)
     assert "5 labels" in pbrl("fit", folder)[1]
+    labels[:6].set_index("pair_id").to_parquet(path)
+    assert "6 labels" in pbrl("fit", folder)[1]
     labels.assign(label=2).to_parquet(path)
     assert "labels.parquet: needs labels, each from 0 to 1" in refusal(folder)
     labels.assign(label=0.5).to_parquet(path)
     assert "tell no two segments apart" in refusal(folder)
     labels.assign(pair_id="other").to_parquet(path)
-    assert "segments.parquet: is not as" in refusal(folder)
+    assert 'labels.parquet: pair "other" is not in segments.parquet' in refusal(folder)
     path.write_text("pair_id,label")
     assert "labels.parquet: is not as" in refusal(folder)
-    (folder / "about.json").write_text('{"format": 2}')
+    about = json.loads((path := folder / "about.json").read_text())
+    path.write_text(json.dumps(about | {"action_bounds": [[None], [1]]}))
+    assert "about.json: is not as" in refusal(folder)
+    path.write_text('{"format": 2}')
     assert "has format 2" in refusal(folder)
 
 
