@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from orchestrator.errors import BadInput, PbrlError
-from orchestrator.store import DEFAULT_STORE, open_store
+from orchestrator.storage.store import DEFAULT_STORE, open_store
 
 if TYPE_CHECKING:
-    from orchestrator.experiment import Experiment
-    from orchestrator.terms import Stop
-    from workers.jobs import Jobs
-    from workers.launch import Options
+    from orchestrator.experiments.experiment import Experiment
+    from orchestrator.experiments.sessions import Stop
+    from workers.cluster.jobs import Jobs
+    from workers.commands.launch import Options
 
 INTERRUPTED = 130
 
@@ -114,8 +114,8 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Run an experiment, or go on with it if it exists."""
-    from orchestrator.spec_reader import read_spec
-    from orchestrator.submitting import submit
+    from orchestrator.spec.reader import read_spec
+    from orchestrator.submitting.storing import submit
 
     resolved = read_spec(spec, name=name, seeds=seeds, changes=changes or [])
     options = _options(executor, workers, retries, stall_seconds, no_wait, port)
@@ -139,12 +139,12 @@ def submit_(
     as_json: JsonOption = False,
 ) -> None:
     """Hand an experiment to a Ray cluster, and return."""
-    from orchestrator.display import make_console
-    from orchestrator.spec_reader import read_spec
-    from orchestrator.submitting import submit
+    from orchestrator.console.display import make_console
+    from orchestrator.spec.reader import read_spec
+    from orchestrator.submitting.storing import submit
     from pbrl import plugins
-    from workers import shipping
-    from workers.jobs import Jobs
+    from workers.cluster import shipping
+    from workers.cluster.jobs import Jobs
 
     resolved = read_spec(spec, name=name, seeds=seeds, changes=changes or [])
     where, jobs = open_store(store), Jobs(address)
@@ -168,7 +168,7 @@ def resume(
     as_json: JsonOption = False,
 ) -> None:
     """Go on from the last commits, and retry what failed. What was submitted is so again."""
-    from workers import jobs, submission
+    from workers.cluster import jobs, submission
 
     jobs.adopt_settings()
     experiment = _open(store, name)
@@ -193,9 +193,9 @@ def plan(
     as_json: JsonOption = False,
 ) -> None:
     """Check a spec and estimate its work, starting nothing."""
-    from orchestrator.forecast import describe, forecast
-    from orchestrator.spec_reader import read_spec
-    from orchestrator.submitting import draft
+    from orchestrator.spec.reader import read_spec
+    from orchestrator.submitting.forecast import describe, forecast
+    from orchestrator.submitting.storing import draft
 
     resolved = read_spec(spec, name=name, seeds=seeds, changes=changes or [])
     counts = forecast(draft(open_store(store), resolved), price_per_vote)
@@ -209,9 +209,10 @@ def status(
     as_json: JsonOption = False,
 ) -> None:
     """Show how far an experiment and its runs are."""
-    from orchestrator import briefing, display
-    from orchestrator.experiment import experiment_names, open_experiment
-    from orchestrator.status import read_status
+    from orchestrator.console import display
+    from orchestrator.experiments.experiment import experiment_names, open_experiment
+    from orchestrator.experiments.status import read_status
+    from workers.commands import briefing
 
     where = open_store(store)
     found = [open_experiment(where, n) for n in ([name] if name else experiment_names(where))]
@@ -250,7 +251,7 @@ def logs(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Show what happened: commits, warnings, retries and tracebacks."""
-    from orchestrator import history
+    from orchestrator.console import history
 
     for line in history.lines(_open(store, name), run=only, follow=follow):
         print(line, flush=True)
@@ -265,7 +266,7 @@ def ui(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Open MLflow on an experiment's runs."""
-    from orchestrator import viewer
+    from orchestrator.tracking import viewer
 
     viewer.show(open_store(store), name, port, typer.echo, browser=browser, rebuild=rebuild)
 
@@ -278,7 +279,7 @@ def report(
     as_json: JsonOption = False,
 ) -> None:
     """Write the results so far as one page, with its tables and figures as files."""
-    from orchestrator.display import make_console
+    from orchestrator.console.display import make_console
     from orchestrator.report.publishing import publish
 
     experiment = _open(store, name)
@@ -347,7 +348,7 @@ def fit(
 @app.command()
 def doctor(store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> None:
     """Try each part on this machine, and give the remedy for what fails."""
-    from workers.doctor import examine
+    from workers.commands.doctor import examine
 
     findings = []
     for finding in examine(open_store(store)):
@@ -370,7 +371,7 @@ def agreement(
     as_json: JsonOption = False,
 ) -> None:
     """Show how far the annotators of a vote file agree."""
-    from orchestrator.people import importing, text
+    from orchestrator.labelling import importing, text
 
     figures = importing.agreement_in(file, against)
     print(json.dumps(figures) if as_json else text.agreement(figures))
@@ -385,7 +386,7 @@ def serve(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Take votes, whether or not anything is training."""
-    from workers import launch
+    from workers.commands import launch
 
     launch.serve(_with_people(store, name), host, port, url, typer.echo)
 
@@ -401,7 +402,7 @@ def invite(
     as_json: JsonOption = False,
 ) -> None:
     """Make personal links, or a crowd link."""
-    from orchestrator.people import annotators, text
+    from orchestrator.labelling import annotators, text
     from workers.service.address import recorded
 
     experiment = _with_people(store, name)
@@ -416,7 +417,7 @@ def invite(
 @label.command()
 def revoke(name: NameArgument, link: str, store: StoreOption = DEFAULT_STORE) -> None:
     """End the link of that name, keeping its votes."""
-    from orchestrator.people import annotators
+    from orchestrator.labelling import annotators
 
     annotators.revoke(_with_people(store, name), link)
     print(f"Revoked the link of {link}. Its votes stay; `pbrl label exclude` sets them aside.")
@@ -430,7 +431,7 @@ def exclude(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Set an annotator's votes aside in unsealed rounds."""
-    from workers import sealing
+    from workers.service import sealing
 
     sealing.exclude(_with_people(store, name), annotator, undo=undo)
     print(f"The votes of {annotator} {'count again' if undo else 'are kept, and do not count'}.")
@@ -439,8 +440,8 @@ def exclude(
 @label.command()
 def close(name: NameArgument, only: RunOption = "", store: StoreOption = DEFAULT_STORE) -> None:
     """Seal the open rounds with the votes that they have."""
-    from orchestrator import briefing
-    from workers import sealing
+    from workers.commands import briefing
+    from workers.service import sealing
 
     experiment = _with_people(store, name)
     print(*sealing.close(experiment, only), briefing.how_to_go_on(experiment), sep="\n")
@@ -455,7 +456,7 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write the open rounds for a sheet or a crowd platform."""
-    from orchestrator.people import exporting, text
+    from orchestrator.labelling import exporting, text
 
     counts = exporting.export(_with_people(store, name), out, base_url)
     print(json.dumps(counts) if as_json else text.EXPORTED.format(out=out, **counts))
@@ -472,8 +473,8 @@ def import_(
     as_json: JsonOption = False,
 ) -> None:
     """Add the votes in a file, or refuse it whole."""
-    from orchestrator import briefing
-    from orchestrator.people import importing, text
+    from orchestrator.labelling import importing, text
+    from workers.commands import briefing
 
     counts = importing.import_votes(experiment := _with_people(store, name), file, annotator)
     said = text.imported(counts, briefing.how_to_go_on(experiment))
@@ -529,7 +530,7 @@ def budget(
 ) -> None:
     """How many ratings or comparisons tell two actions apart, and which is cheaper."""
     from orchestrator.bandit import commands, text
-    from orchestrator.display import make_console
+    from orchestrator.console.display import make_console
 
     biases = bias, bias if comparison_bias is None else comparison_bias
     prices = rating_price, comparison_price
@@ -542,13 +543,13 @@ def _show_solution(found: Mapping[str, object], as_json: bool) -> None:
         print(json.dumps(found))
         return
     from orchestrator.bandit import text
-    from orchestrator.display import make_console
+    from orchestrator.console.display import make_console
 
     make_console().print(text.solution(found))
 
 
 def _open(store: str, name: str | None) -> "Experiment":
-    from orchestrator.experiment import newest, open_experiment
+    from orchestrator.experiments.experiment import newest, open_experiment
 
     return newest(open_store(store)) if name is None else open_experiment(open_store(store), name)
 
@@ -567,11 +568,11 @@ def _options(
     no_wait: bool,
     port: int | None,
 ) -> "Options":
-    from orchestrator.coordinator import Patience
-    from workers.launch import Options
+    from orchestrator.scheduling.coordinator import RetryPolicy
+    from workers.commands.launch import Options
 
-    retries = Patience.retries if retries is None else retries
-    patience = Patience(retries, stall or Patience.stall_seconds, not no_wait)
+    retries = RetryPolicy.retries if retries is None else retries
+    patience = RetryPolicy(retries, stall or RetryPolicy.stall_seconds, not no_wait)
     return Options(executor or "ray", workers, patience, port)
 
 
@@ -583,9 +584,10 @@ def _hand_over(
     wait: bool,
     as_json: bool,
 ) -> None:
-    from orchestrator import briefing, display
-    from orchestrator.status import read_status
-    from workers import submission
+    from orchestrator.console import display
+    from orchestrator.experiments.status import read_status
+    from workers.cluster import submission
+    from workers.commands import briefing
 
     console = display.make_console(stderr=as_json)
     job = None
@@ -603,8 +605,9 @@ def _hand_over(
 
 
 def _drive(experiment: "Experiment", options: "Options", as_json: bool) -> None:
-    from orchestrator import briefing, display
-    from workers.launch import launch
+    from orchestrator.console import display
+    from workers.commands import briefing
+    from workers.commands.launch import launch
 
     console = display.make_console(stderr=as_json)
     console.print(briefing.opening(experiment))
@@ -618,7 +621,7 @@ def _drive(experiment: "Experiment", options: "Options", as_json: bool) -> None:
 
 
 def _stop(experiment: "Experiment", state: "Stop") -> None:
-    from workers.launch import stop
+    from workers.commands.launch import stop
 
     if (now := stop(experiment, state, print)).coordinated:
         print(f"{experiment.name} will be {state} when the stages in flight have ended.")

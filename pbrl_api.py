@@ -13,16 +13,16 @@ from typing import Any
 
 import pandas as pd
 
-from orchestrator import results
 from orchestrator.errors import PbrlError as Error
-from orchestrator.experiment import open_experiment
-from orchestrator.forecast import forecast
-from orchestrator.spec import Spec as _Resolved
-from orchestrator.spec_reader import read_spec
-from orchestrator.store import DEFAULT_STORE, Store, open_store
-from orchestrator.submitting import draft, submit
+from orchestrator.experiments.experiment import open_experiment
+from orchestrator.plan.spec import Spec as _Resolved
+from orchestrator.results import frames
+from orchestrator.spec.reader import read_spec
+from orchestrator.storage.store import DEFAULT_STORE, Store, open_store
+from orchestrator.submitting.forecast import forecast
+from orchestrator.submitting.storing import draft, submit
 from pbrl.plugins import Query, RewardNetwork, Segments, Teacher
-from pbrl.wrapper import LearnedReward
+from pbrl.portable.wrapper import LearnedReward
 
 __all__ = [
     "Error",
@@ -45,7 +45,7 @@ _Where = str | os.PathLike[str] | None
 class Experiment:
     """What an experiment had stored when it was loaded. Each table is read on first use."""
 
-    def __init__(self, found: results.Results) -> None:
+    def __init__(self, found: frames.Results) -> None:
         self._found = found
         self.name: str = found.experiment.name
         self.state: str = found.status.state
@@ -122,7 +122,7 @@ def run(
 
 
 def load(name: str, *, store: _Where = None) -> Experiment:
-    return Experiment(results.Results(open_experiment(_store(store), name)))
+    return Experiment(frames.Results(open_experiment(_store(store), name)))
 
 
 def _store(store: _Where) -> Store:

@@ -21,16 +21,16 @@ import numpy as np
 from rich.console import Console
 
 from benchmarks.timing import processor
-from orchestrator.coordinator import Patience
-from orchestrator.executor import Demand, Ended, Event, Waiting
-from orchestrator.experiment import Experiment, open_experiment
-from orchestrator.ledger import Commit
-from orchestrator.plan import Stage
-from orchestrator.records import encode
-from orchestrator.spec_reader import read_spec
-from orchestrator.store import open_store, overlapped
-from orchestrator.submitting import submit
-from workers.launch import Options, launch
+from orchestrator.experiments.experiment import Experiment, open_experiment
+from orchestrator.plan.graph import Stage
+from orchestrator.scheduling.coordinator import RetryPolicy
+from orchestrator.scheduling.executor import Ended, Event, ResourceRequest, Waiting
+from orchestrator.spec.reader import read_spec
+from orchestrator.storage.ledger import Commit
+from orchestrator.storage.records import encode
+from orchestrator.storage.store import open_store, overlapped
+from orchestrator.submitting.storing import submit
+from workers.commands.launch import Options, launch
 
 GRID = ("seeds=0-999", "rounds.count=9", "checkpoint_steps=200", "steps=2800")
 HOLD_AT = 39_000  # Commits. Restart and `status` have the most to read near the end.
@@ -61,7 +61,7 @@ class NoWork:
         self._flights.append((stage, attempt))
         return True
 
-    def expect(self, waiting: Mapping[Demand, Waiting]) -> Mapping[Demand, str]:
+    def expect(self, waiting: Mapping[ResourceRequest, Waiting]) -> Mapping[ResourceRequest, str]:
         return {}
 
     def poll(self, seconds: float) -> list[Event]:
@@ -100,11 +100,14 @@ class NoWork:
 def coordinate(uri: str, hold_at: int) -> None:
     """As `pbrl resume` does, but without MLflow, which has a process of its own."""
     with (
-        patch("workers.inline.InlineExecutor", lambda experiment: NoWork(experiment, hold_at)),
-        patch("orchestrator.tracker.tracked", lambda *_: nullcontext()),
+        patch(
+            "workers.executors.inline.InlineExecutor",
+            lambda experiment: NoWork(experiment, hold_at),
+        ),
+        patch("orchestrator.tracking.tracker.tracked", lambda *_: nullcontext()),
         open(os.devnull, "w") as nowhere,
     ):
-        options = Options("inline", None, Patience())
+        options = Options("inline", None, RetryPolicy())
         launch(open_experiment(open_store(uri), "smoke"), options, Console(file=nowhere))
 
 

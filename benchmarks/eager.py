@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Normal, TanhTransform
 
-from pbrl.mlp import Mlp
-from pbrl.replay import Batch
-from pbrl.sac import Sac
+from pbrl.agents.mlp import Mlp
+from pbrl.agents.replay import Batch
+from pbrl.agents.sac import Sac
 from pbrl.settings import SacSettings
 
 

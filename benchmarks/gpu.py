@@ -16,14 +16,14 @@ from torch import Tensor
 
 from benchmarks.eager import EagerSac
 from benchmarks.timing import interleaved, processor
-from pbrl import reed
-from pbrl.device import prepare
-from pbrl.journal import Journal
-from pbrl.replay import Replay
-from pbrl.reward import RewardModel
-from pbrl.sac import Sac
+from pbrl.agents.replay import Replay
+from pbrl.agents.sac import Sac
+from pbrl.compute.device import prepare
+from pbrl.compute.logger import MetricsLogger
+from pbrl.data.transitions import Transitions
+from pbrl.rewards import reed
+from pbrl.rewards.ensemble import RewardModel
 from pbrl.settings import Precision, ReedSettings, SacSettings, Settings
-from pbrl.transitions import Transitions
 
 SIZES = 24, 6  # Walker's observations and actions.
 TOLERANCE = 0.02  # Of the distance that the parameters moved; rounding alone stays far below.
@@ -73,7 +73,7 @@ def _reed(device: torch.device, rows: Transitions) -> tuple[RewardModel, Callabl
         ReedSettings(epochs=1, replay_share=1),
     )
     model.initialise(rows.observation, _seeded())
-    return model, lambda: list(reed.fit(model, rows, settings, _seeded(), Journal(0)))
+    return model, lambda: list(reed.fit(model, rows, settings, _seeded(), MetricsLogger(0)))
 
 
 def reed_movement(device: torch.device) -> Tensor:

@@ -16,10 +16,10 @@ import numpy as np
 
 from benchmarks.annotators import crowd
 from benchmarks.timing import processor
-from orchestrator.experiment import Experiment, open_experiment
-from orchestrator.people import annotators
-from orchestrator.people.rounds import read_rounds
-from orchestrator.store import LocalStore
+from orchestrator.experiments.experiment import Experiment, open_experiment
+from orchestrator.labelling import annotators
+from orchestrator.labelling.rounds import read_rounds
+from orchestrator.storage.store import LocalStore
 from workers.service.address import recorded
 
 PEOPLE, DROP_SHARE = 200, 0.05

@@ -9,13 +9,13 @@ import numpy as np
 import sbx
 import stable_baselines3
 
-from pbrl.environment import Environment
+from pbrl.envs.suite import DmControlEnv
 from pbrl.settings import Settings
 
 
 class _Gym(gymnasium.Env):  # type: ignore[misc, type-arg, unused-ignore]
     def __init__(self, task: str, episode_steps: int) -> None:
-        self._environment, self._limit, self._steps = Environment(task, 1), episode_steps, 0
+        self._environment, self._limit, self._steps = DmControlEnv(task, 1), episode_steps, 0
         shape = self._environment.reset(0).shape
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, shape)
         self.action_space = gymnasium.spaces.Box(-1, 1, (self._environment.action_size,))

@@ -18,9 +18,9 @@ from pathlib import Path
 
 import psutil
 
-from orchestrator.experiment import Experiment, open_experiment
-from orchestrator.status import read_status
-from orchestrator.store import open_store
+from orchestrator.experiments.experiment import Experiment, open_experiment
+from orchestrator.experiments.status import read_status
+from orchestrator.storage.store import open_store
 from testbed import network, nodes, services
 from testbed.programs import Program
 

@@ -20,40 +20,42 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks import peers
 from benchmarks.timing import interleaved, processor
-from pbrl.device import prepare
-from pbrl.journal import Journal
-from pbrl.learner import Learner
-from pbrl.reward import RewardModel
-from pbrl.rollout import Rollout
+from pbrl.compute.device import prepare
+from pbrl.compute.logger import MetricsLogger
+from pbrl.compute.streams import Streams
+from pbrl.rewards.ensemble import RewardModel
 from pbrl.settings import ExploreSettings, SacSettings, Settings
-from pbrl.streams import Streams
+from pbrl.training.rollout import Rollout
+from pbrl.training.trainer import PolicyTrainer
 
 TASK = "walker-walk"
 SIZES = {128: (50, 25), 256: (50, 9), 1024: (4, 7)}  # Width: steps in a sample, and samples.
 
 
-def _learner(settings: Settings) -> tuple[Learner, Journal]:
+def _learner(settings: Settings) -> tuple[PolicyTrainer, MetricsLogger]:
     """A learner as a policy stage has it, with the paper's reward ensemble."""
-    streams, journal, device = Streams(0, TASK), Journal(0), prepare(settings)
-    shared: dict[str, Any] = {"rollout": Rollout(), "device": device, "journal": journal}
-    explorer = Learner(TASK, settings, streams, end=settings.explore.steps, **shared)
+    streams, logger, device = Streams(0, TASK), MetricsLogger(0), prepare(settings)
+    shared: dict[str, Any] = {"rollout": Rollout(), "device": device, "journal": logger}
+    explorer = PolicyTrainer(TASK, settings, streams, end=settings.explore.steps, **shared)
     list(explorer.explore())
     rows = explorer.collected()
     model = RewardModel(rows.observation.shape[1], rows.action.shape[1], settings, device)
     model.initialise(rows.observation, streams.torch("reward"))
-    learner = Learner(TASK, settings, streams, end=settings.steps, reward_model=model, **shared)
+    learner = PolicyTrainer(
+        TASK, settings, streams, end=settings.steps, reward_model=model, **shared
+    )
     learner.build(*model.sizes)
     learner.sac.load(explorer.sac.state())
     learner.remember(rows)
-    return learner, journal
+    return learner, logger
 
 
-def _ours(learner: Learner, journal: Journal) -> Callable[[], None]:
+def _ours(learner: PolicyTrainer, logger: MetricsLogger) -> Callable[[], None]:
     loop = learner.improve()
 
     def train_a_chunk() -> None:
-        before = journal.step
-        while journal.step == before:
+        before = logger.step
+        while logger.step == before:
             next(loop)
 
     return train_a_chunk
@@ -73,7 +75,7 @@ class _Products(TorchDispatchMode):
         return result
 
 
-def _products(learner: Learner, batch: int, steps: int) -> Callable[[], None]:
+def _products(learner: PolicyTrainer, batch: int, steps: int) -> Callable[[], None]:
     batches = learner.replay.sample(1, batch, torch.Generator())
     with _Products() as seen:
         learner.sac.update(batches)
@@ -94,9 +96,9 @@ def measure(width: int) -> dict[str, float]:
         explore=ExploreSettings(entropy_steps=0),
         sac=SacSettings(width=width, batch=width, target_every=1, reset_updates=0),
     )
-    learner, journal = _learner(settings)
+    learner, logger = _learner(settings)
     work = {
-        "ours_ms": _ours(learner, journal),
+        "ours_ms": _ours(learner, logger),
         "sb3_ms": peers.trainer("sb3", TASK, settings, steps),
         "sbx_ms": peers.trainer("sbx", TASK, settings, steps),
         "matmul_ms": _products(learner, width, steps),

@@ -17,12 +17,12 @@ from typing import Any
 import psutil
 
 from benchmarks.timing import processor
-from orchestrator import costs
-from orchestrator.experiment import open_experiment
-from orchestrator.metrics import phase_seconds
-from orchestrator.spec_reader import read_spec
-from orchestrator.status import read_status
-from orchestrator.store import LocalStore
+from orchestrator.experiments.experiment import open_experiment
+from orchestrator.experiments.metrics import phase_seconds
+from orchestrator.experiments.status import read_status
+from orchestrator.kinds import costs
+from orchestrator.spec.reader import read_spec
+from orchestrator.storage.store import LocalStore
 
 _TURN_SECONDS = 4
 

@@ -20,6 +20,10 @@ class StoreDown(StoreError):
     """The store does not answer, which may pass."""
 
 
+class WorkerLost(Exception):
+    """Another worker that this attempt relies on has died."""
+
+
 def quoted(value: object) -> str:
     """A user's value, short and on one line, for a message."""
     text = repr(str(value))[1:-1]

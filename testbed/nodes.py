@@ -14,7 +14,7 @@ from unittest.mock import patch
 import psutil
 import requests
 
-from orchestrator import offline, processes
+from orchestrator.system import processes, telemetry
 from testbed.network import HOST, HUB, LOOPBACK, SUBNET, ip
 from testbed.programs import Program, free_ports
 
@@ -99,7 +99,7 @@ class Cluster:
         self.isolated, self.ports = isolated, free_ports(2)
         self.unshared = unshared  # In a private network, each node has its own folder there.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")  # Else Ray probes for a cloud.
-        self.environment = offline.RAY | _QUICK | {"HOME": home, "SPT_NOENV": "1"}
+        self.environment = telemetry.RAY | _QUICK | {"HOME": home, "SPT_NOENV": "1"}
         self.environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = str(int(isolated))
         self.head = Node(self, "head", 2)
         self.workers = [Node(self, name, number) for number, name in enumerate(WORKERS, 3)]

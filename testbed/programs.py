@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from orchestrator import processes
+from orchestrator.system import processes
 
 _START_SECONDS = 240
 

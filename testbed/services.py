@@ -14,8 +14,8 @@ import requests
 from botocore import session
 from botocore.config import Config
 
-from orchestrator import live, offline
-from orchestrator.store import open_store
+from orchestrator.storage.store import open_store
+from orchestrator.system import live, telemetry
 from testbed.programs import Program, free_ports
 
 BUCKET = "runs"
@@ -87,7 +87,7 @@ def mlflow(host: str, folder: Path) -> Iterator[Program]:
     command = [sys.executable, "-m", "mlflow", "server", "--host", host, "--port", port]
     command += ["--workers", 1, "--backend-store-uri", f"sqlite:///{folder}/mlflow.db"]
     command += ["--artifacts-destination", folder / "artifacts"]
-    quiet = offline.MLFLOW | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    quiet = telemetry.MLFLOW | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     program = Program(command, lambda: requests.get(f"{url}/health", timeout=5).ok, quiet)
     with _running(program, {"MLFLOW_TRACKING_URI": url}) as server:
         yield server

@@ -15,9 +15,9 @@ from pathlib import Path
 
 import psutil
 
-from orchestrator.experiment import open_experiment
-from orchestrator.metrics import stored_points
-from orchestrator.store import LocalStore
+from orchestrator.experiments.experiment import open_experiment
+from orchestrator.experiments.metrics import stored_points
+from orchestrator.storage.store import LocalStore
 from testbed.programs import free_ports
 from tests.support import TINY
 
@@ -104,9 +104,9 @@ class Shell:
 
 def mlflow_runs(experiment, uri=None):
     """The client, and the experiment's runs by name. No name occurs twice."""
-    from orchestrator import tracker, tracking
+    from orchestrator.tracking import projection, tracker
 
-    client = tracking.MlflowClient(uri or tracker.tracking_uri(experiment.store))
+    client = projection.MlflowClient(uri or tracker.tracking_uri(experiment.store))
     runs = client.search_runs([client.get_experiment_by_name(experiment.name).experiment_id])
     named = {run.info.run_name: run for run in runs}
     assert len(named) == len(runs)

@@ -3,10 +3,10 @@ import shutil
 
 import pytest
 
-from orchestrator import offline
+from orchestrator.system import telemetry
 
 # Before any test imports Ray or MLflow; the user's own settings must not steer a test either.
-os.environ.update(offline.MLFLOW | offline.RAY, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+os.environ.update(telemetry.MLFLOW | telemetry.RAY, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 for name in (
     "MLFLOW_TRACKING_URI",
     "PBRL_CODE",
@@ -25,10 +25,10 @@ pytest.register_assert_rewrite("tests.support", "tests.commands")
 
 @pytest.fixture(scope="session")
 def empty_mlflow(tmp_path_factory):
-    from orchestrator import tracker, tracking
-    from orchestrator.store import LocalStore
+    from orchestrator.storage.store import LocalStore
+    from orchestrator.tracking import projection, tracker
 
-    tracking.connect(store := LocalStore(tmp_path_factory.mktemp("mlflow")))
+    projection.connect(store := LocalStore(tmp_path_factory.mktemp("mlflow")))
     return tracker.database(store)
 
 

@@ -4,10 +4,10 @@ import http.client
 import json
 from urllib.parse import urlsplit
 
-from orchestrator import tables
-from orchestrator.coordinator import Patience
-from orchestrator.people import annotators
-from orchestrator.people.rounds import SIDES, Vote, read_rounds
+from orchestrator.formats import tables
+from orchestrator.labelling import annotators
+from orchestrator.labelling.rounds import SIDES, Vote, read_rounds
+from orchestrator.scheduling.coordinator import RetryPolicy
 from tests.support import drive, tiny
 from workers.service.address import recorded
 
@@ -20,7 +20,7 @@ def opened(folder, *changes):
 
 
 def go_on(experiment):
-    drive(experiment, patience=Patience(for_people=False))
+    drive(experiment, patience=RetryPolicy(for_people=False))
     return experiment
 
 

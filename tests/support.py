@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from orchestrator.coordinator import Coordinator, Patience
-from orchestrator.metrics import stored_points
-from orchestrator.spec_reader import read_spec
-from orchestrator.status import read_status
-from orchestrator.store import LocalStore
-from orchestrator.submitting import submit
-from orchestrator.terms import begin_term
-from pbrl.transitions import Transitions
-from workers.inline import InlineExecutor
+from orchestrator.experiments.metrics import stored_points
+from orchestrator.experiments.sessions import begin_session
+from orchestrator.experiments.status import read_status
+from orchestrator.scheduling.coordinator import Coordinator, RetryPolicy
+from orchestrator.spec.reader import read_spec
+from orchestrator.storage.store import LocalStore
+from orchestrator.submitting.storing import submit
+from pbrl.data.transitions import Transitions
+from workers.executors.inline import InlineExecutor
 
 # Explore to 40, rounds at 40 and 80, a checkpoint between rounds, the end at 140.
 TINY = (
@@ -49,12 +49,12 @@ def tiny(folder, *changes, name="tiny"):
 def drive(experiment, executor=None, patience=None, show=lambda status: None):
     """One coordinator's term, without Redis or MLflow. Returns what it said."""
     said = []
-    term = begin_term(experiment, [])
-    executor, patience = executor or InlineExecutor(experiment), patience or Patience()
+    session = begin_session(experiment, [])
+    executor, patience = executor or InlineExecutor(experiment), patience or RetryPolicy()
     try:
-        Coordinator(term, executor, patience, show=show, say=said.append).run()
+        Coordinator(session, executor, patience, show=show, say=said.append).run()
     finally:
-        term.renew(ended=True)
+        session.renew(ended=True)
     return said
 
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from orchestrator.errors import BadInput, quoted
-from orchestrator.people.vote_files import CHOICES, LARGEST_RATING
-from orchestrator.user_tables import Names, Table, decimal, read_text, table, word
+from orchestrator.labelling.vote_files import CHOICES, LARGEST_RATING
+from orchestrator.user_files.user_tables import Names, Table, decimal, read_text, table, word
 from pbrl.bandit.data import Comparisons, Ratings
 
 _STATE: Names = {"state": ("state", "stateid", "context")}

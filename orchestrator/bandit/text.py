@@ -6,7 +6,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from orchestrator.display import table
+from orchestrator.console.display import table
 from orchestrator.errors import quoted
 
 _MOST_ROWS = 200

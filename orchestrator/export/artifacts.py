@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from orchestrator.experiment import Experiment
+from orchestrator.experiments.experiment import Experiment
 from orchestrator.export import trained
-from pbrl import gl
+from pbrl.compute import gl
 
 LOADER = Path(__file__).with_name("pbrl_policy.py")
 

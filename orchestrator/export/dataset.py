@@ -11,14 +11,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from orchestrator import sealed, tables
 from orchestrator.errors import BadInput, quoted
-from orchestrator.people.rounds import SIDES, pair_id, round_key
-from orchestrator.plan import Run
-from orchestrator.results import Results
-from orchestrator.spec import flatten, unflatten
-from pbrl.pairs import Pairs
-from pbrl.portable import centre_and_radius, in_task_units
+from orchestrator.formats import tables
+from orchestrator.labelling import sealed
+from orchestrator.labelling.rounds import SIDES, pair_id, round_key
+from orchestrator.plan.graph import Run
+from orchestrator.plan.spec import flatten, unflatten
+from orchestrator.results.frames import Results
+from pbrl.data.pairs import Pairs
+from pbrl.portable.programs import centre_and_radius, in_task_units
 from pbrl.settings import Settings
 
 FORMAT = 1

@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from orchestrator import spec_values, yaml_text
 from orchestrator.errors import BadInput, quoted
 from orchestrator.export import dataset
-from orchestrator.outputs import write_out
-from orchestrator.own_parts import naming
-from orchestrator.spec import flatten, unflatten
-from pbrl import portable, preferences, regression
-from pbrl.journal import Journal
-from pbrl.own_network import reward_model
-from pbrl.reward import RewardModel
+from orchestrator.plan.spec import flatten, unflatten
+from orchestrator.spec import values, yaml_text
+from orchestrator.submitting.plugin_trials import naming
+from orchestrator.user_files.outputs import write_out
+from pbrl.compute.logger import MetricsLogger
+from pbrl.compute.streams import Streams
+from pbrl.feedback import preference_loss, rating_loss
+from pbrl.portable import programs
+from pbrl.rewards.ensemble import RewardModel
+from pbrl.rewards.plugin_network import reward_model
 from pbrl.settings import Settings
-from pbrl.streams import Streams
 
 _HELD_OUT, _FEWEST_TO_HOLD_OUT = 0.2, 25
 _ONLINE = ("unlabelled", "confidence", "level", "bonus", "bonus_decay")  # They need a replay.
@@ -28,7 +29,7 @@ _ONLINE = ("unlabelled", "confidence", "level", "bonus", "bonus_decay")  # They 
 
 def fit(folder: Path, out: Path, changes: Sequence[str] = (), seed: int = 0) -> dict[str, Any]:
     """Fits twice: on most of the labels for an honest accuracy, and then on all of them."""
-    data, streams, journal = dataset.read(folder), Streams(seed, "offline"), Journal(0)
+    data, streams, logger = dataset.read(folder), Streams(seed, "offline"), MetricsLogger(0)
     data = replace(data, settings=_changed(data.settings, changes))
     if np.all(data.labels == (data.labels[0] if data.settings.rates else 0.5)):
         raise BadInput(f"{folder}: its labels tell no two segments apart")
@@ -36,16 +37,16 @@ def fit(folder: Path, out: Path, changes: Sequence[str] = (), seed: int = 0) -> 
     count = round(_HELD_OUT * len(order)) * (len(order) >= _FEWEST_TO_HOLD_OUT)
     with naming("reward.network" if data.settings.reward.network else "reward"):
         if count:
-            model = _fitted(data, order[count:], streams, Journal(0))
+            model = _fitted(data, order[count:], streams, MetricsLogger(0))
             held = data.pairs[order[:count]], data.labels[order[:count]]
-            (regression if data.settings.rates else preferences).assess(model, *held, journal)
-        program = portable.reward_program(_fitted(data, order, streams, journal), data.bounds)
+            (rating_loss if data.settings.rates else preference_loss).assess(model, *held, logger)
+        program = programs.reward_program(_fitted(data, order, streams, logger), data.bounds)
     write_out(out.parent, {out.name: program})
     return {
         "reward": str(out),
         "labels": len(order),
-        "train_accuracy": journal.latest.get("reward/train_accuracy"),
-        "held_out_accuracy": journal.latest.get("reward/new_pair_accuracy"),
+        "train_accuracy": logger.latest.get("reward/train_accuracy"),
+        "held_out_accuracy": logger.latest.get("reward/new_pair_accuracy"),
     }
 
 
@@ -64,21 +65,22 @@ def _changed(settings: Settings, changes: Sequence[str]) -> Settings:
         written, _, text = change.partition("=")
         if (key := written.strip().lower().replace("-", "_")) not in keys:
             raise BadInput(f"--set: {quoted(written)} is none of {', '.join(keys)}")
-        flat[key] = spec_values.setting(key, yaml_text.parse(text, f"--set {key}"), key)
+        flat[key] = values.setting(key, yaml_text.parse(text, f"--set {key}"), key)
     return unflatten(flat)
 
 
 def _fitted(
-    data: dataset.Dataset, chosen: np.ndarray, streams: Streams, journal: Journal
+    data: dataset.Dataset, chosen: np.ndarray, streams: Streams, logger: MetricsLogger
 ) -> RewardModel:
     pairs, settings = data.pairs[chosen], data.settings
     states = pairs.observation.reshape(-1, pairs.observation.shape[-1])
     model = reward_model(states.shape[1], pairs.action.shape[-1], settings, torch.device("cpu"))
     model.initialise(states, streams.torch("networks"))
-    learning, shuffles = regression if settings.rates else preferences, streams.torch("batches")
+    learning, shuffles = (
+        rating_loss if settings.rates else preference_loss,
+        streams.torch("batches"),
+    )
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(streams.short("own network"))
-        deque(
-            learning.fit(model, pairs, data.labels[chosen], settings.reward, shuffles, journal), 0
-        )
+        deque(learning.fit(model, pairs, data.labels[chosen], settings.reward, shuffles, logger), 0)
     return model

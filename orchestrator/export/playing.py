@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import BadInput
-from orchestrator.experiment import Experiment, open_experiment
+from orchestrator.experiments.experiment import Experiment, open_experiment
+from orchestrator.experiments.metrics import Spread
 from orchestrator.export import trained
-from orchestrator.metrics import Spread
-from orchestrator.outputs import write_out
-from orchestrator.own_parts import naming
-from orchestrator.plan import Run, Stage
-from orchestrator.store import open_store
-from pbrl.clips import film
-from pbrl.rollout import Rollout
-from pbrl.scenes import Scene
-from pbrl.streams import Streams
-from pbrl.transitions import Transitions
+from orchestrator.plan.graph import Run, Stage
+from orchestrator.storage.store import open_store
+from orchestrator.submitting.plugin_trials import naming
+from orchestrator.user_files.outputs import write_out
+from pbrl.compute.streams import Streams
+from pbrl.data.transitions import Transitions
+from pbrl.envs.clips import film
+from pbrl.envs.scenes import Scene
+from pbrl.training.rollout import Rollout
 
 _FRAMES_A_SECOND = 30
 _SHORT_PIXELS, _SHORT_STEPS = 256, 400  # Of a video for MLflow.

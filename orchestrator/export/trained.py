@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import safetensors.numpy
 
-from orchestrator.experiment import Experiment
-from orchestrator.plan import LEARNING, Stage
-from orchestrator.tables import POLICY
-from pbrl.acting import Policy
+from orchestrator.experiments.experiment import Experiment
+from orchestrator.formats.files import POLICY
+from orchestrator.plan.graph import LEARNING, Stage
+from pbrl.agents.policies import Policy
 
 
 def policy_stages(experiment: Experiment, done: Sequence[Stage]) -> dict[int, Stage]:

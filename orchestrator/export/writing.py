@@ -8,17 +8,17 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from orchestrator import display
+from orchestrator.console import display
 from orchestrator.errors import BadInput
-from orchestrator.experiment import Experiment
+from orchestrator.experiments.experiment import Experiment
 from orchestrator.export import dataset, trained
-from orchestrator.outputs import write_out
-from orchestrator.own_parts import naming
-from orchestrator.plan import Run, Stage
-from orchestrator.results import Results
-from orchestrator.tables import REWARD
-from pbrl import portable
-from pbrl.own_network import reward_model
+from orchestrator.formats.files import REWARD
+from orchestrator.plan.graph import Run, Stage
+from orchestrator.results.frames import Results
+from orchestrator.submitting.plugin_trials import naming
+from orchestrator.user_files.outputs import write_out
+from pbrl.portable import programs
+from pbrl.rewards.plugin_network import reward_model
 
 INDEX = "export.json"
 
@@ -72,7 +72,7 @@ def _folder(task: str) -> str:
 def _programs(experiment: Experiment, run: Run, stage: Stage) -> Iterator[tuple[str, bytes]]:
     """The policy, and the reward model that it was learning from."""
     bounds = trained.bounds(experiment, stage)
-    yield "policy", portable.policy_program(trained.read_policy(experiment, stage), bounds)
+    yield "policy", programs.policy_program(trained.read_policy(experiment, stage), bounds)
     if fitted := experiment.plan.parent(stage, "reward"):
         state = safetensors.torch.load(experiment.ledger.read(fitted.id, REWARD))
         observations, actions = experiment.ledger.commit(fitted.id).summary["sizes"]
@@ -80,5 +80,5 @@ def _programs(experiment: Experiment, run: Run, stage: Stage) -> Iterator[tuple[
         with naming("reward.network"):
             model = reward_model(observations, actions, settings, torch.device("cpu"))
             model.load(state, to_train=False)
-            program = portable.reward_program(model, bounds)
+            program = programs.reward_program(model, bounds)
         yield "reward", program

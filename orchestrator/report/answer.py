@@ -5,9 +5,9 @@ from itertools import pairwise
 
 import pandas as pd
 
-from orchestrator.normalised import nearest
 from orchestrator.report.inference import Estimate, difference
 from orchestrator.report.study import Study
+from orchestrator.results.normalised import nearest
 
 
 def findings(study: Study) -> Iterator[tuple[str, ...]]:

@@ -13,7 +13,7 @@ from pbrl.bandit import theory
 from pbrl.bandit.conditions import conditions
 from pbrl.bandit.feedback import PowerRating
 from pbrl.bandit.instances import LIMIT
-from pbrl.bandit.settings import BanditSettings
+from pbrl.settings.bandit import BanditSettings
 
 SPREAD = "Every annotator is simulated. Error bars are standard errors over independent trials."
 

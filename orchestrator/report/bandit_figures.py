@@ -10,8 +10,8 @@ from orchestrator.report.bandit_study import curves, meetings, mixtures, of_inst
 from orchestrator.report.drawing import COLOURS, MOST, blank, panels
 from orchestrator.report.study import NoData, Study
 from pbrl.bandit import theory
-from pbrl.bandit.settings import BanditSettings
 from pbrl.settings import Settings
+from pbrl.settings.bandit import BanditSettings
 
 _N, _LOST, _ERRORS = "Answers, n", "Suboptimality", "Error rate"
 _MARKERS = "osD^"

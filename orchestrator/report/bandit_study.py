@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from orchestrator import tables
+from orchestrator.formats import tables
+from orchestrator.formats.files import TRIALS
 from orchestrator.report.study import NoData, Study
 from pbrl.bandit import instances, theory
 from pbrl.bandit.conditions import conditions
@@ -40,7 +41,7 @@ def curves(study: Study) -> dict[str, pd.DataFrame]:
             stages[run.condition, stage.end].append(stage.id)
     rows, read = defaultdict(list), study.results.experiment.ledger.read
     for (condition, n), names in stages.items():
-        trials = pd.concat(pd.DataFrame(tables.decode(read(s, tables.TRIALS))) for s in names)
+        trials = pd.concat(pd.DataFrame(tables.decode(read(s, TRIALS))) for s in names)
         figures = {**trials.mean(), **trials.sem().add_suffix("_se")}
         rows[condition].append({"n": n, "trials": len(trials), **figures})
     return {name: pd.DataFrame(each).set_index("n").sort_index() for name, each in rows.items()}

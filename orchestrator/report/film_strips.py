@@ -3,15 +3,16 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from orchestrator import tables
 from orchestrator.errors import BadInput
-from orchestrator.own_parts import naming
-from orchestrator.plan import LEARNING, Run
+from orchestrator.formats import tables
+from orchestrator.formats.files import REPLAY
+from orchestrator.plan.graph import LEARNING, Run
 from orchestrator.report.drawing import blank
 from orchestrator.report.study import NoData, Study
-from pbrl.clips import stills
-from pbrl.scenes import Scene
-from pbrl.transitions import Transitions
+from orchestrator.submitting.plugin_trials import naming
+from pbrl.data.transitions import Transitions
+from pbrl.envs.clips import stills
+from pbrl.envs.scenes import Scene
 
 FRAMES, SECONDS_APART, MOST_STRIPS = 8, 0.1, 12
 _PIXELS = 160
@@ -37,7 +38,7 @@ def _frames(study: Study, run: Run) -> list[np.ndarray]:
     """From the end of the last of the longest episodes in the run's last stage."""
     experiment = study.results.experiment
     last = next(s for s in reversed(experiment.plan.stages_of[run.id]) if s.kind in LEARNING)
-    rows = Transitions(**tables.decode(experiment.ledger.read(last.id, tables.REPLAY), run.task))
+    rows = Transitions(**tables.decode(experiment.ledger.read(last.id, REPLAY), run.task))
     _, starts, lengths = np.unique(rows.episode, return_index=True, return_counts=True)
     scene = Scene.cut(run.task, rows, starts[lengths == lengths.max()][-1], lengths.max())
     repeat = study.spec.conditions[run.condition].action_repeat

@@ -11,14 +11,16 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from orchestrator import display, stored_report, tracker
+from orchestrator.console import display
 from orchestrator.errors import PbrlError, StoreError
-from orchestrator.experiment import Experiment, experiment_names, open_experiment
-from orchestrator.outputs import write_out
+from orchestrator.experiments import stored_report
+from orchestrator.experiments.experiment import Experiment, experiment_names, open_experiment
+from orchestrator.plan.spec import Spec
 from orchestrator.report import answer, drawing
 from orchestrator.report.contents import PARTS, Part
 from orchestrator.report.study import NoData, Study
-from orchestrator.spec import Spec
+from orchestrator.tracking import tracker
+from orchestrator.user_files.outputs import write_out
 
 PAGE = "report.html"
 

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from orchestrator.experiment import Experiment
+from orchestrator.experiments.experiment import Experiment
 from orchestrator.report import drawing, tabulating
 from orchestrator.report.drawing import MOST, blank, panels, style
 from orchestrator.report.study import NoData, Study

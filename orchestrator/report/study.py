@@ -4,9 +4,9 @@ from functools import cached_property
 
 import pandas as pd
 
-from orchestrator import normalised
-from orchestrator.experiment import Experiment
-from orchestrator.results import Results
+from orchestrator.experiments.experiment import Experiment
+from orchestrator.results import normalised
+from orchestrator.results.frames import Results
 
 
 class NoData(Exception):

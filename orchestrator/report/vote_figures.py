@@ -13,8 +13,8 @@ from matplotlib.ticker import MaxNLocator
 from orchestrator.report import published
 from orchestrator.report.drawing import blank, panels, style
 from orchestrator.report.study import NoData, Study
-from pbrl import agreement
-from pbrl.votes import CHOICES
+from pbrl.feedback import agreement
+from pbrl.feedback.votes import CHOICES
 
 _BANDS = ("slight", "fair", "moderate", "substantial", "almost perfect")  # Landis and Koch's.
 _MOST_VIOLINS = 20

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from pbrl.bandit.data import Comparisons, Ratings
 from pbrl.bandit.instances import LIMIT, Bandit
-from pbrl.bandit.settings import BanditSettings, MixtureSettings
+from pbrl.settings.bandit import BanditSettings, MixtureSettings
 
 
 @dataclass(frozen=True)

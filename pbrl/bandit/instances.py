@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pbrl.bandit.data import Arms, Comparisons
-from pbrl.bandit.settings import BanditSettings
+from pbrl.settings.bandit import BanditSettings
 
 LIMIT = 1.0  # R: rewards lie from 0 to this.
 

@@ -8,7 +8,7 @@ from scipy import special
 from pbrl.bandit import budget, instances
 from pbrl.bandit.instances import LIMIT, Bandit
 from pbrl.bandit.pmle import paper_radius
-from pbrl.bandit.settings import BanditSettings
+from pbrl.settings.bandit import BanditSettings
 
 
 def example(settings: BanditSettings, n: int) -> Bandit:

@@ -9,7 +9,7 @@ from pbrl.bandit import lcb, pmle
 from pbrl.bandit.data import Arms, Comparisons
 from pbrl.bandit.feedback import Annotators
 from pbrl.bandit.instances import LIMIT, instance
-from pbrl.bandit.settings import BanditSettings, MixtureSettings
+from pbrl.settings.bandit import BanditSettings, MixtureSettings
 
 _Policies = tuple[np.ndarray, np.ndarray]  # The shares of the pessimistic one, and of the greedy.
 

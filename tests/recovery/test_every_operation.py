@@ -6,10 +6,10 @@ from contextlib import suppress
 import pytest
 
 from orchestrator.errors import StoreError
-from orchestrator.status import read_status
-from orchestrator.store import LocalStore
-from orchestrator.submitting import submit
-from orchestrator.terms import latest_term
+from orchestrator.experiments.sessions import latest_session
+from orchestrator.experiments.status import read_status
+from orchestrator.storage.store import LocalStore
+from orchestrator.submitting.storing import submit
 from tests.support import drive, outcome, tiny, tiny_spec
 
 SHARDS = 4
@@ -61,8 +61,8 @@ def files(experiment):
 def test_an_interruption_at_any_store_operation_changes_nothing(tmp_path, monkeypatch, how, shard):
     monkeypatch.setattr("os.fsync", lambda descriptor: None)  # No power is cut here.
     # With nothing on a timer, the operations come in the same order each time.
-    monkeypatch.setattr("orchestrator.coordinator._TICK_SECONDS", 1e12)
-    monkeypatch.setattr("orchestrator.coordinator.HEARTBEAT_SECONDS", 1e12)
+    monkeypatch.setattr("orchestrator.scheduling.coordinator._TICK_SECONDS", 1e12)
+    monkeypatch.setattr("orchestrator.scheduling.coordinator.HEARTBEAT_SECONDS", 1e12)
     counting = Faulty(tmp_path / "unbroken")
     drive(unbroken := submit(counting, spec := tiny_spec(TASK)))
     operations, expected, kept = list(counting.done), outcome(unbroken), files(unbroken)
@@ -76,7 +76,7 @@ def test_an_interruption_at_any_store_operation_changes_nothing(tmp_path, monkey
             drive(submit(store, spec))
         assert len(store.done) > at
         experiment = tiny(store.root, TASK)
-        latest_term(experiment).renew(ended=True)  # As the death of its process would.
+        latest_session(experiment).renew(ended=True)  # As the death of its process would.
         assert read_status(experiment).state != "running"
         drive(experiment)
         assert outcome(experiment) == expected, at

@@ -3,8 +3,8 @@
 import re
 from contextlib import suppress
 
-from orchestrator.people.rounds import read_rounds
-from orchestrator.status import read_status
+from orchestrator.experiments.status import read_status
+from orchestrator.labelling.rounds import read_rounds
 from tests.commands import tiny_arguments, until
 from tests.labelling import HUMAN, Person, link, opened, table
 from tests.support import stages

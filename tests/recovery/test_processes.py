@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
-from orchestrator.status import read_status
-from orchestrator.terms import latest_term
+from orchestrator.experiments.sessions import latest_session
+from orchestrator.experiments.status import read_status
 from tests.commands import assert_projected_once, mlflow_runs, tiny_arguments, until
 from tests.support import finished, outcome
 
@@ -40,7 +40,7 @@ def test_killed_actors_are_replaced_and_change_nothing(shell, unbroken):
         for actor in until(lambda role=role: shell.processes(f"ray::{role}")):
             actor.kill()
     assert "trying again" in shell.finish(coordinator)
-    reasons = [failure.reason for failure in latest_term(experiment).failures()]
+    reasons = [failure.reason for failure in latest_session(experiment).failures()]
     assert len(reasons) >= 3 and "its Rollout actor died" in reasons
     assert outcome(experiment) == unbroken and not shell.processes()
     assert_projected_once(experiment)

@@ -12,12 +12,12 @@ import urllib.request
 
 import pytest
 
-from orchestrator import offline
-from orchestrator.experiment import open_experiment
-from orchestrator.spec_reader import read_spec
-from orchestrator.status import read_status
-from orchestrator.store import LocalStore
-from orchestrator.submitting import submit
+from orchestrator.experiments.experiment import open_experiment
+from orchestrator.experiments.status import read_status
+from orchestrator.spec.reader import read_spec
+from orchestrator.storage.store import LocalStore
+from orchestrator.submitting.storing import submit
+from orchestrator.system import telemetry
 from tests.commands import assert_projected_once, free_port, tiny_arguments, until
 from tests.support import drive, finished, outcome
 
@@ -27,7 +27,7 @@ linux = pytest.mark.skipif(sys.platform != "linux", reason="strace is Linux's")
 
 def traced(shell):
     """The words before a command that record every address that it, or any descendant, names."""
-    for name in offline.RAY | offline.MLFLOW:  # The product must set these itself.
+    for name in telemetry.RAY | telemetry.MLFLOW:  # The product must set these itself.
         del shell.environment[name]
     calls = "trace=bind,connect,sendto,sendmsg,sendmmsg"
     return [

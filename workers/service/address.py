@@ -7,9 +7,9 @@ import time
 from dataclasses import dataclass, replace
 from typing import IO
 
-from orchestrator import records
 from orchestrator.errors import BadInput, quoted
-from orchestrator.experiment import Experiment
+from orchestrator.experiments.experiment import Experiment
+from orchestrator.storage import records
 
 LOOPBACK = "127.0.0.1"
 _PORTS = range(20_000, 30_000)  # Below those that the system hands out by itself.

@@ -11,19 +11,19 @@ from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 from pydantic import BaseModel, Field, ValidationError
 
-from orchestrator import live
 from orchestrator.errors import BadInput, StoreError
-from orchestrator.people.annotators import (
+from orchestrator.labelling.annotators import (
     PARTICIPANT,
     TRUSTED_SECONDS,
     Link,
     annotator_name,
     find_link,
 )
-from orchestrator.people.rounds import Round
-from workers import sealing
+from orchestrator.labelling.rounds import Round
+from orchestrator.system import live
+from workers.service import sealing
+from workers.service.assigning import PairAssigner, Visitor
 from workers.service.batching import Batcher
-from workers.service.desk import Desk, Visitor
 
 MOST_BODY_BYTES = 4096
 WINDOW_SECONDS = 10
@@ -61,11 +61,11 @@ class _Closing(BaseModel):
     round: int
 
 
-class _Door:
+class _LinkChecker:
     """Lets in those with a link of the right kind, at a bounded rate."""
 
-    def __init__(self, desk: Desk) -> None:
-        self._desk, self._window = desk, 0
+    def __init__(self, assigner: PairAssigner) -> None:
+        self._assigner, self._window = assigner, 0
         self._requests: Counter[object] = Counter()
         self._links: dict[str, tuple[float, Link]] = {}  # Working ones, and when each was read.
 
@@ -73,7 +73,7 @@ class _Door:
         token, now = request.path_params["token"], time.monotonic()
         read, link = self._links.get(token, (now, None))
         if link is None or now - read >= TRUSTED_SECONDS:
-            link = await asyncio.to_thread(find_link, self._desk.experiment, token)
+            link = await asyncio.to_thread(find_link, self._assigner.experiment, token)
             if link:
                 self._links[token] = now, link
         if link is None or link.kind not in kinds:
@@ -117,8 +117,8 @@ def _json(content: Any) -> Response:
     return JSONResponse(content, headers=_HEADERS)
 
 
-def make_app(desk: Desk) -> FastAPI:
-    app, door, serve = FastAPI(openapi_url=None), _Door(desk), Batcher(desk.serve)
+def make_app(assigner: PairAssigner) -> FastAPI:
+    app, checker, serve = FastAPI(openapi_url=None), _LinkChecker(assigner), Batcher(assigner.serve)
     clips: dict[tuple[Round, int, str], bytes] = {}
 
     def refuse(kind: type[Exception], status: int, text: str = "") -> None:
@@ -128,7 +128,7 @@ def make_app(desk: Desk) -> FastAPI:
                     error.detail, error.status_code, {**_HEADERS, **(error.headers or {})}
                 )
             if status == 503:
-                desk.complain(error)
+                assigner.complain(error)
             return PlainTextResponse(text or str(error), status, _HEADERS)
 
         app.add_exception_handler(kind, respond)
@@ -152,18 +152,18 @@ def make_app(desk: Desk) -> FastAPI:
 
     @route("GET", "/l/{token}")
     async def page(request: Request) -> Response:
-        kind = (await door.link(request, "personal", "crowd", "overview")).kind
+        kind = (await checker.link(request, "personal", "crowd", "overview")).kind
         name = "overview.html" if kind == "overview" else "label.html"
         return Response((_PAGES / name).read_bytes(), 200, _HEADERS, "text/html")
 
     @route("POST", "/l/{token}/next")
     async def offer(request: Request) -> Response:
-        return _json(await serve((await door.visitor(request), None)))
+        return _json(await serve((await checker.visitor(request), None)))
 
     @route("POST", "/l/{token}/vote")
     async def vote(request: Request) -> Response:
-        visitor, answer = await door.visitor(request), await _body(request, _Answer)
-        ballot = desk.ballot(visitor, **answer.model_dump())
+        visitor, answer = await checker.visitor(request), await _body(request, _Answer)
+        ballot = assigner.ballot(visitor, **answer.model_dump())
         if answer.choice not in ballot.round.choices:
             raise HTTPException(400, f"choice: expected {ballot.round.allowed}")
         return _json(await serve((visitor, ballot)))
@@ -171,7 +171,7 @@ def make_app(desk: Desk) -> FastAPI:
     @route("GET", "/l/{token}/clip/{ticket}/{place:int}")
     async def clip(request: Request) -> Response:
         ticket, place = request.path_params["ticket"], min(request.path_params["place"], 1)
-        wanted = desk.clip_of(await door.visitor(request), ticket, place)
+        wanted = assigner.clip_of(await checker.visitor(request), ticket, place)
         if (data := clips.get(wanted)) is None:
             data = clips[wanted] = await asyncio.to_thread(Round.clip, *wanted)
             if len(clips) > _CACHED_CLIPS:
@@ -180,26 +180,26 @@ def make_app(desk: Desk) -> FastAPI:
 
     @route("GET", "/l/{token}/overview")
     async def overview(request: Request) -> Response:
-        await door.link(request, "overview")
-        return _json(await asyncio.to_thread(desk.overview))
+        await checker.link(request, "overview")
+        return _json(await asyncio.to_thread(assigner.overview))
 
     @route("POST", "/l/{token}/exclude")
     async def exclude(request: Request) -> Response:
-        await door.link(request, "overview")
+        await checker.link(request, "overview")
         asked = await _body(request, _Exclusion)
         await asyncio.to_thread(
-            sealing.exclude, desk.experiment, asked.annotator, undo=not asked.excluded
+            sealing.exclude, assigner.experiment, asked.annotator, undo=not asked.excluded
         )
         return await overview_now()
 
     @route("POST", "/l/{token}/close")
     async def close(request: Request) -> Response:
-        await door.link(request, "overview")
+        await checker.link(request, "overview")
         asked = await _body(request, _Closing)
-        await asyncio.to_thread(sealing.close, desk.experiment, asked.run, asked.round)
+        await asyncio.to_thread(sealing.close, assigner.experiment, asked.run, asked.round)
         return await overview_now()
 
     async def overview_now() -> Response:
-        return _json(await asyncio.to_thread(desk.overview))
+        return _json(await asyncio.to_thread(assigner.overview))
 
     return app

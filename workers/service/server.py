@@ -7,12 +7,12 @@ from contextlib import ExitStack, suppress
 
 import uvicorn
 
-from orchestrator import live
 from orchestrator.errors import PbrlError
-from orchestrator.experiment import Experiment
+from orchestrator.experiments.experiment import Experiment
+from orchestrator.system import live
 from workers.service import address
 from workers.service.app import make_app
-from workers.service.desk import Desk
+from workers.service.assigning import PairAssigner
 
 _SYNC_SECONDS = 1
 _SYNC_SHARE = 0.01  # Of a core. A sync looks at every vote, and requests must not feel that.
@@ -26,7 +26,7 @@ class Service:
     def __init__(self, experiment: Experiment, redis: str) -> None:
         self._experiment, self._redis = experiment, redis
         self._stopping, self._held = threading.Event(), ExitStack()
-        self._desk: Desk | None = None
+        self._assigner: PairAssigner | None = None
         self._renew_at = 0.0
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)  # A connection is a file.
         with suppress(ValueError):
@@ -37,14 +37,14 @@ class Service:
 
     @property
     def standing_by(self) -> bool:
-        return self._desk is None
+        return self._assigner is None
 
     def close(self) -> None:
         self._stopping.set()
         self._thread.join()
         self._held.close()
         with suppress(PbrlError):
-            if self._desk:
+            if self._assigner:
                 address.keep_turn(self._experiment, 0)
 
     def _begin(self) -> None:
@@ -52,13 +52,13 @@ class Service:
             return
         with ExitStack() as stack:
             stack.enter_context(turn)
-            desk = Desk(self._experiment, self._redis)
+            assigner = PairAssigner(self._experiment, self._redis)
             socket = stack.enter_context(address.recorded(self._experiment).listen())
             if not self._keep_turn():
                 return
-            desk.sync()
+            assigner.sync()
             config = uvicorn.Config(
-                make_app(desk),
+                make_app(assigner),
                 log_level="critical",
                 access_log=False,  # Addresses hold secrets.
                 lifespan="off",
@@ -71,7 +71,7 @@ class Service:
             thread.start()
             stack.callback(thread.join)
             stack.callback(setattr, server, "should_exit", True)
-            self._desk, self._held = desk, stack.pop_all()
+            self._assigner, self._held = assigner, stack.pop_all()
 
     def _keep_turn(self) -> bool:
         """False if another machine has taken over, as it may after an outage here."""
@@ -90,11 +90,11 @@ class Service:
             start = time.thread_time()
             # The store or Redis may be back next time. `status` and the coordinator name the fault.
             with suppress(PbrlError, *live.outages()):
-                if not self._desk:
+                if not self._assigner:
                     self._begin()
                 elif self._keep_turn():
-                    self._desk.sync()
+                    self._assigner.sync()
                 else:
                     self._held.close()
-                    self._desk = None
+                    self._assigner = None
             took = time.thread_time() - start

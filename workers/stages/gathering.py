@@ -2,37 +2,36 @@
 
 import numpy as np
 
-from orchestrator.sealed import PAIRS
-from orchestrator.tables import REPLAY
-from pbrl.pairs import Pairs, random_starts
-from pbrl.scenes import Scene
-from pbrl.transitions import Transitions
-from workers.stages.work import SCENES, Steps, Work
+from orchestrator.formats.files import PAIRS, REPLAY, SCENES
+from pbrl.data.pairs import Pairs, random_starts
+from pbrl.data.transitions import Transitions
+from pbrl.envs.scenes import Scene
+from workers.stages.context import StageContext, Steps
 
 
-def gather(work: Work) -> Steps:
-    stages = [work.experiment.plan.stages[name] for name in work.stage.parents]
+def gather(context: StageContext) -> Steps:
+    stages = [context.experiment.plan.stages[name] for name in context.stage.parents]
     if givers := [stage for stage in stages if stage.pairs[0] < stage.pairs[1]]:
-        for name in [PAIRS] + [SCENES] * (work.settings.labeller == "human"):
-            parts = [work.read_table(stage, name) for stage in givers]
-            work.write_table(name, {k: np.concatenate([p[k] for p in parts]) for k in parts[0]})
+        for name in [PAIRS] + [SCENES] * (context.settings.labeller == "human"):
+            parts = [context.read_table(stage, name) for stage in givers]
+            context.write_table(name, {k: np.concatenate([p[k] for p in parts]) for k in parts[0]})
             yield
         return
     # The first round is uniform, so it needs no reward model, and suits every task.
-    settings, explored = work.settings, work.parent("explore")
-    rows = work.replay_of(explored).last_episodes(*settings.recent)
-    length, count = settings.decisions(settings.rounds.segment_steps), work.stage.pairs[1]
-    starts = random_starts(rows, count, length, work.streams.numpy("pairs", 1), settings.sides)
+    settings, explored = context.settings, context.parent("explore")
+    rows = context.replay_of(explored).last_episodes(*settings.recent)
+    length, count = settings.decisions(settings.rounds.segment_steps), context.stage.pairs[1]
+    starts = random_starts(rows, count, length, context.streams.numpy("pairs", 1), settings.sides)
     pairs = Pairs.cut(rows, starts, length)
     inside = pairs.row[..., None] + np.arange(length)
-    others = work.read_table(explored, REPLAY, every_task=True).items()
+    others = context.read_table(explored, REPLAY, every_task=True).items()
     rewards = {key: column[inside] for key, column in others if key.startswith("true_reward/")}
-    work.write_table(PAIRS, vars(pairs) | rewards)
-    write_scenes(work, rows, pairs)
+    context.write_table(PAIRS, vars(pairs) | rewards)
+    write_scenes(context, rows, pairs)
 
 
-def write_scenes(work: Work, rows: Transitions, pairs: Pairs) -> None:
+def write_scenes(context: StageContext, rows: Transitions, pairs: Pairs) -> None:
     """One for each segment, in order."""
     starts, length = (pairs.row - rows.row[0]).ravel(), pairs.action.shape[2]
-    scenes = [Scene.cut(work.task, rows, start, length) for start in starts]
-    work.write_table(SCENES, vars(Scene.join(scenes)))
+    scenes = [Scene.cut(context.task, rows, start, length) for start in starts]
+    context.write_table(SCENES, vars(Scene.join(scenes)))

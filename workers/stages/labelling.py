@@ -6,57 +6,59 @@ from typing import cast
 
 import numpy as np
 
-from orchestrator import sealed
 from orchestrator.errors import PbrlError
-from orchestrator.people.annotators import excluded
-from orchestrator.people.rounds import VOTES, Round, Vote
-from orchestrator.sealed import LABELS, PAIRS
-from pbrl import agreement, plugins, ratings, teachers, votes
-from pbrl.crowd import SimulatedCrowd
-from pbrl.pairs import Pairs, random_starts
+from orchestrator.formats.files import LABELS, PAIRS, VOTES
+from orchestrator.labelling import sealed
+from orchestrator.labelling.annotators import excluded
+from orchestrator.labelling.rounds import Round, Vote
+from pbrl import plugins
+from pbrl.data.pairs import Pairs, random_starts
+from pbrl.feedback import agreement, ratings, votes
+from pbrl.labellers import teachers
+from pbrl.labellers.crowd import SimulatedCrowd
 from pbrl.settings import TeacherName
-from workers.stages.work import Steps, Work
+from workers.stages.context import StageContext, Steps
 
 MOST_EXTRA_BATCHES = 10
 
 _REMEDIES = {"skip": "lower teacher.threshold", "simulated-crowd": "lower crowd.abstentions"}
 
 
-def label(work: Work) -> Steps:
-    settings, labeller = work.settings, work.settings.labeller
-    pairs = Pairs(**work.read_table(work.source, PAIRS))
-    generator = work.streams.numpy("teacher", work.stage.round)
+def label(context: StageContext) -> Steps:
+    settings, labeller = context.settings, context.settings.labeller
+    pairs = Pairs(**context.read_table(context.source, PAIRS))
+    generator = context.streams.numpy("teacher", context.stage.round)
     assert labeller != "none"
     if labeller == "human":
-        labels, asked = _seal(work, pairs)
+        labels, asked = _seal(context, pairs)
     else:
         if labeller == "simulated-crowd":
-            labels = yield from _simulate(work, pairs, generator)
+            labels = yield from _simulate(context, pairs, generator)
         else:
-            labels = yield from _teach(work, pairs, generator)
+            labels = yield from _teach(context, pairs, generator)
         asked = len(labels) - (len(pairs) - settings.rounds.pairs)  # Less people's reserve.
     if settings.has_votes:
-        work.summary["aggregation"] = settings.aggregation
-    work.write_table(LABELS, {"label": labels})
-    work.journal.log("labels/asked", asked)
+        context.summary["aggregation"] = settings.aggregation
+    context.write_table(LABELS, {"label": labels})
+    context.logger.log("labels/asked", asked)
     if not settings.rates:
-        work.journal.log("labels/ties", (labels == 0.5).sum())
+        context.logger.log("labels/ties", (labels == 0.5).sum())
     elif not np.isnan(labels).all():
-        work.journal.log("labels/mean_rating", np.nanmean(labels))
-    work.journal.log("labels/unanswered", asked - (~np.isnan(labels)).sum())
+        context.logger.log("labels/mean_rating", np.nanmean(labels))
+    context.logger.log("labels/unanswered", asked - (~np.isnan(labels)).sum())
 
 
 def _teach(
-    work: Work, pairs: Pairs, generator: np.random.Generator
+    context: StageContext, pairs: Pairs, generator: np.random.Generator
 ) -> Generator[None, None, np.ndarray]:
-    settings, limit, teacher = work.settings, 0.0, cast(TeacherName, work.settings.labeller)
-    if settings.needs_reward and not sealed.has_reward(work.task, pairs):
-        work.journal.warnings.append(
+    settings, limit, teacher = context.settings, 0.0, cast(TeacherName, context.settings.labeller)
+    if settings.needs_reward and not sealed.has_reward(context.task, pairs):
+        context.logger.warnings.append(
             f"the task's reward is the same at every step of these pairs, so {teacher} can teach "
             "nothing; a task without a reward needs labeller: human, or a teacher of your own"
         )
     if teacher in ("skip", "equal"):
-        recent = work.read_replay(teachers.THRESHOLD_EPISODES, of=work.source)
+        recent = context.read_replay(teachers.THRESHOLD_EPISODES, of=context.source)
         limit = teachers.threshold(recent, settings)
 
     def ask(more: Pairs, _: int) -> np.ndarray:
@@ -64,27 +66,27 @@ def _teach(
             return teachers.ask_own(more, settings, generator)
         return teachers.ask(teacher, more.true_reward, limit, settings, generator)
 
-    if not (other := work.experiment.plan.parent(work.stage, "label")):
-        return (yield from _until_usable(work, pairs, ask))
-    theirs = sealed.pairs(work.experiment, other, work.task)  # `rounds.match`
+    if not (other := context.experiment.plan.parent(context.stage, "label")):
+        return (yield from _until_usable(context, pairs, ask))
+    theirs = sealed.pairs(context.experiment, other, context.task)  # `rounds.match`
     if len(theirs) > len(pairs):
-        work.write_table(PAIRS, vars(theirs[np.arange(len(pairs), len(theirs))]))
-    return np.where(np.isnan(work.read_table(other, LABELS)["label"]), np.nan, ask(theirs, 0))
+        context.write_table(PAIRS, vars(theirs[np.arange(len(pairs), len(theirs))]))
+    return np.where(np.isnan(context.read_table(other, LABELS)["label"]), np.nan, ask(theirs, 0))
 
 
 def _until_usable(
-    work: Work, pairs: Pairs, ask: Callable[[Pairs, int], np.ndarray]
+    context: StageContext, pairs: Pairs, ask: Callable[[Pairs, int], np.ndarray]
 ) -> Generator[None, None, np.ndarray]:
     """A later round can do without labels. The first has no earlier model to fall back on.
 
     `ask` is also told the number of the first pair that it is given.
     """
-    settings, answers = work.settings, [np.full(len(pairs), np.nan)]
+    settings, answers = context.settings, [np.full(len(pairs), np.nan)]
     answers[0][: settings.rounds.pairs] = ask(pairs[np.arange(settings.rounds.pairs)], 0)
-    if work.stage.round == 1 and np.isnan(answers[0]).all():
-        rows = work.read_replay(*settings.recent, of=work.source)
+    if context.stage.round == 1 and np.isnan(answers[0]).all():
+        rows = context.read_replay(*settings.recent, of=context.source)
         length, extra = settings.decisions(settings.rounds.segment_steps), []
-        draws = work.streams.numpy("extra pairs")
+        draws = context.streams.numpy("extra pairs")
         while np.isnan(answers[-1]).all():
             if len(answers) > MOST_EXTRA_BATCHES:
                 remedy = _REMEDIES.get(settings.labeller, "let it answer more")
@@ -96,18 +98,18 @@ def _until_usable(
             extra.append(Pairs.cut(rows, starts, length))
             answers.append(ask(extra[-1], sum(map(len, answers))))
             yield
-        work.write_table(PAIRS, vars(Pairs.join(extra)))
-        work.journal.warnings.append(
+        context.write_table(PAIRS, vars(Pairs.join(extra)))
+        context.logger.warnings.append(
             f"no usable label among the first pairs, so {sum(map(len, extra))} more were asked"
         )
     return np.concatenate(answers)
 
 
 def _simulate(
-    work: Work, pairs: Pairs, generator: np.random.Generator
+    context: StageContext, pairs: Pairs, generator: np.random.Generator
 ) -> Generator[None, None, np.ndarray]:
-    settings, choices = work.settings, votes.choices(work.settings)
-    crowd = SimulatedCrowd(settings.crowd, work.streams_in("crowd").numpy("traits"))
+    settings, choices = context.settings, votes.choices(context.settings)
+    crowd = SimulatedCrowd(settings.crowd, context.streams_in("crowd").numpy("traits"))
     given: list[tuple[int, str, str]] = []
     gaps: list[float] = []
 
@@ -122,25 +124,25 @@ def _simulate(
         gaps.extend([*[0.0] * (first - len(gaps)), *new])
         return votes.labels(votes.Votes.of(len(more), rows, choices), settings.aggregation)
 
-    labels = yield from _until_usable(work, pairs, ask)
+    labels = yield from _until_usable(context, pairs, ask)
     columns = zip(("pair", "annotator", "choice"), zip(*given, strict=True), strict=True)
     table = {name: np.array(column) for name, column in columns}
-    work.write_table(VOTES, table | {"counted": np.ones(len(given), bool)})
-    _log_agreement(work, votes.Votes.of(len(gaps), given, choices), np.array(gaps))
+    context.write_table(VOTES, table | {"counted": np.ones(len(given), bool)})
+    _log_agreement(context, votes.Votes.of(len(gaps), given, choices), np.array(gaps))
     return labels
 
 
-def _seal(work: Work, pairs: Pairs) -> tuple[np.ndarray, int]:
+def _seal(context: StageContext, pairs: Pairs) -> tuple[np.ndarray, int]:
     """The labels of the votes that are in the store now, and how many pairs were asked."""
-    asked = Round(work.experiment, work.stage)
+    asked = Round(context.experiment, context.stage)
     asked.refresh()
-    tally = asked.tally(excluded(work.experiment))
+    tally = asked.tally(excluded(context.experiment))
     if not tally.sealable:
         raise PbrlError(
             "the first round has no usable label yet, and training cannot start without"
         )
     if tally.missing:
-        work.journal.warnings.append(f"closed with {tally.missing:,} votes missing")
+        context.logger.warnings.append(f"closed with {tally.missing:,} votes missing")
     raw, counted = sorted(asked.raw, key=lambda vote: vote.time), set(tally.counted)
     kinds = {"pair": int, "time": float, "seconds": float, "swapped": bool, "check": bool}
     kinds["revision"] = int
@@ -148,9 +150,9 @@ def _seal(work: Work, pairs: Pairs) -> tuple[np.ndarray, int]:
         field.name: np.array([getattr(v, field.name) for v in raw], kinds.get(field.name, str))
         for field in fields(Vote)
     }
-    work.write_table(VOTES, table | {"counted": np.array([v in counted for v in raw], bool)})
-    _log_agreement(work, tally.votes, _gaps(pairs), sealed.has_reward(work.task, pairs))
-    return votes.labels(tally.votes, work.settings.aggregation), tally.asked
+    context.write_table(VOTES, table | {"counted": np.array([v in counted for v in raw], bool)})
+    _log_agreement(context, tally.votes, _gaps(pairs), sealed.has_reward(context.task, pairs))
+    return votes.labels(tally.votes, context.settings.aggregation), tally.asked
 
 
 def _gaps(pairs: Pairs) -> np.ndarray:
@@ -161,12 +163,12 @@ def _gaps(pairs: Pairs) -> np.ndarray:
 
 
 def _log_agreement(
-    work: Work, counted: votes.Votes, gaps: np.ndarray, rewarded: bool = True
+    context: StageContext, counted: votes.Votes, gaps: np.ndarray, rewarded: bool = True
 ) -> None:
     figures = agreement.statistics(counted)
     values = {key: figures[key] for key in ("annotators", "krippendorff_alpha")}
     if counted.rated:
-        labels = votes.labels(counted, work.settings.aggregation)
+        labels = votes.labels(counted, context.settings.aggregation)
         usable = ~np.isnan(labels)
         values["oracle_matching"] = ratings.concordance(labels[usable], gaps[usable])
     else:
@@ -183,4 +185,4 @@ def _log_agreement(
         }
     for name, value in {"count": figures["votes"], **values}.items():
         if value is not None and (rewarded or name != "oracle_matching"):
-            work.journal.log(f"votes/{name}", value)
+            context.logger.log(f"votes/{name}", value)

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from orchestrator.records import checksum
-from orchestrator.tables import TRIALS
+from orchestrator.formats.files import TRIALS
+from orchestrator.storage.records import checksum
 from pbrl.bandit.trials import Outcome, trials
-from workers.stages.work import Steps, Work
+from workers.stages.context import StageContext, Steps
 
 
-def simulate(work: Work) -> Steps:
-    settings, streams, n, outcomes = work.settings, work.streams, work.stage.end, []
+def simulate(context: StageContext) -> Steps:
+    settings, streams, n, outcomes = context.settings, context.streams, context.stage.end, []
     worlds, answers = streams.numpy("bandits"), streams.numpy("answers", n)
-    with work.journal.timing("simulate"):
+    with context.logger.timing("simulate"):
         for outcome in trials(
             settings.bandit,
             settings.mixture,
@@ -23,9 +23,9 @@ def simulate(work: Work) -> Steps:
             outcomes.append(outcome)
             yield
     table = np.array(outcomes)
-    work.write_table(TRIALS, dict(zip(Outcome._fields, table.T, strict=True)))
+    context.write_table(TRIALS, dict(zip(Outcome._fields, table.T, strict=True)))
     for name, mean in zip(Outcome._fields, means := table.mean(0).tolist(), strict=True):
-        work.journal.log(f"bandit/{name}", mean, n)
-    work.summary.update(digest=checksum(table.tobytes()), last_return=means[0], labels=n)
+        context.logger.log(f"bandit/{name}", mean, n)
+    context.summary.update(digest=checksum(table.tobytes()), last_return=means[0], labels=n)
     if n == settings.bandit.n[-1]:
-        work.summary["final_return"] = means[0]
+        context.summary["final_return"] = means[0]

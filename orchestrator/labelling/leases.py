@@ -1,0 +1,98 @@
+"""Who is looking at which pair. Redis holds it, and it can be built again from the votes.
+
+Each script changes nothing when it is run twice, since a client may send it twice.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Collection
+
+from orchestrator.system import live
+
+# taken: pair -> its votes and leases.  expiry: "pair annotator" -> the lease's end.
+# state: "pair annotator" -> voted or leased.  held: annotator -> pairs that they may still hold.
+_KEYS = ("taken", "expiry", "state", "held")
+_NAMES = """
+local taken, expiry, state, held = unpack(KEYS)
+if redis.call('EXISTS', taken) == 0 then return false end
+"""
+_TAKE = """
+local who, want, quota, now, ends = ARGV[1], tonumber(ARGV[2]), ARGV[3], ARGV[4], ARGV[5]
+for _, slot in ipairs(redis.call('ZRANGEBYSCORE', expiry, '-inf', now)) do
+  redis.call('ZREM', expiry, slot)
+  redis.call('HDEL', state, slot)
+  redis.call('ZINCRBY', taken, -1, string.match(slot, '^%d+'))
+end
+local pairs = {}
+for pair in string.gmatch(redis.call('HGET', held, who) or '', '%d+') do
+  if redis.call('HGET', state, pair .. ' ' .. who) == 'leased' then table.insert(pairs, pair) end
+end
+-- The least taken first, so that a round which is closed early has even counts.
+local open, start = redis.call('ZCOUNT', taken, '-inf', '(' .. quota), 0
+local found = {}
+while #pairs + #found < want and start < open do
+  for _, pair in ipairs(redis.call('ZRANGE', taken, start, math.min(start + 16, open) - 1)) do
+    if #pairs + #found == want then break end
+    if redis.call('HSETNX', state, pair .. ' ' .. who, 'leased') == 1 then
+      table.insert(found, pair)
+    end
+  end
+  start = start + 16
+end
+for _, pair in ipairs(found) do
+  redis.call('ZINCRBY', taken, 1, pair)
+  table.insert(pairs, pair)
+end
+for _, pair in ipairs(pairs) do redis.call('ZADD', expiry, ends, pair .. ' ' .. who) end
+if #pairs > 0 then redis.call('HSET', held, who, table.concat(pairs, ' ')) end
+return pairs
+"""
+_SETTLE = """
+for _, slot in ipairs(ARGV) do
+  if redis.call('HSET', state, slot, 'voted') == 1 then
+    redis.call('ZADD', taken, 'XX', 'INCR', 1, string.match(slot, '^%d+'))
+  end
+  redis.call('ZREM', expiry, slot)
+end
+return true
+"""
+
+Slots = Collection[tuple[int, str]]  # (pair, annotator)
+
+
+class Leases:
+    """Of all the rounds of one experiment. Raises `live.outages()` while Redis is down."""
+
+    def __init__(self, url: str, experiment: str) -> None:
+        self._client, self._experiment = live.connect(url, patience=3), experiment
+        self._take = self._client.register_script(_NAMES + _TAKE)
+        self._settle = self._client.register_script(_NAMES + _SETTLE)
+
+    def _keys(self, round_key: str) -> list[str]:
+        return [f"pbrl:leases:{self._experiment}:{round_key}:{name}" for name in _KEYS]
+
+    def load(self, round_key: str, pairs: int, voted: Slots) -> None:
+        """Begin again from these votes, with no lease out."""
+        taken, _, state, _ = keys = self._keys(round_key)
+        counts = Counter(pair for pair, _ in voted)
+        with self._client.pipeline(transaction=True) as together:
+            together.delete(*keys)
+            together.zadd(taken, {str(pair): counts[pair] for pair in range(pairs)})
+            if voted:
+                together.hset(state, mapping={f"{pair} {who}": "voted" for pair, who in voted})
+            together.execute()
+
+    def take(
+        self, round_key: str, annotator: str, want: int, quota: int, seconds: float
+    ) -> list[int] | None:
+        """Their leases, renewed and made up to `want`; None if the round is not loaded."""
+        now = time.time()
+        found = self._take(self._keys(round_key), [annotator, want, quota, now, now + seconds])
+        return None if found is None else [int(pair) for pair in found]
+
+    def settle(self, round_key: str, voted: Slots) -> None:
+        """These are in the store, so their places are taken for good."""
+        self._settle(self._keys(round_key), [f"{pair} {who}" for pair, who in voted])
+
+    def drop(self, round_key: str) -> None:
+        self._client.delete(*self._keys(round_key))

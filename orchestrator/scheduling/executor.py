@@ -1,0 +1,79 @@
+"""All that the coordinator knows of where stages run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from orchestrator.plan.graph import Kind, Stage
+from orchestrator.storage.ledger import Commit
+from pbrl.settings import Settings
+
+
+class ResourceRequest(NamedTuple):
+    """What a stage reserves, on one node."""
+
+    cpus: float
+    gpus: float
+    if_any: bool = False  # Where there is no GPU at all, it does without.
+    labelling: bool = False
+
+
+class Waiting(NamedTuple):
+    stages: int
+    urgent: bool  # People wait for the first of them.
+
+
+def request_of(settings: Settings, kind: Kind) -> ResourceRequest:
+    cpus, gpus = settings.cpus, settings.gpus
+    if kind in ("label", "gather"):
+        return ResourceRequest(cpus.labeller, 0, labelling=True)
+    if kind == "simulate":
+        return ResourceRequest(cpus.learner or 1, 0)
+    if kind == "render":
+        return ResourceRequest(cpus.rollout or 1, gpus.rollout)
+    cores, cards = (cpus.learner or settings.threads) + cpus.rollout, gpus.learner
+    if kind in ("propose", "reward"):
+        cores, cards = cpus.reward or cores, cards if gpus.reward is None else gpus.reward
+    if settings.device == "cpu":
+        return ResourceRequest(cores, 0)
+    return ResourceRequest(cores, cards, if_any=settings.device == "auto")
+
+
+@dataclass(frozen=True)
+class Progress:
+    stage: str
+    step: int
+    true_return: float | None  # Of the stage's latest whole episode.
+
+
+@dataclass(frozen=True)
+class Ended:
+    """An attempt is over. Whether it committed is for the store to say."""
+
+    stage: str
+    reason: str = ""  # What went wrong, if anything did.
+    traceback: str = ""
+    lost: bool = False  # The worker was at fault and not the stage, so another try may succeed.
+    commit: Commit | None = None  # As the worker read it back, which saves the coordinator a read.
+    unfit_node: str | None = None  # The id of a node that cannot do any stage.
+
+
+Event = Progress | Ended
+
+
+class Unplaceable(Exception):
+    """The stage asks for more than any node has, and no other node can come."""
+
+
+class Executor(Protocol):
+    def start(self, stage: Stage, attempt: str) -> bool:
+        """Begin an attempt, or return False if there is no room now. May raise Unplaceable."""
+
+    def expect(self, waiting: Mapping[ResourceRequest, Waiting]) -> Mapping[ResourceRequest, str]:
+        """Make room for what could not start. Says why of each demand that fits no node."""
+
+    def poll(self, seconds: float) -> list[Event]:
+        """What has happened, waiting up to `seconds` for something to, or for room."""
+
+    def abort(self, stage: str) -> None:
+        """End the stage's attempt, of which nothing more will be heard."""

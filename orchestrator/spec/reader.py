@@ -1,0 +1,217 @@
+"""From a preset's name or a YAML file, and the command line's changes, to a resolved spec."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import BadInput, did_you_mean, quoted
+from orchestrator.plan.spec import Spec, checked_name, unflatten
+from orchestrator.spec import values, yaml_text
+from orchestrator.spec.checks import check, check_kind, check_sharing
+from orchestrator.spec.sweeps import MOST_CONDITIONS, condition_name, crossed
+from orchestrator.spec.values import GROUPS, SETTINGS
+from orchestrator.spec.yaml_text import Value
+from pbrl.settings.bandit import TASK as BANDIT
+
+DEFAULT_PRESET = "laptop"
+
+_PRESETS = files("orchestrator") / "presets"
+_SHARING_KEYS = ("replicates", "share_start", "reuse")
+_GRID_KEYS = ("name", "preset", "tasks", "seeds", "conditions", "sweep", *_SHARING_KEYS)
+
+Layer = dict[str, Value]
+
+
+def presets() -> list[str]:
+    return sorted(entry.name.removesuffix(".yaml") for entry in _PRESETS.iterdir())
+
+
+def read_spec(
+    source: str, *, name: str | None = None, seeds: str | None = None, changes: Sequence[str] = ()
+) -> Spec:
+    """Raises BadInput, naming the field, for all that can be known without training."""
+    if source.lower() in presets():
+        draft = _Draft(source.lower())
+        draft.apply_preset(source)
+        draft.typed.clear()
+    else:
+        stem = re.sub(r"[^A-Za-z0-9_.-]+", "-", Path(source).stem).strip("-._")[:80]
+        draft, layer = _Draft(stem or "experiment"), _file(source)
+        draft.apply_preset(layer.get("preset", DEFAULT_PRESET))
+        draft.typed.clear()
+        draft.apply(layer)
+    for change in changes:
+        draft.change(change)
+    if name is not None:
+        draft.name = checked_name(name, "--name")
+    if seeds is not None:
+        draft.seeds = values.seeds([seeds])
+    return draft.resolve()
+
+
+@dataclass
+class _Draft:
+    """Layers go on in turn: presets, the file, the command line. A condition's own values win."""
+
+    name: str
+    tasks: tuple[str, ...] = ()
+    seeds: tuple[int, ...] = ()
+    shared: dict[str, Any] = field(default_factory=dict)
+    conditions: dict[str, dict[str, Any]] = field(default_factory=dict)
+    sweep: dict[str, list[Any]] = field(default_factory=dict)
+    sharing: dict[str, Any] = field(default_factory=dict)
+    typed: set[str] = field(default_factory=set)  # The keys that are the user's, and no preset's.
+
+    def apply_preset(self, name: Value) -> None:
+        if not isinstance(name, str) or name.lower() not in presets():
+            hint = did_you_mean(str(name), presets(), f"; there are {', '.join(presets())}")
+            raise BadInput(f"preset: no preset {quoted(name or '')}{hint}")
+        layer = _layer((_PRESETS / f"{name.lower()}.yaml").read_bytes(), name)
+        if "preset" in layer:
+            self.apply_preset(layer["preset"])
+        self.apply(layer)
+
+    def apply(self, layer: Layer) -> None:
+        own = {k: v for k, v in layer.items() if k not in _GRID_KEYS and not k.startswith("sweep.")}
+        self.shared |= (settings := _settings(own, ""))
+        self.typed |= settings.keys()
+        self.sweep = {key: values for key, values in self.sweep.items() if key not in settings}
+        self.sharing |= {k: values.setting(k, layer[k], k) for k in _SHARING_KEYS if k in layer}
+        if "sweep" in layer:
+            self.sweep = _sweep(layer["sweep"])
+        self.sweep |= _sweep({k[6:]: v for k, v in layer.items() if k.startswith("sweep.")})
+        if "name" in layer:
+            self.name = checked_name(layer["name"], "name")
+        if "tasks" in layer:
+            self.tasks = values.tasks(layer["tasks"])
+        if "seeds" in layer:
+            self.seeds = values.seeds(layer["seeds"])
+        if "conditions" in layer:
+            self.conditions = _conditions(layer["conditions"])
+            return
+        for key in settings:
+            if self.conditions and all(key in own for own in self.conditions.values()):
+                raise BadInput(
+                    f"{key}: would change nothing, since each condition "
+                    f"({', '.join(self.conditions)}) sets its own; set conditions.NAME.{key}"
+                )
+
+    def change(self, change: str) -> None:
+        key, equals, text = change.partition("=")
+        if not equals:
+            raise BadInput(f"--set: expected key=value, as in sac.lr=3e-4; got {quoted(change)}")
+        key = key.strip()
+        prose = _spelled(key).endswith("instructions") and not text.startswith(("{", "'", '"'))
+        value = text if prose else yaml_text.parse(text, f"--set {key[:100]}")
+        if _spelled(key) == "preset":
+            raise BadInput("--set preset: give the preset in place of the spec, or in the file")
+        if not _spelled(key).startswith("conditions."):
+            self.apply({_spelled(key): value})
+            return
+        rest = key.partition(".")[2]
+        known = list(self.conditions) or [self._only_condition()]
+        names = [name for name in known if rest.startswith(f"{name}.")]
+        if not names:
+            raise BadInput(
+                f"--set {key[:100]}: expected conditions.NAME.KEY, for a NAME of {', '.join(known)}"
+            )
+        name = max(names, key=len)
+        own = _settings({rest[len(name) + 1 :]: value}, f"conditions.{name}.")
+        self.conditions.setdefault(name, {}).update(own)
+
+    def resolve(self) -> Spec:
+        conditions, named = {}, self.conditions
+        if self.sweep:
+            named = crossed(named, self.sweep, self.shared)
+        bandit = BANDIT in self.tasks
+        check_kind(self.typed.union(*named.values()), self.sharing, bandit)
+        for name, own in (named or {self._only_condition(): {}}).items():
+            conditions[name] = unflatten(self.shared | own)
+            check(conditions[name], f" (in condition {name})" if named else "", bandit)
+        check_sharing(spec := Spec(self.name, self.tasks, self.seeds, conditions, **self.sharing))
+        return spec
+
+    def _only_condition(self) -> str:
+        settings = unflatten(self.shared)
+        return settings.feedback if BANDIT in self.tasks else condition_name(settings.labeller)
+
+
+def _file(source: str) -> Layer:
+    try:
+        with open(source, "rb") as file:
+            return _layer(file.read(yaml_text.MOST_BYTES + 1), source)
+    except FileNotFoundError:
+        hint = did_you_mean(source, presets(), f"; the presets are {', '.join(presets())}")
+        raise BadInput(f"spec: no preset or file {quoted(source)}{hint}") from None
+    except OSError as error:
+        raise BadInput(f"spec: cannot read {quoted(source)}: {error.strerror}") from None
+
+
+def _layer(text: bytes, origin: str) -> Layer:
+    value = yaml_text.parse(text, origin)
+    if not isinstance(value, dict):
+        raise BadInput(f"{origin}: a spec is lines of `key: value`, such as `preset: quickstart`")
+    return _once(((_spelled(key), inner) for key, inner in value.items()), "")
+
+
+def _conditions(value: Value) -> dict[str, dict[str, Any]]:
+    if not isinstance(value, dict) or not value:
+        raise BadInput("conditions: expected names with settings, as in `noisy: {labeller: noisy}`")
+    if len(value) > MOST_CONDITIONS:
+        raise BadInput(f"conditions: more than {MOST_CONDITIONS:,}, which is the limit")
+    # Names become folders, and some file systems don't tell letter cases apart.
+    _once(((checked_name(name, "conditions").lower(), None) for name in value), "conditions.")
+    conditions = {}
+    for name, own in value.items():
+        if not isinstance(own, dict):
+            raise BadInput(
+                f"conditions.{name}: expected settings, as in {{labeller: noisy}}, or {{}} for none"
+            )
+        conditions[name] = _settings(own, f"conditions.{name}.")
+    return conditions
+
+
+def _sweep(value: Value) -> dict[str, list[Any]]:
+    if not isinstance(value, dict):
+        raise BadInput("sweep: expected settings with lists, as in `rounds.pairs: [10, 50]`")
+    return _settings(value, "sweep.", values.swept)
+
+
+def _settings(
+    layer: Layer, where: str, read: Callable[[str, Value, str], Any] = values.setting
+) -> dict[str, Any]:
+    """The layer's settings by dotted key, whether it wrote them nested or dotted."""
+
+    def walk(mapping: Layer, prefix: str) -> Iterator[tuple[str, Any]]:
+        for written, value in mapping.items():
+            key = prefix + _spelled(written)
+            if key in SETTINGS:
+                yield key, read(key, value, where + key)
+            elif key in _GRID_KEYS:
+                raise BadInput(f"{where}{key}: is the same for all conditions; move it to the top")
+            elif key not in GROUPS:
+                shown = where + prefix + quoted(written)[1:-1]
+                raise values.unknown_key(key, shown, _GRID_KEYS)
+            elif isinstance(value, dict):
+                yield from walk(value, f"{key}.")
+            else:
+                example = next(known for known in SETTINGS if known.startswith(f"{key}."))
+                raise BadInput(f"{where}{key}: is a group of settings, such as {example}")
+
+    return _once(walk(layer, ""), where)
+
+
+def _once(items: Iterable[tuple[str, Any]], where: str) -> dict[str, Any]:
+    found = {}
+    for key, value in items:
+        if key in found:
+            raise BadInput(f"{where}{key}: is given twice")
+        found[key] = value
+    return found
+
+
+def _spelled(key: str) -> str:
+    return "_".join(key.lower().replace("-", " ").split())

@@ -1,0 +1,67 @@
+"""`reuse`: taking over an earlier experiment's shared start, with its first round's votes."""
+
+from collections.abc import Iterator
+
+from orchestrator.errors import BadInput
+from orchestrator.experiments.experiment import Experiment, open_experiment
+from orchestrator.plan import sharing
+from orchestrator.plan.graph import SHARED, Stage
+from orchestrator.storage.store import overlapped
+
+
+def reusable(experiment: Experiment) -> tuple[Experiment, list[Stage]]:
+    """The earlier one, and our stages that it has done. Refuses to ask its crowd again."""
+    assert experiment.spec.reuse
+    try:
+        earlier = open_experiment(experiment.store, experiment.spec.reuse)
+    except BadInput as error:
+        raise BadInput(f"reuse: {error}") from None
+    if not earlier.spec.share_start:
+        raise BadInput(
+            f"reuse: {earlier.name} has no `share_start`, so its pairs suit no other run"
+        )
+    done = earlier.ledger.committed()
+    shared = [stage for stage in experiment.plan.stages.values() if stage.id.startswith(SHARED)]
+    for stage in (each for each in shared if each.kind == "label" and each.id not in done):
+        if experiment.settings_of(stage).has_votes:
+            raise BadInput(f"reuse: {earlier.name} {_why_not(earlier, experiment, stage)}")
+    if not (found := [stage for stage in shared if stage.id in done]):
+        raise BadInput(f"reuse: {earlier.name} {_why_not(earlier, experiment, shared[0])}")
+    return earlier, found
+
+
+def _why_not(earlier: Experiment, experiment: Experiment, stage: Stage) -> str:
+    run, ours, labels = (
+        experiment.run_of(stage),
+        experiment.settings_of(stage),
+        stage.kind == "label",
+    )
+    if stage.id in earlier.plan.stages:
+        return f"has not yet sealed the first round of {run.task}"
+    if run.task not in earlier.spec.tasks or run.replicate >= earlier.spec.replicates:
+        return f"has no run like {run.id}"
+    others = earlier.spec.conditions.values()
+    nearest = min((sharing.differences(each, ours, labels=labels) for each in others), key=len)
+    return f"began otherwise than {run.condition} (there -> here):\n  " + "\n  ".join(nearest)
+
+
+def copy_start(experiment: Experiment) -> None:
+    """Copies, so that the earlier experiment can be deleted. Doing it again changes nothing."""
+    (earlier, stages), store = reusable(experiment), experiment.store
+
+    def keys(stage: Stage) -> Iterator[str]:
+        commit = earlier.ledger.commit(stage.id)
+        folder = f"{earlier.ledger.data_folder}/{stage.id}/{commit.attempt}"
+        yield from (f"{folder}/{file['path']}" for file in commit.files.values())
+        yield from store.keys(f"{earlier.folder}/votes/{stage.id}")
+        yield earlier.ledger.commit_key(stage.id)
+
+    def copy(key: str) -> None:
+        if (data := store.read(key)) is None:
+            raise BadInput(f"reuse: {store.uri}/{key} is missing; restore it from a backup")
+        store.write(experiment.folder + key.removeprefix(earlier.folder), data)
+
+    # What a first try with another `reuse` may have left must not be mixed in.
+    for key in store.keys(f"{experiment.folder}/commits"):
+        store.delete(key)
+    overlapped(store, copy, [key for stage in stages for key in keys(stage)])

@@ -1,0 +1,57 @@
+"""Where and how torch computes: the device, its arithmetic, and CUDA graphs."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from pbrl.compute.tensors import restore
+from pbrl.settings import Settings
+
+_WARM_UP_CALLS = 3
+
+
+def prepare(settings: Settings) -> torch.device:
+    """Set this process up for `settings`. Ray shows a worker only the GPU that it assigned."""
+    torch.set_num_threads(settings.threads)
+    if settings.device == "cpu" or (settings.device == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise RuntimeError("device: cuda, but torch finds no GPU; `pbrl doctor` says why")
+    torch.backends.cuda.matmul.allow_tf32 = settings.precision != "fp32"
+    return torch.device("cuda")
+
+
+@contextmanager
+def flushing_denormals() -> Iterator[None]:
+    """Adam's moments of a dead unit decay into denormals, on which many CPUs crawl.
+
+    The flag belongs to the thread, so it must not outlast the updates: physics may run next.
+    """
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
+def captured(step: Callable[[], None], state: Mapping[str, Tensor]) -> Callable[[], None]:
+    """`step` as a CUDA graph where its state is on a GPU, and otherwise `step` itself.
+
+    `step` must read and write fixed tensors only, and `state` must hold all that it changes.
+    """
+    if not next(iter(state.values())).is_cuda:
+        return step
+    before = {name: tensor.detach().clone() for name, tensor in state.items()}
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(_WARM_UP_CALLS):
+            step()
+    torch.cuda.current_stream().wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=side):
+        step()
+    restore(state, before)  # The warm-up made real updates.
+    return graph.replay

@@ -1,0 +1,38 @@
+"""What a piece of training has to tell: its metrics, warnings and where its time went."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+
+class Point(NamedTuple):
+    key: str
+    step: int
+    value: float
+    time: float
+
+
+class MetricsLogger:
+    def __init__(self, step: int) -> None:
+        self.step = step
+        self.points: list[Point] = []
+        self.latest: dict[str, float] = {}
+        self.warnings: list[str] = []
+        self.seconds: defaultdict[str, float] = defaultdict(float)
+
+    def log(self, key: str, value: float, step: int | None = None) -> None:
+        if not math.isfinite(value):
+            raise FloatingPointError(f"training diverged: {key} is {value} at step {self.step}")
+        self.latest[key] = float(value)
+        self.points.append(
+            Point(key, self.step if step is None else step, float(value), time.time())
+        )
+
+    @contextmanager
+    def timing(self, phase: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[phase] += time.perf_counter() - start

@@ -1,0 +1,173 @@
+"""`pbrl agreement`, on clean files, files as people save them, and the platforms' own."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+
+from orchestrator.errors import BadInput
+from orchestrator.labelling.vote_files import read_votes
+from orchestrator.user_files import user_tables
+from pbrl.feedback import agreement
+from tests.commands import ROOT
+
+PUBLIC = ROOT.parent / "shared/data/votes"
+CLEAN = """pair_id,annotator,choice
+007,NA,left
+007,007,equal
+7,7,cannot_tell
+7,Zoë,right
+"""
+VOTES = [tuple(line.split(",")) for line in CLEAN.splitlines()[1:]]
+
+
+def read(tmp_path, data):
+    (path := tmp_path / "votes").write_bytes(data if isinstance(data, bytes) else data.encode())
+    return [(row.pair_id, row.annotator, row.choice) for row in read_votes(str(path))]
+
+
+@pytest.fixture
+def expected():
+    if not PUBLIC.exists():
+        pytest.skip("the public vote sets are not beside the checkout, in ../shared/data")
+    return json.loads((PUBLIC / "expected.json").read_text())
+
+
+def figures(pbrl, *arguments):
+    code, out, errors = pbrl("agreement", *arguments, "--json")
+    assert code == 0, errors
+    return json.loads(out)
+
+
+@pytest.mark.outside_data
+@pytest.mark.parametrize("name", ["llmfao", "pandalm"])
+def test_the_statistics_of_public_votes_equal_other_tools(pbrl, expected, name):
+    found, wanted = figures(pbrl, PUBLIC / f"{name}.csv"), expected[name]
+    for key in ("pairs", "votes", "annotators", "plurality"):
+        assert found[key] == wanted[key]
+    for key in ("fleiss_kappa", "krippendorff_alpha", "mean_agreement_d4", "mean_strength_d2"):
+        assert found[key.split("_d")[0]] == pytest.approx(wanted[key], abs=1e-11)
+
+
+@pytest.mark.outside_data
+def test_matching_and_fleiss_s_own_table_equal_the_known_values(pbrl, expected, tmp_path):
+    found = figures(pbrl, PUBLIC / "llmfao.csv", "--against", PUBLIC / "llmfao_gpt4.csv")
+    assert found["matching"] == pytest.approx(expected["llmfao"]["matching_against_llmfao_gpt4"])
+    rows = list(csv.DictReader((PUBLIC / "unirlhf_walker2d.csv").read_text().splitlines()))
+    for side in ("crowd", "scripted"):
+        lines = (f"{row['pair_id']},{row[side]}\n" for row in rows)
+        (tmp_path / side).write_text("pair_id,choice\n" + "".join(lines))
+    found = figures(pbrl, "crowd", "--against", "scripted")
+    assert expected["unirlhf_walker2d"].items() <= (found | found["matching"]).items()
+    table = expected["fleiss_1971"]
+    assert agreement.fleiss_kappa(np.array(table["counts"])) == pytest.approx(table["fleiss_kappa"])
+
+
+SAVED = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "Excel's Unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "letter case": CLEAN.replace("pair_id,annotator", "Pair ID,ANNOTATOR").replace("left", "Left"),
+    "stray spaces": CLEAN.replace(",", " , ").replace("\n", " \n "),
+    "empty rows": "\n,,\n" + CLEAN.replace("\n", "\n\n,,\n"),
+    "a title": "Votes, round 1; by pair_id\n\n" + CLEAN,
+    "Excel's hint": "sep=;\n" + CLEAN.replace(",", ";"),
+    "extra columns": "note,pair_id,annotator,choice,more\n"
+    + "".join(f'x,{",".join(vote)},"a, ""b""\nc"\n' for vote in VOTES),
+    "spaces after quotes": CLEAN.replace("007", '"007" ').replace("left", '"left" '),
+    "other words": CLEAN.replace("equal", "tie").replace("cannot_tell", "can't tell"),
+    "a curly apostrophe": CLEAN.replace("cannot_tell", "Can\u2019t tell"),
+    "other order": "".join(",".join(line.split(",")[::-1]) + "\n" for line in CLEAN.splitlines()),
+    "two files joined": CLEAN.replace("7,7,", "pair_id,annotator,choice\n7,7,"),
+}
+
+
+@pytest.mark.parametrize("how", SAVED)
+def test_a_file_as_people_save_it_gives_the_same_votes(tmp_path, how):
+    assert read(tmp_path, SAVED[how]) == VOTES
+
+
+def annotation(who, *values):
+    return {"completed_by": who, "result": [{"value": value} for value in values]}
+
+
+PLATFORMS = {
+    "MTurk": "HITId,WorkerId,AssignmentStatus,Input.pair_id,Answer.choice\n"
+    "h,A1,Approved,p,left\nh,A2,Rejected,p,right\nh,7,Submitted,q,equal\n",
+    "MTurk's radio group": "WorkerId,AssignmentStatus,Input.pair_id,Answer.choice.left,"
+    "Answer.choice.right,Answer.choice.equal\nA1,Approved,p,True,False,False\n"
+    "7,Approved,q,false,false,true\n",
+    "MTurk's with other questions": "WorkerId,Input.pair_id,Answer.c.left,Answer.c.equal,"
+    "Answer.sure.1,Answer.rating\nA1,p,True,False,True,4\n7,q,false,true,false,\n",
+    "Toloka": "INPUT:pair_id\tOUTPUT:choice\tGOLDEN:choice\tASSIGNMENT:worker_id\t"
+    "ASSIGNMENT:status\np\tleft\t\tA1\tAPPROVED\nc\tleft\tleft\tA1\tAPPROVED\n"
+    "p\tright\t\tA2\tREJECTED\n\t\t\t\t\nq\tequal\t\t7\tSUBMITTED\n",
+    "Label Studio": json.dumps(
+        [
+            {
+                "data": {"pair_id": "p"},
+                "annotations": [
+                    annotation({"id": 1, "email": "A1"}, {"selected": "left"}),
+                    {"completed_by": 2, "result": [], "was_cancelled": True},
+                ],
+            },
+            {
+                "data": {"pair_id": "q"},
+                "annotations": [annotation(7, {"choices": ["Equal"]}, {"rating": 4})],
+            },
+        ]
+    ),
+}
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+def test_a_platform_s_results_give_the_accepted_votes(tmp_path, platform):
+    assert read(tmp_path, PLATFORMS[platform]) == [("p", "A1", "left"), ("q", "7", "equal")]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN + "8,a,lfet\n", 'line 6: the choice "lfet" is not'),
+        ("Title\n\n" + CLEAN + "8,a,\n", "line 8: the choice is empty"),
+        (CLEAN + ",a,left\n", "line 6: the pair_id is empty"),
+        (CLEAN + "8,Doe, J,left\n", "line 6: more values than columns"),
+        (CLEAN + "8,,left\n", "line 6: no annotator"),
+        (CLEAN + f"8,{'a' * 300},left\n", "line 6: .* not a usable name"),
+        (CLEAN.replace("choice", "choice,Choice"), "line 1: two columns are named choice"),
+        (CLEAN.encode("latin-1"), "save it as CSV in UTF-8"),
+        ('pair_id,annotator,choice,note\n1,a,left,"hm\n2,a,left,\n', "line 2: .* left open"),
+        (CLEAN + '8,"a,left\n9,"b",left\n', "line 6: .* left open"),
+        ("a,b\n1,2\n", "no header with the columns"),
+        ("pair_id,annotator,choice\n", "holds no votes"),
+        ('[{"data": {}}]', "task 1: expected Label Studio's"),
+        ('[{"a":' * 10**5, "not valid JSON"),
+    ],
+    ids=range(14),
+)
+def test_a_bad_file_is_refused_with_its_cause(tmp_path, text, message):
+    with pytest.raises(BadInput, match=message):
+        read(tmp_path, text)
+
+
+def test_numbers_that_could_be_codes_for_sides_are_ratings_only_under_that_name(pbrl, tmp_path):
+    (tmp_path / "v").write_text(text := "pair_id,annotator,choice\np,a,1\np,b,.5\n")
+    assert "could be ratings or codes" in pbrl("agreement", "v")[2]
+    (tmp_path / "v").write_text(text.replace("choice", "rating"))
+    assert figures(pbrl, "v")["mean_rating"] == 0.75
+
+
+def test_a_file_past_the_limit_or_missing_gets_exit_code_2(pbrl, tmp_path, monkeypatch):
+    monkeypatch.setattr(user_tables, "MOST_BYTES", 2**20)
+    (tmp_path / "big.csv").write_text(CLEAN * 20_000)
+    assert pbrl("agreement", "big.csv")[::2] == (
+        2,
+        "error: big.csv: larger than 1 MB, the limit; split it\n",
+    )
+    code, _, errors = pbrl("agreement", "none.csv")
+    assert code == 2 and "cannot read" in errors

@@ -1,0 +1,141 @@
+"""`pbrl report`, and the tables that notebooks read."""
+
+import json
+import re
+from contextlib import nullcontext
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import pbrl_api
+from orchestrator.report.contents import PARTS
+from orchestrator.report.drawing import blank, panels
+from tests.commands import mlflow_runs
+from tests.support import STUDY, drive, finished, tiny
+from workers.stages import learning
+
+
+@pytest.fixture
+def report(pbrl, monkeypatch):
+    """Of the store in the test's folder, without MLflow or OpenGL. Gives the JSON and the page."""
+    monkeypatch.setattr("orchestrator.tracking.tracker.tracked", lambda *_: nullcontext())
+    monkeypatch.setattr("pbrl.compute.gl.back_end", lambda: None)
+
+    def call(*arguments):
+        code, out, _ = pbrl("report", *arguments, "--store", ".", "--json")
+        assert code == 0
+        return (written := json.loads(out)), Path(written["report"]).read_text()
+
+    return call
+
+
+def test_the_smoke_study_gives_table_1_and_every_figure(shell):
+    arguments = {"store": shell.store, "executor": "inline"}
+    experiment = pbrl_api.run(pbrl_api.spec("smoke-study", seeds=range(2)), **arguments)
+    page = experiment.report(out := shell.folder / "out").read_text()
+    for number in range(2, 9):
+        assert (out / f"figure{number}.pdf").read_bytes().startswith(b"%PDF")
+        assert (out / f"figure{number}.png").read_bytes().startswith(b"\x89PNG")
+    table = pd.read_csv(out / "table1.csv").query("span == 'overall'")
+    assert list(table.paper) == [0.82, 0.60, 0.77, 0.71, 0.53, 0.48]
+    assert r"\toprule" in (out / "table1.tex").read_text()
+    assert "The crowd is simulated" in page and "share one exploration" in page
+    assert {link[:5] for link in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:"}
+    client, runs = mlflow_runs(shell.experiment("smoke-study"))
+    attached = client.download_artifacts(runs["walker-walk/oracle"].info.run_id, "report.html")
+    assert Path(attached).read_text() == page
+
+    # The tables agree with each other, and with what the stages logged on their own.
+    returns, pairs, votes = experiment.returns, experiment.pairs, experiment.votes
+    stand = (
+        returns[returns.task == "walker-stand"].groupby(["condition", "step"]).true_return.mean()
+    )
+    ratio = (stand["oracle"] / stand["true-reward"]).mean()
+    assert table.normalised_return.iloc[0] == pytest.approx(ratio)
+    assert (len(experiment.runs), len(pairs), len(votes)) == (18, 3 * 2 * 2 * 20, 3 * 2 * 20 * 10)
+    crowd = pairs[pairs.condition == "simulated-crowd"]
+    lefts = (votes.choice == "left").groupby(votes.pair_id).sum()
+    assert list(lefts[crowd.pair_id]) == list(crowd.left)
+    logged = experiment.metrics.groupby(["metric", "task", "step"]).value.first()
+    means = crowd.groupby(["task", "step"])[["matches_oracle", "agreement", "strength"]].mean()
+    for column, metric in zip(means, ("oracle_matching", "agreement", "strength"), strict=True):
+        assert np.allclose(means[column], logged[f"votes/{metric}"])
+
+
+def test_a_report_of_nothing_says_why_each_part_is_left_out(tmp_path, report, pbrl):
+    assert pbrl("report", "--store", ".")[0] == 2
+    tiny(tmp_path, *STUDY)
+    written, page = report()
+    assert written["report"] == "tiny-report/report.html" and written["files"] == ["report.html"]
+    assert list(written["left_out"]) == [part.name for part in PARTS]
+    assert "0 of 12 runs" in page and "no run has finished" in page
+    assert pbrl_api.load("tiny", store=tmp_path).votes.columns[0] == "task"
+    code, _, errors = pbrl("report", "--store", ".", "--out", written["report"])
+    assert code == 2 and "--out: cannot write" in errors
+
+
+def test_a_report_names_failed_runs_and_keeps_their_errors_as_text(tmp_path, report, monkeypatch):
+    def broken(work):
+        assert work.streams.seed == 0 or work.stage.round < 2, "<script>"
+        yield from policy(work)
+
+    policy = learning.policy
+    monkeypatch.setattr(learning, "policy", broken)
+    drive(tiny(tmp_path, "seeds=0-1", "conditions={a_b: {labeller: noisy}, oracle: {}}"))
+    written, page = report("tiny")
+    assert "<td>cartpole-swingup/a_b/seed-1</td><td>failed</td>" in page
+    assert "&lt;script&gt;" in page and "<script>" not in page
+    assert "other teachers stand in" in page and "One run cannot tell" in page
+    assert "labeller: none" in written["left_out"]["table1"]
+    assert "OpenGL" in written["left_out"]["figure2"] and "figure4.png" in written["files"]
+    assert r"a\_b" in (tmp_path / "tiny-report/final-returns.tex").read_text()
+
+
+def test_a_study_s_report_has_the_ablations_that_reuse_its_votes(tmp_path, report):
+    small = (*STUDY, "tasks=walker-walk", "seeds=[0]", "rounds.count=1")
+    finished(tmp_path, *small)
+    conditions = {
+        "true-reward": {"labeller": "none"},
+        "oracle": {"rounds.match": "crowd"},
+        "crowd": {"labeller": "simulated-crowd"},
+        "lowest": {"labeller": "simulated-crowd", "rounds.pick": "lowest-agreement"},
+    }
+    finished(tmp_path, *small, "reuse=tiny", f"conditions={json.dumps(conditions)}", name="more")
+    assert "From more: done" in report("tiny", "--out", "out")[1]
+    second, third = (pd.read_csv(tmp_path / f"out/table{number}.csv") for number in (2, 3))
+    assert list(second.paper) == [0.69, 0.87] and list(third.paper) == [0.87, 0.49]
+    assert list(third.condition) == ["crowd (simulated)", "lowest (simulated)"]
+    after = pbrl_api.load("more", store=tmp_path).returns.query("step > 40")
+    curves = after.pivot(index="step", columns="condition", values="true_return")
+    expected = curves[["oracle", "crowd"]].div(curves["true-reward"], axis=0).mean()
+    assert list(second.normalised_return) == pytest.approx(list(expected))
+
+
+def test_a_spec_from_python_is_checked_as_a_file_is(tmp_path):
+    spec = pbrl_api.spec("smoke", seeds=np.arange(3), sac={"lr": 3e-5}, instructions="yes: é\n#")
+    resolved = pbrl_api.plan(spec, store=tmp_path)
+    settings = resolved["spec"]["conditions"]["oracle"]
+    assert (resolved["runs"], settings["sac.lr"], settings["instructions"]) == (
+        3,
+        3e-5,
+        "yes: é\n#",
+    )
+    with pytest.raises(pbrl_api.Error, match='did you mean "walker-walk"'):
+        pbrl_api.spec(tasks=["walker-wlak"])
+    with pytest.raises(pbrl_api.Error, match="more than 1,000 seeds"):
+        pbrl_api.spec(seeds=range(10**12))
+
+
+@pytest.mark.parametrize("ends", [(0.125, 8), (20, 90), (2000, 50_000), (20, 2000)])
+def test_the_numbers_along_a_logarithmic_axis_do_not_overlap(ends):
+    with panels(figure := blank(), ["one", "two"], "x", "y") as made:
+        made["one"].semilogx(ends, ends)
+    figure.draw_without_rendering()
+    low, high = made["one"].get_xlim()
+    labels = made["one"].get_xticklabels(which="both")
+    shown = [each for each in labels if each.get_text() and low <= each.get_position()[0] <= high]
+    spans = sorted(tuple(each.get_window_extent().intervalx) for each in shown)
+    assert len(spans) >= 2 and all(left[1] < right[0] for left, right in pairwise(spans))

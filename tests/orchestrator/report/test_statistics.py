@@ -1,0 +1,110 @@
+"""The report's numbers, against worked values."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from orchestrator.report import answer, inference, tabulating
+from orchestrator.report.inference import Estimate
+from orchestrator.report.study import Study
+from orchestrator.results.normalised import normalised, reference
+from tests.support import tiny, tiny_spec
+
+BOTH = "conditions={true-reward: {labeller: none}, oracle: {}, noisy: {labeller: noisy}}"
+STEPS = [40, 80, 120, 140]  # Rounds open at 40 and at 80.
+
+
+def study_of(folder, curves, *changes, states=None):
+    """`curves` has returns by (condition, replicate, seed)."""
+    study, run = Study(tiny(folder, BOTH, *changes)), ["task", "condition", "replicate", "seed"]
+    rows = [
+        ("cartpole-swingup", *key, step, value)
+        for key, values in curves.items()
+        for step, value in zip(STEPS, values, strict=False)
+    ]
+    returns = pd.DataFrame(rows, columns=[*run, "step", "true_return"])
+    runs = (
+        returns[run].drop_duplicates().assign(state=[(states or {}).get(k, "done") for k in curves])
+    )
+    returns["normalised_return"] = normalised(study.spec, runs, returns)
+    study.results = SimpleNamespace(runs=runs, returns=returns)
+    return study
+
+
+def test_normalised_return_equals_worked_values(tmp_path):
+    curves = {
+        ("true-reward", 0, 0): [0, 100, 300, 400],
+        ("true-reward", 0, 1): [0, 300, 500, 600],  # The means are 0, 200, 400 and 500.
+        ("oracle", 0, 0): [7, 100, 600, 250],  # Left out, 0.5, 1.5 and 0.5.
+        ("oracle", 0, 1): [7, 50, 100, 375],  # Left out, 0.25, 0.25 and 0.75.
+    }
+    table = tabulating.normalised_returns(study_of(tmp_path, curves))
+    assert list(table.span) == ["up to the last round", "after the last round", "overall"]
+    assert list(table.normalised_return) == pytest.approx([0.375, 0.75, (2.5 + 1.25) / 6])
+    assert list(table.standard_error) == pytest.approx([0.125, 0.25, (2.5 - 1.25) / 6])
+    assert table.paper.isna().all()
+
+
+def test_a_mean_rests_on_the_same_runs_at_every_step(tmp_path):
+    curves = {
+        ("true-reward", 0, 0): [100] * 4,
+        ("true-reward", 0, 1): [900] * 2,
+        ("oracle", 0, 0): [50] * 4,
+        ("oracle", 0, 1): [70] * 3,
+        ("oracle", 0, 2): [0],
+    }
+    states = dict.fromkeys(list(curves)[1:], "running") | {("oracle", 0, 2): "failed"}
+    overall = tabulating.normalised_returns(study_of(tmp_path, curves, states=states)).iloc[-1]
+    assert (overall.to_step, overall.runs, overall.normalised_return) == pytest.approx(
+        (120, 2, 0.6)
+    )
+
+
+def test_seeds_that_share_stages_count_as_one_replicate(tmp_path):
+    curves = {("true-reward", 0, 0): [100] * 4}
+    curves |= {("oracle", r, s): [40 + 20 * r + 10 * s] * 4 for r in (0, 1) for s in (0, 1)}
+    study = study_of(tmp_path, curves, "share_start=true", "replicates=2")
+    overall = tabulating.normalised_returns(study).iloc[-1]
+    assert (overall.replicates, overall.standard_error) == (2, pytest.approx(0.1))
+
+
+def test_a_swept_condition_is_held_against_the_task_reward_run_most_like_it():
+    spec = tiny_spec("sweep={labeller: [none, oracle], sac.width: [8, 16]}")
+    assert reference(spec, "oracle_sac.width-16") == "true-reward_sac.width-16"
+
+
+def test_the_policies_part_where_the_gap_opens_for_good(tmp_path):
+    curves = {("oracle", 0, seed): [10, 100 + seed, 500 + seed, 500] for seed in range(3)}
+    curves |= {("noisy", 0, seed): [10, 102 - seed, 300 + seed, 300] for seed in range(3)}
+    said = answer._policies(study_of(tmp_path, curves), "cartpole-swingup", "noisy")
+    assert "part from round 2 (step 80)" in said and "200.0 below" in said
+    above, below, neither = Estimate(2, 1, 3), Estimate(-2, -3, -1), Estimate(1, -1, 3)
+    assert answer.parting([below, above, neither, above, above]) == 4
+    assert answer.parting([above, below]) == 2 and answer.parting([above, neither]) is None
+
+
+def test_the_interquartile_mean_drops_a_quarter_at_each_end():
+    value, low, high = inference.interquartile_mean([np.array([1, 2, 3, 4]), np.r_[5, 6, 7, 900]])
+    assert low < value == 4.5 < high
+    assert np.isnan(inference.interquartile_mean([np.array([3.0])]).low)
+
+
+def test_the_bootstrap_interval_covers_the_truth_about_as_often_as_it_says():
+    samples = np.random.default_rng(0).normal(size=(200, 2, 15))
+    estimates = [inference.interquartile_mean(list(sample)) for sample in samples]
+    assert 0.88 < np.mean([each.low < 0 < each.high for each in estimates]) < 0.99
+
+
+def test_the_probability_of_improvement_is_mann_and_whitney_s_over_the_tasks():
+    ours, theirs = [np.r_[1, 2, 3], np.r_[5, 6]], [np.r_[2, 2], np.r_[0, 1, 4]]
+    value, low, high = inference.improvement(ours, theirs)
+    assert (low, value, high) == (0.5, (3 / 6 + 1) / 2, 1)
+
+
+def test_a_difference_has_welch_s_interval():
+    ours, theirs = np.r_[1.0, 4, 6], np.r_[2.0, 2.5, 3, 9]
+    expected = stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
+    assert inference.difference(ours, theirs)[1:] == pytest.approx(tuple(expected))

@@ -1,0 +1,219 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from orchestrator.kinds.planning import make_plan
+from orchestrator.plan.spec import Spec, flatten
+from orchestrator.spec.reader import presets, read_spec
+from tests.commands import ROOT
+from tests.support import tiny_spec
+
+BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
+    f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(9)
+)
+BAD = {
+    "stepz: 5": 'stepz: unknown key; did you mean "steps"?',
+    "sac: {learning: 1}": "sac.learning: unknown key",
+    "lr: 3e-4": 'did you mean "sac.lr" or "reward.lr" or "reed.lr"?',
+    "tasks: [fish-swim,walker-wlak]": 'tasks[1]: no task "walker-wlak"; did you mean "walker-walk',
+    "tasks: []": "tasks: give at least one",
+    "tasks: [walker-walk, walker_walk]": "tasks: walker-walk is given twice",
+    "steps: many": "steps: should be a valid integer",
+    "steps: 1.5": "steps: should be a valid integer",
+    "steps: 500,000": "write numbers as",
+    "steps: [1]": "steps: expected one value",
+    "steps:": "steps: should be a valid integer; got nothing",
+    "steps: 1e99": "steps: ",
+    "sac: {lr: nan}": "sac.lr: ",
+    "sac: {lr: -1}": "sac.lr: should be greater than 0",
+    "sac: 3": "sac: is a group",
+    "labeller: oracel": "labeller: should be",
+    "steps: 100000": "rounds.count: round 20 would open at step 200,000",
+    "steps: 1000": "steps: 1,000 leaves nothing after exploration",
+    "steps: 300001": "steps: 300001 is no multiple of action_repeat",
+    "episode_steps: 20": "rounds.segment_steps: a segment of 50 steps is longer than an episode",
+    "rounds: {labels: 51}": "rounds.labels: 51 is more than",
+    "conditions: {a: {steps: 100000}}": "(in condition a)",
+    "conditions: {a: {seeds: 0-1}}": "conditions.a.seeds: is the same for all",
+    "conditions: {../x: {}}": 'conditions: "../x" is not a usable name',
+    "conditions: {a: {}, A: {}}": "conditions.a: is given twice",
+    "replicates: 0": "replicates: should be greater than or equal to 1",
+    "reuse: earlier": "reuse: takes over a shared start",
+    "rounds.pick: lowest-agreement": "rounds.pick: needs a crowd",
+    "preset: paper-table2\nshare_start: false": "rounds.match: needs the same pairs",
+    "sweep: {sac.lr: [1, 1]}": "sweep.sac.lr: 1.0 is given twice",
+    "sweep: {crowd.noise: [1, 2]}": "sweep.crowd.noise: would change nothing",
+    "name: ../x": 'name: "../x" is not a usable name',
+    "preset: labtop": 'did you mean "laptop"?',
+    "preset: paper\nlabeller: noisy": "labeller: would change nothing",
+    "seeds: 0-999999": "seeds: more than 1,000 seeds",
+    "seeds: 1000000": "seeds: 1000000 could be one seed or a count",
+    "seeds: [1, 1]": "seeds: 1 is given twice",
+    "seeds: [-1]": "seeds: cannot read",
+    "seeds: 4-0": "seeds: 4-0 counts down",
+    "seeds: 0-999\ncheckpoint_steps: 2": "stages, and the limit is 200,000",
+    "steps: 1\nsteps: 2": '"steps" is given again on line 2',
+    "sac.lr: 1\nsac: {lr: 2}": "sac.lr: is given twice",
+    "sac:\n\tlr: 1": "line 2: not valid YAML",
+    "": "a spec is lines of",
+    "tasks: &a [*a]": "tasks: nested more than 20 deep",
+    "tasks: " + "[" * 5000: "nested more than 20 deep",
+    "#" * 300_000: "larger than 256 KB",
+    BOMB: "a5: its aliases expand to more than 100,000 values",
+}
+
+
+@pytest.mark.parametrize("text", BAD, ids=lambda text: text[:30])
+def test_a_bad_spec_is_refused_by_field_before_anything_starts(pbrl, tmp_path, text):
+    (tmp_path / "spec.yaml").write_text(text)
+    code, out, errors = pbrl("run", "spec.yaml")
+    assert (code, out) == (2, "") and BAD[text] in errors
+    assert [path.name for path in tmp_path.iterdir()] == ["spec.yaml"]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("run smok", 'did you mean "smoke"?'),
+        ("run .", "spec: cannot read"),
+        ("run smoke --name ../x", "--name: "),
+        ("run smoke --set steps", "--set: expected key=value"),
+        ("run smoke --set conditions.x.steps=5", "for a NAME of oracle"),
+        ("run smoke --store gs://bucket", "--store: "),
+        ("resume ../x", "not a usable name"),
+        ("status missing", 'no experiment "missing"'),
+        ("ui", "no experiment in"),
+    ],
+)
+def test_bad_arguments_are_refused_and_leave_nothing(pbrl, tmp_path, command, message):
+    code, _, errors = pbrl(*command.split())
+    assert code == 2 and message in errors and not list(tmp_path.iterdir())
+
+
+CLEAN = "tasks: [walker-walk, cheetah-run]\nseeds: [0, 1, 2]\nsteps: 500000\nsac: {lr: 0.0003}\n"
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        b"tasks: [walker_walk, cheetah/run]\nseeds: 0-2\nsteps: 5e5\nsac:\n  lr: 3e-4\n",
+        b"Tasks: Walker Walk; Cheetah-Run\nSEEDS: 0, 1..2\nsteps: 500_000\nsac.LR: '3E-4'\n",
+        ("# Mine\n---\n\n" + CLEAN).replace("\n", " \r\n").encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        b'{"tasks": ["walker-walk", "cheetah-run"], "seeds": "0-2", "steps":5.0e5, "sac.lr":3e-4}',
+    ],
+)
+def test_a_spec_as_people_type_it_equals_the_clean_one(tmp_path, typed):
+    path = tmp_path / "spec.yaml"
+    path.write_bytes(typed)
+    spec = read_spec(str(path))
+    path.write_text(CLEAN)
+    assert spec == read_spec(str(path))
+    settings = spec.conditions["oracle"]
+    assert (spec.seeds, settings.steps, settings.sac.lr) == ((0, 1, 2), 500_000, 0.0003)
+
+
+def test_a_condition_s_value_beats_the_command_line_s_the_file_s_and_the_preset_s(tmp_path):
+    path = tmp_path / "my study.yaml"
+    path.write_text(
+        "preset: smoke\nsac: {width: 5, batch: 6}\n"
+        "conditions: {no: &base {sac.width: 7}, '010': {<<: *base, labeller: skip}, c: {}}"
+    )
+    spec = read_spec(str(path), changes=["sac.width=9", "conditions.010.sac.batch=3"])
+    found = {k: (s.sac.width, s.sac.batch, s.labeller, s.steps) for k, s in spec.conditions.items()}
+    assert spec.name == "my-study"
+    assert found == {
+        "no": (7, 6, "oracle", 1200),
+        "010": (7, 3, "skip", 1200),
+        "c": (9, 6, "oracle", 1200),
+    }
+
+
+@pytest.mark.parametrize("preset", presets())
+def test_a_preset_survives_the_store(preset):
+    spec = read_spec(preset)
+    assert Spec.from_record(json.loads(json.dumps(spec.to_record()))) == spec
+
+
+def test_the_paper_preset_has_the_published_settings():
+    spec = read_spec("paper")
+    settings = spec.conditions["oracle"]
+    published = {
+        "steps": 500_000,
+        "episode_steps": 1000,
+        "action_repeat": 1,
+        "chunk_steps": 1,
+        "explore.random_steps": 1000,
+        "explore.entropy_steps": 9000,
+        "explore.neighbours": 5,
+        "sac.width": 1024,
+        "sac.depth": 2,
+        "sac.batch": 1024,
+        "sac.lr": 5e-4,
+        "sac.discount": 0.99,
+        "sac.target_rate": 0.005,
+        "sac.target_every": 2,
+        "sac.temperature": 0.1,
+        "sac.temperature_lr": 1e-4,
+        "sac.reset_updates": 100,
+        "rounds.pairs": 200,
+        "rounds.labels": 100,
+        "rounds.segment_steps": 50,
+        "rounds.recent_episodes": 100,
+        "rounds.query": "disagreement",
+        "rounds.candidates": 10,
+        "reward.lr": 3e-4,
+        "reward.batch": 100,
+        "reward.epochs": 50,
+        "reed.objective": "simsiam",
+        "reed.lr": 1e-3,
+        "reed.batch": 12,
+        "reed.epochs": 20,
+    }
+    assert published.items() <= flatten(settings).items()
+    assert list(settings.round_steps) == list(range(10_000, 190_001, 20_000))
+    assert (len(spec.tasks), len(spec.seeds)) == (3, 10)
+
+
+@pytest.mark.parametrize("preset", ["quickstart", "laptop"])
+def test_the_small_presets_ask_for_at_most_a_thousand_labels(pbrl, preset):
+    counts = json.loads(pbrl("plan", preset, "--json")[1])
+    assert 0 < counts["pairs"] / counts["runs"] <= 1000
+
+
+def test_the_graph_is_explore_then_rounds_with_checkpoints_between():
+    stages = list(make_plan(tiny_spec()).stages.values())
+    index = {stage.id: number for number, stage in enumerate(stages)}
+    assert [(s.kind, s.start, s.end, [index[p] for p in s.parents]) for s in stages] == [
+        ("explore", 0, 40, []),
+        ("propose", 40, 40, [0]),
+        ("label", 40, 40, [1]),
+        ("reward", 40, 40, [1, 2]),
+        ("policy", 40, 80, [0, 3]),
+        ("propose", 80, 80, [4, 3]),
+        ("label", 80, 80, [5]),
+        ("reward", 80, 80, [5, 6, 3]),
+        ("policy", 80, 120, [4, 7]),
+        ("policy", 120, 140, [8, 7]),
+    ]
+
+
+def test_plan_counts_the_work_and_starts_nothing(pbrl, tmp_path):
+    code, out, _ = pbrl("plan", "smoke", "--seeds", "3-5", "--json")
+    expected = {"runs": 3, "stages": 30, "steps": 3600, "human_votes": 0}
+    assert code == 0 and expected.items() <= json.loads(out).items()
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("command", ["--help", "status", "plan smoke"])
+def test_the_quick_commands_import_nothing_heavy(tmp_path, command):
+    from tests.support import finished
+
+    finished(tmp_path / "pbrl-runs")
+    call = [sys.executable, "-X", "importtime", ROOT / "cli.py", *command.split()]
+    log = subprocess.run(call, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"torch", "ray", "mlflow", "mujoco", "pyarrow", "matplotlib"}

@@ -1,0 +1,88 @@
+"""What every store must do: a folder, and a real S3 server."""
+
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from botocore.exceptions import ConnectionClosedError
+
+from orchestrator.errors import BadInput
+from orchestrator.storage.store import open_store, overlapped, require_atomic
+from orchestrator.submitting.storing import submit
+from testbed import network, services
+from tests.support import drive, finished, outcome, tiny_spec
+
+pytestmark = pytest.mark.xdist_group("s3")
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    if not services.weed():
+        pytest.skip(services.NO_WEED)
+    with network.private_network() as host, services.s3(host, tmp_path_factory.mktemp("s3")) as s3:
+        s3.wait()
+        yield
+
+
+@pytest.fixture
+def s3(server):
+    return open_store(f"s3://{services.BUCKET}/{uuid.uuid4().hex}/my runs+é/")
+
+
+@pytest.fixture(params=["folder", "s3"])
+def store(request, tmp_path):
+    on_s3 = request.param == "s3"
+    return request.getfixturevalue("s3") if on_s3 else open_store(str(tmp_path / "new"))
+
+
+def test_a_store_lists_what_was_written_and_not_deleted(store):
+    assert (store.read("a/b"), store.keys("a"), store.folders("a")) == (None, [], [])
+    for key in ("a/c/d", "a/b", "a/b", "a/c/f", "ab"):
+        store.write(key, key.encode())
+    store.delete("a/c/f")
+    store.delete("a/never")
+    assert (store.keys("a"), store.folders("a")) == (["a/b", "a/c/d"], ["c"])
+    assert (store.read("a/c/d"), store.read("a/c/f")) == (b"a/c/d", None)
+
+
+def test_a_long_listing_is_whole(store):
+    keys = [f"a/{number:04d}/x" for number in range(1010)]  # S3 gives 1,000 at a time.
+    overlapped(store, lambda key: store.write(key, b""), keys)
+    assert store.keys("a") == keys and store.folders("a") == [key[2:6] for key in keys]
+
+
+def test_of_many_creators_exactly_one_wins_and_its_data_stands(store):
+    with ThreadPoolExecutor(8) as pool:
+        for key in map(str, range(10)):
+            won = list(pool.map(store.create, [key] * 8, [bytes([n]) * 9999 for n in range(8)]))
+            assert sum(won) == 1 and store.read(key) == bytes([won.index(True)]) * 9999
+
+
+def test_an_experiment_ends_with_the_same_files_in_any_store(store, tmp_path):
+    drive(experiment := submit(store, tiny_spec()))
+    reference = finished(tmp_path / "reference")
+    assert outcome(experiment) == outcome(reference)
+    kept = [len(each.store.keys(each.ledger.data_folder)) for each in (experiment, reference)]
+    assert kept[0] == kept[1]
+
+
+def test_a_creation_whose_answer_was_lost_is_known_as_one_s_own(s3):
+    def lose_the_first_answer(**_):
+        if not lost:
+            lost.append(True)
+            raise ConnectionClosedError(endpoint_url="")
+
+    lost = []
+    s3._client.meta.events.register("after-call.s3.PutObject", lose_the_first_answer)
+    assert s3.create("key", b"same") and lost and not s3.create("key", b"same")
+
+
+def test_a_server_that_ignores_the_condition_is_refused(s3):
+    def drop_the_condition(params, **_):
+        params.pop("IfNoneMatch", None)
+
+    require_atomic(s3)
+    s3._client.meta.events.register("provide-client-params.s3.PutObject", drop_the_condition)
+    with pytest.raises(BadInput, match="must honour conditional writes"):
+        submit(s3, tiny_spec())
+    assert not s3.keys("experiments")

@@ -1,0 +1,152 @@
+import copy
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks.eager import EagerSac
+from pbrl.agents.mlp import Mlp, Pass
+from pbrl.agents.replay import Batch, Replay
+from pbrl.agents.sac import Sac
+from pbrl.compute.adam import Adam
+from pbrl.settings import SacSettings
+from tests.support import made_up_rows
+
+CPU = torch.device("cpu")
+
+
+def seeded(number=0):
+    return torch.Generator().manual_seed(number)
+
+
+def make_sac(settings, precision="fp32"):
+    sac = Sac(3, 2, settings, CPU, precision)
+    sac.initialise(seeded())
+    return sac
+
+
+def batches(settings, count):
+    rows, replay = made_up_rows(200), Replay(3, 2, 200, CPU)
+    rows.terminal[::7] = True
+    replay.add(rows, torch.tensor(rows.true_reward))
+    return replay.sample(count, settings.batch, seeded(1))
+
+
+@pytest.mark.parametrize("layer_norm", [False, True])
+@pytest.mark.parametrize("sizes", [(5, 8, 1), (5, 8, 7, 1), (4, 6, 6, 6, 3)])
+def test_the_written_out_backward_pass_equals_autograd(sizes, layer_norm):
+    net, generator = Mlp(2, sizes, CPU), seeded()
+    net.flat.normal_(generator=generator)
+    x = torch.randn(sizes[0], 9, generator=generator, requires_grad=True)
+    delta = torch.randn(2, sizes[-1], 9, generator=generator)
+
+    flat = net.flat.clone().requires_grad_()
+    hidden = x.T
+    for layer, (weight, bias) in enumerate(zip(*net.views(flat), strict=True)):
+        hidden = hidden.relu() if layer else hidden
+        hidden = hidden @ weight + bias
+        if layer == 0 and layer_norm:
+            hidden = torch.nn.functional.layer_norm(hidden, hidden.shape[-1:])
+    d_flat, d_x = torch.autograd.grad(hidden.mT, [flat, x], delta)
+
+    ours = Pass(net, 9, layer_norm=layer_norm, bf16=False)
+    close = {"rtol": 1e-4, "atol": 1e-4}
+    torch.testing.assert_close(ours.forward(x.detach()), hidden.mT, **close)
+    torch.testing.assert_close(ours.backward(delta), d_flat, **close)
+    torch.testing.assert_close(ours.backward_to_input(delta, 2), d_x[2:], **close)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"layer_norm": True, "policy_every": 2, "target_every": 1}, {"depth": 1}, {"depth": 3}],
+    ids=str,
+)
+def test_updates_equal_a_textbook_sac_on_autograd(changes):
+    settings = SacSettings(width=16, batch=32, lr=1e-2, temperature_lr=1e-2, **changes)
+    sac, data = make_sac(settings), batches(settings, 12)
+    eager, before = EagerSac(sac, 3, 2, settings), copy.deepcopy(sac.state())
+    sac.update(data[:5])
+    sac.update(data[5:])
+    eager.update(data)
+    for name, expected in eager.state().items():
+        assert (expected - before[name]).abs().max() > 1e-4, name
+        torch.testing.assert_close(sac.state()[name], expected, rtol=1e-3, atol=2e-5, msg=name)
+    assert sac.statistics() == pytest.approx(eager.statistics(), rel=1e-3)
+
+
+def test_bf16_changes_the_gradient_by_rounding_only():
+    settings = SacSettings(width=32, batch=64)
+    means = []
+    for precision in ("fp32", "bf16"):
+        sac = make_sac(settings, precision)
+        sac.update(batches(settings, 1))
+        means.append(sac.state()["adam.critics.mean"])
+    assert 0 < (means[0] - means[1]).norm() / means[0].norm() < 0.05
+
+
+def test_adam_equals_torch_s():
+    ours, theirs = torch.ones(5), torch.ones(5, requires_grad=True)
+    adam, reference = Adam({"x": ours}, 0.1), torch.optim.Adam([theirs], 0.1)
+    for gradient in torch.randn(20, 5, generator=seeded()):
+        adam.step([gradient])
+        theirs.grad = gradient
+        reference.step()
+    torch.testing.assert_close(ours, theirs.detach())
+
+
+def test_networks_start_orthogonal_with_zero_biases_and_equal_targets():
+    sac = make_sac(SacSettings(width=16, batch=4))
+    for weight in sac.critics.weights[1]:
+        torch.testing.assert_close(weight @ weight.T, torch.eye(16), atol=1e-5, rtol=0)
+    assert not torch.equal(*sac.critics.weights[1])
+    assert not any(bias.any() for bias in sac.policy.biases + sac.critics.biases)
+    assert torch.equal(sac.targets.flat, sac.critics.flat)
+
+
+def test_the_critic_reset_spares_the_policy_and_temperature():
+    settings = SacSettings(width=16, batch=8)
+    sac = make_sac(settings)
+    sac.update(batches(settings, 3))
+    before = copy.deepcopy(sac.state())
+    sac.reset_critics(seeded(5))
+    for name, tensor in sac.state().items():
+        if name.startswith("adam.critics"):
+            assert not tensor.any()
+        else:
+            assert torch.equal(tensor, before[name]) != name.startswith(("critics", "targets"))
+    assert torch.equal(sac.targets.flat, sac.critics.flat)
+
+
+def test_a_loaded_state_goes_on_bit_for_bit():
+    settings = SacSettings(width=16, batch=8, policy_every=2, target_every=3)
+    unbroken, first, data = make_sac(settings), make_sac(settings), batches(settings, 9)
+    unbroken.update(data)
+    first.update(data[:5])
+    second = Sac(3, 2, settings, CPU)
+    second.load(first.state())
+    second.update(data[5:])
+    torch.testing.assert_close(second.state(), unbroken.state(), rtol=0, atol=0)
+
+
+def test_the_acting_policy_squashes_its_deviation_into_the_published_range():
+    sac = Sac(3, 2, SacSettings(width=4, batch=4), CPU)
+    sac.policy.biases[-1][0, 0] = torch.tensor([0.5, -0.25, -100, 100])
+    policy, observation = sac.acting_policy(), np.ones(3, np.float32)
+    assert policy.act(observation) == pytest.approx(np.tanh([0.5, -0.25]))
+    expected = np.tanh([0.5 + math.exp(-5), -0.25 + 0.1 * math.exp(2)])
+    assert policy.act(observation, np.array([1, 0.1])) == pytest.approx(expected)
+
+
+def test_the_replay_keeps_the_latest_rows_with_their_own_rewards():
+    replay, rows = Replay(3, 2, 50, CPU), made_up_rows(130)
+    rows.terminal[100] = True
+    for start, stop in ((0, 30), (30, 110), (110, 130)):
+        replay.add(rows[start:stop], torch.tensor(rows.row[start:stop]))
+    batch = Batch.of(replay.sample(1, 2000, seeded())[0].T, 3, 2)
+    drawn = batch.reward[0].long().numpy()
+    assert set(drawn) == set(range(80, 130))
+    np.testing.assert_array_equal(batch.observation.T, rows.observation[drawn])
+    np.testing.assert_array_equal(batch.observation_action[3:].T, rows.action[drawn])
+    np.testing.assert_array_equal(batch.next_observation.T, rows.next_observation[drawn])
+    np.testing.assert_array_equal(batch.continues[0], drawn != 100)

@@ -1,0 +1,61 @@
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from benchmarks import gpu
+from pbrl.agents.replay import Replay
+from pbrl.agents.sac import Sac
+from pbrl.compute.device import prepare
+from pbrl.settings import SacSettings, Settings
+from tests.support import finished, made_up_rows, series
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no GPU")
+SMALL = SacSettings(width=64, batch=64, layer_norm=True, policy_every=2)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_chunk_s_updates_never_read_the_device_or_mix_in_the_host(precision):
+    """Meta tensors have no values, so whatever would synchronise with a GPU raises on them."""
+    meta, rows = torch.device("meta"), made_up_rows(100)
+    sac, replay = Sac(3, 2, SMALL, meta, precision), Replay(3, 2, 100, meta)
+    replay.add(rows, torch.zeros(100))
+    batches, seen = replay.sample(4, SMALL.batch, None), []
+
+    class Devices(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            flat = torch.utils._pytree.tree_leaves((args, kwargs))
+            seen.append({t.device.type for t in flat if isinstance(t, torch.Tensor)})
+            return None if "adam" in func.__name__ else func(*args, **(kwargs or {}))
+
+    with Devices():
+        sac.update(batches)
+    assert seen.count({"meta"}) > 200 and {"meta", "cpu"} not in seen
+
+
+def test_the_gpu_benchmark_s_check_tells_another_update_from_the_same():
+    expected = gpu.sac_movement(SMALL, gpu.CPU)
+    assert gpu.difference(gpu.sac_movement(SMALL, gpu.CPU), expected) == 0
+    other = SacSettings(width=64, batch=64, layer_norm=True)
+    assert gpu.difference(gpu.sac_movement(other, gpu.CPU), expected) > gpu.TOLERANCE
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_without_a_gpu_auto_is_the_cpu_and_cuda_is_refused():
+    assert prepare(Settings(device="auto")).type == "cpu"
+    with pytest.raises(RuntimeError, match="pbrl doctor"):
+        prepare(Settings(device="cuda"))
+
+
+@needs_cuda
+def test_captured_updates_equal_the_cpu_s():
+    cuda = prepare(Settings(device="cuda"))
+    sac = gpu.sac_movement(SMALL, cuda), gpu.sac_movement(SMALL, gpu.CPU)
+    assert gpu.difference(*sac) < gpu.TOLERANCE
+    assert gpu.difference(gpu.reed_movement(cuda), gpu.reed_movement(gpu.CPU)) < gpu.TOLERANCE
+
+
+@needs_cuda
+@pytest.mark.parametrize("precision", ["fp32", "tf32", "bf16"])
+def test_an_experiment_finishes_on_a_gpu(tmp_path, precision):
+    experiment = finished(tmp_path, "device=cuda", f"precision={precision}")
+    assert series(experiment, "labels/total")[-1] == (80, 8)

@@ -1,0 +1,89 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from pbrl.data.pairs import random_starts
+from pbrl.labellers import teachers
+from pbrl.queries import choosing
+from pbrl.settings import RoundSettings, Settings, TeacherSettings
+from tests.support import made_up_rows
+
+
+def ask(teacher, left, right, threshold=0.0, copies=1):
+    rewards = np.tile(np.array([left, right], float), (copies, 1, 1))
+    generator = np.random.default_rng(0)
+    return teachers.answer(teacher, rewards, threshold, TeacherSettings(), generator).mean()
+
+
+@pytest.mark.parametrize(
+    ("teacher", "left", "right", "expected"),
+    [
+        ("oracle", [1, 1], [0, 1.5], 1),
+        ("oracle", [0, 1], [1, 0.5], 0),
+        ("oracle", [0, 1], [1, 0], 0.5),
+        ("myopic", [1, 0, 0], [0, 0, 0.82], 0),  # The first of three steps weighs 0.81.
+        ("myopic", [1, 0, 0], [0, 0, 0.80], 1),
+        ("skip", [0.4, 0.5], [0.1, 0.1], math.nan),
+        ("skip", [0.1, 0.1], [0.6, 0.5], 0),
+        ("equal", [2, 2], [2, 2.9], 0.5),
+        ("equal", [2, 2], [2, 3.1], 0),
+    ],
+)
+def test_the_deterministic_teachers_follow_their_rules(teacher, left, right, expected):
+    assert ask(teacher, left, right, threshold=1) == pytest.approx(expected, nan_ok=True)
+
+
+@pytest.mark.parametrize(("teacher", "share"), [("noisy", 0.75), ("mistake", 0.9)])
+def test_the_random_teachers_are_right_as_often_as_their_rules_say(teacher, share):
+    assert ask(teacher, [math.log(3)], [0], copies=20_000) == pytest.approx(share, abs=0.01)
+
+
+def test_the_threshold_is_a_tenth_of_a_segment_s_share_of_the_last_ten_returns():
+    rows = made_up_rows(1500, episode_rows=100)
+    rows = replace(rows, true_reward=np.where(rows.row < 500, 1.0, 0.4))
+    settings = Settings(episode_steps=100, rounds=RoundSettings(segment_steps=25))
+    assert teachers.threshold(rows, settings) == pytest.approx(0.1 * (25 / 100) * 40)
+
+
+def test_only_answered_pairs_are_drawn():
+    labels, generator = np.array([1, np.nan, 0.5, 0, np.nan]), np.random.default_rng(0)
+    assert teachers.draw_usable(labels, None, generator).tolist() == [0, 2, 3]
+    drawn = {tuple(teachers.draw_usable(labels, 2, generator)) for _ in range(50)}
+    assert drawn == {(0, 2), (0, 3), (2, 3)}
+
+
+def test_the_query_scores_have_their_worked_values():
+    assert choosing.win_probability(np.array([math.log(3), -1e9])) == pytest.approx([0.75, 0])
+    wins = np.array([[0.1, 0.5, 1.0], [0.9, 0.5, 1.0]])
+    assert choosing.disagreement(wins) == pytest.approx([0.4, 0, 0])
+    assert choosing.entropy(wins) == pytest.approx([math.log(2), math.log(2), 0], abs=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_segments_lie_in_one_episode_and_never_meet_themselves(seed):
+    generator = np.random.default_rng(seed)
+    episode = int(generator.integers(2, 30))
+    length = int(generator.integers(1, episode + 1))
+    rows = made_up_rows(3 * episode + 1, episode, first=seed)
+    starts = random_starts(rows, 3000, length, generator)
+    assert (starts[:, 0] != starts[:, 1]).all()
+    whole = [i for i in range(len(rows) - length + 1) if np.ptp(rows.episode[i : i + length]) == 0]
+    assert set(starts.flat) == set(whole)
+
+
+@pytest.mark.parametrize("query", ["uniform", "disagreement", "entropy"])
+def test_a_query_takes_the_best_of_its_candidates(query):
+    rows, rewards = made_up_rows(400), np.random.default_rng(1).normal(size=(3, 400))
+    settings = Settings(rounds=RoundSettings(candidates=10, segment_steps=4))
+    pairs, _ = choosing.choose(rows, rewards, query, 5, settings, np.random.default_rng(2))
+
+    def score(pair):
+        left, right = (rewards[:, start : start + 4].sum(1) for start in pair)
+        wins = 1 / (1 + np.exp(right - left))
+        return {"uniform": 0, "disagreement": -wins.std(), "entropy": abs(wins.mean() - 0.5)}[query]
+
+    candidates = random_starts(rows, 50, 4, np.random.default_rng(2)).tolist()
+    assert pairs.row.tolist() == sorted(candidates, key=score)[:5]
+    np.testing.assert_array_equal(pairs.observation[:, :, 3], rows.observation[pairs.row + 3])

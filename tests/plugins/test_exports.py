@@ -1,0 +1,181 @@
+"""Results that leave the system."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import av
+import gymnasium
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import pbrl_api
+from orchestrator.experiments.status import read_status
+from orchestrator.export.writing import export
+from orchestrator.formats import tables
+from orchestrator.formats.files import REPLAY
+from orchestrator.tracking.projection import Projection
+from pbrl import plugins
+from pbrl.compute.streams import Streams
+from tests.commands import ROOT
+from tests.labelling import cast, go_on, opened
+from tests.plugins.test_environments import COUNTER
+from tests.plugins.test_warnings import LEARNS
+from tests.support import finished, series, stages, tiny
+
+EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/exports.md").read_text(), re.S)
+
+
+def replay(experiment, number=-1):
+    stage = [s for s in stages(experiment, "policy") if s.runs[0].endswith("seed-0")][number]
+    return tables.decode(experiment.ledger.read(stage.id, REPLAY), experiment.spec.tasks[0])
+
+
+def test_the_manual_s_models_run_without_pbrl_and_act_alike(shell, tmp_path):
+    experiment = finished(shell.store, "tasks=walker-walk", name="smoke")
+    export(experiment, tmp_path / "results")
+    Projection(experiment).update()
+    barred = "import sys; sys.modules.update(dict.fromkeys(['pbrl', 'orchestrator', 'workers']))"
+    ending = "print(abs(policy(observation[:1]).numpy() - action).max(), abs(action).max())"
+    program = "\n".join(
+        [barred, EXAMPLES[0], "observation += 1", EXAMPLES[2].replace("0.0", "1.0"), ending]
+    )
+    apart, size = map(float, subprocess.check_output([sys.executable, "-c", program]).split())
+    assert apart < 1e-6 < 0.01 < size
+
+
+def test_exported_models_give_the_run_s_own_returns_in_the_task_s_units(tmp_path):
+    experiment = finished(tmp_path, "tasks=gym:Pendulum-v1", "reward.standardise=true")
+    (run,) = export(experiment, out := tmp_path / "out")["runs"]
+    assert run["policy"] == "gym.Pendulum-v1/oracle/seed-0/policy.pt2" and run["round"] == 2
+    rows = replay(experiment)
+    env = pbrl_api.LearnedReward(gymnasium.make("Pendulum-v1"), out / run["reward"])
+    env.reset(seed=int(rows["episode_seed"][0]))
+    steps = [env.step(2 * action) for action in rows["action"]]
+    assert sum(step[1] for step in steps) == pytest.approx(
+        series(experiment, "return/learned")[-1][1], abs=1e-5
+    )
+    assert sum(step[4]["true_reward"] for step in steps) == pytest.approx(rows["true_reward"].sum())
+
+    policy, total = torch.export.load(out / run["policy"]).module(), 0
+    observation, _ = env.reset(seed=Streams(0, "gym:Pendulum-v1").short("evaluation", 0))
+    for _ in range(20):
+        observation, *_, info = env.step(policy(torch.tensor(observation)[None])[0].numpy())
+        total += info["true_reward"]
+    assert total == pytest.approx(read_status(experiment).runs[0].final_return, rel=1e-5)
+    with pytest.raises(ValueError, match=r"sizes \[3, 1\].* have \[2, 1\]"):
+        pbrl_api.LearnedReward(gymnasium.make("MountainCarContinuous-v0"), out / run["reward"])
+
+
+def test_people_s_data_join_up_and_hold_no_name(tmp_path):
+    experiment = opened(tmp_path, f"tasks={COUNTER}", "votes_per_pair=2", "rounds.count=1")
+    cast(experiment, ["left", "right", "equal", "cannot_tell"], "zebedee")
+    cast(experiment, ["left", "right", "equal", "cannot_tell"], "5f3a9c")
+    (group,) = export(go_on(experiment), out := tmp_path / "out")["data"]
+    labels, segments, votes = (
+        pd.read_parquet(out / group / f"{name}.parquet") for name in ("labels", "segments", "votes")
+    )
+    np.testing.assert_array_equal(labels.label, [1, 0, 0.5, np.nan])
+    assert votes.groupby("annotator").pair_id.agg(list).to_dict() == {
+        f"annotator-{n}": list(labels.pair_id) for n in "12"
+    }
+    assert list(zip(segments.pair_id, segments.side, strict=True)) == [
+        (pair, side) for pair in labels.pair_id for side in ("left", "right")
+    ]
+    for action, reward in zip(segments.action, segments.true_reward, strict=True):
+        np.testing.assert_allclose(np.stack(action)[:, 0], reward, atol=1e-6)  # As Counter pays.
+    everything = b"".join(path.read_bytes() for path in out.rglob("*.*") if path.is_file())
+    assert b"zebedee" not in everything and b"5f3a9c" not in everything
+    manual = (ROOT / "docs/exports.md").read_text()
+    about = json.loads((out / group / "about.json").read_text())
+    assert [
+        name for name in (*labels, *segments, *votes, *about) if f"`{name}`" not in manual
+    ] == []
+
+
+def test_another_library_s_agent_learns_the_task_from_a_reward_fitted_offline(tmp_path, pbrl):
+    from stable_baselines3 import PPO
+
+    finished(tmp_path / "pbrl-runs", *LEARNS, "steps=420", "rounds={count: 1, pairs: 300}")
+    assert pbrl("export", "tiny", "--out", "out")[0] == 0
+    shutil.rmtree(tmp_path / "pbrl-runs")
+    fitted = json.loads(pbrl("fit", "out", "--set", "reward.epochs=40", "--json")[1])
+    assert fitted["labels"] == 300 and fitted["held_out_accuracy"] > 0.85
+
+    env = pbrl_api.LearnedReward(plugins.load("my_parts:Slider")(), "reward.pt2")
+    options = {"n_steps": 200, "batch_size": 100, "n_epochs": 5, "gamma": 0.8}
+    agent = PPO("MultiInputPolicy", env, 3e-3, seed=0, device="cpu", **options)
+
+    def true_return():
+        total = 0
+        for seed in range(5):
+            observation, _ = env.reset(seed=seed)
+            for _ in range(20):
+                observation, *_, info = env.step(agent.predict(observation, deterministic=True)[0])
+                total += info["true_reward"] / 5
+        return total
+
+    before = true_return()
+    agent.learn(2000)
+    assert before < -20 and true_return() > -8
+
+
+def test_fitting_follows_changed_labels_and_names_what_it_cannot_read(tmp_path, pbrl):
+    changes = ("sweep.feedback=[preference, rating]", "rating={top: 0.0005, levels: 10}")
+    export(finished(tmp_path, *changes), tmp_path / "out")
+    folder = tmp_path / "out/cartpole-swingup/preference"
+
+    def refusal(*arguments):
+        code, _, errors = pbrl("fit", *arguments)
+        assert code == 2
+        return errors
+
+    assert "holds 2 sets of data" in refusal("out") and "no preference data" in refusal("none")
+    assert "is none of reward.network" in refusal(folder, "--set", "sac.lr=1")
+    assert "8 labels" in pbrl("fit", folder.with_name("rating"))[1]
+    labels = pd.read_parquet(path := folder / "labels.parquet")
+    labels[:2:-1].to_parquet(path)
+    assert "5 labels" in pbrl("fit", folder)[1]
+    labels[:6].set_index("pair_id").to_parquet(path)
+    assert "6 labels" in pbrl("fit", folder)[1]
+    labels.assign(label=2).to_parquet(path)
+    assert "labels.parquet: needs labels, each from 0 to 1" in refusal(folder)
+    labels.assign(label=0.5).to_parquet(path)
+    assert "tell no two segments apart" in refusal(folder)
+    labels.assign(pair_id="other").to_parquet(path)
+    assert 'labels.parquet: pair "other" is not in segments.parquet' in refusal(folder)
+    path.write_text("pair_id,label")
+    assert "labels.parquet: is not as" in refusal(folder)
+    about = json.loads((path := folder / "about.json").read_text())
+    path.write_text(json.dumps(about | {"action_bounds": [[None], [1]]}))
+    assert "about.json: is not as" in refusal(folder)
+    path.write_text('{"format": 2}')
+    assert "has format 2" in refusal(folder)
+
+
+def test_play_gives_the_final_return_again_and_any_round_s_policy(tmp_path, pbrl):
+    changes = ("seeds=0-1", "eval_episodes=3", "action_repeat=5", "checkpoint_steps=20")
+    experiment = finished(tmp_path / "pbrl-runs", *changes)
+    final = json.loads(pbrl("play", "--run=seed-1", "--size=63", "--json")[1])
+    assert final["mean_return"] == pytest.approx(
+        read_status(experiment).runs[1].final_return, rel=1e-9
+    )
+    with av.open(final["video"]) as video:
+        frames = [frame.to_ndarray(format="rgb24") for frame in video.decode()]
+        assert video.duration == 200_000  # Twenty steps of a hundredth of a second.
+    assert frames[0].shape == (64, 64, 3) and frames[0].std() > 5
+    rounds = [json.loads(pbrl("play", f"--round={n}", "--no-video", "--json")[1]) for n in "012"]
+    assert [each["step"] for each in rounds] == [40, 80, 140]
+    assert len({each["mean_return"] for each in rounds}) == 3
+    assert "rounds 0 to 2" in pbrl("play", "--round=3")[2]
+
+
+@pytest.mark.parametrize("command", ["play", "export"])
+def test_with_nothing_trained_there_is_nothing_to_give(tmp_path, pbrl, command):
+    tiny(tmp_path / "pbrl-runs")
+    code, _, errors = pbrl(command)
+    assert code == 2 and "no policy yet" in errors

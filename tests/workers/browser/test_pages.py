@@ -1,0 +1,144 @@
+"""The annotator's and the owner's pages, in Chromium."""
+
+import re
+
+import numpy as np
+from playwright.sync_api import expect
+
+from orchestrator.labelling.rounds import read_rounds
+from tests.commands import until
+from tests.labelling import link, opened, returns_by_clip, table, the_round
+from tests.support import stages
+
+PHONE = {"viewport": {"width": 360, "height": 640}, "has_touch": True, "is_mobile": True}
+SHOWN = """() => Promise.all([...document.querySelectorAll("video")].map(
+    async (video) => new Uint8Array(await blobs[video.src].arrayBuffer()).join()))"""
+# For each video, once it is under way: the range of its pixels' red.
+PLAYING = """() => Promise.all([...document.querySelectorAll("video")].map(async (video) => {
+    while (video.paused || !video.currentTime) await new Promise((go) => setTimeout(go, 10));
+    const pen = new OffscreenCanvas(64, 64).getContext("2d");
+    pen.drawImage(video, 0, 0, 64, 64);
+    const red = pen.getImageData(0, 0, 64, 64).data.filter((_, index) => index % 4 === 0);
+    return Math.max(...red) - Math.min(...red);
+}))"""
+
+
+def ready(*pages):
+    for page in pages:
+        expect(page.locator("[data-choice=left]:visible")).to_be_enabled()
+    page.wait_for_timeout(300)  # The page ignores what may be a double press.
+
+
+def answered(page, count):
+    expect(page.locator("#count")).to_have_text(re.compile(f"^{count} answered"))
+
+
+def test_smoke_human_is_labelled_through_both_rounds_and_training_finishes(shell, visit):
+    coordinator = shell.start("run", "smoke-human", "--seeds", "0", "--set", "page.check_every=0")
+    experiment, values = shell.experiment("smoke-human"), {}
+    printed = until(lambda: re.search(r"Label at: (\S+)", coordinator.out()))[1]
+    invited = shell.json("label", "invite", "smoke-human", "b", "c")["links"]
+    pages = [visit(printed), visit(invited[0]["url"]), visit(invited[1]["url"], **PHONE)]
+    for count in range(1, 17):  # Two rounds of eight pairs.
+        ready(*pages)
+        for page in pages:
+            assert min(page.evaluate(PLAYING)) > 100
+            clips = [bytes(map(int, clip.split(","))) for clip in page.evaluate(SHOWN)]
+            values |= {} if clips[0] in values else returns_by_clip(experiment)
+            left, right = (values[clip] for clip in clips)
+            choice = "left" if left > right else "right" if right > left else "equal"
+            if page is pages[2]:
+                page.tap(f"[data-choice={choice}]")
+            else:
+                page.keyboard.press("Arrow" + choice.replace("equal", "down").title())
+            answered(page, count)
+    assert "smoke-human: done" in shell.finish(coordinator)
+    for stage in stages(experiment, "label"):
+        returns = table(experiment, stage.parents[0], "pairs")["true_reward/walker-walk"].sum(-1)
+        oracle = 0.5 + np.sign(returns[:8, 0] - returns[:8, 1]) / 2
+        assert table(experiment, stage.id, "labels")["label"][:8].tolist() == oracle.tolist()
+        votes = table(experiment, stage.id, "votes")
+        assert 0 < votes["swapped"].sum() < 24 and (votes["seconds"] > 0.25).all()
+
+
+def serving(shell, *changes):
+    experiment = opened(shell.store, *changes)
+    service = shell.start("label", "serve", "tiny")
+    until(lambda: "Ctrl-C" in service.out())
+    return experiment, service
+
+
+def test_an_annotator_slows_down_goes_back_outlasts_an_outage_and_rests(shell, visit):
+    experiment, service = serving(shell)
+    page = visit(link(experiment, "a"), **PHONE)
+    ready(page)
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.locator("#back").bounding_box()["y"] < 600  # All in view, with no scrolling.
+    page.keyboard.press("s")
+    assert page.locator("video").evaluate_all("all => all.map(v => v.playbackRate)") == [0.33] * 2
+    first = page.evaluate(SHOWN)
+    page.keyboard.press("ArrowUp")
+    answered(page, 1)
+    page.keyboard.press("z")
+    ready(page)
+    assert page.evaluate(SHOWN) == first
+    page.keyboard.press("ArrowDown")
+    until(lambda: len(the_round(experiment).raw) == 2)
+
+    ready(page)
+    service.kill()
+    page.keyboard.press("ArrowDown")
+    expect(page.locator("#notice")).to_contain_text("not saved yet")
+    shell.start("label", "serve", "tiny")
+    for count in (2, 3):
+        answered(page, count)
+        ready(page)
+        page.keyboard.press("ArrowDown")
+    expect(page.locator("#headline")).to_have_text("Nothing to label now")
+    assert [vote.choice for vote in the_round(experiment).tally(()).counted] == ["equal"] * 4
+
+
+def test_single_clips_are_rated_by_key_and_by_touch_beside_pairs(shell, visit):
+    both = "conditions={rated: {feedback: rating, rating.levels: 10}, compared: {}}"
+    experiment, _ = serving(shell, both, "rounds.pairs=2")
+    page = visit(link(experiment, "a"), **PHONE)
+    for count, answer in enumerate(
+        (lambda: page.keyboard.press("0"), lambda: page.tap("text='3'"))
+    ):
+        expect(page.locator("#scale button:enabled")).to_have_count(10)
+        expect(page.locator("video:visible")).to_have_count(1)
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        assert page.locator("#back").bounding_box()["y"] < 600
+        page.wait_for_timeout(300)
+        page.keyboard.press("ArrowLeft")  # It is no answer to this question.
+        answer()
+        answered(page, count + 1)
+    ready(page)
+    assert min(page.evaluate(PLAYING)) > 50
+    page.keyboard.press("3")
+    page.keyboard.press("ArrowDown")
+    answered(page, 3)
+    rounds = read_rounds(experiment)
+    assert [sorted(v.choice for v in each.raw) for each in rounds] == [["10", "3"], ["equal"]]
+
+
+def test_instructions_and_names_stay_text_and_the_owner_excludes_and_seals(shell, visit):
+    text, name = "<img src=x onerror=alert(1)> & <b>so</b>", "<i>x</i>"
+    experiment, _ = serving(shell, f"instructions={text}")
+    page = visit(link(experiment, "crowd", "crowd", code="<u>1</u>", pairs=1))
+    page.fill("input", name)  # The link came without a participant's id.
+    page.click("text=Start")
+    ready(page)
+    expect(page.locator("#instructions")).to_have_text(text)
+    page.click("text=Left is better")
+    expect(page.locator("#code")).to_have_text("<u>1</u>")
+
+    owner = visit(link(experiment, "owner", "overview"))
+    expect(owner.locator("#annotators td").first).to_have_text(f"prolific:{name}")
+    assert page.locator("img, b, u").count() == owner.locator("i").count() == 0
+    for button, missing in (("Exclude", "12"), ("Include", "11")):
+        owner.get_by_role("button", name=button).click()
+        expect(owner.locator("#rounds td").nth(3)).to_have_text(missing)
+    owner.on("dialog", lambda question: question.accept())
+    owner.click("text=Seal now")
+    expect(owner.locator("#summary")).to_contain_text("1 of 2 rounds sealed")

@@ -1,0 +1,242 @@
+"""Jobs on a real Ray head and two workers, with S3, Redis and MLflow as shared services."""
+
+import json
+import os
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from orchestrator.experiments.experiment import open_experiment
+from orchestrator.experiments.sessions import all_sessions
+from orchestrator.experiments.status import read_status
+from orchestrator.storage.store import open_store
+from orchestrator.system import live
+from testbed.nodes import WORKERS
+from tests.commands import assert_projected_once, mlflow_runs, tiny_arguments, until
+from tests.labelling import HUMAN, cast
+from tests.support import finished, outcome
+from workers.cluster.jobs import Jobs
+
+pytestmark = pytest.mark.xdist_group("cluster")
+
+JOB = ("seeds=0-1", "device=cpu", "steps=1240", "checkpoint_steps=100", "rounds.every=600")
+JOB += ("episode_steps=100",)
+CREWS = sum(cpus for cpus, _ in WORKERS.values())
+
+
+@pytest.fixture(scope="module")
+def local(tmp_path_factory):
+    return outcome(finished(tmp_path_factory.mktemp("local"), *JOB))
+
+
+def submit(site, laptop, name, *changes, options=()):
+    arguments = tiny_arguments(*changes, name=name)
+    assert "job" in laptop.json("submit", *arguments, "--address", site.cluster.address, *options)
+    assert not laptop.processes()
+    return open_experiment(open_store(laptop.uri), name)
+
+
+def under_way(experiment, commits=5):
+    """Gives the attempts that have won so far."""
+    until(lambda: len(experiment.ledger.committed()) >= commits)
+    names = experiment.ledger.committed()
+    assert len(names) < len(experiment.plan.stages)
+    return {name: experiment.ledger.commit(name).attempt for name in names}
+
+
+def ended(experiment):
+    until(lambda: not read_status(experiment).coordinated)
+    return open_experiment(experiment.store, experiment.name)  # Anew: it remembers no commit.
+
+
+def losses(experiment):
+    return [failure for session in all_sessions(experiment) for failure in session.failures()]
+
+
+def assert_unharmed(experiment, local, before, most_lost):
+    experiment = ended(experiment)
+    assert outcome(experiment) == local
+    assert {name: experiment.ledger.commit(name).attempt for name in before} == before
+    assert len(losses(experiment)) <= most_lost
+
+
+def reservations(site, state="CREATED"):
+    return [each for each in site.cluster.state("placement_groups") if each["state"] == state]
+
+
+def test_a_job_spreads_over_the_nodes_takes_modules_along_and_equals_a_local_run(
+    site, laptop, local
+):
+    # These answer as the oracle and the disagreement query do, so the results must be the same.
+    (laptop.folder / "mine.py").write_text(
+        "import numpy as np\n"
+        "def teacher(_, true, generator): return 0.5 - np.sign(np.diff(true.sum(2))[:, 0]) / 2\n"
+        "def query(_, r, generator): return np.tanh(np.diff(r.sum(3, float))[..., 0] / 2).std(0)\n"
+    )
+    own = "conditions={oracle: {labeller: mine:teacher, rounds.query: mine:query}}"
+    for name in ("workers", "random", "ray"):
+        (laptop.folder / f"{name}.py").write_text("raise SystemExit('a namesake of the user')")
+    (laptop.folder / "keys.txt").write_text("not a module")
+    experiment = submit(site, laptop, "spread", *JOB, own)
+    for worker in site.cluster.workers:
+        learner = until(lambda worker=worker: worker.members("ray::Learner"))[0]
+        first = learner.environ()["PYTHONPATH"].split(":")[0]
+        assert set(os.listdir(f"/proc/{learner.pid}/root{first}")) - {"__pycache__"} == {"mine.py"}
+    assert not site.cluster.head.members("ray::Learner")
+    assert outcome(ended(experiment)) == local
+    until(lambda: not site.cluster.head.members("orchestrator.tracking.tracker"))
+    assert_projected_once(experiment, os.environ["MLFLOW_TRACKING_URI"])
+
+    told = laptop.run("logs", "spread") + laptop.run("status", "spread")
+    assert "as the Ray job pbrl-spread-" in told and "spread: done" in told
+    store = experiment.store
+    kept = told.encode() + b"".join(map(store.read, store.keys(experiment.folder)))
+    kept += json.dumps(site.cluster.state("jobs")).encode()
+    job = all_sessions(experiment)[-1].lease().job
+    kept += Jobs(site.cluster.address).last_words(job)[2].encode()
+    _, runs = mlflow_runs(experiment, os.environ["MLFLOW_TRACKING_URI"])
+    kept += repr([run.to_dictionary() for run in runs.values()]).encode()
+    password = os.environ["PBRL_REDIS_URL"].split("@")[0].rpartition(":")[2]
+    for secret in (password, os.environ["AWS_SECRET_ACCESS_KEY"], os.environ["RAY_AUTH_TOKEN"]):
+        assert secret.encode() not in kept
+
+
+def test_outages_of_redis_mlflow_and_the_store_cost_nothing(site, laptop, local):
+    experiment = submit(site, laptop, "outages", *JOB)
+    under_way(experiment, 2)
+    site.mlflow.kill()
+    for _ in range(2):  # The progress is there, and is so again after a wipe.
+        until(lambda: live.fetch(live.OUTSIDE, experiment.id))
+        live.connect(os.environ["PBRL_REDIS_URL"], patience=9).flushall()
+    site.redis.kill()
+    before = under_way(experiment, len(experiment.ledger.committed()) + 3)
+    site.s3.kill()
+    site.mlflow.start()
+    assert "does not answer" in laptop.run("status", "outages", code=1)
+    site.redis.restart()
+    site.mlflow.wait()
+    site.s3.restart()
+    assert_unharmed(experiment, local, before, most_lost=0)
+    until(lambda: not site.cluster.head.members("orchestrator.tracking.tracker"))
+    assert_projected_once(experiment, os.environ["MLFLOW_TRACKING_URI"])
+
+    empty = f"sqlite:///{laptop.folder}/empty.db"
+    viewer = laptop.start("ui", "--rebuild", "--no-browser", MLFLOW_TRACKING_URI=empty)
+    until(lambda: laptop.processes("mlflow server") or viewer.poll() is not None)
+    assert_projected_once(experiment, empty)
+
+
+def test_a_killed_node_and_a_zombie_cost_only_their_stages_in_flight(site, laptop, local):
+    experiment, (killed, zombie) = submit(site, laptop, "nodes", *JOB), site.cluster.workers
+    until(lambda: killed.members("ray::Learner") and zombie.members("ray::Learner.attempt"))
+    before = under_way(experiment)
+    zombie.connect(False)
+    killed.restart()
+    until(lambda: not site.cluster.knows(zombie))
+    done = len(experiment.ledger.committed())
+    until(lambda: len(experiment.ledger.committed()) > done and len(losses(experiment)) > 1)
+    assert zombie.members("ray::Learner")  # It is still at its stage, and now comes back.
+    before |= {n: experiment.ledger.commit(n).attempt for n in experiment.ledger.committed()}
+    zombie.connect(True)
+    assert_unharmed(experiment, local, before, most_lost=CREWS)
+    zombie.restart()
+
+
+def test_after_the_head_is_killed_resume_hands_the_job_over_again(site, laptop, local):
+    experiment = submit(site, laptop, "head", *JOB, options=["--workers", 1])
+    before = under_way(experiment)
+    site.cluster.head.kill()
+    assert "no Ray dashboard answers" in laptop.run("resume", "head", code=2)
+    site.cluster.start()
+    assert "is the job pbrl-head-" in laptop.run("resume", "head")
+    under_way(experiment, len(experiment.ledger.committed()) + 1)
+    assert len(reservations(site)) == 1  # As was asked at first.
+    assert_unharmed(experiment, local, before, most_lost=0)
+    assert "coordinator 1 was killed" in laptop.run("logs", "head")
+
+
+def test_learners_take_their_share_of_a_gpu_and_a_wait_for_people_holds_nothing(site, laptop):
+    conditions = "conditions={people: {}, big: {labeller: none, cpus.learner: 64, device: cpu}}"
+    changes = (*HUMAN, "votes_per_pair=1", "rounds.count=1", "gpus.learner=0.5", conditions)
+    experiment, gpu_node = submit(site, laptop, "gpu", *changes), site.cluster.workers[1]
+    (share,) = until(
+        lambda: [
+            b for r in reservations(site) for b in r["bundles"] if "GPU" in b["unit_resources"]
+        ]
+    )
+    assert share["unit_resources"] == {"CPU": 1, "GPU": 0.5}
+    until(lambda: gpu_node.members("ray::Learner"))
+    assert not site.cluster.workers[0].members("ray::Learner")
+
+    until(lambda: read_status(experiment).runs[0].state == "waiting" and not reservations(site))
+    assert not [m for node in site.cluster.workers for m in node.members("ray::Learner")]
+    (pending,) = reservations(site, "PENDING")  # Which an autoscaler would supply.
+    assert pending["bundles"][0]["unit_resources"] == {"CPU": 64}
+    assert "asks for 64 CPU and 0 GPU, but the nodes are 1 with " in laptop.run("status", "gpu")
+
+    assert "cancelled" in laptop.run("cancel", "gpu")
+    submit(site, laptop, "gpu", *changes, "conditions.big.cpus.learner=0.5")
+    assert laptop.json("label", "export", "gpu", "--out", "out")["pairs"] == 4
+    cast(experiment, ["left", "right"], "a")
+    assert "Training goes on by itself" in laptop.run("label", "close", "gpu")
+    assert read_status(ended(experiment)).state == "done"
+
+
+def test_two_experiments_share_a_full_cluster(site, laptop):
+    endless = submit(site, laptop, "endless", *JOB, "steps=2e5", "labeller=none")
+    until(lambda: len(reservations(site)) == CREWS)
+    second = submit(site, laptop, "second", "device=cpu", "labeller=none")
+    assert read_status(ended(second)).state == "done"
+    assert "paused" in laptop.run("pause", "endless")
+    assert read_status(ended(endless)).state == "paused"
+    again = tiny_arguments(*JOB, "steps=2e5", "labeller=none", name="endless")
+    supervised = laptop.json("submit", *again, "--address", site.cluster.address, "--wait")
+    assert (supervised["state"], supervised["job"]) == ("paused", None)
+    until(lambda: not reservations(site))
+
+
+class OldRay(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b'{"ray_version": "2.9.3"}')
+
+
+def test_a_wrong_address_token_bucket_key_or_version_is_explained(site, laptop):
+    def refusal(address=site.cluster.address, *options, **environment):
+        arguments = ("submit", *tiny_arguments(), "--address", address, *options)
+        printed = laptop.run(*arguments, code=2, **environment)
+        assert "s3cr3t" not in printed
+        return printed
+
+    assert "no Ray dashboard answers" in refusal(f"{site.host}:1")
+    assert "is not a Ray dashboard" in refusal(os.environ["MLFLOW_TRACKING_URI"])
+    assert "not like http://HEAD:8265" in refusal(f"ray://{site.host}:10001")
+    assert "refuses this token" in refusal(RAY_AUTH_TOKEN="s3cr3t")
+    assert "wants a token" in refusal(RAY_AUTH_TOKEN="", HOME=str(laptop.folder))
+    assert 'no bucket "nope"' in refusal(PBRL_STORE="s3://nope/x")
+    assert "refuses the credentials" in refusal(AWS_SECRET_ACCESS_KEY="s3cr3t")
+    assert "keys go in the environment" in refusal(PBRL_STORE="s3://key:s3cr3t@runs")
+    with HTTPServer((site.host, 0), OldRay) as old:
+        threading.Thread(target=old.serve_forever, daemon=True).start()
+        assert 'the cluster runs Ray "2.9.3"' in refusal(f"{site.host}:{old.server_port}")
+        old.shutdown()
+    assert not open_store(laptop.uri).keys("experiments")
+
+
+def test_a_store_that_a_node_cannot_see_is_refused_naming_the_node(site, laptop):
+    if not site.cluster.isolated:
+        pytest.skip("on loopback the nodes share every folder")
+    arguments = ("submit", *tiny_arguments(), "--address", site.cluster.address, "--store")
+    printed = laptop.run(*arguments, f"{site.cluster.unshared}/runs", code=2)
+    assert f"the store is not shared with the node {site.cluster.head.host}" in printed
+
+    worker = site.cluster.workers[0]
+    inside = ("nsenter", "--target", str(worker.members("raylet")[0].pid), "--mount")
+    laptop.store.mkdir()
+    assert not os.spawnvp(
+        os.P_WAIT, "nsenter", [*inside, "mount", "-t", "tmpfs", "none", laptop.store]
+    )
+    printed = laptop.run(*arguments, laptop.store, code=2)
+    assert "not shared with the node cpu-node" in printed and "gpu-node" not in printed

@@ -1,0 +1,41 @@
+"""The inline executor: the same stages, one at a time, in the coordinator's own process."""
+
+import time
+from collections.abc import Generator, Mapping
+
+from orchestrator.experiments.experiment import Experiment
+from orchestrator.plan.graph import Stage
+from orchestrator.scheduling.executor import Ended, Event, ResourceRequest, Waiting
+from pbrl.training.rollout import Rollout
+from workers.stages.attempts import attempt_stage
+
+
+class InlineExecutor:
+    """`poll` does the work, so `breakpoint()` works in a stage, and a hung one is not ended."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self._experiment = experiment
+        self._events: Generator[Event, None, None] | None = None
+
+    def start(self, stage: Stage, attempt: str) -> bool:
+        if self._events:
+            return False
+        self._events = attempt_stage(self._experiment, stage.id, attempt, Rollout())
+        return True
+
+    def expect(self, waiting: Mapping[ResourceRequest, Waiting]) -> Mapping[ResourceRequest, str]:
+        return {}
+
+    def poll(self, seconds: float) -> list[Event]:
+        if not self._events:
+            time.sleep(seconds)
+            return []
+        event = next(self._events)
+        if isinstance(event, Ended):
+            self._events = None
+        return [event]
+
+    def abort(self, stage: str) -> None:
+        if self._events:
+            self._events.close()
+            self._events = None

@@ -1,0 +1,45 @@
+"""What the owner can do to open rounds, from the command line or from the overview page."""
+
+from orchestrator.errors import BadInput, PbrlError, did_you_mean, quoted
+from orchestrator.experiments.experiment import Experiment
+from orchestrator.labelling import annotators
+from orchestrator.labelling.rounds import read_rounds
+from orchestrator.scheduling.executor import Ended
+from orchestrator.storage.ledger import new_attempt_id
+from pbrl.training.rollout import Rollout
+from workers.stages.attempts import attempt_stage
+
+
+def close(experiment: Experiment, run: str = "", number: int | None = None) -> list[str]:
+    """Seal the open rounds of the runs that match, here and now. Returns a line for each.
+
+    A round without a vote is sealed only when its run is named, since a seal cannot be undone.
+    """
+    runs, barred = experiment.plan.matching(run), annotators.excluded(experiment)
+    rounds = [each for each in read_rounds(experiment) if runs.intersection(each.stage.runs)]
+    rounds = [each for each in rounds if number in (None, each.stage.round)]
+    lines, sealed = [], False
+    for each in rounds:
+        tally, name = each.tally(barred), f"{each.stage.runs[0]}, round {each.stage.round}"
+        if not tally.sealable:
+            lines.append(f"{name}: stays open, since a first round needs a usable label")
+        elif not tally.counted and (not run or not runs.issubset(each.stage.runs)):
+            lines.append(f"{name}: stays open, since it has no vote; name its run to seal it")
+        else:
+            *_, ended = attempt_stage(experiment, each.stage.id, new_attempt_id(), Rollout())
+            if isinstance(ended, Ended) and ended.reason:
+                raise PbrlError(f"{name}: {ended.reason}")
+            sealed = True
+            lines.append(f"{name}: sealed with {len(tally.counted):,} votes")
+    if not sealed:
+        raise BadInput("\n".join(lines) or f"{experiment.name} has no such round open")
+    return lines
+
+
+def exclude(experiment: Experiment, name: str, *, undo: bool) -> None:
+    known = set(annotators.excluded(experiment))
+    known |= {link.name for link in annotators.links(experiment) if link.kind == "personal"}
+    known |= {vote.annotator for r in read_rounds(experiment, sealed_too=True) for vote in r.raw}
+    if name not in known:
+        raise BadInput(f"no {quoted(name)} has voted or been invited{did_you_mean(name, known)}")
+    annotators.set_excluded(experiment, name, not undo)
