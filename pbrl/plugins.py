@@ -4,7 +4,10 @@ import importlib
 import os
 import re
 import sys
+import sysconfig
+import traceback
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -14,6 +17,10 @@ if TYPE_CHECKING:
 
 CODE = "PBRL_CODE"  # Where users' modules lie, for processes that work in another folder.
 
+_NOT_USERS = (
+    Path(sysconfig.get_path("stdlib")),
+    *(Path(__file__).parent.parent / package for package in ("pbrl", "orchestrator", "workers")),
+)
 _PATH = re.compile(r"((?:[A-Za-z_]\w*\.)*[A-Za-z_]\w*)[:.]([A-Za-z_]\w*)", re.ASCII)
 
 
@@ -30,6 +37,8 @@ class Segments:
 
 
 class Teacher(Protocol):
+    """A user's teacher: a function, or a class whose instances are called."""
+
     def __call__(
         self, segments: Segments, true_reward: np.ndarray, generator: np.random.Generator, /
     ) -> np.ndarray:
@@ -37,6 +46,8 @@ class Teacher(Protocol):
 
 
 class Query(Protocol):
+    """A user's query: a function, or a class whose instances are called."""
+
     def __call__(
         self, segments: Segments, predicted: np.ndarray, generator: np.random.Generator, /
     ) -> np.ndarray:
@@ -44,6 +55,8 @@ class Query(Protocol):
 
 
 class RewardNetwork(Protocol):
+    """A user's reward network: a `torch.nn.Module` class, or a function that makes one."""
+
     def __call__(self, observations: int, actions: int, /) -> "nn.Module":
         """One member, from (rows, observations) and (rows, actions) to a reward for each row."""
 
@@ -53,8 +66,9 @@ def import_path(text: str) -> str | None:
     return f"{match[1]}:{match[2]}" if (match := _PATH.fullmatch(text)) else None
 
 
-def is_own(value: str) -> bool:
-    return ":" in value
+def is_plugin(value: str | None) -> bool:
+    """Whether a setting's value is an import path, and not the name of one of ours."""
+    return ":" in (value or "")
 
 
 def code_folder() -> str:
@@ -66,6 +80,7 @@ def code_folder() -> str:
 
 
 def module(name: str) -> Any:
+    """Import a user's module."""
     folder = code_folder()
     if name == "__main__":
         raise Unusable("workers cannot import __main__; move the part into a module of its own")
@@ -80,6 +95,7 @@ def module(name: str) -> Any:
 
 
 def load(path: str) -> Any:
+    """The function or class at an import path."""
     where, _, name = path.partition(":")
     if not callable(found := getattr(source := module(where), name, None)):
         raise Unusable(f"{source.__file__ or where} has no function or class {name}")
@@ -94,3 +110,17 @@ def numbers_from(path: str, segments: Segments, *more: object) -> np.ndarray:
     if found.shape != (count,):
         raise Unusable(f"{path} must give one number for each of {count} pairs; got {found.shape}")
     return found
+
+
+def describe_error(error: BaseException) -> str:
+    """The error, with the innermost line of the user's own code that led to it."""
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if _is_users(frame.filename)]
+    place = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
+    return f"{type(error).__name__}: {error}{place}"
+
+
+def _is_users(file: str) -> bool:
+    path = Path(file)
+    installed = "site-packages" in path.parts or "dist-packages" in path.parts
+    return path.is_absolute() and not installed and not any(map(path.is_relative_to, _NOT_USERS))

@@ -1,1 +1,4 @@
-"""Results that leave: policies, reward models, preference data and videos."""
+"""Results that leave: policies, reward models, preference data and videos.
+
+It imports `results`, and what that may.
+"""

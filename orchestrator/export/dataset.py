@@ -1,7 +1,8 @@
 """One task and condition's preference data, as Parquet. docs/exports.md gives the columns."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,25 +14,33 @@ import pyarrow.parquet as pq
 
 from orchestrator.errors import BadInput, quoted
 from orchestrator.formats import tables
+from orchestrator.formats.exports import (
+    ABOUT,
+    EXPORT_FORMAT,
+    LABEL_COLUMNS,
+    LABELS,
+    SEGMENTS,
+    VOTES,
+    About,
+)
 from orchestrator.labelling import sealed
 from orchestrator.labelling.rounds import SIDES, pair_id, round_key
 from orchestrator.plan.graph import Run
-from orchestrator.plan.spec import flatten, unflatten
 from orchestrator.results.frames import Results
-from pbrl.data.pairs import Pairs
-from pbrl.portable.programs import centre_and_radius, in_task_units
+from pbrl.data.pairs import LabelledPairs, Pairs
+from pbrl.envs.actions import ActionSpace
+from pbrl.feedback import feedback_of
 from pbrl.settings import Settings
-
-FORMAT = 1
-ABOUT, SEGMENTS, LABELS, VOTES = "about.json", "segments.parquet", "labels.parquet", "votes.parquet"
+from pbrl.settings.keys import flatten, unflatten
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """Exported preference data, read back."""
+
     settings: Settings
-    bounds: np.ndarray
-    pairs: Pairs  # Those with a label.
-    labels: np.ndarray
+    actions: ActionSpace
+    labelled: LabelledPairs
 
 
 def anonymous_votes(results: Results) -> pd.DataFrame:
@@ -41,62 +50,96 @@ def anonymous_votes(results: Results) -> pd.DataFrame:
     return votes.assign(annotator=pd.array([f"annotator-{n}" for n in numbers], str))
 
 
-def files(results: Results, run: Run, bounds: np.ndarray, votes: pd.DataFrame) -> dict[str, bytes]:
-    """Of all the runs of this one's task and condition. None before their first sealed round."""
+def files(
+    results: Results, run: Run, actions: ActionSpace, votes: pd.DataFrame
+) -> dict[str, bytes]:
+    """Of all the runs of this one's task and condition. None before their first closed round."""
     experiment = results.experiment
     settings = experiment.spec.conditions[run.condition]
-    table = results.ratings if settings.rates else results.pairs
+    feedback = feedback_of(settings)
+    table = getattr(results, feedback.table)
     labels = table[(table.task == run.task) & (table.condition == run.condition)]
     if labels.empty:
         return {}
-    ours = (
-        v for k, v in results.done.items() if (k.task, k.condition) == (run.task, run.condition)
-    )
-    parts, names = [], []
-    for stage in dict.fromkeys(s for stages in ours for s in stages if s.kind == "label"):
-        parts.append(sealed.pairs(experiment, stage, run.task))
-        names += [pair_id(round_key(experiment, stage), pair) for pair in range(len(parts[-1]))]
-    pairs = Pairs.join(parts)[pd.Index(names).get_indexer(labels.pair_id)]
+    pairs = _stored_pairs(results, run, labels.pair_id)
     columns = {
         "observation": pairs.observation,
-        "action": in_task_units(pairs.action, bounds),
+        "action": actions.to_task(pairs.action),
         "true_reward": pairs.true_reward,
     }
     segments = {
-        "pair_id": labels.pair_id.to_numpy(str).repeat(settings.sides),
-        "side": np.tile(SIDES[: settings.sides], len(pairs)),
+        "pair_id": labels.pair_id.to_numpy(str).repeat(feedback.sides),
+        "side": np.tile(SIDES[: feedback.sides], len(pairs)),
         **{name: column.reshape(-1, *column.shape[2:]) for name, column in columns.items()},
     }
-    about = {"format": FORMAT, "experiment": experiment.name, "task": run.task}
-    about |= {"condition": run.condition, "labeller": settings.labeller}
-    about |= {"action_bounds": bounds.tolist(), "settings": flatten(settings)}
-    kept = ["pair_id", "replicate", "seed", "round", "step", "label"]
+    about = About(
+        experiment=experiment.name,
+        task=run.task,
+        condition=run.condition,
+        labeller=settings.labeller,
+        action_bounds=actions.bounds.tolist(),
+        settings=flatten(settings),
+    )
     return {
-        ABOUT: json.dumps(about, indent=1).encode(),
+        ABOUT: json.dumps(about.to_json(), indent=1).encode(),
         SEGMENTS: tables.encode(segments),
-        LABELS: labels[kept].to_parquet(index=False),
+        LABELS: labels[list(LABEL_COLUMNS)].to_parquet(index=False),
         VOTES: votes[votes.pair_id.isin(labels.pair_id)].to_parquet(index=False),
     }
 
 
 def read(folder: Path) -> Dataset:
-    """The labels may have been filtered, changed or reordered since."""
+    """Read the pairs that have a label. The labels may have been filtered, changed or reordered."""
     folder = _the_folder(folder)
-    try:
-        about = json.loads((path := folder / ABOUT).read_bytes())
-        if about["format"] > FORMAT:
-            raise BadInput(f"{path}: has format {about['format']}, and this pbrl reads {FORMAT}")
-        settings = unflatten(about["settings"])
-        bounds = np.asarray_chkfinite(about["action_bounds"], np.float32)
-        table = pq.read_table(path := folder / LABELS, columns=["pair_id", "label"])
-        labels = table.to_pandas(ignore_metadata=True).dropna()  # Either may be pandas' index.
-        values, (least, most) = labels.label.to_numpy(float), settings.label_range
+    with _reading(folder / ABOUT) as path:
+        stored = json.loads(path.read_bytes())
+        if stored["format"] > EXPORT_FORMAT:
+            raise BadInput(
+                f"{path}: has format {stored['format']}, and this pbrl reads {EXPORT_FORMAT}"
+            )
+        about = About.from_json(stored)
+        settings = unflatten(about.settings)
+        feedback = feedback_of(settings)
+        actions = ActionSpace(*np.asarray_chkfinite(about.action_bounds, np.float32))
+    with _reading(folder / LABELS) as path:
+        # Without pandas' metadata, a column that was saved as the index is a column again.
+        labels = pq.read_table(path).to_pandas(ignore_metadata=True)
+        labels = labels.dropna(subset=["pair_id", "label"])
+        values = labels.label.to_numpy(float)
+        least, most = feedback.label_range(settings)
         if not len(values) or values.min() < least or values.max() > most:
             raise BadInput(f"{path}: needs labels, each from {least} to {most}")
-        segments = pq.read_table(path := folder / SEGMENTS)
+        # Labels that have been added by hand may have no round.
+        rounds = pd.to_numeric(labels.reindex(columns=["round"])["round"], errors="coerce")
+    with _reading(folder / SEGMENTS) as path:
+        segments = pq.read_table(path)
         if unknown := set(labels.pair_id) - set(segments["pair_id"].to_pylist()):
             raise BadInput(f"{folder / LABELS}: pair {quoted(min(unknown))} is not in {SEGMENTS}")
-        pairs = _pairs(segments, labels.pair_id, settings.sides, bounds)
+        pairs = _pairs(segments, labels.pair_id, feedback.sides, actions)
+    return Dataset(settings, actions, LabelledPairs(pairs, values, rounds.fillna(1).to_numpy(int)))
+
+
+def _stored_pairs(results: Results, run: Run, ids: pd.Series) -> Pairs:
+    """The pairs with these ids, from the rounds of the run's task and condition."""
+    stages = [
+        stage
+        for other, done in results.done.items()
+        if (other.task, other.condition) == (run.task, run.condition)
+        for stage in done
+        if stage.kind == "label"
+    ]
+    parts, known = [], []
+    for stage in dict.fromkeys(stages):
+        parts.append(sealed.pairs(results.experiment, stage, run.task))
+        key = round_key(results.experiment, stage)
+        known += [pair_id(key, pair) for pair in range(len(parts[-1]))]
+    return Pairs.join(parts)[pd.Index(known).get_indexer(ids)]
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[Path]:
+    try:
+        yield path
     except (
         OSError,
         ValueError,
@@ -107,7 +150,6 @@ def read(folder: Path) -> Dataset:
     ) as error:
         reason = f"{type(error).__name__}: {error}".partition("\n")[0][:200]
         raise BadInput(f"{path}: is not as `pbrl export` writes it ({reason})") from None
-    return Dataset(settings, bounds, pairs, values)
 
 
 def _the_folder(folder: Path) -> Path:
@@ -120,10 +162,10 @@ def _the_folder(folder: Path) -> Path:
     return found[0]
 
 
-def _pairs(segments: Any, names: pd.Series, sides: int, bounds: np.ndarray) -> Pairs:
+def _pairs(segments: Any, ids: pd.Series, sides: int, actions: ActionSpace) -> Pairs:
     keys = zip(segments["pair_id"].to_pylist(), segments["side"].to_pylist(), strict=True)
-    rows: Mapping[tuple[str, str], int] = {key: row for row, key in enumerate(keys)}
-    places = np.array([[rows[name, side] for side in SIDES[:sides]] for name in names])
+    rows = {key: row for row, key in enumerate(keys)}
+    places = np.array([[rows[name, side] for side in SIDES[:sides]] for name in ids])
 
     def column(name: str) -> np.ndarray:
         steps = segments[name].combine_chunks().flatten()
@@ -132,6 +174,5 @@ def _pairs(segments: Any, names: pd.Series, sides: int, bounds: np.ndarray) -> P
             raise ValueError(f"{name} holds NaN or infinity")
         return np.asarray(flat.reshape(len(segments), len(steps) // len(segments), -1)[places])
 
-    centre, radius = centre_and_radius(bounds)
-    action = (column("action") - centre) / radius
+    action = actions.from_task(column("action"))
     return Pairs(places, column("observation"), action, np.zeros(action.shape[:-1]))

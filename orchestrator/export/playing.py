@@ -11,16 +11,17 @@ from orchestrator.experiments.metrics import Spread
 from orchestrator.export import trained
 from orchestrator.plan.graph import Run, Stage
 from orchestrator.storage.store import open_store
-from orchestrator.submitting.plugin_trials import naming
+from orchestrator.system.plugin_errors import explained
 from orchestrator.user_files.outputs import write_out
 from pbrl.compute.streams import Streams
 from pbrl.data.transitions import Transitions
-from pbrl.envs.clips import film
-from pbrl.envs.scenes import Scene
+from pbrl.envs.clips import cut_scene, film
 from pbrl.training.rollout import Rollout
 
 _FRAMES_A_SECOND = 30
-_SHORT_PIXELS, _SHORT_STEPS = 256, 400  # Of a video for MLflow.
+# Of a video for MLflow.
+_SHORT_PIXELS = 256
+_SHORT_STEPS = 400
 
 
 def play(
@@ -54,20 +55,23 @@ def play(
 
 
 def describe(played: dict[str, Any]) -> str:
-    after = f", after round {played['round']}" * bool(played["round"])
-    error = "" if (spread := played["standard_error"]) is None else f" ± {spread:,.1f}"
-    return (
-        f"{played['run']} at step {played['step']:,}{after}: a mean return "
-        f"of {played['mean_return']:,.1f}{error} in {len(played['returns']):,} episodes"
-        + f"\nVideo of the first: {played['video']}"
-        * bool(played["video"])
-    )
+    """What `play` has found, in words."""
+    text = f"{played['run']} at step {played['step']:,}"
+    if played["round"]:
+        text += f", after round {played['round']}"
+    text += f": a mean return of {played['mean_return']:,.1f}"
+    if played["standard_error"] is not None:
+        text += f" ± {played['standard_error']:,.1f}"
+    text += f" in {len(played['returns']):,} episodes"
+    if played["video"]:
+        text += f"\nVideo of the first: {played['video']}"
+    return text
 
 
 def _chosen(experiment: Experiment, only: str, number: int | None) -> tuple[Run, Stage]:
-    if experiment.spec.is_bandit:
-        raise BadInput(f"{experiment.name} is a bandit sweep, which has no policy to play")
-    matching, committed = experiment.plan.matching(only), experiment.ledger.committed()
+    trained.require_policies(experiment)
+    matching = experiment.plan.matching(only)
+    committed = experiment.ledger.committed()
     runs = [run for name, run in experiment.plan.runs.items() if name in matching]
     stored = {
         run: trained.policy_stages(experiment, experiment.plan.done(run.id, committed))
@@ -86,9 +90,9 @@ def _episodes(
     experiment: Experiment, run: Run, stage: Stage, count: int
 ) -> tuple[Transitions, list[float]]:
     """The first, and the returns of all. They are the episodes behind the final return."""
-    policy = trained.read_policy(experiment, stage)
+    policy = trained.read_trained(experiment, stage).policy
     streams = Streams(run.seed, run.scope(run.task))
-    with naming(run.task), closing(Rollout()) as rollout:
+    with explained(run.task), closing(Rollout()) as rollout:
         rollout.begin(run.task, experiment.spec.conditions[run.condition], streams, 0)
         first = rollout.play(policy, 0)
         later = [rollout.evaluate(policy, episode) for episode in range(1, count)]
@@ -96,10 +100,10 @@ def _episodes(
 
 
 def _video(experiment: Experiment, run: Run, rows: Transitions, size: int) -> bytes:
-    repeat = experiment.spec.conditions[run.condition].action_repeat
-    scene = Scene.cut(run.task, rows, 0, len(rows))
-    with naming(run.task):
-        (video,) = filter(None, film(run.task, repeat, size, [scene], _FRAMES_A_SECOND))
+    settings = experiment.spec.conditions[run.condition]
+    scene = cut_scene(run.task, rows, 0, len(rows))
+    with explained(run.task):
+        (video,) = filter(None, film(run.task, settings, size, [scene], _FRAMES_A_SECOND))
     return video
 
 

@@ -1,14 +1,40 @@
 """The networks that a run has stored."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import safetensors.numpy
 
+from orchestrator.errors import BadInput
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.formats.files import POLICY
-from orchestrator.plan.graph import LEARNING, Stage
+from orchestrator.formats.summaries import LearningSummary
+from orchestrator.kinds import kind_of
+from orchestrator.plan.graph import Stage
+from pbrl import agents
 from pbrl.agents.policies import Policy
+from pbrl.envs.actions import ActionSpace
+from pbrl.queries.schedule import keeps_policy
+from pbrl.settings.declaring import LEARNING
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A stored policy, with what its stage has noted of the task."""
+
+    policy: Policy
+    observation_size: int
+    actions: ActionSpace
+
+
+def require_policies(experiment: Experiment) -> None:
+    """Refuse a kind of experiment whose runs store none."""
+    if not kind_of(experiment.spec).has_policies:
+        raise BadInput(
+            f"{experiment.name} is a {experiment.spec.tasks[0]} sweep, which has no policy to play "
+            "or export; `pbrl report` writes its tables"
+        )
 
 
 def policy_stages(experiment: Experiment, done: Sequence[Stage]) -> dict[int, Stage]:
@@ -16,21 +42,20 @@ def policy_stages(experiment: Experiment, done: Sequence[Stage]) -> dict[int, St
     return {
         stage.round: stage
         for stage in done
-        if stage.kind in LEARNING and experiment.settings_of(stage).keeps_policy(stage.end)
+        if stage.kind in LEARNING and keeps_policy(experiment.settings_of(stage), stage.end)
     }
 
 
-def read_policy(experiment: Experiment, stage: Stage) -> Policy:
-    """Without torch."""
+def action_space(experiment: Experiment, stage: Stage) -> ActionSpace:
+    """The task's actions, as a learning stage has noted them."""
+    summary = experiment.ledger.summary(stage.id, LearningSummary)
+    return ActionSpace(*np.array(summary.bounds, np.float32))
+
+
+def read_trained(experiment: Experiment, stage: Stage) -> Trained:
+    """The policy of a learning stage."""
+    size = experiment.ledger.summary(stage.id, LearningSummary).sizes[0]
+    actions = action_space(experiment, stage)
     state = safetensors.numpy.load(experiment.ledger.read(stage.id, POLICY))
-    layers = (
-        (state[f"policy.{layer}.weight"][0], state[f"policy.{layer}.bias"][0, 0])
-        for layer in range(len(state) // 2)
-    )
-    *hidden, (weight, bias) = layers
-    return Policy((*hidden, (np.asfortranarray(weight), bias)))  # As in training, to the bit.
-
-
-def bounds(experiment: Experiment, stage: Stage) -> np.ndarray:
-    """(2, actions): the task's lowest and highest, which a learning stage has noted."""
-    return np.array(experiment.ledger.commit(stage.id).summary["bounds"], np.float32)
+    policy = agents.read_policy(state, size, actions, experiment.settings_of(stage))
+    return Trained(policy, size, actions)

@@ -8,77 +8,103 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from orchestrator.console import display
+from orchestrator.console.formatting import counted
 from orchestrator.errors import BadInput
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.export import dataset, trained
+from orchestrator.formats.exports import INDEX, ExportedRun, ExportIndex
 from orchestrator.formats.files import REWARD
 from orchestrator.plan.graph import Run, Stage
 from orchestrator.results.frames import Results
-from orchestrator.submitting.plugin_trials import naming
+from orchestrator.system.plugin_errors import explained
 from orchestrator.user_files.outputs import write_out
+from pbrl.compute.logger import MetricsLogger
 from pbrl.portable import programs
-from pbrl.rewards.plugin_network import reward_model
-
-INDEX = "export.json"
+from pbrl.rewards import make_reward_learner
+from pbrl.rewards.base import RewardSetup
 
 
 def export(experiment: Experiment, out: Path, only: str = "") -> dict[str, Any]:
-    if experiment.spec.is_bandit:
-        raise BadInput(f"{experiment.name} is a bandit sweep; `pbrl report` writes its tables")
-    results, matching = Results(experiment), experiment.plan.matching(only)
+    """Write the runs that match `only` into `out`, and give what `export.json` says."""
+    trained.require_policies(experiment)
+    results = Results(experiment)
+    matching = experiment.plan.matching(only)
     votes = dataset.anonymous_votes(results)
-    index: dict[str, Any] = {"format": dataset.FORMAT, "name": experiment.name}
-    index |= {"runs": [], "data": [], "left_out": {}}
+    index = ExportIndex(name=experiment.name)
     seen = set()
     for run in (run for run in results.done if run.id in matching):
-        if not (kept := trained.policy_stages(experiment, results.done[run])):
-            index["left_out"][run.id] = "it has no policy yet"
+        kept = trained.policy_stages(experiment, results.done[run])
+        if not kept:
+            index.left_out[run.id] = "it has no policy yet"
             continue
-        stage, group = kept[max(kept)], f"{_folder(run.task)}/{run.condition}"
-        own = group + run.id.removeprefix(f"{run.task}/{run.condition}")
-        repeat = experiment.spec.conditions[run.condition].action_repeat
-        programs, when = {}, {"round": stage.round, "step": stage.end, "action_repeat": repeat}
-        try:
-            for kind, program in _programs(experiment, run, stage):
-                programs[kind] = program
-        except BadInput as error:
-            index["left_out"][run.id] = str(error)
-        write_out(out / own, {f"{kind}.pt2": program for kind, program in programs.items()})
-        paths = {"policy": None, "reward": None} | {kind: f"{own}/{kind}.pt2" for kind in programs}
-        index["runs"].append(vars(run) | when | paths)
-        if group not in seen:
-            seen.add(group)
-            if files := dataset.files(results, run, trained.bounds(experiment, stage), votes):
-                write_out(out / group, files)
-                index["data"].append(group)
-    if not index["runs"]:
+        stage = kept[max(kept)]
+        _write_models(experiment, run, stage, out, index)
+        if _folder(run) not in seen:
+            seen.add(_folder(run))
+            if files := dataset.files(results, run, trained.action_space(experiment, stage), votes):
+                write_out(out / _folder(run), files)
+                index.data.append(_folder(run))
+    if not index.runs:
         raise BadInput(f"{experiment.name} has no policy yet; one is kept at each round")
-    write_out(out, {INDEX: json.dumps(index, indent=1).encode()})
-    return index
+    write_out(out, {INDEX: json.dumps(index.to_json(), indent=1).encode()})
+    return index.to_json()
 
 
 def describe(index: Mapping[str, Any], out: Path) -> str:
+    """An export in words."""
     lines = [f"Left out of {run}: {why}" for run, why in index["left_out"].items()]
-    lines.append(f"Exported {display.counted(len(index['runs']), 'run')}; see {out / INDEX}")
+    lines.append(f"Exported {counted(len(index['runs']), 'run')}; see {out / INDEX}")
     return "\n".join(lines + [f"Preference data: {out / group}" for group in index["data"]])
 
 
-def _folder(task: str) -> str:
-    """Windows allows no colon in a name."""
-    return task.replace(":", ".").replace("/", ".")
+def _folder(run: Run) -> str:
+    """Of its task and condition. Windows allows no colon in a name."""
+    return f"{run.task.replace(':', '.').replace('/', '.')}/{run.condition}"
+
+
+def _write_models(
+    experiment: Experiment, run: Run, stage: Stage, out: Path, index: ExportIndex
+) -> None:
+    folder = _folder(run) + run.id.removeprefix(f"{run.task}/{run.condition}")
+    files = {}
+    try:
+        for name, program in _programs(experiment, run, stage):
+            files[name] = program
+    except BadInput as error:
+        index.left_out[run.id] = str(error)
+    write_out(out / folder, files)
+    paths = {name: f"{folder}/{name}" for name in files}
+    index.runs.append(
+        ExportedRun(
+            task=run.task,
+            condition=run.condition,
+            seed=run.seed,
+            replicate=run.replicate,
+            round=stage.round,
+            step=stage.end,
+            action_repeat=experiment.spec.conditions[run.condition].action_repeat,
+            policy=paths.get("policy.pt2"),
+            reward=paths.get("reward.pt2"),
+        )
+    )
 
 
 def _programs(experiment: Experiment, run: Run, stage: Stage) -> Iterator[tuple[str, bytes]]:
-    """The policy, and the reward model that it was learning from."""
-    bounds = trained.bounds(experiment, stage)
-    yield "policy", programs.policy_program(trained.read_policy(experiment, stage), bounds)
-    if fitted := experiment.plan.parent(stage, "reward"):
-        state = safetensors.torch.load(experiment.ledger.read(fitted.id, REWARD))
-        observations, actions = experiment.ledger.commit(fitted.id).summary["sizes"]
-        settings = experiment.spec.conditions[run.condition]
-        with naming("reward.network"):
-            model = reward_model(observations, actions, settings, torch.device("cpu"))
-            model.load(state, to_train=False)
-            program = programs.reward_program(model, bounds)
-        yield "reward", program
+    """The files of the policy, and of the reward model that it was learning from."""
+    stored = trained.read_trained(experiment, stage)
+    with explained("agent"):
+        program = programs.policy_program(stored.policy, stored.observation_size, stored.actions)
+    yield "policy.pt2", program
+
+    fitted = experiment.plan.parent(stage, "reward")
+    if not fitted:
+        return
+    state = safetensors.torch.load(experiment.ledger.read(fitted.id, REWARD))
+    settings = experiment.spec.conditions[run.condition]
+    sizes = stored.observation_size, stored.actions.size
+    setup = RewardSetup(*sizes, settings, torch.device("cpu"), MetricsLogger(0))
+    with explained("reward.network" if settings.reward.network else "reward.learner"):
+        learner = make_reward_learner(setup)
+        learner.load(state, to_train=False)
+        program = programs.reward_program(learner, stored.actions)
+    yield "reward.pt2", program

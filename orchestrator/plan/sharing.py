@@ -1,60 +1,83 @@
-"""Which settings each stage of a shared start depends on. Runs that agree in them share it.
+"""The stages of a shared start, and which runs can share them.
 
-A stage's id is made from those settings, so it is the same in any experiment that could use it.
+Such a stage's id is made from the settings that it and the stages before it use. So runs that agree
+in those share it, and it has the same id in any experiment that could use it.
 """
 
+import hashlib
 import json
+from collections.abc import Iterable, Sequence
 
-from orchestrator.plan.graph import SHARED, Run, replicate_part
-from orchestrator.plan.spec import flatten
-from orchestrator.storage.records import checksum
-from pbrl.envs.suite_tasks import body
+from orchestrator.plan.effects import keys_affecting, uses
+from orchestrator.plan.graph import SHARED, Plan, Run, replicate_part
+from orchestrator.plan.spec import Spec
+from pbrl.envs import family_of
 from pbrl.settings import Settings
+from pbrl.settings.declaring import Role
+from pbrl.settings.keys import flatten
 
 _DEFAULTS = flatten(Settings())
 
-_EXPLORING = ("episode_steps", "action_repeat", "chunk_steps", "precision", "explore.", "sac.")
-_AFTER_EXPLORING = ("sac.reset_updates", "sac.replay_steps")
-_PAIRING = ("rounds.pairs", "rounds.segment_steps", "rounds.recent_episodes", "feedback")
-_LABELLING = {
-    "human": ("votes_per_pair", "instructions", "page.clip_size", "rating.levels"),
-    "simulated-crowd": ("votes_per_pair", "crowd.", "rating."),
-}
-_TEACHING = ("teacher.", "rounds.match", "rating.")
+_UP_TO_EXPLORE = keys_affecting(["explore"], Role.RESULT)
+_UP_TO_PAIRS = keys_affecting(["explore", "gather"], Role.RESULT)
+_UP_TO_LABELS = keys_affecting(["explore", "gather", "render", "label"], Role.RESULT)
 
 
-def _values(settings: Settings, keys: tuple[str, ...]) -> dict[str, object]:
-    flat = flatten(settings)
-    return {k: v for k, v in flat.items() if k.startswith(keys) and k not in _AFTER_EXPLORING}
-
-
-def _mark(settings: Settings, keys: tuple[str, ...]) -> str:
+def _mark(settings: Settings, keys: Sequence[str], in_path_already: Sequence[str] = ()) -> str:
     """Defaults are left out, so that a setting which a later release adds changes no id."""
-    own = {k: v for k, v in _values(settings, keys).items() if v != _DEFAULTS[k]}
-    return checksum(json.dumps(own, sort_keys=True).encode())[:10]
+    flat = flatten(settings)
+    own = {
+        key: flat[key]
+        for key in keys
+        if key not in in_path_already and flat[key] != _DEFAULTS[key] and uses(settings, key)
+    }
+    return hashlib.sha256(json.dumps(own, sort_keys=True).encode()).hexdigest()[:10]
 
 
-def _labelling(settings: Settings) -> tuple[str, ...]:
-    return _LABELLING.get(settings.labeller, _TEACHING)
+class SharedFolders:
+    """Names the folders of a shared start's stages.
 
+    A stage that an `earlier` plan has keeps its name, even if that was made from more settings.
+    """
 
-def exploration(run: Run, settings: Settings) -> str:
-    """The folder of its stage, as with the next two."""
-    mark = _mark(settings, _EXPLORING)
-    return f"{SHARED}{body(run.task)[0]}-{mark}{replicate_part(run.replicate)}"
+    def __init__(self, earlier: Iterable[tuple[Spec, Plan]] = ()) -> None:
+        self._stored: dict[tuple[str, str | None], str] = {}  # By today's name, and by condition.
+        namers = {"explore": self.exploration, "gather": self.pairs, "label": self.labels}
+        for spec, plan in earlier:
+            for stage in plan.stages.values():
+                if not stage.id.startswith(SHARED) or stage.kind not in namers:
+                    continue
+                folder = stage.id.rpartition("/")[0]
+                runs = {plan.runs[name].condition: plan.runs[name] for name in stage.runs}
+                for run in runs.values():
+                    name = namers[stage.kind](run, spec.conditions[run.condition], as_stored=False)
+                    self._stored.setdefault((name, run.condition), folder)
+                    self._stored.setdefault((name, None), folder)
 
+    def exploration(self, run: Run, settings: Settings, *, as_stored: bool = True) -> str:
+        """The folder of the run's explore stage, which tasks that differ in reward alone share."""
+        task = family_of(run.task).variants(run.task)[0]
+        name = f"{SHARED}{task}-{_mark(settings, _UP_TO_EXPLORE)}{replicate_part(run.replicate)}"
+        return self._as_stored(name, run) if as_stored else name
 
-def first_pairs(run: Run, settings: Settings) -> str:
-    return f"{exploration(run, settings)}/pairs-{_mark(settings, _PAIRING)}"
+    def pairs(self, run: Run, settings: Settings, *, as_stored: bool = True) -> str:
+        """The folder of the stage that gathers its first round's pairs."""
+        mark = _mark(settings, _UP_TO_PAIRS, _UP_TO_EXPLORE)
+        name = f"{self.exploration(run, settings)}/pairs-{mark}"
+        return self._as_stored(name, run) if as_stored else name
 
+    def labels(self, run: Run, settings: Settings, *, as_stored: bool = True) -> str:
+        """The folder of the stage that labels those."""
+        mark = _mark(settings, _UP_TO_LABELS, [*_UP_TO_PAIRS, "labeller"])
+        name = f"{self.pairs(run, settings)}/{run.task}/{settings.labeller}-{mark}"
+        return self._as_stored(name, run) if as_stored else name
 
-def first_labels(run: Run, settings: Settings) -> str:
-    mark = _mark(settings, _labelling(settings))
-    return f"{first_pairs(run, settings)}/{run.task}/{settings.labeller}-{mark}"
+    def _as_stored(self, name: str, run: Run) -> str:
+        return self._stored.get((name, run.condition)) or self._stored.get((name, None), name)
 
 
 def differences(theirs: Settings, ours: Settings, *, labels: bool) -> list[str]:
     """What keeps the two from sharing their first pairs, or those pairs' labels too."""
-    keys = _EXPLORING + _PAIRING + (("labeller", *_labelling(ours)) if labels else ())
-    old, new = _values(theirs, keys), _values(ours, keys)
-    return [f"{key}: {old[key]} -> {new[key]}" for key in old if old[key] != new[key]]
+    old, new = flatten(theirs), flatten(ours)
+    keys = _UP_TO_LABELS if labels else _UP_TO_PAIRS
+    return [f"{k}: {old[k]} -> {new[k]}" for k in keys if old[k] != new[k] and uses(ours, k)]

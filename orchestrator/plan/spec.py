@@ -2,21 +2,25 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from orchestrator.errors import BadInput, quoted
-from pbrl.envs.suite_tasks import GYM
+from orchestrator.plan.effects import values_in_use
+from pbrl.envs import FAMILIES
+from pbrl.envs.base import TaskFamily
+from pbrl.parts import plugin_paths
 from pbrl.settings import Settings
-from pbrl.settings.bandit import TASK as BANDIT
-
-RESERVATIONS = ("cpus.", "gpus.")  # They say where a run goes, and not what comes of it.
+from pbrl.settings.declaring import Role
+from pbrl.settings.keys import DECLARATIONS, flatten, unflatten
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,79}")
 
 
 @dataclass(frozen=True)
 class Spec:
+    """A grid of tasks, conditions, seeds and replicates. Each point of it is one run."""
+
     name: str
     tasks: tuple[str, ...]
     seeds: tuple[int, ...]
@@ -24,31 +28,38 @@ class Spec:
     replicates: int = 1
     share_start: bool = False
     reuse: str | None = None  # An earlier experiment, whose shared start this one takes over.
+    # The next two are known only when it has just been read, and are not stored.
+    # The conditions that were not swept over some setting, since they ignore it.
+    unswept: frozenset[str] = field(default=frozenset(), compare=False)
+    warnings: tuple[str, ...] = field(default=(), compare=False)
 
     @property
-    def is_bandit(self) -> bool:
-        return BANDIT in self.tasks
-
-    @property
-    def gym_tasks(self) -> list[str]:
-        return [task for task in self.tasks if ":" in task]
-
-    def modules(self) -> list[str]:
-        """Those that its import paths name."""
-        paths = [task.removeprefix(GYM) for task in self.gym_tasks]
-        paths += [path for each in self.conditions.values() for path in each.own_parts().values()]
-        return sorted({path.partition(":")[0] for path in paths if ":" in path})
-
-    def settings_in_use(self, condition: str) -> dict[str, Any]:
-        """Flat: those that can change a result of this kind of experiment."""
-        flat = flatten(self.conditions[condition]).items()
+    def families(self) -> dict[str, TaskFamily]:
+        """The family of each task that is an environment."""
         return {
-            k: v for k, v in flat if applies(k, self.is_bandit) and not k.startswith(RESERVATIONS)
+            task: next(family for family in FAMILIES.values() if family.has(task))
+            for task in self.tasks
+            if any(family.has(task) for family in FAMILIES.values())
         }
 
+    def modules(self) -> list[str]:
+        """The user's modules that its import paths name."""
+        names = {family.module(task) for task, family in self.families.items()}
+        for settings in self.conditions.values():
+            names.update(path.partition(":")[0] for path in plugin_paths(settings).values())
+        return sorted(filter(None, names))
+
     def to_record(self) -> dict[str, Any]:
-        conditions = {name: flatten(settings) for name, settings in self.conditions.items()}
-        return vars(self) | {"conditions": conditions}
+        """As `pbrl plan --json` shows it."""
+        return {
+            "name": self.name,
+            "tasks": self.tasks,
+            "seeds": self.seeds,
+            "conditions": {name: flatten(each) for name, each in self.conditions.items()},
+            "replicates": self.replicates,
+            "share_start": self.share_start,
+            "reuse": self.reuse,
+        }
 
     @staticmethod
     def from_record(record: Mapping[str, Any]) -> "Spec":
@@ -66,7 +77,23 @@ class Spec:
             replicates=max(self.replicates, other.replicates),
         )
 
+    def as_swept_in(self, stored: "Spec") -> "Spec":
+        """With the stored conditions in place of each that they are but copies of.
+
+        A stored sweep may have a condition for each value of a setting that makes no difference.
+        """
+        others = {k: v for k, v in stored.conditions.items() if k not in self.conditions}
+        conditions: dict[str, Settings] = {}
+        for name, settings in self.conditions.items():
+            copies = {}
+            if others and name in self.unswept and name not in stored.conditions:
+                ours = values_in_use(settings)
+                copies = {k: v for k, v in others.items() if values_in_use(v) == ours}
+            conditions |= copies or {name: settings}
+        return replace(self, conditions=conditions)
+
     def grid_differences(self, other: "Spec") -> list[str]:
+        """One line for each side of the grid that `other` has otherwise."""
         lines = []
         for part in ("tasks", "seeds", "conditions"):
             ours, theirs = sorted(getattr(self, part)), sorted(getattr(other, part))
@@ -75,48 +102,19 @@ class Spec:
         return lines + self._changed(other, "replicates")
 
     def differences(self, other: "Spec") -> list[str]:
-        """One line for each value that `other` has otherwise, and that can change a result."""
+        """One line for each value that `other` has otherwise, and that may not change."""
         lines = self._changed(other, "share_start", "reuse")
         for name in sorted(self.conditions.keys() & other.conditions.keys()):
             old, new = flatten(self.conditions[name]), flatten(other.conditions[name])
             where = f"conditions.{name}." if len(self.conditions) > 1 else ""
-            changed = (k for k in old if old[k] != new[k] and not k.startswith(RESERVATIONS))
-            lines += [f"{where}{k}: {old[k]} -> {new[k]}" for k in changed]
+            for key, declared in DECLARATIONS.items():
+                if old[key] != new[key] and declared.role is not Role.RESERVATION:
+                    lines.append(f"{where}{key}: {old[key]} -> {new[key]}")
         return lines
 
     def _changed(self, other: "Spec", *keys: str) -> list[str]:
         old, new = vars(self), vars(other)
         return [f"{key}: {old[key]} -> {new[key]}" for key in keys if old[key] != new[key]]
-
-
-def applies(key: str, to_bandit: bool) -> bool:
-    return (
-        key in ("feedback", "cpus.learner", "device")
-        or key.startswith(("bandit.", "mixture.")) == to_bandit
-    )
-
-
-def flatten(settings: Any) -> dict[str, Any]:
-    """Settings by their dotted keys, such as `sac.lr`."""
-    flat: dict[str, Any] = {}
-    for field in fields(settings):
-        value = getattr(settings, field.name)
-        if is_dataclass(value):
-            flat |= {f"{field.name}.{key}": inner for key, inner in flatten(value).items()}
-        else:
-            flat[field.name] = value
-    return flat
-
-
-def unflatten(flat: Mapping[str, Any]) -> Settings:
-    defaults = Settings()
-    groups: dict[str, dict[str, Any]] = {"": {}}
-    for key, value in flat.items():
-        group, _, name = key.rpartition(".")
-        groups.setdefault(group, {})[name] = tuple(value) if isinstance(value, list) else value
-    top = groups.pop("")
-    inner = {name: replace(getattr(defaults, name), **values) for name, values in groups.items()}
-    return replace(defaults, **top, **inner)
 
 
 def checked_name(name: object, where: str) -> str:

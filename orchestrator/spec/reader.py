@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import BadInput, did_you_mean, quoted
-from orchestrator.plan.spec import Spec, checked_name, unflatten
-from orchestrator.spec import values, yaml_text
-from orchestrator.spec.checks import check, check_kind, check_sharing
-from orchestrator.spec.sweeps import MOST_CONDITIONS, condition_name, crossed
-from orchestrator.spec.values import GROUPS, SETTINGS
+from orchestrator.kinds import kind_of_task
+from orchestrator.plan.spec import Spec, checked_name
+from orchestrator.spec import grid, values, yaml_text
+from orchestrator.spec.checks import check_sharing, refuse_foreign_keys
+from orchestrator.spec.sweeps import MOST_CONDITIONS, Crossed, cross
 from orchestrator.spec.yaml_text import Value
-from pbrl.settings.bandit import TASK as BANDIT
+from pbrl.settings.keys import GROUPS, TYPES, unflatten
 
 DEFAULT_PRESET = "laptop"
 
@@ -26,6 +26,7 @@ Layer = dict[str, Value]
 
 
 def presets() -> list[str]:
+    """The names of the presets."""
     return sorted(entry.name.removesuffix(".yaml") for entry in _PRESETS.iterdir())
 
 
@@ -39,7 +40,8 @@ def read_spec(
         draft.typed.clear()
     else:
         stem = re.sub(r"[^A-Za-z0-9_.-]+", "-", Path(source).stem).strip("-._")[:80]
-        draft, layer = _Draft(stem or "experiment"), _file(source)
+        draft = _Draft(stem or "experiment")
+        layer = _file(source)
         draft.apply_preset(layer.get("preset", DEFAULT_PRESET))
         draft.typed.clear()
         draft.apply(layer)
@@ -48,7 +50,7 @@ def read_spec(
     if name is not None:
         draft.name = checked_name(name, "--name")
     if seeds is not None:
-        draft.seeds = values.seeds([seeds])
+        draft.seeds = grid.seeds([seeds])
     return draft.resolve()
 
 
@@ -66,6 +68,7 @@ class _Draft:
     typed: set[str] = field(default_factory=set)  # The keys that are the user's, and no preset's.
 
     def apply_preset(self, name: Value) -> None:
+        """Lay on a preset, after the one that it starts from."""
         if not isinstance(name, str) or name.lower() not in presets():
             hint = did_you_mean(str(name), presets(), f"; there are {', '.join(presets())}")
             raise BadInput(f"preset: no preset {quoted(name or '')}{hint}")
@@ -75,20 +78,23 @@ class _Draft:
         self.apply(layer)
 
     def apply(self, layer: Layer) -> None:
+        """Lay on the keys of one file."""
         own = {k: v for k, v in layer.items() if k not in _GRID_KEYS and not k.startswith("sweep.")}
-        self.shared |= (settings := _settings(own, ""))
+        settings = _settings(own, "")
+        self.shared |= settings
         self.typed |= settings.keys()
-        self.sweep = {key: values for key, values in self.sweep.items() if key not in settings}
+        self.sweep = {key: each for key, each in self.sweep.items() if key not in settings}
         self.sharing |= {k: values.setting(k, layer[k], k) for k in _SHARING_KEYS if k in layer}
         if "sweep" in layer:
             self.sweep = _sweep(layer["sweep"])
-        self.sweep |= _sweep({k[6:]: v for k, v in layer.items() if k.startswith("sweep.")})
+        dotted = {k.removeprefix("sweep."): v for k, v in layer.items() if k.startswith("sweep.")}
+        self.sweep |= _sweep(dotted)
         if "name" in layer:
             self.name = checked_name(layer["name"], "name")
         if "tasks" in layer:
-            self.tasks = values.tasks(layer["tasks"])
+            self.tasks = grid.tasks(layer["tasks"])
         if "seeds" in layer:
-            self.seeds = values.seeds(layer["seeds"])
+            self.seeds = grid.seeds(layer["seeds"])
         if "conditions" in layer:
             self.conditions = _conditions(layer["conditions"])
             return
@@ -100,6 +106,7 @@ class _Draft:
                 )
 
     def change(self, change: str) -> None:
+        """Lay on one `--set KEY=VALUE`."""
         key, equals, text = change.partition("=")
         if not equals:
             raise BadInput(f"--set: expected key=value, as in sac.lr=3e-4; got {quoted(change)}")
@@ -123,20 +130,32 @@ class _Draft:
         self.conditions.setdefault(name, {}).update(own)
 
     def resolve(self) -> Spec:
-        conditions, named = {}, self.conditions
+        """The spec that the layers come to, checked."""
+        kind = kind_of_task(self.tasks[0])
+        crossed = Crossed(self.conditions)
         if self.sweep:
-            named = crossed(named, self.sweep, self.shared)
-        bandit = BANDIT in self.tasks
-        check_kind(self.typed.union(*named.values()), self.sharing, bandit)
+            crossed = cross(kind, self.conditions, self.sweep, self.shared)
+        named = crossed.conditions
+        refuse_foreign_keys(kind, self.typed.union(self.sweep, *named.values()), self.sharing)
+        conditions = {}
         for name, own in (named or {self._only_condition(): {}}).items():
             conditions[name] = unflatten(self.shared | own)
-            check(conditions[name], f" (in condition {name})" if named else "", bandit)
-        check_sharing(spec := Spec(self.name, self.tasks, self.seeds, conditions, **self.sharing))
+            if problem := next(kind.problems(conditions[name]), None):
+                raise BadInput(f"{problem} (in condition {name})" if named else problem)
+        spec = Spec(
+            self.name,
+            self.tasks,
+            self.seeds,
+            conditions,
+            **self.sharing,
+            unswept=frozenset(crossed.unswept),
+            warnings=tuple(crossed.warnings),
+        )
+        check_sharing(spec)
         return spec
 
     def _only_condition(self) -> str:
-        settings = unflatten(self.shared)
-        return settings.feedback if BANDIT in self.tasks else condition_name(settings.labeller)
+        return kind_of_task(self.tasks[0]).condition_name(unflatten(self.shared))
 
 
 def _file(source: str) -> Layer:
@@ -188,7 +207,7 @@ def _settings(
     def walk(mapping: Layer, prefix: str) -> Iterator[tuple[str, Any]]:
         for written, value in mapping.items():
             key = prefix + _spelled(written)
-            if key in SETTINGS:
+            if key in TYPES:
                 yield key, read(key, value, where + key)
             elif key in _GRID_KEYS:
                 raise BadInput(f"{where}{key}: is the same for all conditions; move it to the top")
@@ -198,7 +217,7 @@ def _settings(
             elif isinstance(value, dict):
                 yield from walk(value, f"{key}.")
             else:
-                example = next(known for known in SETTINGS if known.startswith(f"{key}."))
+                example = next(known for known in TYPES if known.startswith(f"{key}."))
                 raise BadInput(f"{where}{key}: is a group of settings, such as {example}")
 
     return _once(walk(layer, ""), where)

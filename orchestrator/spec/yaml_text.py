@@ -20,6 +20,7 @@ _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 
 
 def parse(source: bytes | str, origin: str) -> Value:
+    """Raises BadInput, naming `origin`, for what is not YAML or is past the limits."""
     if len(source) > MOST_BYTES:
         raise BadInput(f"{origin}: larger than {MOST_BYTES // 1024} KB, the limit for a spec")
     try:

@@ -6,59 +6,62 @@ from typing import Any
 from orchestrator.console.display import duration
 from orchestrator.errors import BadInput
 from orchestrator.experiments.experiment import Experiment
-from orchestrator.kinds import costs
+from orchestrator.kinds import kind_of
 from orchestrator.plan.spec import Spec
 from orchestrator.submitting import plugin_trials, reuse
 from orchestrator.system.processes import usable_cores
-from pbrl.settings import Settings
 
 _HIGHEST_PRICE = 10**9
 
 
-def _rounds(experiment: Experiment, spared: Collection[str] = ()) -> list[Settings]:
-    stages = experiment.plan.stages.values()
-    return [experiment.settings_of(s) for s in stages if s.kind == "label" and s.id not in spared]
-
-
 def human_votes(experiment: Experiment, spared: Collection[str] = ()) -> int:
-    asked = (each for each in _rounds(experiment, spared) if each.labeller == "human")
-    return sum(each.rounds.pairs * each.votes_per_pair for each in asked)
+    """How many votes people must give, leaving out the label stages in `spared`."""
+    asked = [
+        experiment.settings_of(stage)
+        for stage in experiment.plan.stages.values()
+        if experiment.awaits_people(stage) and stage.id not in spared
+    ]
+    return sum(settings.rounds.pairs * settings.votes_per_pair for settings in asked)
 
 
 def forecast(experiment: Experiment, price_per_vote: float | None) -> dict[str, Any]:
+    """The counts, time, disk and price, as `pbrl plan --json` prints them."""
     if price_per_vote is not None and not 0 <= price_per_vote <= _HIGHEST_PRICE:
         raise BadInput(f"--price-per-vote: expected 0 to {_HIGHEST_PRICE:,}; got {price_per_vote}")
     spec, plan = experiment.spec, experiment.plan
-    warnings = plugin_trials.check(spec)
-    kinds = [
-        (task, settings, 1 if settings.rounds.pairs_from == "own" else len(spec.seeds))
-        for task in spec.tasks
-        for settings in spec.conditions.values()
-    ]
-    seconds, each = (
-        [sum(costs.run_seconds(*kind).values()) for kind in kinds],
-        len(plan.runs) / len(kinds),
-    )
-    total = sum(seconds) * each
-    reused = {stage.id for stage in reuse.reusable(experiment)[1]} if spec.reuse else ()
+    warnings = [*spec.warnings, *plugin_trials.check(spec)]
+
+    kind = kind_of(spec)
+    seconds, stored_bytes = [], []  # Of one run of each task and condition.
+    for task in spec.tasks:
+        for settings in spec.conditions.values():
+            cohort = 1 if settings.rounds.pairs_from == "own" else len(spec.seeds)
+            seconds.append(sum(kind.run_seconds(task, settings, cohort).values()))
+            stored_bytes.append(kind.run_bytes(task, settings, cohort))
+    repeats = len(spec.seeds) * spec.replicates
+    core_seconds = sum(seconds) * repeats
+
+    reused = {stage.id for stage in reuse.reusable_stages(experiment)} if spec.reuse else ()
     votes = human_votes(experiment, reused)
+    rounds = [stage for stage in plan.stages.values() if stage.kind == "label"]
     return {
         "name": spec.name,
         "runs": len(plan.runs),
         "stages": len(plan.stages),
         "steps": sum(stages[-1].end for stages in plan.stages_of.values()),
-        "pairs": sum(settings.rounds.pairs for settings in _rounds(experiment)),
+        "pairs": sum(experiment.settings_of(stage).rounds.pairs for stage in rounds),
         "human_votes": votes,
         "cost": None if price_per_vote is None else round(votes * price_per_vote, 2),
-        "core_hours": round(total / 3600, 4),
-        "hours": round(max(total / usable_cores(), *seconds) / 3600, 4),
-        "disk_gb": round(sum(costs.run_bytes(*kind) for kind in kinds) * each / 1e9, 4),
+        "core_hours": round(core_seconds / 3600, 4),
+        "hours": round(max(core_seconds / usable_cores(), *seconds) / 3600, 4),
+        "disk_gb": round(sum(stored_bytes) * repeats / 1e9, 4),
         "warnings": warnings,
         "spec": spec.to_record(),
     }
 
 
 def describe(spec: Spec, counts: dict[str, Any]) -> str:
+    """A forecast in words."""
     rows = {
         "name": spec.name,
         "tasks": ", ".join(spec.tasks),

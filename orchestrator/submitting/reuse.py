@@ -6,36 +6,44 @@ from orchestrator.errors import BadInput
 from orchestrator.experiments.experiment import Experiment, open_experiment
 from orchestrator.plan import sharing
 from orchestrator.plan.graph import SHARED, Stage
-from orchestrator.storage.store import overlapped
+from orchestrator.plan.spec import Spec
+from orchestrator.storage.store import Store, overlapped
+from pbrl.labellers import labeller_of
 
 
-def reusable(experiment: Experiment) -> tuple[Experiment, list[Stage]]:
-    """The earlier one, and our stages that it has done. Refuses to ask its crowd again."""
-    assert experiment.spec.reuse
+def reused_experiment(store: Store, spec: Spec) -> Experiment:
+    """The one that the spec's `reuse` names."""
+    assert spec.reuse
     try:
-        earlier = open_experiment(experiment.store, experiment.spec.reuse)
+        earlier = open_experiment(store, spec.reuse)
     except BadInput as error:
         raise BadInput(f"reuse: {error}") from None
     if not earlier.spec.share_start:
         raise BadInput(
             f"reuse: {earlier.name} has no `share_start`, so its pairs suit no other run"
         )
+    return earlier
+
+
+def reusable_stages(experiment: Experiment) -> list[Stage]:
+    """Our stages that the earlier experiment has done. Refuses to ask its crowd again."""
+    earlier = reused_experiment(experiment.store, experiment.spec)
     done = earlier.ledger.committed()
     shared = [stage for stage in experiment.plan.stages.values() if stage.id.startswith(SHARED)]
-    for stage in (each for each in shared if each.kind == "label" and each.id not in done):
-        if experiment.settings_of(stage).has_votes:
+    for stage in shared:
+        has_votes = labeller_of(experiment.settings_of(stage)).gives_votes
+        if stage.kind == "label" and has_votes and stage.id not in done:
             raise BadInput(f"reuse: {earlier.name} {_why_not(earlier, experiment, stage)}")
-    if not (found := [stage for stage in shared if stage.id in done]):
+    found = [stage for stage in shared if stage.id in done]
+    if not found:
         raise BadInput(f"reuse: {earlier.name} {_why_not(earlier, experiment, shared[0])}")
-    return earlier, found
+    return found
 
 
 def _why_not(earlier: Experiment, experiment: Experiment, stage: Stage) -> str:
-    run, ours, labels = (
-        experiment.run_of(stage),
-        experiment.settings_of(stage),
-        stage.kind == "label",
-    )
+    run = experiment.run_of(stage)
+    ours = experiment.settings_of(stage)
+    labels = stage.kind == "label"
     if stage.id in earlier.plan.stages:
         return f"has not yet sealed the first round of {run.task}"
     if run.task not in earlier.spec.tasks or run.replicate >= earlier.spec.replicates:
@@ -47,7 +55,9 @@ def _why_not(earlier: Experiment, experiment: Experiment, stage: Stage) -> str:
 
 def copy_start(experiment: Experiment) -> None:
     """Copies, so that the earlier experiment can be deleted. Doing it again changes nothing."""
-    (earlier, stages), store = reusable(experiment), experiment.store
+    store = experiment.store
+    earlier = reused_experiment(store, experiment.spec)
+    stages = reusable_stages(experiment)
 
     def keys(stage: Stage) -> Iterator[str]:
         commit = earlier.ledger.commit(stage.id)
@@ -57,7 +67,8 @@ def copy_start(experiment: Experiment) -> None:
         yield earlier.ledger.commit_key(stage.id)
 
     def copy(key: str) -> None:
-        if (data := store.read(key)) is None:
+        data = store.read(key)
+        if data is None:
             raise BadInput(f"reuse: {store.uri}/{key} is missing; restore it from a backup")
         store.write(experiment.folder + key.removeprefix(earlier.folder), data)
 

@@ -2,11 +2,13 @@
 
 import time
 import uuid
+from contextlib import suppress
 from dataclasses import replace
 
 from orchestrator.errors import BadInput
 from orchestrator.experiments.experiment import Experiment, open_experiment, record_key
 from orchestrator.experiments.sessions import require_vacant
+from orchestrator.kinds import kind_of
 from orchestrator.kinds.planning import make_plan
 from orchestrator.plan.spec import Spec
 from orchestrator.storage import records
@@ -18,7 +20,13 @@ _MOST_DIFFERENCES = 20
 
 def draft(store: Store, spec: Spec) -> Experiment:
     """As it would be if submitted now. Nothing is written."""
-    return Experiment(store, spec.name, uuid.uuid4().hex, time.time(), spec, make_plan(spec))
+    reused = []
+    if spec.reuse:
+        with suppress(BadInput):  # It may be gone once this one is stored. If needed, it is missed.
+            earlier = reuse.reused_experiment(store, spec)
+            reused.append((earlier.spec, earlier.plan))
+    plan = make_plan(spec, reused=reused)
+    return Experiment(store, spec.name, uuid.uuid4().hex, time.time(), spec, plan)
 
 
 def submit(store: Store, spec: Spec, *, extend: bool = False) -> Experiment:
@@ -35,19 +43,24 @@ def submit(store: Store, spec: Spec, *, extend: bool = False) -> Experiment:
             reuse.copy_start(new)
         _store(new, first=True)
     stored = open_experiment(store, spec.name)
-    both = stored.spec.joined(spec)
-    changes, additions = stored.spec.differences(spec), stored.spec.grid_differences(spec)
-    if stored.spec.is_bandit != spec.is_bandit:
+    spec = spec.as_swept_in(stored.spec)
+    changes = stored.spec.differences(spec)
+    additions = stored.spec.grid_differences(spec)
+    if kind_of(stored.spec) is not kind_of(spec):
         raise _refusal(stored, additions, addable=False)
-    if changes or (additions and not extend):
-        raise _refusal(stored, additions * (not extend) + changes, addable=not changes)
+    if additions and not extend:
+        raise _refusal(stored, additions + changes, addable=not changes)
+    if changes:
+        raise _refusal(stored, changes, addable=False)
+
+    both = replace(stored.spec.joined(spec), warnings=spec.warnings)
+    experiment = replace(stored, spec=both)
     if both.grid_differences(stored.spec):
         require_vacant(stored)  # Its coordinator and workers would go on with the old plan.
-        stored = replace(stored, plan=make_plan(both, stored.plan))
-    elif both == stored.spec:
-        return stored
-    _store(stored := replace(stored, spec=both), first=False)
-    return stored
+        experiment = replace(experiment, plan=make_plan(both, stored.plan))
+    if both != stored.spec:  # Even without new runs, its reservations may have changed.
+        _store(experiment, first=False)
+    return experiment
 
 
 def _store(experiment: Experiment, *, first: bool) -> None:
@@ -60,11 +73,14 @@ def _store(experiment: Experiment, *, first: bool) -> None:
 
 
 def _refusal(stored: Experiment, lines: list[str], *, addable: bool) -> BadInput:
-    if (more := len(lines) - _MOST_DIFFERENCES) > 0:
-        lines[_MOST_DIFFERENCES:] = [f"and {more} more"]
-    return BadInput(
-        f'name: "{stored.name}" exists in {stored.store.uri} with another spec (stored -> asked):'
-        + "".join(f"\n  {line}" for line in lines)
-        + f"\nChoose another with --name, or go on with the stored one: pbrl resume {stored.name}"
-        + "\nTo add what is new to it, say --extend" * addable
-    )
+    more = len(lines) - _MOST_DIFFERENCES
+    if more > 0:
+        lines = [*lines[:_MOST_DIFFERENCES], f"and {more} more"]
+    message = [
+        f'name: "{stored.name}" exists in {stored.store.uri} with another spec (stored -> asked):',
+        *(f"  {line}" for line in lines),
+        f"Choose another with --name, or go on with the stored one: pbrl resume {stored.name}",
+    ]
+    if addable:
+        message.append("To add what is new to it, say --extend")
+    return BadInput("\n".join(message))

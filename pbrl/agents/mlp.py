@@ -1,4 +1,4 @@
-"""Stacks of ReLU networks in one flat tensor, with the backward pass written out.
+"""SAC's networks: stacks of ReLU layers in one flat tensor, with the backward pass written out.
 
 Small networks spend most of their time in autograd's bookkeeping and in allocation. Here a pass
 is a handful of batched products into buffers that are reused.
@@ -39,6 +39,7 @@ class Mlp:
                 weight.copy_(drawn)
 
     def named(self, prefix: str) -> dict[str, Tensor]:
+        """The live weights and biases, under the names that they are stored by."""
         named: dict[str, Tensor] = {}
         for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             named |= {f"{prefix}.{layer}.weight": weight, f"{prefix}.{layer}.bias": bias}
@@ -56,7 +57,9 @@ class Pass:
     """
 
     def __init__(self, net: Mlp, batch: int, *, layer_norm: bool, bf16: bool) -> None:
-        self._net, self._layer_norm, self._hidden = net, layer_norm, range(len(net.weights) - 1)
+        self._net = net
+        self._layer_norm = layer_norm
+        self._hidden = range(len(net.weights) - 1)
         self._products = [_bf16_product if bf16 and i else torch.baddbmm for i in self._hidden]
         self._outputs = [net.flat.new_zeros(net.members, batch, n) for n in net.sizes[1:-1]]
         self._deltas = [torch.zeros_like(output) for output in self._outputs]
@@ -69,7 +72,8 @@ class Pass:
     def forward(self, x: Tensor) -> Tensor:
         """(in, batch) to (members, out, batch)."""
         net = self._net
-        self._inputs = [x := x.T.expand(net.members, -1, -1)]
+        x = x.T.expand(net.members, -1, -1)
+        self._inputs = [x]
         for layer, output in enumerate(self._outputs):
             x = self._products[layer](net.biases[layer], x, net.weights[layer], out=output)
             if layer == 0 and self._layer_norm:

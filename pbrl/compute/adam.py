@@ -10,15 +10,19 @@ from torch import Tensor
 
 
 class Adam:
+    """Updates the named parameters in place, with torch's default betas and epsilon."""
+
     def __init__(self, parameters: Mapping[str, Tensor], lr: float) -> None:
         self._names = list(parameters)
         self._parameters = [parameter.detach() for parameter in parameters.values()]
         self._means = [torch.zeros_like(p) for p in self._parameters]
         self._squares = [torch.zeros_like(p) for p in self._parameters]
         self._steps = torch.zeros((), device=self._parameters[0].device)
-        self._one, self._lr = torch.ones_like(self._steps), lr
+        self._one = torch.ones_like(self._steps)
+        self._lr = lr
 
     def step(self, gradients: Sequence[Tensor]) -> None:
+        """One update. The gradients are in the parameters' order, and laid out as those are."""
         self._steps.add_(self._one)
         torch._fused_adam_(
             self._parameters,

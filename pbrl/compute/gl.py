@@ -19,6 +19,7 @@ _BALL = '<mujoco><worldbody><geom size="1"/></worldbody></mujoco>'
 
 
 def disabled() -> bool:
+    """Whether the user has turned drawing off with MUJOCO_GL."""
     return os.environ.get("MUJOCO_GL", "").lower() in ("disable", "disabled", "off", "false", "0")
 
 
@@ -76,12 +77,14 @@ class Canvas:
         return np.ascontiguousarray(pixels[::-1])
 
     def renew_terrain(self) -> None:
+        """Take over the model's height fields, which a reset may have changed."""
         for field in range(self._model.nhfield):
             self._mujoco.mjr_uploadHField(self._model, self.context, field)
 
 
 @contextmanager
 def canvas(name: str, model: Any, size: int) -> Iterator[Canvas]:
+    """A canvas for `model` on the back end `name`, freed on leaving."""
     os.environ["PYOPENGL_PLATFORM"] = name
     os.environ.setdefault("LP_NUM_THREADS", "0")  # Mesa would draw on every core, not only ours.
     gl = importlib.import_module(f"mujoco.{name}").GLContext(size, size)

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 
 class Point(NamedTuple):
+    """One value of a metric, with the step and the clock time at which it was logged."""
+
     key: str
     step: int
     value: float
@@ -16,6 +18,8 @@ class Point(NamedTuple):
 
 
 class MetricsLogger:
+    """Collects one stage's metrics in memory. `step` is how far its run has come."""
+
     def __init__(self, step: int) -> None:
         self.step = step
         self.points: list[Point] = []
@@ -24,6 +28,7 @@ class MetricsLogger:
         self.seconds: defaultdict[str, float] = defaultdict(float)
 
     def log(self, key: str, value: float, step: int | None = None) -> None:
+        """Add a point, by default at the current step. NaN or infinity ends the stage."""
         if not math.isfinite(value):
             raise FloatingPointError(f"training diverged: {key} is {value} at step {self.step}")
         self.latest[key] = float(value)
@@ -33,6 +38,7 @@ class MetricsLogger:
 
     @contextmanager
     def timing(self, phase: str) -> Iterator[None]:
+        """Count the time spent inside towards `phase`."""
         start = time.perf_counter()
         yield
         self.seconds[phase] += time.perf_counter() - start

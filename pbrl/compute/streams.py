@@ -19,6 +19,7 @@ class Streams:
     scope: str
 
     def number(self, purpose: str, counter: int = 0) -> int:
+        """A 128-bit seed. `counter` tells apart the uses of one purpose, such as its rounds."""
         # Hashed, since NumPy seeds [7, 3] and [7, 3, 0] alike.
         key = json.dumps([self.seed, self.scope, purpose, counter])
         return int.from_bytes(hashlib.sha256(key.encode()).digest()[:16], "little")
@@ -28,11 +29,13 @@ class Streams:
         return self.number(purpose, counter) % 2**32
 
     def numpy(self, purpose: str, counter: int = 0) -> np.random.Generator:
+        """A new NumPy generator, at the start of this stream."""
         return np.random.default_rng(self.number(purpose, counter))
 
     def torch(
         self, purpose: str, counter: int = 0, device: "torch.device | str" = "cpu"
     ) -> "torch.Generator":
+        """A new torch generator, at the start of this stream."""
         import torch  # Rollouts and teachers start faster, and stay smaller, without it.
 
         return torch.Generator(device).manual_seed(self.short(purpose, counter))

@@ -1,1 +1,4 @@
-"""data."""
+"""Experience as plain arrays: transitions, and the segments that are cut from them.
+
+It imports nothing else of pbrl.
+"""

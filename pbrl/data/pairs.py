@@ -26,8 +26,15 @@ class Pairs:
     def __getitem__(self, chosen: np.ndarray) -> "Pairs":
         return Pairs(**{name: column[chosen] for name, column in vars(self).items()})
 
+    @property
+    def true_returns(self) -> np.ndarray:
+        """(pairs, sides): what each segment earned."""
+        returns: np.ndarray = self.true_reward.sum(-1)
+        return returns
+
     @staticmethod
     def join(parts: Sequence["Pairs"]) -> "Pairs":
+        """The pairs of all the parts, in order."""
         names = [field.name for field in fields(Pairs)]
         return Pairs(*(np.concatenate([getattr(p, name) for p in parts]) for name in names))
 
@@ -40,6 +47,30 @@ class Pairs:
             rows.observation[inside],
             rows.action[inside],
             rows.true_reward[inside],
+        )
+
+
+@dataclass(frozen=True)
+class LabelledPairs:
+    """What a reward model is fitted to. A pair keeps its place as later rounds add to it."""
+
+    pairs: Pairs
+    label: np.ndarray  # (pairs,): the probability that left is better, or the rating
+    round: np.ndarray  # (pairs,): the round that asked, counted from 1
+
+    def __len__(self) -> int:
+        return len(self.label)
+
+    def __getitem__(self, chosen: np.ndarray) -> "LabelledPairs":
+        return LabelledPairs(self.pairs[chosen], self.label[chosen], self.round[chosen])
+
+    @staticmethod
+    def join(parts: Sequence["LabelledPairs"]) -> "LabelledPairs":
+        """The labels of all the parts, in order."""
+        return LabelledPairs(
+            Pairs.join([part.pairs for part in parts]),
+            np.concatenate([part.label for part in parts]),
+            np.concatenate([part.round for part in parts]),
         )
 
 

@@ -8,6 +8,8 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Transitions:
+    """A table with a column in each field. Indexing it picks rows."""
+
     row: np.ndarray  # (n,) int64, counted from the start of the run
     episode: np.ndarray  # (n,) int64, the row on which the episode began
     episode_seed: np.ndarray  # (n,) int64
@@ -27,10 +29,11 @@ class Transitions:
 
     @staticmethod
     def join(parts: Sequence["Transitions"]) -> "Transitions":
+        """The rows of all the parts, in order."""
         names = [field.name for field in fields(Transitions)]
         return Transitions(*(np.concatenate([getattr(p, name) for p in parts]) for name in names))
 
     def last_episodes(self, count: int, least_rows: int = 1) -> "Transitions":
-        """With more episodes where it takes more to reach `least_rows`."""
+        """The last `count` episodes, or more where it takes more to reach `least_rows`."""
         oldest = min(np.unique(self.episode)[-count:][0], self.episode[-least_rows:][0])
         return self[np.searchsorted(self.episode, oldest) :]

@@ -1,1 +1,29 @@
-"""envs."""
+"""Environments, and the clips that are drawn of them. It imports the folders before it.
+
+To add a family of tasks, implement `base.TaskFamily` in a new file and put it in `FAMILIES`.
+"""
+
+from pbrl.envs.base import Env, TaskFamily
+from pbrl.envs.gym_family import GymFamily
+from pbrl.envs.suite import SuiteFamily
+from pbrl.settings import Settings
+
+FAMILIES: dict[str, TaskFamily] = {
+    "dm_control": SuiteFamily(),
+    "gymnasium": GymFamily(),  # Last, since it takes any import path.
+}
+
+
+def family_of(task: str) -> TaskFamily:
+    """The family that a task belongs to."""
+    return next(family for family in FAMILIES.values() if family.has(task))
+
+
+def make_env(task: str, settings: Settings) -> Env:
+    """A new environment of any task."""
+    return family_of(task).make(task, settings)
+
+
+def listed_tasks() -> list[str]:
+    """The tasks of every family that can list its own."""
+    return [name for family in FAMILIES.values() for name in family.names]

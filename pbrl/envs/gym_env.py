@@ -4,105 +4,157 @@ import inspect
 import math
 import os
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from PIL import Image, ImageOps
 
 from pbrl import plugins
-from pbrl.envs.suite_tasks import GYM
+from pbrl.envs.actions import UNBOUNDED, ActionSpace
+from pbrl.envs.base import Env, Step
+from pbrl.envs.scenes import Scene
 from pbrl.plugins import Unusable
 
 MOST_NUMBERS = 10_000  # In an observation or an action.
 
 _COUNTED = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-_UNBOUNDED = 1e9  # Many environments write "no limit" as the largest float.
 _FRAMES_A_SECOND = 30  # Where the environment does not say.
 _SHORTEST_STEP, _LONGEST_STEP = 1e-3, 0.5  # Seconds. Beyond them, nobody watches at true speed.
 
 
-class GymEnv:
-    def __init__(self, task: str, action_repeat: int, *, pixels: int = 0) -> None:
-        """Given `pixels`, it is made to be drawn, at about that size."""
-        self._task, self._action_repeat = task, action_repeat
+class GymEnv(Env):
+    """Adapts what `make(drawn)` gives. With `pixels`, it is drawn at about that size."""
+
+    def __init__(
+        self, task: str, make: Callable[[bool], Any], action_repeat: int, pixels: int = 0
+    ) -> None:
+        self._task = task
+        self._action_repeat = action_repeat
         _seed_globals(0)  # What it draws while it is made must be the same in every stage.
-        self._gym = _make(task, drawn=bool(pixels))
+        self._gym = make(pixels > 0)
+        if not isinstance(self._gym, gymnasium.Env):
+            raise Unusable(
+                f"{task} must give a gymnasium.Env; it gave a {type(self._gym).__name__}"
+            )
         if pixels and hasattr(self._gym.unwrapped, "mujoco_renderer"):
             _draw_plainly(self._gym.unwrapped, pixels)
-        self._observations, self._actions = self._gym.observation_space, self._gym.action_space
-        _require_supported(self._observations, self._actions)
-        self._size = spaces.flatdim(self._observations)
-        flat = spaces.flatten_space(self._actions)
-        low, high = flat.low.astype(np.float64), flat.high.astype(np.float64)
-        no_low, no_high = low < -_UNBOUNDED, high > _UNBOUNDED
-        self.unbounded = bool((no_low | no_high).any())
-        low = np.where(no_low, np.where(no_high, -1, high - 2), low)
-        self.bounds = np.stack([low, np.where(no_high, low + 2, high)])
-        self.action_size: int = len(low)
-        self.truncated = False
+        self._observation_space = self._gym.observation_space
+        self._action_space = self._gym.action_space
+        _require_supported(self._observation_space, self._action_space)
+        self._observation_size = spaces.flatdim(self._observation_space)
+        self.decision_seconds = _step_seconds(self._gym) * action_repeat
 
-        step = getattr(self._gym.unwrapped, "dt", None)
-        if not isinstance(step, float) or not _SHORTEST_STEP <= step <= _LONGEST_STEP:
-            step = max(
-                1 / (self._gym.metadata.get("render_fps") or _FRAMES_A_SECOND), _SHORTEST_STEP
-            )
-        self.decision_seconds: float = step * action_repeat
+        flat = spaces.flatten_space(self._action_space)
+        low, high = flat.low.astype(np.float64), flat.high.astype(np.float64)
+        no_low, no_high = low < -UNBOUNDED, high > UNBOUNDED
+        low = np.where(no_low, np.where(no_high, -1, high - 2), low)
+        self.actions = ActionSpace(low, np.where(no_high, low + 2, high))
+        if (no_low | no_high).any():
+            self.warnings = [
+                "where an action has no bound it is held to a range of 2; give it bounds"
+            ]
 
     def reset(self, seed: int) -> np.ndarray:
         _seed_globals(seed)
-        self.truncated = False
         found = self._gym.reset(seed=seed)
         if not isinstance(found, tuple) or len(found) != 2 or not isinstance(found[1], dict):
             raise Unusable(f"reset() of {self._task} must return an observation and a dictionary")
         return self._flat(found[0])
 
-    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool]:
-        """As `Environment.step`. A reward of None is NaN; a time limit sets `truncated`."""
-        low, high = self.bounds
-        control = ((high + low) / 2 + (high - low) / 2 * action).clip(low, high)
+    def step(self, action: np.ndarray) -> Step:
+        control = self.actions.to_task(action)
         total = 0.0
         for _ in range(self._action_repeat):
-            found = self._gym.step(spaces.unflatten(self._actions, control))
+            found = self._gym.step(spaces.unflatten(self._action_space, control))
             if len(found) != 5:
                 raise Unusable(f"step() of {self._task} must return five values, as in Gymnasium")
-            observation, reward, terminal, self.truncated, _ = found
+            observation, reward, terminal, truncated, _ = found
             total += math.nan if reward is None else np.asarray(reward, np.float64).item()
-            if terminal or self.truncated:
+            if terminal or truncated:
                 break
-        return self._flat(observation), total, bool(terminal)
+        return Step(self._flat(observation), total, bool(terminal), bool(truncated))
 
     def pose(self) -> np.ndarray:
         """It has none to give. A moment is drawn again by playing its episode again."""
         return np.zeros(1)
 
-    def picture(self) -> np.ndarray:
+    def close(self) -> None:
+        self._gym.close()
+
+    def play_again(self, scene: Scene) -> Iterator[None]:
+        """Repeat the scene's actions, and pause at each moment that is shown."""
+        for row, action in enumerate(scene.action):
+            if scene.begins[row]:
+                observation = self.reset(int(scene.episode_seed[row]))
+            # Else people would judge one thing, and the reward model learn it of another.
+            if not np.allclose(observation, scene.observation[row], rtol=1e-3, atol=1e-3):
+                raise Unusable(
+                    "an episode went otherwise when it was played again for its clip; "
+                    "the seed of reset() and the actions must decide all that happens"
+                )
+            if scene.shown[row]:
+                yield
+            observation = self.step(action).observation
+
+    def picture(self, size: int) -> np.ndarray:
+        """This moment as (size, size, 3) bytes."""
         try:
-            frame = self._gym.render()
+            frame = np.asarray(self._gym.render())
         except NotImplementedError:
-            frame = None
-        frame = np.asarray(frame)
+            frame = np.asarray(None)
         if frame.shape[2:] not in ((3,), (4,)) or frame.dtype.kind not in "iu":
             raise Unusable(
                 f'{self._task} draws no picture; made with render_mode="rgb_array", '
                 "its render() must return (height, width, 3) whole numbers from 0 to 255"
             )
-        return np.asarray(frame, np.uint8)[..., :3]
-
-    def close(self) -> None:
-        self._gym.close()
+        image = Image.fromarray(np.asarray(frame, np.uint8)[..., :3])
+        return np.asarray(ImageOps.pad(image, (size, size)))
 
     def _flat(self, observation: Any) -> np.ndarray:
-        flat = np.array(spaces.flatten(self._observations, observation), np.float32)
-        if len(flat) != self._size:
+        flat = np.array(spaces.flatten(self._observation_space, observation), np.float32)
+        if len(flat) != self._observation_size:
             raise Unusable(
                 f"{self._task} gave an observation of {len(flat)} numbers, "
-                f"and its observation_space has {self._size}"
+                f"and its observation_space has {self._observation_size}"
             )
         if not np.isfinite(flat).all():
             raise Unusable(f"{self._task} gave an observation with NaN or infinity")
         return flat
+
+
+def make_gym(name: str, drawn: bool, *, registered: bool) -> Any:
+    """Call `module:name`, or with `registered`, make an `ID` or `module:ID` from the registry."""
+    # pygame would greet on standard output, and look for a screen and a sound card.
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
+    options = {}
+    if drawn:
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+        options["render_mode"] = "rgb_array"
+    module, _, last = name.rpartition(":")
+    if module and (not registered or hasattr(plugins.module(module), last)):
+        make = plugins.load(name)
+        return make(**options) if _takes_render_mode(make) else make()
+    try:
+        return gymnasium.make(last, disable_env_checker=True, **options)
+    except gymnasium.error.Error as error:
+        raise Unusable(" ".join(str(error).split())) from None
+
+
+def _takes_render_mode(make: Callable[..., Any]) -> bool:
+    taken = inspect.signature(make).parameters.values()
+    return any(each.name == "render_mode" or each.kind == each.VAR_KEYWORD for each in taken)
+
+
+def _step_seconds(gym: Any) -> float:
+    seconds = getattr(gym.unwrapped, "dt", None)
+    if isinstance(seconds, float) and _SHORTEST_STEP <= seconds <= _LONGEST_STEP:
+        return seconds
+    return max(1 / float(gym.metadata.get("render_fps") or _FRAMES_A_SECOND), _SHORTEST_STEP)
 
 
 def _seed_globals(seed: int) -> None:
@@ -111,36 +163,13 @@ def _seed_globals(seed: int) -> None:
     np.random.seed(seed)
 
 
-def _draw_plainly(body: Any, pixels: int) -> None:
+def _draw_plainly(env: Any, pixels: int) -> None:
     """For Gymnasium's MuJoCo tasks, as `gl.Canvas` does for the suite's."""
-    model, renderer = body.model, body.mujoco_renderer
+    model, renderer = env.model, env.mujoco_renderer
     renderer.width = renderer.height = pixels
     model.vis.global_.offwidth = model.vis.global_.offheight = pixels
     model.vis.quality.offsamples = 0
     model.light_castshadow[:] = model.mat_reflectance[:] = 0
-
-
-def _make(task: str, drawn: bool) -> Any:
-    # pygame would greet on standard output, and look for a screen and a sound card.
-    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER") * drawn:
-        os.environ.setdefault(driver, "dummy")
-    os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
-    name, options = task.removeprefix(GYM), {"render_mode": "rgb_array"} if drawn else {}
-    where, _, last = name.rpartition(":")
-    if where and (name == task or hasattr(plugins.module(where), last)):
-        make = plugins.load(name)
-        taken = inspect.signature(make).parameters.values()
-        told = any(each.name == "render_mode" or each.kind == each.VAR_KEYWORD for each in taken)
-        made = make(**options) if told else make()
-    else:
-        try:
-            made = gymnasium.make(last, disable_env_checker=True, **options)
-        except gymnasium.error.Error as error:
-            raise Unusable(" ".join(str(error).split())) from None
-    if not isinstance(made, gymnasium.Env):
-        raise Unusable(f"{task} must give a gymnasium.Env; it gave a {type(made).__name__}")
-    return made
 
 
 def _leaves(space: Any) -> Iterator[Any]:

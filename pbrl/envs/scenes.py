@@ -6,7 +6,6 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from pbrl.data.transitions import Transitions
-from pbrl.envs.suite_tasks import TASKS
 
 
 @dataclass(frozen=True)
@@ -21,15 +20,22 @@ class Scene:
     action: np.ndarray
 
     @staticmethod
-    def cut(task: str, rows: Transitions, start: int, length: int) -> "Scene":
-        """A suite's task is drawn from its poses. Any other is played from its episode's start."""
-        lead = 0 if task in TASKS else int(rows.row[start] - rows.episode[start])
+    def cut(rows: Transitions, start: int, length: int, *, from_poses: bool) -> "Scene":
+        """The scene of `length` rows. Unless drawn from poses, it reaches back to the reset."""
+        lead = 0 if from_poses else int(rows.row[start] - rows.episode[start])
         part = rows[start - lead : start + length]
-        begins, shown = np.diff(part.episode, prepend=-1) != 0, np.arange(len(part)) >= lead
-        return Scene(begins, shown, part.episode_seed, part.pose, part.observation, part.action)
+        return Scene(
+            begins=np.diff(part.episode, prepend=-1) != 0,
+            shown=np.arange(len(part)) >= lead,
+            episode_seed=part.episode_seed,
+            pose=part.pose,
+            observation=part.observation,
+            action=part.action,
+        )
 
     @staticmethod
     def join(parts: Sequence["Scene"]) -> "Scene":
+        """Several scenes as one table, for the store."""
         names = [field.name for field in fields(Scene)]
         return Scene(*(np.concatenate([getattr(p, name) for p in parts]) for name in names))
 
@@ -41,6 +47,7 @@ class Scene:
             start = stop
 
     def showing(self, frames: slice) -> "Scene":
+        """The same scene, with only a slice of its frames shown."""
         shown = np.zeros_like(self.shown)
         shown[np.flatnonzero(self.shown)[frames]] = True
         return replace(self, shown=shown)

@@ -1,20 +1,24 @@
-"""A dm_control task with flat observations, actions in [-1, 1] and a seed for each episode."""
+"""The tasks of dm_control's suite."""
 
 import importlib
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from pbrl.envs.suite_tasks import TASKS
-
-if TYPE_CHECKING:
-    from pbrl.envs.gym_env import GymEnv
-
-# The suite reports a control without limits as one of +-1e10.
-_UNBOUNDED = 1e9
+from pbrl.compute import gl
+from pbrl.envs import suite_tasks
+from pbrl.envs.actions import UNBOUNDED, ActionSpace
+from pbrl.envs.base import Camera, Env, Step, TaskCost, TaskFamily
+from pbrl.envs.scenes import Scene
+from pbrl.envs.suite_tasks import TASKS, canonical
+from pbrl.plugins import Unusable
+from pbrl.settings import Settings
 
 
 def load_suite() -> ModuleType:
@@ -27,65 +31,113 @@ def load_suite() -> ModuleType:
     return suite
 
 
-def open_environment(task: str, action_repeat: int) -> "DmControlEnv | GymEnv":
-    if task in TASKS:
-        return DmControlEnv(task, action_repeat)
-    from pbrl.envs.gym_env import GymEnv
-
-    return GymEnv(task, action_repeat)
-
-
-class DmControlEnv:
+class DmControlEnv(Env):
     """Steps the physics and never renders. Time limits are the caller's business."""
 
-    truncated = False
-
     def __init__(self, task: str, action_repeat: int) -> None:
-        # The LQR tasks draw their body while loading: every run must get the same one.
+        # The LQR tasks draw their model while loading: every run must get the same one.
         self._suite = load_suite().load(*TASKS[task], task_kwargs={"random": 0})
-        self._task, self._physics = self._suite.task, self._suite.physics
+        self._task = self._suite.task
+        self._physics = self._suite.physics
         # quadruped-escape uploads its terrain to `physics.contexts`, which would start OpenGL.
         self._physics.__class__ = type("Physics", (type(self._physics),), {"contexts": None})
         self._substeps = round(self._suite.control_timestep() / self._physics.timestep())
         self._action_repeat = action_repeat
-        self.decision_seconds: float = self._suite.control_timestep() * action_repeat
+        self.decision_seconds = self._suite.control_timestep() * action_repeat
 
-        actions = self._suite.action_spec()
-        low = np.where(actions.minimum < -_UNBOUNDED, -1.0, actions.minimum)
-        high = np.where(actions.maximum > _UNBOUNDED, 1.0, actions.maximum)
-        self._centre, self._radius = (high + low) / 2, (high - low) / 2
-        self.bounds = np.stack([low, high])
-        self.action_size: int = actions.shape[0]
+        limits = self._suite.action_spec()
+        self.actions = ActionSpace(
+            low=np.where(limits.minimum < -UNBOUNDED, -1.0, limits.minimum),
+            high=np.where(limits.maximum > UNBOUNDED, 1.0, limits.maximum),
+        )
 
     def reset(self, seed: int) -> np.ndarray:
         self._task.random.seed(seed)
         self._suite.reset()
         return self._observe()
 
-    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool]:
-        """The next observation, the reward summed over the repeats, and whether the task ended."""
-        control = self._centre + self._radius * action
-        reward, terminal = 0.0, False
+    def step(self, action: np.ndarray) -> Step:
+        control = self.actions.to_task(action)
+        reward = 0.0
         for _ in range(self._action_repeat):
             self._task.before_step(control, self._physics)
             self._physics.step(self._substeps)
             self._task.after_step(self._physics)
             reward += float(self._task.get_reward(self._physics))
-            if terminal := self._task.get_termination(self._physics) is not None:
+            terminal = self._task.get_termination(self._physics) is not None
+            if terminal:
                 break
-        return self._observe(), reward, terminal
+        return Step(self._observe(), reward, terminal)
 
     def pose(self) -> np.ndarray:
-        """The joint positions: with the episode's seed, enough to draw this moment again."""
+        """The joint positions."""
         return np.array(self._physics.data.qpos)
-
-    def simulation(self) -> tuple[Any, Any]:
-        """MuJoCo's own model and data."""
-        return self._physics.model.ptr, self._physics.data.ptr
 
     def close(self) -> None:
         """It holds nothing but memory."""
 
+    @property
+    def model(self) -> Any:
+        """MuJoCo's own `MjModel`."""
+        return self._physics.model.ptr
+
+    @property
+    def data(self) -> Any:
+        """MuJoCo's own `MjData`."""
+        return self._physics.data.ptr
+
     def _observe(self) -> np.ndarray:
         parts = self._task.get_observation(self._physics).values()
         return np.concatenate(list(parts), axis=None, dtype=np.float32)
+
+
+class SuiteFamily(TaskFamily):
+    """Tasks that are named as domain-task, such as `walker-walk`."""
+
+    names = TASKS
+    is_built_in = True
+    draws_from_poses = True
+    performer = "robot"
+
+    def has(self, task: str) -> bool:
+        return task in TASKS
+
+    def make(self, task: str, settings: Settings) -> DmControlEnv:
+        return DmControlEnv(task, settings.action_repeat)
+
+    @contextmanager
+    def camera(self, task: str, settings: Settings, size: int) -> Iterator[Camera]:
+        back_end = gl.back_end()
+        if not back_end:
+            raise Unusable(f"no OpenGL back end works; {gl.REMEDY}")
+        env = self.make(task, settings)
+        with gl.canvas(back_end, env.model, size) as canvas:
+            yield Camera(partial(_draw_poses, env, canvas), env.decision_seconds)
+
+    def cost(self, task: str, settings: Settings) -> TaskCost:
+        return suite_tasks.COSTS[self.domain(task)]
+
+    def title(self, task: str) -> str:
+        return task.replace("-", " ")
+
+    def instructions(self, task: str, feedback: str) -> str | None:
+        return suite_tasks.INSTRUCTIONS.get((task, feedback))
+
+    def domain(self, task: str) -> str:
+        return TASKS[task][0]
+
+    def variants(self, task: str) -> list[str]:
+        domain, name = TASKS[task]
+        groups = (group.split() for group in suite_tasks.VARIANTS.get(domain, []))
+        names = next((group for group in groups if name in group), [name])
+        return [canonical(f"{domain}-{each}") for each in names]
+
+
+def _draw_poses(env: DmControlEnv, canvas: gl.Canvas, scene: Scene) -> Iterator[np.ndarray]:
+    for row, pose in enumerate(scene.pose):
+        if scene.begins[row]:  # Some tasks place their target, or shape the ground.
+            env.reset(int(scene.episode_seed[row]))
+            canvas.renew_terrain()
+        if scene.shown[row]:
+            env.data.qpos[:] = pose
+            yield canvas.draw(env.data)

@@ -1,9 +1,6 @@
-"""The names of the dm_control suite's tasks, known without the cost of importing it.
+"""What is known of the dm_control suite's tasks without the cost of importing it."""
 
-Any other task is a Gymnasium environment, named `gym:ID` or by its import path.
-"""
-
-GYM = "gym:"
+from pbrl.envs.base import TaskCost
 
 _SUITE = {
     "acrobot": "swingup swingup_sparse",
@@ -28,7 +25,7 @@ _SUITE = {
 }
 
 # Tasks that differ in their reward alone: the same actions give the same observations.
-_BODIES = {
+VARIANTS = {
     "acrobot": ["swingup swingup_sparse"],
     "cartpole": ["balance balance_sparse", "swingup swingup_sparse"],
     "hopper": ["stand hop"],
@@ -52,14 +49,58 @@ TASKS: dict[str, tuple[str, str]] = {
 """Our name for each task, to the suite's (domain, task)."""
 
 
-def domain_of(task: str) -> str:
-    return TASKS[task][0] if task in TASKS else task
+# Of the largest task of each domain, on the machine of docs/performance.md.
+COSTS = {
+    "acrobot": TaskCost(6, 1, 2, 110),
+    "ball_in_cup": TaskCost(8, 2, 4, 190),
+    "cartpole": TaskCost(11, 1, 4, 140),
+    "cheetah": TaskCost(17, 6, 9, 70),
+    "dog": TaskCost(232, 38, 87, 1000),
+    "finger": TaskCost(12, 2, 3, 110),
+    "fish": TaskCost(24, 5, 14, 150),
+    "hopper": TaskCost(15, 4, 7, 110),
+    "humanoid": TaskCost(67, 21, 28, 370),
+    "humanoid_CMU": TaskCost(137, 56, 63, 1100),
+    "lqr": TaskCost(12, 2, 6, 40),
+    "manipulator": TaskCost(44, 5, 11, 400),
+    "pendulum": TaskCost(3, 1, 1, 50),
+    "point_mass": TaskCost(4, 2, 2, 110),
+    "quadruped": TaskCost(101, 12, 30, 350),
+    "reacher": TaskCost(6, 2, 2, 110),
+    "stacker": TaskCost(63, 5, 20, 640),
+    "swimmer": TaskCost(61, 14, 17, 230),
+    "walker": TaskCost(24, 6, 9, 210),
+}
 
-
-def body(task: str) -> list[str]:
-    """The tasks that differ from this one in their reward alone, with itself."""
-    if task not in TASKS:
-        return [task]
-    domain, name = TASKS[task]
-    group = next((g.split() for g in _BODIES.get(domain, []) if name in g.split()), [name])
-    return [canonical(f"{domain}-{each}") for each in group]
+# For annotators, by task and kind of feedback.
+INSTRUCTIONS = {
+    ("walker-stand", "preference"): (
+        "The robot should stand upright and stay that way, with its body as high as it can be. "
+        "Choose the clip in which it does so for longer. If it stands in neither, choose the one "
+        "in which it comes closer to getting up."
+    ),
+    ("walker-walk", "preference"): (
+        "The robot should walk to the right: upright, on its feet, at a steady pace. Choose the "
+        "clip that is closer to that. If it walks in neither, being upright is better than being "
+        "on the ground, and moving right is better than staying still or moving left."
+    ),
+    ("walker-run", "preference"): (
+        "The robot should run to the right as fast as it can while staying upright. If it is "
+        "upright in both clips, choose the faster one. Otherwise, being upright is better than "
+        "being on the ground, and moving right is better than staying still or moving left."
+    ),
+    ("walker-stand", "rating"): (
+        "The robot should stand upright and stay that way. Give the lowest rating if it lies on "
+        "the ground throughout, and the highest if it stands tall throughout."
+    ),
+    ("walker-walk", "rating"): (
+        "The robot should walk to the right: upright, on its feet, at a steady pace. Give the "
+        "lowest rating if it lies on the ground, a low one if it only stands, and the highest if "
+        "it walks throughout."
+    ),
+    ("walker-run", "rating"): (
+        "The robot should run to the right as fast as it can while staying upright. Give the "
+        "lowest rating if it lies on the ground, a low one if it stands or walks, and the highest "
+        "for a sprint."
+    ),
+}

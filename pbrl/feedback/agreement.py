@@ -1,16 +1,18 @@
-"""How far annotators agree. `counts` is (pairs, answers); None stands for an undefined figure."""
+"""How far annotators agree on pairs. Equations are those of Metcalf et al. (2024).
+
+`counts` is (pairs, answers), and None stands for an undefined figure.
+"""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from pbrl.feedback import ratings
 from pbrl.feedback.votes import CHOICES, EQUAL, LEFT, RIGHT, TIED, Votes, plurality
 
 
 def fleiss_kappa(counts: np.ndarray) -> float | None:
-    """In Gwet's form, which allows unequal numbers of votes and is the classic one otherwise."""
+    """Fleiss' kappa in Gwet's form, which allows unequal numbers of votes."""
     counts = counts[counts.any(1)]
     votes = counts.sum(1)
     if not (several := votes > 1).any():
@@ -21,7 +23,7 @@ def fleiss_kappa(counts: np.ndarray) -> float | None:
 
 
 def krippendorff_alpha(counts: np.ndarray) -> float | None:
-    """For nominal answers."""
+    """Krippendorff's alpha for nominal answers."""
     counts = counts[counts.sum(1) > 1]
     votes, totals = counts.sum(1), counts.sum(0)
     observed = ((votes**2 - np.square(counts).sum(1)) / (votes - 1)).sum()
@@ -31,7 +33,8 @@ def krippendorff_alpha(counts: np.ndarray) -> float | None:
 
 def concentration(counts: np.ndarray) -> np.ndarray:
     """Eq. 4, for each pair that has votes: 0 where they are spread evenly, 1 where all agree."""
-    counts, root = counts[counts.any(1)], np.sqrt(counts.shape[1])
+    counts = counts[counts.any(1)]
+    root = np.sqrt(counts.shape[1])
     scores: np.ndarray = (root * np.linalg.norm(counts, axis=1) / counts.sum(1) - 1) / (root - 1)
     return scores
 
@@ -50,7 +53,7 @@ def sides(counts: np.ndarray) -> np.ndarray:
 
 
 def strength(counts: np.ndarray) -> np.ndarray:
-    """Of preference: Eq. 4 over the two sides."""
+    """Each voted pair's strength of preference: Eq. 4 over the two sides."""
     return concentration(sides(counts))
 
 
@@ -77,8 +80,7 @@ def with_the_others(votes: Votes, counting: np.ndarray) -> list[float | None]:
 
 
 def statistics(votes: Votes) -> dict[str, Any]:
-    if votes.rated:
-        return ratings.statistics(votes.pair, votes.annotator, votes.ratings())
+    """All the figures of votes on pairs, as `pbrl agreement --json` prints them."""
     counts = votes.counts()
     winners = np.bincount(plurality(counts), minlength=TIED + 1)[: TIED + 1]
     return {

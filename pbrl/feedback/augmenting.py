@@ -43,7 +43,8 @@ class Unlabelled:
         self, rows: Transitions, length: int, generator: torch.Generator, device: torch.device
     ) -> None:
         self._starts = torch.tensor(segment_starts(rows, length))
-        self._steps, self._generator = torch.arange(length), generator
+        self._steps = torch.arange(length)
+        self._generator = generator
         self._observation = torch.tensor(rows.observation, device=device)
         self._action = torch.tensor(rows.action, device=device)
 

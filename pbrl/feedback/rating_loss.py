@@ -1,16 +1,9 @@
-"""Fitting the reward ensemble to rated segments, whose ratings are taken as samples of reward."""
-
-from collections.abc import Iterator
+"""Least squares on rated segments, whose ratings are taken as samples of their mean reward."""
 
 import numpy as np
 import torch
 
-from pbrl.compute.device import flushing_denormals
-from pbrl.compute.logger import MetricsLogger
-from pbrl.data.pairs import Pairs
-from pbrl.feedback.ratings import concordance
-from pbrl.rewards.ensemble import RewardModel
-from pbrl.settings import RewardSettings
+from pbrl.feedback.loss import Loss, LossBatch, LossSetup, LossValue
 
 _REACH = 0.8  # Of the targets. Nearer to 1, the tanh that ends the network is flat.
 
@@ -22,43 +15,18 @@ def targets(labels: np.ndarray) -> np.ndarray:
     return stretched
 
 
-def fit(
-    model: RewardModel,
-    segments: Pairs,
-    labels: np.ndarray,
-    settings: RewardSettings,
-    generator: torch.Generator,
-    logger: MetricsLogger,
-) -> Iterator[None]:
-    """Least squares of each segment's mean reward, for all the epochs. Yields each batch."""
-    observation, action, target = (
-        torch.tensor(array, dtype=torch.float32, device=model.device)
-        for array in (segments.observation, segments.action, targets(labels))
-    )
-    total = torch.zeros((), device=model.device)
-    for _ in range(settings.epochs):
-        orders = [torch.randperm(len(labels), generator=generator) for _ in range(model.members)]
-        total.zero_()
-        for chosen in torch.stack(orders).to(model.device).split(settings.batch, 1):
-            with logger.timing("reward"), flushing_denormals():
-                means = model.of_segments(observation[chosen], action[chosen])[:, :, 0].mean(-1)
-                losses = (means - target[chosen]).square().mean(1)
-                model.adam.step(model.gradients(losses.sum()))
-                total += losses.detach().mean() * chosen.shape[1]
-            yield
-    logger.log("reward/epochs", settings.epochs)
-    logger.log("reward/loss", total.item() / len(labels))
-    assess(model, segments, labels, logger, "reward/train_accuracy")
+class SquaredErrorLoss(Loss):
+    """It has no accuracy to stop on, so fitting goes through all its epochs."""
 
+    def __init__(self, setup: LossSetup) -> None:
+        self._targets = torch.tensor(
+            targets(setup.labels), dtype=torch.float32, device=setup.device
+        )
 
-def assess(
-    model: RewardModel,
-    segments: Pairs,
-    labels: np.ndarray,
-    logger: MetricsLogger,
-    key: str = "reward/new_pair_accuracy",
-) -> None:
-    with logger.timing("reward"):
-        returns = model.predict(segments.observation, segments.action).sum(-1).mean(0)
-    if (share := concordance(labels, returns[:, 0].cpu().numpy())) is not None:
-        logger.log(key, share)
+    def __call__(self, batch: LossBatch) -> LossValue:
+        means = batch.rewards[:, :, 0].mean(-1)
+        losses = (means - self._targets[batch.index]).square().mean(1)
+        return LossValue(losses.sum(), losses.detach().mean())
+
+    def end_epoch(self) -> None:
+        return None

@@ -1,14 +1,10 @@
-"""Votes, and the labels that they come to.
-
-A label is the probability that left is preferred, or a mean rating, or NaN where there is none.
-"""
+"""Votes as arrays, and the rules that find each pair's most likely answer."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-
-from pbrl.settings import Aggregation, Settings
 
 CHOICES = ("left", "right", "equal", "cannot_tell")
 LEFT, RIGHT, EQUAL, CANNOT_TELL = range(4)
@@ -20,8 +16,18 @@ _EM_STEPS = 50
 _PRIOR_VOTES = 0.5 + 2 * np.eye(4)
 
 
+class CastVote(NamedTuple):
+    """One annotator's answer to one question."""
+
+    pair: int
+    annotator: str
+    choice: str
+
+
 @dataclass(frozen=True)
 class Votes:
+    """The votes on `pairs` questions."""
+
     pairs: int
     pair: np.ndarray  # One entry for each vote, as in the next two.
     annotator: np.ndarray  # Numbered from 0.
@@ -42,27 +48,15 @@ class Votes:
         return Votes(pairs, pair, annotator, choice, choices)
 
     @property
-    def rated(self) -> bool:
-        return "left" not in self.choices
-
-    def ratings(self) -> np.ndarray:
-        """Each vote's, and NaN for "cannot tell"."""
-        return np.where(self.choice < len(self.choices) - 1, self.choice + 1.0, np.nan)
-
-    @property
     def annotators(self) -> int:
+        """How many have voted."""
         return int(self.annotator.max(initial=-1)) + 1
 
     def counts(self) -> np.ndarray:
-        """(pairs, choices)"""
+        """(pairs, choices): how many votes each answer has."""
         size = len(self.choices)
         cells = size * self.pair + self.choice
         return np.bincount(cells, minlength=size * self.pairs).reshape(-1, size)
-
-
-def choices(settings: Settings) -> tuple[str, ...]:
-    levels = map(str, range(1, settings.rating.levels + 1))
-    return (*levels, CHOICES[CANNOT_TELL]) if settings.rates else CHOICES
 
 
 def mirrored(choice: str) -> str:
@@ -75,29 +69,6 @@ def plurality(counts: np.ndarray) -> np.ndarray:
     most = counts.max(1, keepdims=True)
     shared = (counts == most).sum(1) > 1
     return np.select([most[:, 0] == 0, shared], [UNVOTED, TIED], counts.argmax(1))
-
-
-def labels(votes: Votes, aggregation: Aggregation) -> np.ndarray:
-    """Under each rule a pair is dropped only if "cannot tell" wins outright, or nobody voted."""
-    if votes.rated:
-        return _mean_ratings(votes.counts())
-    weights = dawid_skene(votes) if aggregation == "dawid-skene" else votes.counts()
-    answers = weights[:, :CANNOT_TELL]
-    if aggregation == "plurality":
-        winner = plurality(answers)
-        found = np.select([winner == LEFT, winner == RIGHT], [1.0, 0.0], 0.5)
-    else:
-        found = (answers[:, LEFT] + answers[:, EQUAL] / 2) / answers.sum(1).clip(1e-300)
-    if aggregation == "dawid-skene":  # A posterior is never exactly even, as a tie must be.
-        found[plurality(answers) == EQUAL] = 0.5
-    return np.where(np.isin(plurality(weights), (CANNOT_TELL, UNVOTED)), np.nan, found)
-
-
-def _mean_ratings(counts: np.ndarray) -> np.ndarray:
-    """Here "cannot tell" is up against all the ratings together."""
-    told = counts[:, :-1].sum(1)
-    means = counts[:, :-1] @ np.arange(1, counts.shape[1]) / told.clip(1)
-    return np.where((told > 0) & (told >= counts[:, -1]), means, np.nan)
 
 
 def dawid_skene(votes: Votes) -> np.ndarray:

@@ -1,60 +1,96 @@
 """A simulated crowd, for rehearsing a study. Like a teacher, it sees the true reward only."""
 
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
-from pbrl.feedback.ratings import on_scale
-from pbrl.feedback.votes import CANNOT_TELL, CHOICES, EQUAL, LEFT, RIGHT, choices, mirrored
-from pbrl.settings import CrowdSettings, Settings
+from pbrl.data.pairs import Pairs
+from pbrl.feedback import feedback_of
+from pbrl.feedback.preferences import return_gaps
+from pbrl.feedback.ratings import on_scale, quality
+from pbrl.feedback.votes import CANNOT_TELL, CHOICES, EQUAL, LEFT, RIGHT, CastVote, Votes, mirrored
+from pbrl.labellers.base import Answers, Labeller, RoundSetup
+from pbrl.settings import Settings
 
 _SPREAD = 0.5  # Of the logarithm of each trait, between annotators.
 
 
 class SimulatedCrowd:
-    def __init__(self, settings: CrowdSettings, generator: np.random.Generator) -> None:
-        size = settings.annotators
-        typical = np.array([[settings.noise], [settings.ties], [settings.abstentions]])
-        self._noise, self._ties, self._abstains = typical * generator.lognormal(
-            0, _SPREAD, (3, size)
-        )
-        self._bias = generator.normal(0, settings.bias, size)  # Towards what is shown on the left.
-        self.careless = generator.permutation(size) < round(settings.careless * size)
+    """Annotators who differ in their noise, their leaning, and how readily they tie or abstain."""
 
-    def vote(
-        self, gaps: np.ndarray, each: int, generator: np.random.Generator
-    ) -> list[tuple[int, str, str]]:
-        """(pair, annotator, choice), `each` to a pair. A gap is in mean true reward per step."""
-        rows = []
+    def __init__(self, settings: Settings, generator: np.random.Generator) -> None:
+        self._settings = settings
+        crowd = settings.crowd
+        self._size = crowd.annotators
+        typical = np.array([[crowd.noise], [crowd.ties], [crowd.abstentions]])
+        traits = typical * generator.lognormal(0, _SPREAD, (3, self._size))
+        self._noise, self._ties, self._abstains = traits
+        self._bias = generator.normal(0, crowd.bias, self._size)  # To the left of the page.
+        self._careless = generator.permutation(self._size) < round(crowd.careless * self._size)
+
+    def compare(self, true_reward: np.ndarray, generator: np.random.Generator) -> list[CastVote]:
+        """Votes on pairs with these rewards, (pairs, 2, length)."""
+        count = self._settings.votes_per_pair
+        gaps = return_gaps(true_reward.sum(-1)) / self._settings.rounds.segment_steps
+        votes = []
         for pair, gap in enumerate(gaps):
-            who = generator.choice(len(self._bias), each, replace=False)
-            swapped = generator.random(each) < 0.5
-            seen = generator.normal(
-                np.where(swapped, -gap, gap) + self._bias[who], self._noise[who]
-            )
-            cases: list[tuple[np.ndarray, Any]] = [
-                (self.careless[who], generator.integers(len(CHOICES), size=each)),
-                (generator.random(each) < self._abstains[who], CANNOT_TELL),
-                (np.abs(seen) <= self._ties[who], EQUAL),
-                (seen > 0, LEFT),
-            ]
-            said = np.select([when for when, _ in cases], [what for _, what in cases], RIGHT)
-            for number, choice, swap in zip(who, said, swapped, strict=True):
-                word = CHOICES[choice]
-                rows.append((pair, f"simulated-{number}", mirrored(word) if swap else word))
-        return rows
+            who = generator.choice(self._size, count, replace=False)
+            swapped = generator.random(count) < 0.5
+            shown = np.where(swapped, -gap, gap)
+            seen = generator.normal(shown + self._bias[who], self._noise[who])
+            guesses = generator.integers(len(CHOICES), size=count)
+            abstaining = generator.random(count) < self._abstains[who]
 
-    def rate(
-        self, qualities: np.ndarray, settings: Settings, generator: np.random.Generator
-    ) -> list[tuple[int, str, str]]:
-        """(segment, annotator, choice). A leaning to one side is here one to higher ratings."""
-        rows, each, words = [], settings.votes_per_pair, choices(settings)
-        for segment, quality in enumerate(qualities):
-            who = generator.choice(len(self._bias), each, replace=False)
+            said = np.where(seen > 0, LEFT, RIGHT)
+            said = np.where(np.abs(seen) <= self._ties[who], EQUAL, said)
+            said = np.where(abstaining, CANNOT_TELL, said)
+            said = np.where(self._careless[who], guesses, said)
+            for number, choice, was_swapped in zip(who, said, swapped, strict=True):
+                word = mirrored(CHOICES[choice]) if was_swapped else CHOICES[choice]
+                votes.append(CastVote(pair, f"simulated-{number}", word))
+        return votes
+
+    def rate(self, true_reward: np.ndarray, generator: np.random.Generator) -> list[CastVote]:
+        """Votes on single segments. A leaning to one side is here one to higher ratings."""
+        settings = self._settings
+        count = settings.votes_per_pair
+        choices = feedback_of(settings).choices(settings)
+        votes = []
+        for segment, true_quality in enumerate(quality(true_reward[:, 0], settings)):
+            who = generator.choice(self._size, count, replace=False)
             # A gap's error is that of two segments.
             error = generator.normal(self._bias[who], self._noise[who] / np.sqrt(2))
-            said = on_scale(quality + error / settings.rating.top, settings.rating).astype(int) - 1
-            said[generator.random(each) < self._abstains[who]] = len(words) - 1
-            said = np.where(self.careless[who], generator.integers(len(words), size=each), said)
-            rows += [(segment, f"simulated-{n}", words[k]) for n, k in zip(who, said, strict=True)]
-        return rows
+            seen = true_quality + error / settings.rating.top
+
+            said = on_scale(seen, settings.rating).astype(int) - 1
+            said[generator.random(count) < self._abstains[who]] = len(choices) - 1
+            said = np.where(self._careless[who], generator.integers(len(choices), size=count), said)
+            for number, choice in zip(who, said, strict=True):
+                votes.append(CastVote(segment, f"simulated-{number}", choices[choice]))
+        return votes
+
+
+_RULES = {"preference": SimulatedCrowd.compare, "rating": SimulatedCrowd.rate}
+
+
+class CrowdLabeller(Labeller):
+    """The same simulated annotators vote in every round, and are aggregated as people are."""
+
+    gives_votes = True
+    is_simulated = True
+    remedy = "lower crowd.abstentions"
+
+    def can_give(self, feedback: str) -> bool:
+        return feedback in _RULES
+
+    def problems(self, settings: Settings) -> Iterator[str]:
+        if settings.votes_per_pair > settings.crowd.annotators:
+            yield f"votes_per_pair: {settings.votes_per_pair} is more than crowd.annotators"
+
+    def answer(self, pairs: Pairs, setup: RoundSetup) -> Answers:
+        settings = setup.settings
+        feedback = feedback_of(settings)
+        crowd = SimulatedCrowd(settings, setup.streams_in("crowd").numpy("traits"))
+        cast = _RULES[settings.feedback](crowd, pairs.true_reward, setup.generator)
+        votes = Votes.of(len(pairs), cast, feedback.choices(settings))
+        return Answers(feedback.aggregate(votes, settings.aggregation), cast)

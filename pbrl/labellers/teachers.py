@@ -1,99 +1,115 @@
 """B-Pref's synthetic teachers (Lee et al. 2021) and a biased one. They see true rewards only.
 
-A label is the probability that left is preferred: 1, 0, 0.5 for a tie, or NaN for no answer.
+Each is a rule for every kind of feedback that it can give. A rule takes the true rewards,
+(pairs, sides, length), and gives a label for each pair.
 """
+
+import math
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from pbrl import plugins
 from pbrl.data.pairs import Pairs
-from pbrl.data.transitions import Transitions
-from pbrl.feedback.ratings import quality, rate
-from pbrl.queries.choosing import win_probability
-from pbrl.settings import Settings, TeacherName, TeacherSettings
+from pbrl.feedback.preferences import TIE, return_gaps, win_probability
+from pbrl.feedback.ratings import on_scale, quality
+from pbrl.labellers.base import Answers, Labeller, RoundSetup
 
-THRESHOLD_EPISODES = 10
+Rule = Callable[[np.ndarray, RoundSetup], np.ndarray]
+
+_THRESHOLD_EPISODES = 10
 
 
-def threshold(rows: Transitions, settings: Settings) -> float:
-    """A share of what a segment earned, on average, in the last episodes of `rows`."""
-    reward = rows.last_episodes(THRESHOLD_EPISODES).true_reward.mean()
+class SyntheticTeacher(Labeller):
+    """Answers by the rule that it has for the condition's kind of feedback."""
+
+    def __init__(self, rules: Mapping[str, Rule], remedy: str = Labeller.remedy) -> None:
+        self._rules = rules
+        self.remedy = remedy
+
+    def can_give(self, feedback: str) -> bool:
+        return feedback in self._rules
+
+    def answer(self, pairs: Pairs, setup: RoundSetup) -> Answers:
+        return Answers(self._rules[setup.settings.feedback](pairs.true_reward, setup))
+
+
+def threshold(setup: RoundSetup) -> float:
+    """A share of what a segment earned, on average, in the last ten episodes."""
+    settings = setup.settings
+    reward = setup.last_episodes(_THRESHOLD_EPISODES).true_reward.mean()
     length = settings.decisions(settings.rounds.segment_steps)
     return float(settings.teacher.threshold * length * reward)
 
 
-def answer(
-    teacher: TeacherName,
-    true_reward: np.ndarray,
-    threshold: float,
-    settings: TeacherSettings,
-    generator: np.random.Generator,
-) -> np.ndarray:
-    """The labels of pairs whose rewards are `true_reward`, (pairs, 2, length)."""
-    if teacher == "myopic":
-        true_reward = true_reward * settings.discount ** np.arange(true_reward.shape[-1])[::-1]
-    returns = true_reward.sum(-1)
-    gaps = returns[:, 0] - returns[:, 1]
-    labels: np.ndarray = 0.5 + 0.5 * np.sign(gaps)
-    draws = generator.random(len(gaps))
-    match teacher:
-        case "noisy" | "biased":
-            return (draws < win_probability(settings.rationality * gaps)).astype(np.float64)
-        case "mistake":
-            return np.where(draws < settings.mistake_rate, 1 - labels, labels)
-        case "skip":
-            return np.where(returns.max(1) < threshold, np.nan, labels)
-        case "equal":
-            return np.where(np.abs(gaps) < abs(threshold), 0.5, labels)
-        case "oracle" | "myopic":
-            return labels
-
-
-def as_biased(true_reward: np.ndarray, settings: Settings) -> np.ndarray:
-    """The rewards in a biased teacher's mind: each segment's quality goes to a power (Eq. 9)."""
-    most = (settings.rating.top - settings.rating.bottom) * settings.action_repeat
-    felt = most * quality(true_reward, settings) ** settings.teacher.bias
-    return np.broadcast_to(felt[..., None], true_reward.shape)
-
-
-def ask(
-    teacher: TeacherName,
-    true_reward: np.ndarray,
-    threshold: float,
-    settings: Settings,
-    generator: np.random.Generator,
-) -> np.ndarray:
-    """`answer`, or ratings where those are the feedback."""
-    if settings.rates:
-        return rate(teacher, true_reward, settings, generator)
-    if teacher == "biased":
-        true_reward = as_biased(true_reward, settings)
-    return answer(teacher, true_reward, threshold, settings.teacher, generator)
-
-
-def ask_own(pairs: Pairs, settings: Settings, generator: np.random.Generator) -> np.ndarray:
-    """The labels of the user's own teacher."""
-    segments, path = plugins.Segments(pairs.observation, pairs.action), settings.labeller
-    labels = plugins.numbers_from(path, segments, pairs.true_reward.copy(), generator)
-    least, most = settings.label_range
-    if (outside := (labels < least) | (labels > most)).any():
-        raise plugins.Unusable(
-            f"{path} gave the label {labels[outside][0]:g}; a label is {least} to {most}, or NaN"
-        )
+def _compare_exactly(rewards: np.ndarray, setup: RoundSetup) -> np.ndarray:
+    """The larger return wins, and equal returns tie."""
+    labels: np.ndarray = 0.5 + 0.5 * np.sign(return_gaps(rewards.sum(-1)))
     return labels
 
 
-def draw_usable(
-    labels: np.ndarray,
-    most: int | None,
-    generator: np.random.Generator,
-    rank: np.ndarray | None = None,
-) -> np.ndarray:
-    """The indices, in order, of up to `most` of the pairs that have an answer.
+def _compare_noisily(rewards: np.ndarray, setup: RoundSetup) -> np.ndarray:
+    """Left wins by chance, as the Bradley-Terry model has it."""
+    gaps = setup.settings.teacher.rationality * return_gaps(rewards.sum(-1))
+    return (setup.generator.random(len(gaps)) < win_probability(gaps)).astype(np.float64)
 
-    They are random, or those of the lowest `rank` with equals in random order.
-    """
-    usable = generator.permutation(np.flatnonzero(~np.isnan(labels)))
-    if rank is not None:
-        usable = usable[np.argsort(rank[usable], kind="stable")]
-    return np.sort(usable[:most])
+
+def _compare_with_mistakes(rewards: np.ndarray, setup: RoundSetup) -> np.ndarray:
+    labels = _compare_exactly(rewards, setup)
+    flipped = setup.generator.random(len(labels)) < setup.settings.teacher.mistake_rate
+    return np.where(flipped, 1 - labels, labels)
+
+
+def _compare_myopically(rewards: np.ndarray, setup: RoundSetup) -> np.ndarray:
+    """Earlier steps count for less."""
+    weights = setup.settings.teacher.discount ** np.arange(rewards.shape[-1])[::-1]
+    return _compare_exactly(rewards * weights, setup)
+
+
+def _compare_or_skip(rewards: np.ndarray, setup: RoundSetup) -> np.ndarray:
+    """There is no answer where both segments are poor."""
+    poor = rewards.sum(-1).max(1) < threshold(setup)
+    return np.where(poor, np.nan, _compare_exactly(rewards, setup))
+
+
+def _compare_or_tie(rewards: np.ndarray, setup: RoundSetup) -> np.ndarray:
+    """Returns that are close count as equal."""
+    close = np.abs(return_gaps(rewards.sum(-1))) < abs(threshold(setup))
+    return np.where(close, TIE, _compare_exactly(rewards, setup))
+
+
+def _compare_with_bias(rewards: np.ndarray, setup: RoundSetup) -> np.ndarray:
+    """It feels each segment's quality to a power, and then compares noisily."""
+    settings = setup.settings
+    span = (settings.rating.top - settings.rating.bottom) * settings.action_repeat
+    felt = span * quality(rewards, settings) ** settings.teacher.bias
+    return _compare_noisily(np.broadcast_to(felt[..., None], rewards.shape), setup)
+
+
+def _rate_exactly(rewards: np.ndarray, setup: RoundSetup) -> np.ndarray:
+    return on_scale(quality(rewards[:, 0], setup.settings), setup.settings.rating)
+
+
+def _rate_noisily(rewards: np.ndarray, setup: RoundSetup) -> np.ndarray:
+    return _noisy_ratings(quality(rewards[:, 0], setup.settings), setup)
+
+
+def _rate_with_bias(rewards: np.ndarray, setup: RoundSetup) -> np.ndarray:
+    felt = quality(rewards[:, 0], setup.settings) ** setup.settings.teacher.bias
+    return _noisy_ratings(felt, setup)
+
+
+def _noisy_ratings(qualities: np.ndarray, setup: RoundSetup) -> np.ndarray:
+    teacher = setup.settings.teacher
+    variance = math.prod(range(1, 2 * teacher.noise_degree, 2))  # Of a Gaussian's odd power.
+    draws = setup.generator.standard_normal(len(qualities)) ** teacher.noise_degree
+    seen = qualities + teacher.noise * draws / math.sqrt(variance)
+    return on_scale(seen, setup.settings.rating)
+
+
+ORACLE = SyntheticTeacher({"preference": _compare_exactly, "rating": _rate_exactly})
+NOISY = SyntheticTeacher({"preference": _compare_noisily, "rating": _rate_noisily})
+MISTAKE = SyntheticTeacher({"preference": _compare_with_mistakes})
+MYOPIC = SyntheticTeacher({"preference": _compare_myopically})
+SKIP = SyntheticTeacher({"preference": _compare_or_skip}, remedy="lower teacher.threshold")
+EQUAL = SyntheticTeacher({"preference": _compare_or_tie})
+BIASED = SyntheticTeacher({"preference": _compare_with_bias, "rating": _rate_with_bias})

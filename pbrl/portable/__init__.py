@@ -1,1 +1,1 @@
-"""portable."""
+"""Policies and reward models for use without pbrl. It imports the folders before it."""

@@ -27,11 +27,13 @@ class LearnedReward(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):  
         self._model, self._tensor = program.module(), torch.tensor
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
+        """As the environment's own."""
         observation, info = self.env.reset(**options)
         self._before = _row(self.env.observation_space, observation)
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """As the environment's own, but for the reward."""
         inputs = self._before, _row(self.env.action_space, action)
         learned = self._model(*map(self._tensor, inputs)).item()
         observation, true, terminal, truncated, info = self.env.step(action)

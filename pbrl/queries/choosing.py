@@ -1,66 +1,59 @@
-"""Choosing the pairs to ask about."""
+"""Choosing a round's pairs, and then the labels that a run takes from it."""
 
 import numpy as np
 
-from pbrl import plugins
 from pbrl.data.pairs import Pairs, random_starts
 from pbrl.data.transitions import Transitions
+from pbrl.feedback import feedback_of
+from pbrl.queries.base import Candidates, Query
 from pbrl.settings import Settings
 
 
-def win_probability(gaps: np.ndarray) -> np.ndarray:
-    """Bradley-Terry (Eq. 1), for gaps of left return less right. This form cannot overflow."""
-    probability: np.ndarray = 0.5 + 0.5 * np.tanh(gaps / 2)
-    return probability
+def random_pairs(
+    rows: Transitions, count: int, settings: Settings, generator: np.random.Generator
+) -> Pairs:
+    """Uniformly random pairs from `rows`, for which no reward model is needed."""
+    length = settings.decisions(settings.rounds.segment_steps)
+    starts = random_starts(rows, count, length, generator, feedback_of(settings).sides)
+    return Pairs.cut(rows, starts, length)
 
 
-def disagreement(wins: np.ndarray) -> np.ndarray:
-    """The standard deviation over the members of their win probabilities, (members, pairs)."""
-    spread: np.ndarray = wins.std(0)
-    return spread
-
-
-def entropy(wins: np.ndarray) -> np.ndarray:
-    """The entropy, in nats, of the ensemble's mean win probability."""
-    win = wins.mean(0).clip(1e-12, 1 - 1e-12)
-    nats: np.ndarray = -(win * np.log(win) + (1 - win) * np.log1p(-win))
-    return nats
-
-
-def own_scores(
-    path: str, pairs: Pairs, predicted: np.ndarray, generator: np.random.Generator
-) -> np.ndarray:
-    """A query is not shown the true reward."""
-    segments = plugins.Segments(pairs.observation, pairs.action)
-    return plugins.numbers_from(path, segments, predicted, generator)
-
-
-def choose(
+def draw_candidates(
     rows: Transitions,
     rewards: np.ndarray,
-    query: str,
     count: int,
     settings: Settings,
     generator: np.random.Generator,
-) -> tuple[Pairs, float]:
-    """One round's pairs from `rows`, given each member's rewards for them, (members, rows).
-
-    Also returns the ensemble's mean disagreement over all the random candidates.
-    """
+) -> Candidates:
+    """The candidates for `count` pairs, given each member's rewards for `rows`, (members, rows)."""
+    feedback = feedback_of(settings)
     length = settings.decisions(settings.rounds.segment_steps)
-    candidates = count * settings.rounds.candidates
-    starts = random_starts(rows, candidates, length, generator, settings.sides)
+    wanted = count * settings.rounds.candidates
+    starts = random_starts(rows, wanted, length, generator, feedback.sides)
     running = np.pad(rewards.cumsum(1, dtype=np.float64), ((0, 0), (1, 0)))
     returns = running[:, starts + length] - running[:, starts]
-    if settings.rates:  # The members' mean rewards take the place of their win probabilities.
-        wins = returns[..., 0] / length
-    else:
-        wins = win_probability(returns[..., 0] - returns[..., 1])
-    if plugins.is_own(query):
-        predicted = rewards[:, starts[..., None] + np.arange(length)]
-        scores = own_scores(query, Pairs.cut(rows, starts, length), predicted, generator)
-    else:
-        scores = entropy(wins) if query == "entropy" else disagreement(wins)
-    if query != "uniform":
-        starts = starts[np.argsort(-scores, kind="stable")]
-    return Pairs.cut(rows, starts[:count], length), float(disagreement(wins).mean())
+    return Candidates(rows, rewards, starts, length, feedback.expected_answers(returns, length))
+
+
+def choose(
+    candidates: Candidates, query: Query, count: int, generator: np.random.Generator
+) -> Pairs:
+    """The `count` candidates that the query scores highest."""
+    best = np.argsort(-query.scores(candidates, generator), kind="stable")[:count]
+    return Pairs.cut(candidates.rows, candidates.starts[best], candidates.length)
+
+
+def draw_usable(
+    labels: np.ndarray,
+    most: int | None,
+    generator: np.random.Generator,
+    rank: np.ndarray | None = None,
+) -> np.ndarray:
+    """The indices, in order, of up to `most` of the pairs that have an answer.
+
+    They are random, or those of the lowest `rank` with equals in random order.
+    """
+    usable = generator.permutation(np.flatnonzero(~np.isnan(labels)))
+    if rank is not None:
+        usable = usable[np.argsort(rank[usable], kind="stable")]
+    return np.sort(usable[:most])

@@ -1,1 +1,21 @@
-"""rewards."""
+"""Reward learners, and the signs that one has gone wrong. It imports the folders before it.
+
+To add one, implement `base.RewardLearner` in a new file and put it in `REWARD_LEARNERS`.
+"""
+
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pbrl.rewards.base import RewardLearner, RewardSetup
+
+# By import path, so that a spec can be checked without loading torch.
+REWARD_LEARNERS = {
+    "ensemble": "pbrl.rewards.ensemble:Ensemble",
+}
+
+
+def make_reward_learner(setup: "RewardSetup") -> "RewardLearner":
+    """The learner that the settings name, yet to be initialised or loaded."""
+    learner: RewardLearner = resolve_name(REWARD_LEARNERS[setup.settings.reward.learner])(setup)
+    return learner

@@ -4,30 +4,40 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from pbrl.queries.base import Difficulty
+
 VARYING_EPISODES = (
     "episodes end early or vary in length, which leaks reward: a positive learned reward teaches "
     "the policy to survive, and a negative one to end the episode, whatever was preferred"
 )
 
-_FEWEST_LABELS, _ENOUGH_LABELS = 60, 400
-_NEAR_CHANCE, _DOUBT = 0.6, 0.64  # 0.64 / sqrt(n) is a coin's one-sided 90% bound.
-_FEWEST_EPISODES, _MOST_BLOCKS, _STANDARD_ERRORS, _SHARE_OF_RANGE = 5, 10, 3, 0.25
+_FEWEST_LABELS = 60
+_ENOUGH_LABELS = 400
+_NEAR_CHANCE = 0.6
+_DOUBT = 0.64  # 0.64 / sqrt(n) is a coin's one-sided 90% bound.
+
+_FEWEST_EPISODES = 5  # In a block.
+_MOST_BLOCKS = 10
+_STANDARD_ERRORS = 3
+_SHARE_OF_RANGE = 0.25
 
 
-def near_chance(rounds: Iterable[tuple[float, int]], query: str) -> str | None:
-    """`rounds` has each one's accuracy on its new labels, and their number; the newest first.
+def near_chance(rounds: Iterable[tuple[float, int]], difficulty: Difficulty) -> str | None:
+    """A warning if the model has been no better than a coin on pairs that were new to it.
 
-    A query picks hard pairs, on which a sound model scores little more than `_NEAR_CHANCE`, so
-    there it must be clearly under. `entropy` picks the very pairs that are a toss-up.
+    `rounds` has each one's accuracy on its new labels, and their number; the newest first. On hard
+    pairs a sound model scores little more than `_NEAR_CHANCE`, so there it must be clearly under.
     """
     right, count = 0.0, 0
     for accuracy, labels in rounds:
-        right, count = right + accuracy * labels, count + labels
+        right += accuracy * labels
+        count += labels
         if count >= _ENOUGH_LABELS:
             break
-    if count < _FEWEST_LABELS or query == "entropy":
+    if count < _FEWEST_LABELS or difficulty is Difficulty.TOSS_UP:
         return None
-    if right / count >= _NEAR_CHANCE - (query != "uniform") * _DOUBT / count**0.5:
+    margin = _DOUBT / count**0.5 if difficulty is Difficulty.HARD else 0
+    if right / count >= _NEAR_CHANCE - margin:
         return None
     return (
         f"accuracy on new pairs is near chance: {right / count:.0%} on the last {count:,} labels, "
@@ -36,7 +46,10 @@ def near_chance(rounds: Iterable[tuple[float, int]], query: str) -> str | None:
 
 
 def gamed(true: np.ndarray, learned: np.ndarray) -> str | None:
-    """Both have each whole episode's return so far; `learned` under one and the same model."""
+    """A warning if the learned return has clearly climbed while the true one clearly fell.
+
+    Both have each whole episode's return so far; `learned` under one and the same model.
+    """
     size = max(_FEWEST_EPISODES, len(true) // _MOST_BLOCKS)
     if len(true) < 2 * size:
         return None
@@ -45,7 +58,8 @@ def gamed(true: np.ndarray, learned: np.ndarray) -> str | None:
     since = means[:, -1:] - means  # From each block to the latest.
     clear = np.abs(since) > _STANDARD_ERRORS * np.sqrt(variances[:, -1:] + variances)
     fell = since[0] < -_SHARE_OF_RANGE * np.ptp(means[0])
-    if not (parted := fell & (since[1] > 0) & clear.all(0)).any():
+    parted = fell & (since[1] > 0) & clear.all(0)
+    if not parted.any():
         return None
     best = np.where(parted, means[0], -np.inf).argmax()
     (was, now), (thought, thinks) = means[:, [best, -1]]

@@ -1,160 +1,132 @@
-"""The reward ensemble. Its members run together, as one batched product for each layer."""
+"""PEBBLE's reward learner: an ensemble of networks, each fitted with Adam in its own order."""
 
-from collections.abc import Mapping
-from itertools import pairwise
+from collections.abc import Iterator, Mapping
+from functools import cache
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.nn.functional import leaky_relu_
+from torch import Tensor, nn
 
 from pbrl.compute.adam import Adam
+from pbrl.compute.device import flushing_denormals
 from pbrl.compute.tensors import restore
-from pbrl.settings import Settings
-
-_BLOCK = 1024  # Rows predicted at a time: the activations stay in the cache.
-_LEAST_SCALE = 0.05  # An input that barely moved so far must not be blown up when it does.
-
-
-class Linear:
-    """One linear layer for each member: (members, rows, in) to (members, rows, out)."""
-
-    def __init__(self, members: int, inputs: int, outputs: int, device: torch.device) -> None:
-        self.weight = torch.zeros(members, inputs, outputs, device=device, requires_grad=True)
-        self.bias = torch.zeros(members, 1, outputs, device=device, requires_grad=True)
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return torch.baddbmm(self.bias, x, self.weight)
-
-    @torch.no_grad()
-    def initialise(self, member: int, generator: torch.Generator) -> None:
-        """As `torch.nn.Linear` does."""
-        bound = self.weight.shape[1] ** -0.5
-        for stack in (self.weight, self.bias):
-            stack[member] = torch.empty(stack.shape[1:]).uniform_(
-                -bound, bound, generator=generator
-            )
+from pbrl.data.pairs import LabelledPairs
+from pbrl.feedback import feedback_of
+from pbrl.feedback.augmenting import Unlabelled
+from pbrl.feedback.loss import Loss, LossBatch, LossSetup
+from pbrl.rewards.base import ReadRows, RewardLearner, RewardSetup
+from pbrl.rewards.networks import MlpNetworks, Networks, Standardiser
+from pbrl.rewards.plugin_network import PluginNetworks
+from pbrl.rewards.reed import ReedNetworks
 
 
-def _parameters(layers: Mapping[str, Linear]) -> dict[str, Tensor]:
-    return {
-        f"{name}.{part}": t for name, layer in layers.items() for part, t in vars(layer).items()
-    }
+def _make_networks(setup: RewardSetup) -> Networks:
+    if setup.settings.reward.network:
+        return PluginNetworks(setup, setup.settings.reward.network)
+    if setup.settings.reed.objective != "none":
+        return ReedNetworks(setup)
+    return MlpNetworks(setup, setup.observation_size + setup.action_size)
 
 
-class RewardModel:
-    """With REED, state and action are embedded before the trunk, and it gains REED's heads."""
+class Ensemble(RewardLearner):
+    """Each round's fit goes on from the last one's networks and optimiser."""
 
-    def __init__(
-        self, observations: int, actions: int, settings: Settings, device: torch.device
-    ) -> None:
-        reward = settings.reward
-        self.members, self.sizes, self.device = reward.members, (observations, actions), device
-        self._standardise = reward.standardise
-        self._centre = torch.zeros(observations, device=device)
-        self._scale = torch.ones(observations, device=device)
-        self._embeddings: dict[str, Linear] = {}
-        self.reed_heads: dict[str, Linear] = {}
-        self.reed_parameters: dict[str, Tensor] = {}
-        self._build(settings)
-        self.adam = Adam(self.parameters, reward.lr)
-
-    def _build(self, settings: Settings) -> None:
-        reward, reed, device = settings.reward, settings.reed, self.device
-        observations, actions = self.sizes
-
-        def linear(inputs: int, outputs: int) -> Linear:
-            return Linear(reward.members, inputs, outputs, device)
-
-        joined = observations + actions
-        if reed.objective != "none":
-            joined = reed.state_embedding + reed.action_embedding
-            self._embeddings = {
-                "state": linear(observations, reed.state_embedding),
-                "action": linear(actions, reed.action_embedding),
-            }
-            self.reed_heads = {
-                "dynamics": linear(reward.width, reed.state_embedding),
-                "projector": linear(reed.state_embedding, reed.projection),
-            }
-        if reed.objective == "simsiam":
-            self.reed_heads |= {
-                "predictor_in": linear(reed.projection, reed.bottleneck),
-                "predictor_out": linear(reed.bottleneck, reed.projection),
-            }
-        sizes = pairwise([joined] + [reward.width] * reward.depth)
-        self._trunk = {f"trunk.{i}": linear(m, n) for i, (m, n) in enumerate(sizes)}
-        self._head = linear(reward.width, 1)
-
-        shared = self._embeddings | self._trunk
-        self._layers = shared | {"head": self._head} | self.reed_heads
-        self.parameters = _parameters(shared | {"head": self._head})
-        self.reed_parameters = _parameters(shared | self.reed_heads)
-        if reed.objective == "simsiam":  # The predictor's batch norm.
-            for name, value in (("norm.gain", 1.0), ("norm.bias", 0.0)):
-                shape = (reward.members, 1, reed.bottleneck)
-                self.reed_parameters[name] = torch.full(
-                    shape, value, device=device
-                ).requires_grad_()
-
-    def _draw(self, member: int, generator: torch.Generator) -> None:
-        for layer in self._layers.values():
-            layer.initialise(member, generator)
+    def __init__(self, setup: RewardSetup) -> None:
+        self.setup = setup
+        self._settings = setup.settings.reward
+        self._standardise = Standardiser(setup.observation_size, setup.device)
+        self.networks = _make_networks(setup)
+        self._adam = Adam(self.networks.parameters, self._settings.lr)
 
     def initialise(self, observation: np.ndarray, generator: torch.Generator) -> None:
-        """Draw the members in turn, so that none depends on how many follow it."""
-        for member in range(self.members):
-            self._draw(member, generator)
-        if self._standardise:
-            self._centre.copy_(torch.tensor(observation.mean(0)))
-            self._scale.copy_(torch.tensor(observation.std(0)).clamp(min=_LEAST_SCALE))
+        # In turn, so that no member depends on how many follow it.
+        for member in range(self._settings.members):
+            self.networks.draw_member(member, generator)
+        if self._settings.standardise:
+            self._standardise.fit(observation)
 
-    def embed(self, observation: Tensor) -> Tensor:
-        state = (observation - self._centre) / self._scale
-        return leaky_relu_(self._embeddings["state"](state)) if self._embeddings else state
+    def pretrain(self, replay: ReadRows, generator: torch.Generator) -> Iterator[None]:
+        if isinstance(self.networks, ReedNetworks):
+            yield from self.networks.pretrain(replay(), self._standardise, generator)
 
-    def features(self, observation: Tensor, action: Tensor) -> Tensor:
-        """The trunk's output. Inputs are (members, rows, size): each member may have its own."""
-        if self._embeddings:
-            action = leaky_relu_(self._embeddings["action"](action))
-        x = torch.cat([self.embed(observation), action], -1)
-        for layer in self._trunk.values():
-            x = leaky_relu_(layer(x))
-        return x
+    def fit(
+        self, data: LabelledPairs, recent: ReadRows, generator: torch.Generator
+    ) -> Iterator[None]:
+        """Train for `reward.epochs`, or until the accuracy is above `reward.stop_accuracy`."""
+        settings, device, logger = self._settings, self.setup.device, self.setup.logger
+        observation, action, label = (
+            torch.tensor(array, dtype=torch.float32, device=device)
+            for array in (data.pairs.observation, data.pairs.action, data.label)
+        )
+        loss = self._make_loss(data, recent, generator)
+        for epoch in range(1, settings.epochs + 1):  # noqa: B007
+            members = range(settings.members)
+            orders = torch.stack([torch.randperm(len(data), generator=generator) for _ in members])
+            summed_loss = torch.zeros((), device=device)
+            for index in orders.to(device).split(settings.batch, 1):
+                with logger.timing("reward"), flushing_denormals():
+                    rewards = self._segment_rewards(observation[index], action[index])
+                    value = loss(LossBatch(rewards, label[index], index))
+                    self._descend(value.total)
+                    summed_loss += value.logged * index.shape[1]
+                yield
+            accuracy = loss.end_epoch()
+            if accuracy is not None and accuracy > settings.stop_accuracy:
+                break
+        logger.log("reward/epochs", epoch)
+        logger.log("reward/loss", float(summed_loss) / len(data))
+        if accuracy is None:
+            self.log_accuracy("reward/train_accuracy", data)
+        else:
+            logger.log("reward/train_accuracy", accuracy)
 
-    def __call__(self, observation: Tensor, action: Tensor) -> Tensor:
-        """Each member's rewards, (members, rows), within (-1, 1)."""
-        return self._head(self.features(observation, action)).tanh()[..., 0]
-
-    def of_segments(self, observation: Tensor, action: Tensor) -> Tensor:
-        """(members, pairs, sides, length, size) to (members, pairs, sides, length)."""
-        return self(observation.flatten(1, 3), action.flatten(1, 3)).view(action.shape[:-1])
-
-    def gradients(self, loss: Tensor) -> list[Tensor]:
-        """Laid out as the parameters are, which the fused Adam takes on trust."""
-        found = torch.autograd.grad(loss, list(self.parameters.values()), materialize_grads=True)
-        return [gradient.contiguous() for gradient in found]
-
-    @torch.no_grad()
-    def predict(self, observation: np.ndarray, action: np.ndarray) -> Tensor:
-        """Each member's rewards for the same inputs: (..., size) to (members, ...)."""
-        inputs = [
-            torch.tensor(part.reshape(-1, part.shape[-1]), device=self.device)
-            .expand(self.members, -1, -1)
-            .split(_BLOCK, 1)
-            for part in (observation, action)
-        ]
-        rewards = torch.cat([self(*block) for block in zip(*inputs, strict=True)], 1)
-        return rewards.view(self.members, *observation.shape[:-1])
+    def rewards(self, observation: Tensor, action: Tensor) -> Tensor:
+        members = self._settings.members
+        return self._each_member(
+            observation.expand(members, -1, -1), action.expand(members, -1, -1)
+        )
 
     def model_state(self) -> dict[str, Tensor]:
-        """What it takes to predict rewards."""
-        return self.parameters | {"centre": self._centre, "scale": self._scale}
+        scaling = {"centre": self._standardise.centre, "scale": self._standardise.scale}
+        return self.networks.model_state() | scaling
 
     def training_state(self) -> dict[str, Tensor]:
-        """What only further training needs."""
-        heads = {k: t for k, t in self.reed_parameters.items() if k not in self.parameters}
-        return heads | self.adam.state()
+        return self.networks.training_state() | self._adam.state()
 
     def load(self, saved: Mapping[str, Tensor], *, to_train: bool) -> None:
-        restore(self.model_state() | (self.training_state() if to_train else {}), saved)
+        restore(self.model_state(), saved)
+        if to_train:
+            restore(self.training_state(), saved)
+
+    def freeze(self) -> nn.Module:
+        for tensor in self.networks.parameters.values():
+            tensor.requires_grad_(False)
+        return self.networks.modules()
+
+    def _each_member(self, observation: Tensor, action: Tensor) -> Tensor:
+        """(members, rows, size) to (members, rows)."""
+        return self.networks(self._standardise(observation), action)
+
+    def _segment_rewards(self, observation: Tensor, action: Tensor) -> Tensor:
+        """(members, pairs, sides, length, size) to (members, pairs, sides, length)."""
+        rewards = self._each_member(observation.flatten(1, 3), action.flatten(1, 3))
+        return rewards.view(action.shape[:-1])
+
+    def _make_loss(self, data: LabelledPairs, recent: ReadRows, generator: torch.Generator) -> Loss:
+        @cache
+        def unlabelled() -> Unlabelled:
+            return Unlabelled(recent(), data.pairs.action.shape[2], generator, self.setup.device)
+
+        def unlabelled_rewards(pairs: int) -> Tensor:
+            return self._segment_rewards(*unlabelled().draw(self._settings.members, pairs))
+
+        setup = LossSetup(
+            data.label, self._settings, self.setup.device, generator, unlabelled_rewards
+        )
+        return feedback_of(self.setup.settings).loss(setup)
+
+    def _descend(self, loss: Tensor) -> None:
+        parameters = list(self.networks.parameters.values())
+        gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
+        # The fused Adam takes on trust that they are laid out as the parameters are.
+        self._adam.step([gradient.contiguous() for gradient in gradients])

@@ -1,43 +1,37 @@
-"""A reward ensemble of the user's own network."""
+"""An ensemble of the user's own network."""
 
 import torch
 from torch import Tensor, nn
 
 from pbrl import plugins
 from pbrl.compute.tensors import restore
-from pbrl.rewards.ensemble import RewardModel
-from pbrl.settings import Settings
+from pbrl.rewards.base import RewardSetup
+from pbrl.rewards.networks import Networks
 
 
-class OwnRewardModel(RewardModel):
+class PluginNetworks(Networks):
     """Its members run in turn. Where they train, dropout draws on torch's global generator."""
 
-    def _build(self, settings: Settings) -> None:
-        assert settings.reward.network
-        self._path = settings.reward.network
-        self.networks = nn.ModuleList(self._make(0) for _ in range(self.members)).to(self.device)
-        named = self.networks.named_parameters()
+    def __init__(self, setup: RewardSetup, path: str) -> None:
+        self._setup = setup
+        self._path = path
+        members = [self._make(seed=0) for _ in range(setup.settings.reward.members)]
+        self._members = nn.ModuleList(members).to(setup.device)
+        named = self._members.named_parameters()
         self.parameters = {name: tensor for name, tensor in named if tensor.requires_grad}
         if not self.parameters:
-            raise plugins.Unusable(f"{self._path} has no parameter to train")
+            raise plugins.Unusable(f"{path} has no parameter to train")
 
-    def _make(self, seed: int) -> nn.Module:
-        with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(seed)
-            made = plugins.load(self._path)(*self.sizes)
-        if not isinstance(made, nn.Module):
-            raise plugins.Unusable(f"{self._path} must give a torch.nn.Module")
-        return made
-
-    def _draw(self, member: int, generator: torch.Generator) -> None:
-        drawn = self._make(int(torch.randint(2**31, (), generator=generator)))
-        restore(self.networks[member].state_dict(), drawn.state_dict())
+    def draw_member(self, member: int, generator: torch.Generator) -> None:
+        drawn = self._make(seed=int(torch.randint(2**31, (), generator=generator)))
+        restore(self._members[member].state_dict(), drawn.state_dict())
 
     def __call__(self, observation: Tensor, action: Tensor) -> Tensor:
-        self.networks.train(torch.is_grad_enabled())
-        inputs = zip(self.networks, self.embed(observation), action, strict=True)
+        self._members.train(torch.is_grad_enabled())
+        inputs = zip(self._members, observation, action, strict=True)
         rewards = torch.stack([network(state, act) for network, state, act in inputs])
-        rewards = rewards.squeeze(2) if rewards.dim() == 3 else rewards
+        if rewards.dim() == 3:
+            rewards = rewards.squeeze(2)
         if rewards.shape != action.shape[:2]:
             raise plugins.Unusable(
                 f"{self._path} must give one reward for each of {action.shape[1]} rows; "
@@ -46,12 +40,15 @@ class OwnRewardModel(RewardModel):
         return rewards
 
     def model_state(self) -> dict[str, Tensor]:
-        return super().model_state() | self.networks.state_dict()
+        return self.parameters | self._members.state_dict()
 
+    def modules(self) -> nn.Module:
+        return self._members
 
-def reward_model(
-    observations: int, actions: int, settings: Settings, device: torch.device
-) -> RewardModel:
-    """Of the kind that the settings ask for."""
-    kind = OwnRewardModel if settings.reward.network else RewardModel
-    return kind(observations, actions, settings, device)
+    def _make(self, seed: int) -> nn.Module:
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(seed)
+            made = plugins.load(self._path)(self._setup.observation_size, self._setup.action_size)
+        if not isinstance(made, nn.Module):
+            raise plugins.Unusable(f"{self._path} must give a torch.nn.Module")
+        return made

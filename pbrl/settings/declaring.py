@@ -1,9 +1,70 @@
-"""Declaring a setting with its bounds."""
+"""How a setting is declared: its default, its bounds, and the stages that it affects.
 
-from dataclasses import field
-from typing import Any
+This is the only statement of what a setting can change. Sweeps, the sharing of stages, MLflow's
+parameters and `pbrl fit` all read it.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, Literal
+
+StageKind = Literal[
+    "explore", "propose", "gather", "render", "label", "reward", "policy", "simulate"
+]
+
+LEARNING: tuple[StageKind, ...] = ("explore", "policy")  # The stages in which an agent learns.
+FITTING: tuple[StageKind, ...] = ("propose", "reward")  # Those in which a reward model does.
+MOST_STEPS = 100_000_000
+
+Rule = Callable[[Any], bool]  # It is given a condition's whole `Settings`.
 
 
-def within(default: float | None, **bounds: float) -> Any:
-    """A field with bounds (`ge`, `gt`, `le`, `lt`), which the spec reader enforces."""
-    return field(default=default, metadata=bounds)
+class Feature(Enum):
+    """Something that a condition has or lacks, as its labeller and its feedback decide."""
+
+    LABELS = auto()  # It learns from labels, and not from the task's reward.
+    VOTES = auto()  # Its labels come from votes.
+    PREFERENCES = auto()
+    RATINGS = auto()
+    CLIPS = auto()  # Its labeller watches videos.
+    TASK_REWARD = auto()  # Its labeller sees the task's reward.
+    REPLAY = auto()  # Every run has one, and `pbrl fit` has none.
+
+
+class Role(Enum):
+    """What a setting does to the stages that it affects."""
+
+    RESULT = auto()  # It decides what they give.
+    CONDUCT = auto()  # It decides how they are done. Runs that differ in it can share a stage.
+    RESERVATION = auto()  # It decides where they run, and may change in a stored experiment.
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """A condition uses a setting if it has all the features in `needs`, and `when` holds."""
+
+    affects: Collection[StageKind]  # Those that read it. Later stages feel it through them.
+    needs: Collection[Feature]
+    when: Rule | None
+    role: Role
+    bounds: Mapping[str, float]  # As pydantic names them: ge, gt, le, lt and multiple_of.
+
+
+def setting(
+    default: object,
+    *,
+    affects: Collection[StageKind],
+    needs: Collection[Feature] = (),
+    when: Rule | None = None,
+    role: Role = Role.RESULT,
+    **bounds: float,
+) -> Any:
+    """A dataclass field that carries its `Declaration`."""
+    declaration = Declaration(affects, needs, when, role, bounds)
+    return field(default=default, metadata={"declaration": declaration})
+
+
+def labeller_is(*names: str) -> Rule:
+    """The rule for a setting that belongs to these labellers."""
+    return lambda settings: settings.labeller in names

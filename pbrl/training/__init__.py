@@ -1,1 +1,1 @@
-"""training."""
+"""The training loop, and the rollouts that feed it. It imports the folders before it."""

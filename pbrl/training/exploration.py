@@ -21,6 +21,7 @@ class StateEntropy:
         self._moments = self._states.new_zeros(3)  # Sums of 1, distance and its square.
 
     def add(self, states: Tensor) -> None:
+        """Take in new states, (rows, size)."""
         neighbours = self._nearest.shape[1]
         for block in states.split(_BLOCK):
             old, end = self._count, self._count + len(block)
@@ -35,6 +36,7 @@ class StateEntropy:
             self._count = end
 
     def distances(self) -> Tensor:
+        """Each state's distance to its k-th nearest other, or 0 while there are too few."""
         return self._nearest[: self._count, -1].nan_to_num(posinf=0)
 
     def rewards(self) -> Tensor:

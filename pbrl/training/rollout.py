@@ -2,101 +2,138 @@
 
 import math
 from collections.abc import Iterator
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from pbrl.agents.policies import Policy
 from pbrl.compute.streams import Streams
 from pbrl.data.transitions import Transitions
-from pbrl.envs.suite import DmControlEnv, open_environment
+from pbrl.envs import make_env
+from pbrl.envs.actions import ActionSpace
+from pbrl.envs.base import Env
+from pbrl.labellers import labeller_of
 from pbrl.plugins import Unusable
 from pbrl.settings import Settings
 
 
 class Collector(Protocol):
-    """What a learner needs of a rollout, be it in this process or in another."""
+    """What a trainer needs of a rollout, be it in this process or in another."""
 
-    def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> np.ndarray: ...
+    def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> ActionSpace:
+        """Start a new episode at `step`, leaving nothing of before. Gives the task's actions."""
 
-    def collect(self, policy: Policy | None, decisions: int) -> Transitions: ...
+    def collect(self, policy: Policy | None, decisions: int) -> Transitions:
+        """The next rows, under `policy` or, without one, under uniformly random actions."""
 
-    def evaluate(self, policy: Policy, episode: int) -> float: ...
-
-
-def rewards_under(task: str, action_repeat: int, rows: Transitions) -> Iterator[float]:
-    """What each row earns in another task on the same body, found by doing it again."""
-    environment = DmControlEnv(task, action_repeat)
-    for index, action in enumerate(rows.action):
-        if rows.row[index] == rows.episode[index]:
-            environment.reset(int(rows.episode_seed[index]))
-        yield environment.step(action)[1]
+    def evaluate(self, policy: Policy, episode: int) -> float:
+        """The true return of one episode without action noise. Collecting ends with this."""
 
 
-class Rollout:
+class _Row(NamedTuple):
+    """One row of `Transitions`."""
+
+    row: int
+    episode: int
+    episode_seed: int
+    observation: np.ndarray
+    action: np.ndarray
+    next_observation: np.ndarray
+    true_reward: float
+    terminal: bool
+    truncated: bool
+    pose: np.ndarray
+
+
+class Rollout(Collector):
+    """Steps an environment in this process."""
+
+    _env: Env
     _observation: np.ndarray
-    _seed: int
 
-    def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> np.ndarray:
-        """Start a new episode at `step`, leaving nothing of before. Gives the actions' bounds."""
+    def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> ActionSpace:
         self.close()
-        self._environment = open_environment(task, settings.action_repeat)
-        self._task, self._needs_reward = task, settings.needs_reward
+        self._env = make_env(task, settings)
+        self._task = task
+        self._needs_reward = labeller_of(settings).needs_task_reward
         self._episode_rows = settings.decisions(settings.episode_steps)
         self._streams = streams
         self._noise = streams.numpy("actions", step)
         self._row = settings.decisions(step)
-        self._reset()
-        return self._environment.bounds
+        self._reset(streams.short("episode", self._row))
+        return self._env.actions
 
     def close(self) -> None:
-        if environment := vars(self).pop("_environment", None):
-            environment.close()
+        """Close the environment, if there is one."""
+        if env := vars(self).pop("_env", None):
+            env.close()
 
     def collect(self, policy: Policy | None, decisions: int) -> Transitions:
-        """The next rows, under `policy` or, without one, under uniformly random actions."""
-        shape = (decisions, self._environment.action_size)
-        draws = self._noise.standard_normal(shape) if policy else self._noise.uniform(-1, 1, shape)
+        if policy:
+            draws = policy.draw_noise((decisions, self._env.actions.size), self._noise)
+        else:
+            draws = self._env.actions.sample(decisions, self._noise)
         rows = []
-        for draw in draws.astype(np.float32):
+        for draw in draws:
             rows.append(self._step(policy.act(self._observation, draw) if policy else draw))
             if self._ended:
-                self._reset()
+                self._reset(self._streams.short("episode", self._row))
         return _table(rows)
 
     def evaluate(self, policy: Policy, episode: int) -> float:
         return float(sum(self.play(policy, episode).true_reward))
 
     def play(self, policy: Policy, episode: int) -> Transitions:
-        """One episode without action noise. Collecting ends with this."""
-        self._row, rows = 0, []
+        """The rows of the episode that `evaluate` sums."""
+        self._row = 0
         self._reset(self._streams.short("evaluation", episode))
+        rows = []
         while not self._ended:
             rows.append(self._step(policy.act(self._observation)))
         return _table(rows)
 
-    def _step(self, action: np.ndarray) -> tuple[object, ...]:
-        """Gives the row."""
-        before, pose = self._observation, self._environment.pose()
-        after, reward, terminal = self._environment.step(action)
-        if not math.isfinite(reward):
-            if self._needs_reward:
-                raise Unusable(
-                    f"{self._task} gave no finite reward; only people, or a teacher of your own, "
-                    "can label a task that has none"
-                )
-            reward = 0.0
-        where = (self._row, self._episode, self._seed)
-        self._observation, self._row = after, self._row + 1
-        late = bool(self._environment.truncated) or self._row - self._episode == self._episode_rows
-        self._ended = terminal or late
-        return *where, before, action, after, reward, terminal, late, pose
+    def _step(self, action: np.ndarray) -> _Row:
+        pose = self._env.pose()
+        step = self._env.step(action)
+        has_reward = math.isfinite(step.reward)
+        if self._needs_reward and not has_reward:
+            raise Unusable(
+                f"{self._task} gave no finite reward; only people, or a teacher of your own, "
+                "can label a task that has none"
+            )
+        out_of_time = self._row + 1 - self._episode == self._episode_rows
+        row = _Row(
+            row=self._row,
+            episode=self._episode,
+            episode_seed=self._seed,
+            observation=self._observation,
+            action=action,
+            next_observation=step.observation,
+            true_reward=step.reward if has_reward else 0.0,
+            terminal=step.terminal,
+            truncated=step.truncated or out_of_time,
+            pose=pose,
+        )
+        self._observation = step.observation
+        self._row += 1
+        self._ended = row.terminal or row.truncated
+        return row
 
-    def _reset(self, seed: int | None = None) -> None:
-        self._episode, self._ended = self._row, False
-        self._seed = self._streams.short("episode", self._row) if seed is None else seed
-        self._observation = self._environment.reset(self._seed)
+    def _reset(self, seed: int) -> None:
+        self._episode = self._row
+        self._seed = seed
+        self._ended = False
+        self._observation = self._env.reset(seed)
 
 
-def _table(rows: list[tuple[object, ...]]) -> Transitions:
+def rewards_under(task: str, settings: Settings, rows: Transitions) -> Iterator[float]:
+    """What each row earns in a task that differs in its reward alone, found by doing it again."""
+    env = make_env(task, settings)
+    for index, action in enumerate(rows.action):
+        if rows.row[index] == rows.episode[index]:
+            env.reset(int(rows.episode_seed[index]))
+        yield env.step(action).reward
+
+
+def _table(rows: list[_Row]) -> Transitions:
     return Transitions(*(np.array(column) for column in zip(*rows, strict=True)))

@@ -1,4 +1,4 @@
-"""The training loop: collect a chunk, reward it, make as many updates.
+"""The training loop: collect a chunk, give it rewards, and let the agent learn from it.
 
 The loops are generators that yield between pieces of work, so that whoever drives them can
 report progress or stop. Nothing in them depends on timing.
@@ -8,26 +8,28 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from pbrl.agents import make_agent
+from pbrl.agents.base import Agent, AgentSetup
+from pbrl.agents.policies import Policy
 from pbrl.agents.replay import Replay
-from pbrl.agents.sac import Sac
 from pbrl.compute.logger import MetricsLogger
 from pbrl.compute.streams import Streams
 from pbrl.data.transitions import Transitions
-from pbrl.rewards.ensemble import RewardModel
+from pbrl.queries.schedule import round_steps
+from pbrl.rewards.base import RewardLearner
 from pbrl.settings import Settings
 from pbrl.training.exploration import StateEntropy
+from pbrl.training.returns import ReplayReturns, ReturnLog
 from pbrl.training.rollout import Collector
 
-_SAMPLED_ROWS = 2**14  # Batches are drawn ahead, up to this many rows at a time.
-_RANDOM_DECISIONS = 1000
+_RANDOM_DECISIONS = 1000  # Collected at a time.
 
 
 class PolicyTrainer:
-    """Trains from `journal.step` to `end`, on the reward model if given, else the task's reward."""
+    """Trains from `logger.step` to `end`, on the reward model if given, else the task's reward."""
 
-    sac: Sac
+    agent: Agent
     replay: Replay
 
     def __init__(
@@ -40,97 +42,93 @@ class PolicyTrainer:
         rollout: Collector,
         device: torch.device,
         logger: MetricsLogger,
-        reward_model: RewardModel | None = None,
+        reward_model: RewardLearner | None = None,
     ) -> None:
-        self._settings, self._streams, self._end = settings, streams, end
-        self._rollout, self._device, self._logger = rollout, device, logger
+        self._settings = settings
+        self._streams = streams
+        self._start = logger.step
+        self._end = end
+        self._rollout = rollout
+        self._device = device
+        self._logger = logger
         self._reward_model = reward_model
-        self._generator = streams.torch("updates", logger.step, device)
-        # Both are fixed for the stage, as the rewards in the replay are.
-        reward, rounds = settings.reward, settings.round_steps
-        self._bonus = reward.bonus * (1 - reward.bonus_decay) ** logger.step
-        asking = bool(rounds) and rounds[0] <= logger.step < rounds[-1]
-        self._recent = asking * round(settings.rounds.recent_replay * settings.sac.batch)
+        # RUNE's weight is fixed for the stage, as the rewards in the replay are.
+        self._bonus = settings.reward.bonus * (1 - settings.reward.bonus_decay) ** self._start
         self._chunks: list[Transitions] = []
-        self._remembered: list[tuple[np.ndarray, np.ndarray, np.ndarray, Tensor]] = []
-        self._learned: list[np.ndarray] = []
-        self._returns = np.zeros(2)  # True and learned, of the episode in progress.
+        self._return_log = ReturnLog(logger, settings.action_repeat)
+        self.replay_returns = ReplayReturns()
         with logger.timing("load"):
-            self.bounds = rollout.begin(task, settings, streams, logger.step)
+            self.actions = rollout.begin(task, settings, streams, self._start)
 
-    def build(self, observations: int, actions: int) -> None:
-        """Make an untrained SAC and an empty replay."""
-        settings = self._settings
+    def build(self, observation_size: int) -> None:
+        """Make the agent, yet to be initialised or loaded, and an empty replay."""
+        settings, device = self._settings, self._device
+        setup = AgentSetup(observation_size, self.actions, settings, device, self._logger)
+        self.agent = make_agent(setup)
         capacity = settings.decisions(min(settings.sac.replay_steps, self._end))
-        self.sac = Sac(observations, actions, settings.sac, self._device, settings.precision)
-        self.replay = Replay(observations, actions, capacity, self._device)
+        self.use_replay(Replay(observation_size, self.actions.size, capacity, device))
+
+    def use_replay(self, replay: Replay) -> None:
+        """Have the agent sample from this replay, in the way that this stage calls for."""
+        self.replay = replay
+        rounds = round_steps(self._settings)
+        rounds_remain = bool(rounds) and rounds[0] <= self._start < rounds[-1]
+        replay.generator = self._streams.torch("updates", self._start, self._device)
+        replay.recent_share = self._settings.rounds.recent_replay if rounds_remain else 0
+        replay.recent_episodes = self._settings.rounds.recent_episodes
 
     def explore(self) -> Iterator[None]:
-        """Random steps, then SAC on state entropy."""
+        """Take random steps, and then train on the entropy of the states, as PEBBLE does."""
         settings, logger = self._settings, self._logger
         while left := settings.decisions(settings.explore.random_steps - logger.step):
-            self._record(self._collect(min(left, _RANDOM_DECISIONS), randomly=True))
+            self._return_log.add(self._collect(None, min(left, _RANDOM_DECISIONS)))
             yield
-        first = self.collected()
-        size = first.observation.shape[1]
+        random_rows = self.collected()
+        size = random_rows.observation.shape[1]
         with logger.timing("load"):
-            self.build(size, first.action.shape[1])
-            self.sac.initialise(self._streams.torch("networks"))
+            self.build(size)
+            self.agent.initialise(self._streams)
         if logger.step == self._end:
             return
-        entropy = StateEntropy(
-            size, self.replay.capacity, settings.explore.neighbours, self._device
-        )
+        neighbours = settings.explore.neighbours
+        entropy = StateEntropy(size, self.replay.capacity, neighbours, self._device)
 
-        def absorb(rows: Transitions) -> None:
+        def add_with_entropy(rows: Transitions) -> None:
             with logger.timing("neighbours"):
                 self.replay.add(rows, torch.zeros(len(rows)))
                 entropy.add(torch.tensor(rows.observation, device=self._device))
-                rewards = entropy.rewards()
+                rewards = entropy.rewards()  # New states change those of the old ones too.
                 self.replay.reward[: len(rewards)] = rewards
 
-        for start in range(0, len(first), _RANDOM_DECISIONS):
-            absorb(first[start : start + _RANDOM_DECISIONS])
+        for start in range(0, len(random_rows), _RANDOM_DECISIONS):
+            add_with_entropy(random_rows[start : start + _RANDOM_DECISIONS])
             yield
-        yield from self._alternate(absorb)
+        yield from self._collect_and_update(add_with_entropy)
 
-    def remember(self, rows: Transitions) -> Tensor:
-        """Put rows into the replay under the current reward, and return it without RUNE's bonus."""
+    def add_to_replay(self, rows: Transitions) -> np.ndarray | None:
+        """Add rows under the current reward. Gives the learned one, without RUNE's bonus."""
         with self._logger.timing("relabel"):
             if self._reward_model is None:
-                members = torch.tensor(rows.true_reward)[None]
-            else:
-                members = self._reward_model.predict(rows.observation, rows.action)
+                self.replay.add(rows, torch.tensor(rows.true_reward))
+                return None
+            members = self._reward_model.predict(rows.observation, rows.action)
             reward = members.mean(0)
             bonus = self._bonus * members.std(0, correction=0) if self._bonus else 0
             self.replay.add(rows, reward + bonus)
-        ends = rows.terminal | rows.truncated
-        self._remembered.append((rows.episode, ends, rows.true_reward, reward))
-        return reward
+        self.replay_returns.add(rows, reward)
+        return reward.cpu().numpy()
 
-    def episodes(self) -> np.ndarray:
-        """(3, whole episodes remembered): the length, the true return, and the current model's."""
-        *columns, rewards = zip(*self._remembered, strict=True)
-        episode, ends, true = map(np.concatenate, columns)
-        place = np.unique(episode, return_inverse=True)[1]
-        weights = None, true, torch.cat(rewards).cpu().numpy()
-        return np.stack([np.bincount(place, each) for each in weights])[:, place[ends]]
-
-    def improve(self) -> Iterator[None]:
-        """SAC on the reward. The first stretch after exploration starts with new critics."""
-        if self._logger.step == self._settings.explore.steps:
-            self.sac.reset_critics(self._streams.torch("critic reset"))
-            yield from self._update(self._settings.sac.reset_updates)
-        yield from self._alternate(self.remember)
-        if whole := [p.value for p in self._logger.points if p.key == "return/true"]:
-            self._logger.log("return/per_stage", sum(whole) / len(whole))
-        if self._learned:
-            true, learned = self.collected().true_reward, np.concatenate(self._learned)
-            if np.ptp(true) > 0 and np.ptp(learned) > 0:
-                self._logger.log("reward/correlation", np.corrcoef(true, learned)[0, 1])
+    def train(self) -> Iterator[None]:
+        """Train on the reward, until the stage's end."""
+        if self._start == self._settings.explore.steps:
+            yield from self._timed(self.agent.end_exploration(self.replay, self._streams))
+        yield from self._collect_and_update(self.add_to_replay)
+        self._return_log.log_stage()
 
     def evaluate(self) -> Iterator[None]:
-        policy, returns = self.sac.acting_policy(), []
+        """Log the final return: the mean of some episodes without action noise."""
+        policy = self.agent.policy()
+        returns = []
         for episode in range(self._settings.eval_episodes):
             with self._logger.timing("evaluate"):
                 returns.append(self._rollout.evaluate(policy, episode))
@@ -138,57 +136,36 @@ class PolicyTrainer:
         self._logger.log("return/final", sum(returns) / len(returns))
 
     def collected(self) -> Transitions:
-        """The rows that this learner added to the run."""
+        """The rows that this stage has added to the run."""
         return Transitions.join(self._chunks)
 
-    def _alternate(self, absorb: Callable[[Transitions], Tensor | None]) -> Iterator[None]:
+    def _collect_and_update(
+        self, add_to_replay: Callable[[Transitions], np.ndarray | None]
+    ) -> Iterator[None]:
         settings, logger = self._settings, self._logger
         while left := settings.decisions(self._end - logger.step):
-            episodes = logger.step // settings.episode_steps
-            rows = self._collect(min(left, settings.decisions(settings.chunk_steps)))
-            reward = absorb(rows)
-            yield from self._update(len(rows))
-            learned = None if self._reward_model is None or reward is None else reward.cpu().numpy()
-            self._record(rows, learned)
-            if logger.step // settings.episode_steps > episodes or logger.step == self._end:
-                for name, value in self.sac.statistics().items():
-                    logger.log(f"sac/{name}", value)
-
-    def _collect(self, decisions: int, *, randomly: bool = False) -> Transitions:
-        with self._logger.timing("update"):  # A GPU finishes its updates when asked for this.
-            policy = None if randomly else self.sac.acting_policy()
-        with self._logger.timing("rollout"):
-            return self._rollout.collect(policy, decisions)
-
-    def _update(self, count: int) -> Iterator[None]:
-        batch, episodes = self._settings.sac.batch, self._settings.rounds.recent_episodes
-        most = _SAMPLED_ROWS // batch
-        for done in range(0, count, most):
-            with self._logger.timing("update"):
-                size = min(most, count - done), batch
-                self.sac.update(
-                    self.replay.sample(
-                        *size, self._generator, recent=self._recent, episodes=episodes
-                    )
-                )
+            episodes_before = logger.step // settings.episode_steps
+            with logger.timing("update"):  # A GPU finishes its updates when asked for this.
+                policy = self.agent.policy()
+            rows = self._collect(policy, min(left, settings.decisions(settings.chunk_steps)))
+            learned = add_to_replay(rows)
+            yield from self._timed(self.agent.update(self.replay, len(rows)))
+            self._return_log.add(rows, learned)
+            if logger.step // settings.episode_steps > episodes_before or logger.step == self._end:
+                for key, value in self.agent.statistics().items():
+                    logger.log(key, value)
             yield
 
-    def _record(self, rows: Transitions, learned: np.ndarray | None = None) -> None:
-        """Keep the rows, and log the returns of the episodes that they complete."""
-        settings, logger = self._settings, self._logger
-        self._chunks.append(rows)
-        rewards = np.zeros((len(rows), 2))
-        rewards[:, 0] = rows.true_reward
-        if learned is not None:
-            self._learned.append(learned)
-            rewards[:, 1] = learned
-        start = 0
-        for stop in (np.flatnonzero(rows.truncated | rows.terminal) + 1).tolist():
-            true_return, learned_return = self._returns + rewards[start:stop].sum(0)
-            step = logger.step + stop * settings.action_repeat
-            logger.log("return/true", true_return, step)
-            if learned is not None:
-                logger.log("return/learned", learned_return, step)
-            self._returns, start = np.zeros(2), stop
-        self._returns += rewards[start:].sum(0)
-        logger.step += len(rows) * settings.action_repeat
+    def _collect(self, policy: Policy | None, decisions: int) -> Transitions:
+        with self._logger.timing("rollout"):
+            self._chunks.append(self._rollout.collect(policy, decisions))
+        return self._chunks[-1]
+
+    def _timed(self, updates: Iterator[None]) -> Iterator[None]:
+        """Count the agent's own time, and not that of whoever it yields to."""
+        finished = object()
+        while True:
+            with self._logger.timing("update"):
+                if next(updates, finished) is finished:
+                    return
+            yield

@@ -1,50 +1,52 @@
 """One attempt at one stage, from its inputs to its commit. Every executor runs this."""
 
-import importlib
 import time
 import traceback
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from pkgutil import resolve_name
 
 from orchestrator.errors import PbrlError, StoreDown, StoreError, WorkerLost
 from orchestrator.experiments import versions
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.formats import tables
 from orchestrator.formats.files import METRICS
-from orchestrator.plan.graph import Kind
+from orchestrator.formats.summaries import Summary
 from orchestrator.scheduling.executor import Ended, Event, Progress
 from orchestrator.storage.ledger import Attempt
 from pbrl.compute.logger import MetricsLogger
+from pbrl.settings.declaring import StageKind
 from pbrl.training.rollout import Collector
-from workers.stages.context import StageContext, Steps
+from workers.stages.context import StageContext, Working
 
 _REPORT_SECONDS = 1
 
-# Imported when needed, so that a Labeller never loads torch.
-_MODULES: dict[Kind, str] = {
-    "explore": "learning",
-    "policy": "learning",
-    "propose": "rewarding",
-    "reward": "rewarding",
-    "gather": "gathering",
-    "render": "rendering",
-    "label": "labelling",
-    "simulate": "simulating",
+StageFunction = Callable[[StageContext], Working[Summary]]
+
+# By import path, so that a Labeller never loads torch.
+STAGES: dict[StageKind, str] = {
+    "explore": "workers.stages.learning:explore",
+    "policy": "workers.stages.learning:policy",
+    "propose": "workers.stages.rewarding:propose",
+    "reward": "workers.stages.rewarding:reward",
+    "gather": "workers.stages.gathering:gather",
+    "render": "workers.stages.rendering:render",
+    "label": "workers.stages.labelling:label",
+    "simulate": "workers.stages.simulating:simulate",
 }
 
 
-def stage_function(kind: Kind) -> Callable[[StageContext], Steps]:
-    module: Any = importlib.import_module(f"workers.stages.{_MODULES[kind]}")
-    function: Callable[[StageContext], Steps] = getattr(module, kind)
+def stage_function(kind: StageKind) -> StageFunction:
+    """Import the function that does a kind of stage."""
+    function: StageFunction = resolve_name(STAGES[kind])
     return function
 
 
 def attempt_stage(
     experiment: Experiment, stage_id: str, name: str, rollout: Collector
 ) -> Generator[Event, None, None]:
-    """Progress now and then, and at last one `Ended`."""
+    """Do a stage, as the attempt `name`. Yields progress now and then, and at last one `Ended`."""
     stage = experiment.plan.stages[stage_id]
     attempt = Attempt(experiment.ledger, stage_id, name)
     try:
@@ -65,21 +67,35 @@ def attempt_stage(
 
 
 def _perform(context: StageContext) -> Iterator[Progress]:
-    function, logger = stage_function(context.stage.kind), context.logger
-    started, clock, reported = time.time(), time.perf_counter(), 0.0
-    for _ in function(context):
-        if (now := time.perf_counter()) - reported >= _REPORT_SECONDS:
-            reported = now
-            yield Progress(context.stage.id, logger.step, logger.latest.get("return/true"))
+    function = stage_function(context.stage.kind)
+    logger = context.logger
+    started = time.time()
+    clock = time.perf_counter()
+    summary = yield from _reporting(function(context), context)
     if logger.points:
         with logger.timing("save"):
             context.attempt.write(METRICS, tables.encode_points(logger.points))
     other = time.perf_counter() - clock - sum(logger.seconds.values())
     context.attempt.commit(
-        summary=context.summary,
+        summary=summary.to_json(),
         warnings=logger.warnings,
         seconds=dict(logger.seconds, other=other),
         started=started,
         finished=time.time(),
         versions=versions.of(context.experiment),
     )
+
+
+def _reporting(work: Working[Summary], context: StageContext) -> Generator[Progress, None, Summary]:
+    """Drive the stage to its end, and tell of its progress about once a second."""
+    logger = context.logger
+    reported = 0.0
+    while True:
+        try:
+            next(work)
+        except StopIteration as finished:
+            summary: Summary = finished.value
+            return summary
+        if time.perf_counter() - reported >= _REPORT_SECONDS:
+            reported = time.perf_counter()
+            yield Progress(context.stage.id, logger.step, logger.latest.get("return/true"))

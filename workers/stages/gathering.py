@@ -1,37 +1,59 @@
 """The pairs of a round that runs share: from all of a cohort's seeds, or from a shared start."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
 from orchestrator.formats.files import PAIRS, REPLAY, SCENES
-from pbrl.data.pairs import Pairs, random_starts
+from orchestrator.formats.summaries import Summary
+from orchestrator.plan.graph import Stage
+from pbrl.data.pairs import Pairs
 from pbrl.data.transitions import Transitions
+from pbrl.envs.clips import cut_scene
 from pbrl.envs.scenes import Scene
-from workers.stages.context import StageContext, Steps
+from pbrl.labellers import labeller_of
+from pbrl.queries.choosing import random_pairs
+from pbrl.queries.schedule import recent_window
+from workers.stages.context import StageContext, Working
 
 
-def gather(context: StageContext) -> Steps:
-    stages = [context.experiment.plan.stages[name] for name in context.stage.parents]
-    if givers := [stage for stage in stages if stage.pairs[0] < stage.pairs[1]]:
-        for name in [PAIRS] + [SCENES] * (context.settings.labeller == "human"):
-            parts = [context.read_table(stage, name) for stage in givers]
-            context.write_table(name, {k: np.concatenate([p[k] for p in parts]) for k in parts[0]})
-            yield
-        return
-    # The first round is uniform, so it needs no reward model, and suits every task.
-    settings, explored = context.settings, context.parent("explore")
-    rows = context.replay_of(explored).last_episodes(*settings.recent)
-    length, count = settings.decisions(settings.rounds.segment_steps), context.stage.pairs[1]
-    starts = random_starts(rows, count, length, context.streams.numpy("pairs", 1), settings.sides)
-    pairs = Pairs.cut(rows, starts, length)
-    inside = pairs.row[..., None] + np.arange(length)
-    others = context.read_table(explored, REPLAY, every_task=True).items()
-    rewards = {key: column[inside] for key, column in others if key.startswith("true_reward/")}
-    context.write_table(PAIRS, vars(pairs) | rewards)
-    write_scenes(context, rows, pairs)
+def gather(context: StageContext) -> Working[Summary]:
+    """Join the pairs that its parents have proposed, or else draw a shared start's."""
+    parents = [context.experiment.plan.stages[name] for name in context.stage.parents]
+    proposals = [stage for stage in parents if stage.pairs[0] < stage.pairs[1]]
+    if proposals:
+        yield from _join(context, proposals)
+    else:
+        _draw_first_pairs(context)
+    return Summary()
 
 
 def write_scenes(context: StageContext, rows: Transitions, pairs: Pairs) -> None:
-    """One for each segment, in order."""
-    starts, length = (pairs.row - rows.row[0]).ravel(), pairs.action.shape[2]
-    scenes = [Scene.cut(context.task, rows, start, length) for start in starts]
+    """Store what it takes to draw each segment of these pairs, in order."""
+    starts = (pairs.row - rows.row[0]).ravel()
+    length = pairs.action.shape[2]
+    scenes = [cut_scene(context.task, rows, start, length) for start in starts]
     context.write_table(SCENES, vars(Scene.join(scenes)))
+
+
+def _join(context: StageContext, proposals: Sequence[Stage]) -> Iterator[None]:
+    for name in [PAIRS, SCENES] if labeller_of(context.settings).needs_clips else [PAIRS]:
+        parts = [context.read_table(stage, name) for stage in proposals]
+        joined = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+        context.write_table(name, joined)
+        yield
+
+
+def _draw_first_pairs(context: StageContext) -> None:
+    """The first round is uniform, so it needs no reward model, and suits every task."""
+    explored = context.parent("explore")
+    rows = context.replay_of(explored).last_episodes(*recent_window(context.settings))
+    columns = context.read_table(explored, REPLAY, every_task=True)
+
+    count = context.stage.pairs[1]
+    pairs = random_pairs(rows, count, context.settings, context.streams.numpy("pairs", 1))
+    inside = pairs.row[..., None] + np.arange(pairs.action.shape[2])
+    rewards = {key: each[inside] for key, each in columns.items() if key.startswith("true_reward/")}
+
+    context.write_table(PAIRS, vars(pairs) | rewards)
+    write_scenes(context, rows, pairs)

@@ -1,188 +1,170 @@
-"""The Labeller's stage. It never opens a reward model."""
+"""The Labeller's stage: a round's labels, from whoever gives them. It opens no reward model."""
 
-from collections.abc import Callable, Generator
-from dataclasses import fields
-from typing import cast
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from functools import partial
 
 import numpy as np
 
 from orchestrator.errors import PbrlError
 from orchestrator.formats.files import LABELS, PAIRS, VOTES
+from orchestrator.formats.summaries import LabelSummary
 from orchestrator.labelling import sealed
 from orchestrator.labelling.annotators import excluded
 from orchestrator.labelling.rounds import Round, Vote
-from pbrl import plugins
-from pbrl.data.pairs import Pairs, random_starts
-from pbrl.feedback import agreement, ratings, votes
-from pbrl.labellers import teachers
-from pbrl.labellers.crowd import SimulatedCrowd
-from pbrl.settings import TeacherName
-from workers.stages.context import StageContext, Steps
+from orchestrator.plan.graph import Stage
+from pbrl.data.pairs import Pairs
+from pbrl.feedback import feedback_of
+from pbrl.feedback.votes import CastVote, Votes
+from pbrl.labellers import labeller_of
+from pbrl.labellers.base import Answers, RoundSetup
+from pbrl.queries.choosing import random_pairs
+from workers.stages.context import StageContext, Working
 
 MOST_EXTRA_BATCHES = 10
 
-_REMEDIES = {"skip": "lower teacher.threshold", "simulated-crowd": "lower crowd.abstentions"}
+_Ask = Callable[[Pairs], Answers]
 
 
-def label(context: StageContext) -> Steps:
-    settings, labeller = context.settings, context.settings.labeller
-    pairs = Pairs(**context.read_table(context.source, PAIRS))
-    generator = context.streams.numpy("teacher", context.stage.round)
-    assert labeller != "none"
-    if labeller == "human":
-        labels, asked = _seal(context, pairs)
+@dataclass(frozen=True)
+class _Outcome:
+    """A round that has been answered."""
+
+    pairs: Pairs  # The source's, and then any more that had to be asked.
+    labels: np.ndarray
+    asked: int  # Without a reserve that was not needed.
+    counted: Votes | None = None
+    vote_table: dict[str, np.ndarray] | None = None
+
+
+def label(context: StageContext) -> Working[LabelSummary]:
+    """Ask the labeller, or close a round whose votes have come in from outside."""
+    labeller = labeller_of(context.settings)
+    pairs = context.pairs_of(context.source)
+
+    if labeller.is_waited_for:
+        outcome = _count_votes(context, pairs)
     else:
-        if labeller == "simulated-crowd":
-            labels = yield from _simulate(context, pairs, generator)
-        else:
-            labels = yield from _teach(context, pairs, generator)
-        asked = len(labels) - (len(pairs) - settings.rounds.pairs)  # Less people's reserve.
-    if settings.has_votes:
-        context.summary["aggregation"] = settings.aggregation
-    context.write_table(LABELS, {"label": labels})
-    context.logger.log("labels/asked", asked)
-    if not settings.rates:
-        context.logger.log("labels/ties", (labels == 0.5).sum())
-    elif not np.isnan(labels).all():
-        context.logger.log("labels/mean_rating", np.nanmean(labels))
-    context.logger.log("labels/unanswered", asked - (~np.isnan(labels)).sum())
+        outcome = yield from _ask(context, pairs)
+
+    if len(outcome.pairs) > len(pairs):
+        context.write_table(PAIRS, vars(outcome.pairs[np.arange(len(pairs), len(outcome.pairs))]))
+    if outcome.vote_table:
+        context.write_table(VOTES, outcome.vote_table)
+    context.write_table(LABELS, {"label": outcome.labels})
+    _log(context, outcome)
+    return LabelSummary(context.settings.aggregation if labeller.gives_votes else None)
 
 
-def _teach(
-    context: StageContext, pairs: Pairs, generator: np.random.Generator
-) -> Generator[None, None, np.ndarray]:
-    settings, limit, teacher = context.settings, 0.0, cast(TeacherName, context.settings.labeller)
-    if settings.needs_reward and not sealed.has_reward(context.task, pairs):
-        context.logger.warnings.append(
-            f"the task's reward is the same at every step of these pairs, so {teacher} can teach "
-            "nothing; a task without a reward needs labeller: human, or a teacher of your own"
-        )
-    if teacher in ("skip", "equal"):
-        recent = context.read_replay(teachers.THRESHOLD_EPISODES, of=context.source)
-        limit = teachers.threshold(recent, settings)
-
-    def ask(more: Pairs, _: int) -> np.ndarray:
-        if plugins.is_own(teacher):
-            return teachers.ask_own(more, settings, generator)
-        return teachers.ask(teacher, more.true_reward, limit, settings, generator)
-
-    if not (other := context.experiment.plan.parent(context.stage, "label")):
-        return (yield from _until_usable(context, pairs, ask))
-    theirs = sealed.pairs(context.experiment, other, context.task)  # `rounds.match`
-    if len(theirs) > len(pairs):
-        context.write_table(PAIRS, vars(theirs[np.arange(len(pairs), len(theirs))]))
-    return np.where(np.isnan(context.read_table(other, LABELS)["label"]), np.nan, ask(theirs, 0))
-
-
-def _until_usable(
-    context: StageContext, pairs: Pairs, ask: Callable[[Pairs, int], np.ndarray]
-) -> Generator[None, None, np.ndarray]:
-    """A later round can do without labels. The first has no earlier model to fall back on.
-
-    `ask` is also told the number of the first pair that it is given.
-    """
-    settings, answers = context.settings, [np.full(len(pairs), np.nan)]
-    answers[0][: settings.rounds.pairs] = ask(pairs[np.arange(settings.rounds.pairs)], 0)
-    if context.stage.round == 1 and np.isnan(answers[0]).all():
-        rows = context.read_replay(*settings.recent, of=context.source)
-        length, extra = settings.decisions(settings.rounds.segment_steps), []
-        draws = context.streams.numpy("extra pairs")
-        while np.isnan(answers[-1]).all():
-            if len(answers) > MOST_EXTRA_BATCHES:
-                remedy = _REMEDIES.get(settings.labeller, "let it answer more")
-                raise PbrlError(
-                    f"the labeller {settings.labeller} answered none of the first round's "
-                    f"{sum(map(len, answers))} pairs; {remedy} or explore for longer"
-                )
-            starts = random_starts(rows, settings.rounds.pairs, length, draws, settings.sides)
-            extra.append(Pairs.cut(rows, starts, length))
-            answers.append(ask(extra[-1], sum(map(len, answers))))
-            yield
-        context.write_table(PAIRS, vars(Pairs.join(extra)))
-        context.logger.warnings.append(
-            f"no usable label among the first pairs, so {sum(map(len, extra))} more were asked"
-        )
-    return np.concatenate(answers)
-
-
-def _simulate(
-    context: StageContext, pairs: Pairs, generator: np.random.Generator
-) -> Generator[None, None, np.ndarray]:
-    settings, choices = context.settings, votes.choices(context.settings)
-    crowd = SimulatedCrowd(settings.crowd, context.streams_in("crowd").numpy("traits"))
-    given: list[tuple[int, str, str]] = []
-    gaps: list[float] = []
-
-    def ask(more: Pairs, first: int) -> np.ndarray:
-        new = _gaps(more) / settings.rounds.segment_steps
-        if settings.rates:
-            qualities = ratings.quality(more.true_reward[:, 0], settings)
-            rows = crowd.rate(qualities, settings, generator)
-        else:
-            rows = crowd.vote(new, settings.votes_per_pair, generator)
-        given.extend((first + pair, name, choice) for pair, name, choice in rows)
-        gaps.extend([*[0.0] * (first - len(gaps)), *new])
-        return votes.labels(votes.Votes.of(len(more), rows, choices), settings.aggregation)
-
-    labels = yield from _until_usable(context, pairs, ask)
-    columns = zip(("pair", "annotator", "choice"), zip(*given, strict=True), strict=True)
-    table = {name: np.array(column) for name, column in columns}
-    context.write_table(VOTES, table | {"counted": np.ones(len(given), bool)})
-    _log_agreement(context, votes.Votes.of(len(gaps), given, choices), np.array(gaps))
-    return labels
-
-
-def _seal(context: StageContext, pairs: Pairs) -> tuple[np.ndarray, int]:
-    """The labels of the votes that are in the store now, and how many pairs were asked."""
-    asked = Round(context.experiment, context.stage)
-    asked.refresh()
-    tally = asked.tally(excluded(context.experiment))
+def _count_votes(context: StageContext, pairs: Pairs) -> _Outcome:
+    """Of the votes that are in the store now."""
+    voted = Round(context.experiment, context.stage)
+    voted.refresh()
+    tally = voted.tally(excluded(context.experiment))
     if not tally.sealable:
         raise PbrlError(
             "the first round has no usable label yet, and training cannot start without"
         )
     if tally.missing:
         context.logger.warnings.append(f"closed with {tally.missing:,} votes missing")
-    raw, counted = sorted(asked.raw, key=lambda vote: vote.time), set(tally.counted)
+    raw, counted = sorted(voted.raw, key=lambda vote: vote.time), set(tally.counted)
     kinds = {"pair": int, "time": float, "seconds": float, "swapped": bool, "check": bool}
     kinds["revision"] = int
     table: dict[str, np.ndarray] = {
         field.name: np.array([getattr(v, field.name) for v in raw], kinds.get(field.name, str))
         for field in fields(Vote)
     }
-    context.write_table(VOTES, table | {"counted": np.array([v in counted for v in raw], bool)})
-    _log_agreement(context, tally.votes, _gaps(pairs), sealed.has_reward(context.task, pairs))
-    return votes.labels(tally.votes, context.settings.aggregation), tally.asked
+    table["counted"] = np.array([vote in counted for vote in raw], bool)
+    labels = feedback_of(context.settings).aggregate(tally.votes, context.settings.aggregation)
+    return _Outcome(pairs, labels, tally.asked, tally.votes, table)
 
 
-def _gaps(pairs: Pairs) -> np.ndarray:
-    """The left return less the right. A rated segment has only its own."""
-    returns = pairs.true_reward.sum(-1)
-    gaps: np.ndarray = returns[:, 0] - returns[:, 1:].sum(1)
-    return gaps
+def _ask(context: StageContext, pairs: Pairs) -> Working[_Outcome]:
+    settings = context.settings
+    labeller = labeller_of(settings)
+    if labeller.needs_task_reward and not sealed.has_reward(context.task, pairs):
+        context.logger.warnings.append(
+            f"the task's reward is the same at every step of these pairs, so {settings.labeller} "
+            "can teach nothing; a task without a reward needs labeller: human, or a teacher of "
+            "your own"
+        )
+    setup = RoundSetup(
+        settings,
+        generator=context.streams.numpy("teacher", context.stage.round),
+        streams_in=context.streams_in,
+        last_episodes=partial(context.read_replay, of=context.source),
+    )
+
+    def ask(some: Pairs) -> Answers:
+        return labeller.answer(some, setup)
+
+    if matched := context.experiment.plan.parent(context.stage, "label"):
+        return _ask_as_in(context, matched, len(pairs), ask)
+    return (yield from _ask_until_usable(context, pairs, ask))
 
 
-def _log_agreement(
-    context: StageContext, counted: votes.Votes, gaps: np.ndarray, rewarded: bool = True
-) -> None:
-    figures = agreement.statistics(counted)
-    values = {key: figures[key] for key in ("annotators", "krippendorff_alpha")}
-    if counted.rated:
-        labels = votes.labels(counted, context.settings.aggregation)
-        usable = ~np.isnan(labels)
-        values["oracle_matching"] = ratings.concordance(labels[usable], gaps[usable])
-    else:
-        oracle = np.select([gaps > 0, gaps < 0], [votes.LEFT, votes.RIGHT], votes.EQUAL)
-        winners = votes.plurality(counted.counts())
-        labelled = np.where(winners == votes.CANNOT_TELL, votes.UNVOTED, winners)
-        values |= {
-            "fleiss_kappa": figures["fleiss_kappa"],
-            "agreement": figures["mean_agreement"],
-            "strength": figures["mean_strength"],
-            "tied_pairs": figures["plurality"]["tied"],
-            "rejected_pairs": figures["plurality"]["cannot_tell"],
-            "oracle_matching": agreement.matching(labelled, oracle)["rate"],
-        }
-    for name, value in {"count": figures["votes"], **values}.items():
-        if value is not None and (rewarded or name != "oracle_matching"):
-            context.logger.log(f"votes/{name}", value)
+def _ask_as_in(context: StageContext, matched: Stage, prepared: int, ask: _Ask) -> _Outcome:
+    """`rounds.match`: label the pairs that another condition has labelled, and only those."""
+    pairs = sealed.pairs(context.experiment, matched, context.task)
+    dropped = np.isnan(context.read_table(matched, LABELS)["label"])
+    reserve = prepared - context.settings.rounds.pairs
+    return _Outcome(pairs, np.where(dropped, np.nan, ask(pairs).labels), len(pairs) - reserve)
+
+
+def _ask_until_usable(context: StageContext, pairs: Pairs, ask: _Ask) -> Working[_Outcome]:
+    """A later round can do without labels. The first has no earlier model to fall back on."""
+    settings = context.settings
+    count = settings.rounds.pairs
+    reserve = len(pairs) - count  # It is for people.
+    answers = ask(pairs[np.arange(count)])
+    labels = np.concatenate([answers.labels, np.full(reserve, np.nan)])
+    votes = list(answers.votes)
+
+    generator = context.streams.numpy("extra pairs")
+    extra_batches = 0
+    while context.stage.round == 1 and np.isnan(labels).all():
+        if extra_batches == MOST_EXTRA_BATCHES:
+            raise PbrlError(
+                f"the labeller {settings.labeller} answered none of the first round's "
+                f"{len(labels)} pairs; {labeller_of(settings).remedy} or explore for longer"
+            )
+        more = random_pairs(context.read_recent(of=context.source), count, settings, generator)
+        answers = ask(more)
+        votes += [vote._replace(pair=vote.pair + len(pairs)) for vote in answers.votes]
+        pairs = Pairs.join([pairs, more])
+        labels = np.concatenate([labels, answers.labels])
+        extra_batches += 1
+        yield
+    if extra_batches:
+        context.logger.warnings.append(
+            f"no usable label among the first pairs, so {extra_batches * count} more were asked"
+        )
+    if not votes:
+        return _Outcome(pairs, labels, len(pairs) - reserve)
+    counted = Votes.of(len(pairs), votes, feedback_of(settings).choices(settings))
+    return _Outcome(pairs, labels, len(pairs) - reserve, counted, _table_of(votes))
+
+
+def _table_of(votes: Sequence[CastVote]) -> dict[str, np.ndarray]:
+    return {
+        "pair": np.array([vote.pair for vote in votes]),
+        "annotator": np.array([vote.annotator for vote in votes]),
+        "choice": np.array([vote.choice for vote in votes]),
+        "counted": np.ones(len(votes), bool),
+    }
+
+
+def _log(context: StageContext, outcome: _Outcome) -> None:
+    logger = context.logger
+    feedback = feedback_of(context.settings)
+    if outcome.counted:
+        figures = feedback.vote_metrics(outcome.counted, outcome.pairs.true_returns)
+        if not sealed.has_reward(context.task, outcome.pairs):
+            del figures["oracle_matching"]
+        for name, value in figures.items():
+            if value is not None:
+                logger.log(f"votes/{name}", value)
+    logger.log("labels/asked", outcome.asked)
+    for name, value in feedback.label_metrics(outcome.labels).items():
+        logger.log(f"labels/{name}", value)
+    logger.log("labels/unanswered", outcome.asked - (~np.isnan(outcome.labels)).sum())

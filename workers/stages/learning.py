@@ -1,78 +1,69 @@
-"""The Learner's stages."""
+"""The Learner's stages, in which the agent trains."""
+
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from orchestrator.experiments.metrics import FOR_TASK
-from orchestrator.formats.files import POLICY, REPLAY
-from orchestrator.plan.graph import LEARNING, SHARED
+from orchestrator.formats.files import POLICY, REPLAY, TRAINING
+from orchestrator.formats.summaries import LearningSummary
+from orchestrator.plan.graph import SHARED, Stage
 from pbrl.compute.device import prepare
 from pbrl.compute.tensors import digest
 from pbrl.data.transitions import Transitions
-from pbrl.envs.suite_tasks import body
+from pbrl.envs import family_of
+from pbrl.labellers import labeller_of
+from pbrl.queries.schedule import keeps_policy
 from pbrl.rewards import alarms
+from pbrl.settings.declaring import LEARNING
 from pbrl.training.rollout import rewards_under
 from pbrl.training.trainer import PolicyTrainer
 from workers.stages import models
-from workers.stages.context import StageContext, Steps
+from workers.stages.context import StageContext, Working
 
 
-def explore(context: StageContext) -> Steps:
-    learner = _learner(context)
-    yield from learner.explore()
+def explore(context: StageContext) -> Working[LearningSummary]:
+    """Start a run: random steps, and then a search for new states."""
+    trainer = _trainer(context)
+    yield from trainer.explore()
     if not context.stage.id.startswith(SHARED):
-        _save(context, learner)
-        return
-    rows, columns = learner.collected(), {}
-    for task in (each for each in body(context.task) if each != context.task):
-        rewards = []
-        with context.logger.timing("rollout"):
-            for reward in rewards_under(task, context.settings.action_repeat, rows):
-                rewards.append(reward)
-                yield
-        columns[f"true_reward/{task}"] = np.array(rewards)
-    _log_for_each_task(context, rows, columns)
-    _save(context, learner, columns)
+        return _save(context, trainer)
+    rows = trainer.collected()
+    other_rewards = yield from _rewards_of_other_tasks(context, rows)
+    _log_returns_of_each_task(context, rows, other_rewards)
+    return _save(context, trainer, other_rewards)
 
 
-def _log_for_each_task(
-    context: StageContext, rows: Transitions, others: dict[str, np.ndarray]
-) -> None:
-    points, key = context.logger.points, "return/true"
-    context.logger.latest.pop(key, None)
-    for place, point in [(place, point) for place, point in enumerate(points) if point.key == key]:
-        points[place] = point._replace(key=f"{key}{FOR_TASK}{context.task}")
-        end = context.settings.decisions(point.step)
-        for column, rewards in others.items():
-            total = rewards[rows.episode[end - 1] : end].sum()
-            context.logger.log(f"{key}{FOR_TASK}{column.partition('/')[2]}", total, point.step)
-
-
-def policy(context: StageContext) -> Steps:
-    learner, before = _learner(context), context.parent(*LEARNING)
-    context.summary.update(
-        context.summary_of(before)
-    )  # Its last return stands until there is a newer.
+def policy(context: StageContext) -> Working[LearningSummary]:
+    """Fill the replay under the current reward, and train until the next round or checkpoint."""
+    before = context.parent(*LEARNING)
+    earlier = context.summary_of(before, LearningSummary)
+    trainer = _trainer(context)
     with context.logger.timing("load"):
-        learner.build(*context.summary["sizes"])
-        learner.sac.load(models.load(context, before, POLICY, models.TRAINING))
+        trainer.build(observation_size=earlier.sizes[0])
+        trainer.agent.load(models.load(context, before, POLICY, TRAINING), to_train=True)
     for stage in reversed(context.replay_stages()):
-        learner.remember(context.replay_of(stage))
+        trainer.add_to_replay(context.replay_of(stage))
         yield
-    yield from learner.improve()
-    if context.settings.labeller != "none":
-        lengths, true, learned = learner.episodes()
-        varying = len(set(lengths)) > 1 or "varying" in context.summary.get("alarms", {})
-        found = {"varying": alarms.VARYING_EPISODES if varying else None}
-        context.sound(found | {"gamed": alarms.gamed(true, learned)}, before)
+
+    yield from trainer.train()
     if context.stage.end == context.settings.steps:
-        yield from learner.evaluate()
-        context.summary["final_return"] = context.logger.latest["return/final"]
-    _save(context, learner)
+        yield from trainer.evaluate()
+
+    latest = context.logger.latest
+    return replace(
+        _save(context, trainer),
+        last_return=latest.get("return/true", earlier.last_return),
+        final_return=latest.get("return/final"),
+        alarms=_alarms(context, trainer, before),
+    )
 
 
-def _learner(context: StageContext) -> PolicyTrainer:
+def _trainer(context: StageContext) -> PolicyTrainer:
     device = prepare(context.settings)
-    reward = context.experiment.plan.parent(context.stage, "reward")
+    fitted = context.experiment.plan.parent(context.stage, "reward")
+    model = models.load_reward(context, fitted, device, to_train=False) if fitted else None
     return PolicyTrainer(
         context.task,
         context.settings,
@@ -81,22 +72,73 @@ def _learner(context: StageContext) -> PolicyTrainer:
         rollout=context.rollout,
         device=device,
         logger=context.logger,
-        reward_model=models.load_reward(context, reward, device, to_train=False)
-        if reward
-        else None,
+        reward_model=model,
     )
 
 
-def _save(
-    context: StageContext, learner: PolicyTrainer, shared: dict[str, np.ndarray] | None = None
+def _alarms(context: StageContext, trainer: PolicyTrainer, before: Stage) -> dict[str, str]:
+    if not labeller_of(context.settings).gives_labels:
+        return {}
+    episodes = trainer.replay_returns.episodes()
+    varied_before = "varying" in context.summary_of(before, LearningSummary).alarms
+    varying = varied_before or len(set(episodes.length)) > 1
+    found = {
+        "varying": alarms.VARYING_EPISODES if varying else None,
+        "gamed": alarms.gamed(episodes.true_return, episodes.learned_return),
+    }
+    return context.raise_alarms(found, before)
+
+
+def _rewards_of_other_tasks(
+    context: StageContext, rows: Transitions
+) -> Working[dict[str, np.ndarray]]:
+    """A shared start serves every task that differs from its own in the reward alone."""
+    found = {}
+    for task in family_of(context.task).variants(context.task):
+        if task == context.task:
+            continue
+        rewards = []
+        with context.logger.timing("rollout"):
+            for reward in rewards_under(task, context.settings, rows):
+                rewards.append(reward)
+                yield
+        found[task] = np.array(rewards)
+    return found
+
+
+def _log_returns_of_each_task(
+    context: StageContext, rows: Transitions, other_rewards: Mapping[str, np.ndarray]
 ) -> None:
+    """Mark the logged returns as this task's, and add the same episodes' under the others."""
+    logger, key = context.logger, "return/true"
+    logger.latest.pop(key, None)
+    for place, point in enumerate(list(logger.points)):
+        if point.key != key:
+            continue
+        logger.points[place] = point._replace(key=f"{key}{FOR_TASK}{context.task}")
+        end = context.settings.decisions(point.step)
+        for task, rewards in other_rewards.items():
+            logger.log(
+                f"{key}{FOR_TASK}{task}", rewards[rows.episode[end - 1] : end].sum(), point.step
+            )
+
+
+def _save(
+    context: StageContext,
+    trainer: PolicyTrainer,
+    other_rewards: Mapping[str, np.ndarray] | None = None,
+) -> LearningSummary:
     """A shared start has the other tasks' rewards, and is kept whole for runs that come later."""
-    rows, kept = learner.collected(), context.settings.keeps_policy(context.stage.end)
-    models.save(context, POLICY, learner.sac.policy_state(), scratch=not kept)
-    models.save(context, models.TRAINING, learner.sac.training_state(), scratch=shared is None)
-    context.write_table(REPLAY, vars(rows) | (shared or {}))
-    context.summary["sizes"] = rows.observation.shape[1], rows.action.shape[1]
-    context.summary["bounds"] = learner.bounds.tolist()
-    context.summary["digest"] = digest(learner.sac.policy_state())
-    if "return/true" in context.logger.latest:
-        context.summary["last_return"] = context.logger.latest["return/true"]
+    rows = trainer.collected()
+    policy_state = trainer.agent.policy_state()
+    kept = keeps_policy(context.settings, context.stage.end)
+    models.save(context, POLICY, policy_state, scratch=not kept)
+    models.save(context, TRAINING, trainer.agent.training_state(), scratch=other_rewards is None)
+    columns = {f"true_reward/{task}": each for task, each in (other_rewards or {}).items()}
+    context.write_table(REPLAY, vars(rows) | columns)
+    return LearningSummary(
+        sizes=[rows.observation.shape[1], rows.action.shape[1]],
+        bounds=trainer.actions.bounds.tolist(),
+        digest=digest(policy_state),
+        last_return=context.logger.latest.get("return/true"),
+    )

@@ -6,17 +6,17 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from orchestrator.formats.files import REWARD
+from orchestrator.formats.files import REWARD, TRAINING
+from orchestrator.formats.summaries import RewardSummary
 from orchestrator.plan.graph import Stage
 from pbrl.compute.tensors import require_finite
-from pbrl.rewards.ensemble import RewardModel
-from pbrl.rewards.plugin_network import reward_model
+from pbrl.rewards import make_reward_learner
+from pbrl.rewards.base import RewardLearner, RewardSetup
 from workers.stages.context import StageContext
-
-TRAINING = "training.safetensors"  # Critics, optimisers and the like: only the next stage needs it.
 
 
 def save(context: StageContext, name: str, state: Mapping[str, Tensor], *, scratch: bool) -> None:
+    """Write named tensors as one file, unless training has diverged."""
     with context.logger.timing("save"):
         require_finite(state)
         copies = {
@@ -26,23 +26,27 @@ def save(context: StageContext, name: str, state: Mapping[str, Tensor], *, scrat
 
 
 def load(context: StageContext, stage: Stage, *names: str) -> dict[str, Tensor]:
+    """The tensors in some of a stage's files."""
     state: dict[str, Tensor] = {}
     for name in names:
         state |= safetensors.torch.load(context.experiment.ledger.read(stage.id, name))
     return state
 
 
-def save_reward(context: StageContext, model: RewardModel, *, scratch: bool) -> None:
-    save(context, REWARD, model.model_state(), scratch=scratch)
-    save(context, TRAINING, model.training_state(), scratch=True)
-    context.summary["sizes"] = model.sizes
+def save_reward(context: StageContext, learner: RewardLearner, *, scratch: bool) -> None:
+    """`scratch` is of its model state. Its training state is never kept for long."""
+    save(context, REWARD, learner.model_state(), scratch=scratch)
+    save(context, TRAINING, learner.training_state(), scratch=True)
 
 
 def load_reward(
     context: StageContext, stage: Stage, device: torch.device, *, to_train: bool
-) -> RewardModel:
+) -> RewardLearner:
+    """The reward learner as a propose or a reward stage left it."""
     with context.logger.timing("load"):
-        observations, actions = context.summary_of(stage)["sizes"]
-        model = reward_model(observations, actions, context.settings, device)
-        model.load(load(context, stage, *[REWARD, TRAINING][: 1 + to_train]), to_train=to_train)
-    return model
+        observation_size, action_size = context.summary_of(stage, RewardSummary).sizes
+        setup = RewardSetup(observation_size, action_size, context.settings, device, context.logger)
+        learner = make_reward_learner(setup)
+        files = [REWARD, TRAINING] if to_train else [REWARD]
+        learner.load(load(context, stage, *files), to_train=to_train)
+    return learner

@@ -1,123 +1,142 @@
-"""The RewardTrainer's stages."""
+"""The RewardTrainer's stages: choosing a round's pairs, and learning from their labels."""
+
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
 
 from orchestrator.formats.files import DRAWN, PAIRS
+from orchestrator.formats.summaries import RewardSummary
 from orchestrator.labelling import sealed
 from orchestrator.plan.graph import Stage
 from pbrl.compute.device import prepare
 from pbrl.compute.tensors import digest
-from pbrl.data.pairs import Pairs
-from pbrl.feedback import agreement, preference_loss, rating_loss
-from pbrl.labellers import teachers
-from pbrl.queries import choosing
-from pbrl.rewards import alarms, reed
-from pbrl.rewards.plugin_network import reward_model
+from pbrl.data.pairs import LabelledPairs
+from pbrl.feedback import agreement, feedback_of
+from pbrl.feedback.preferences import TIE
+from pbrl.labellers import labeller_of
+from pbrl.queries import QUERIES, choosing, query_of
+from pbrl.rewards import alarms, make_reward_learner
+from pbrl.rewards.base import RewardLearner, RewardSetup
 from workers.stages import models
-from workers.stages.context import StageContext, Steps
+from workers.stages.context import StageContext, Working
 from workers.stages.gathering import write_scenes
 
+_NEW_PAIR_ACCURACY = "reward/new_pair_accuracy"
 
-def propose(context: StageContext) -> Steps:
-    """The REED update, then the round's pairs."""
+
+def propose(context: StageContext) -> Working[RewardSummary]:
+    """Let the reward learner pretrain, as with REED, and then choose the round's pairs."""
     settings, streams, number = context.settings, context.streams, context.stage.round
-    device, with_reed = prepare(settings), settings.reed.objective != "none"
-    # The first round's rows also give the scale of the observations.
-    whole = with_reed or number == 1
-    rows = context.read_replay() if whole else context.read_replay(*settings.recent)
-    if before := context.experiment.plan.parent(context.stage, "reward"):
-        model = models.load_reward(context, before, device, to_train=True)
+    device = prepare(settings)
+    before = context.experiment.plan.parent(context.stage, "reward")
+    if before:
+        learner = models.load_reward(context, before, device, to_train=True)
     else:
-        model = reward_model(rows.observation.shape[1], rows.action.shape[1], settings, device)
-        model.initialise(rows.observation, streams.torch("reward networks"))
+        learner = _new_learner(context, device)
+    recent = context.read_recent()
     yield
-    if with_reed:
-        yield from reed.fit(
-            model, rows, settings.reed, streams.torch("reed", number), context.logger
-        )
-    count, picks = len(range(*context.stage.pairs)), streams.numpy("pairs", number)
+
+    yield from learner.pretrain(context.read_replay, streams.torch("reed", number))
+    own_share = len(range(*context.stage.pairs))
+    count = own_share or settings.rounds.pairs  # Without a share, it still measures disagreement.
     with context.logger.timing("queries"):
-        recent = rows.last_episodes(*settings.recent)
-        rewards = model.predict(recent.observation, recent.action).cpu().numpy()
-        query = settings.rounds.query if before else "uniform"
-        # A run that takes its pairs from others still has its disagreement measured.
-        wanted = count or settings.rounds.pairs
-        pairs, spread = choosing.choose(recent, rewards, query, wanted, settings, picks)
-    context.logger.log("reward/disagreement", spread)
-    if count:
+        generator = streams.numpy("pairs", number)
+        rewards = learner.predict(recent.observation, recent.action).cpu().numpy()
+        candidates = choosing.draw_candidates(recent, rewards, count, settings, generator)
+        query = query_of(settings) if before else QUERIES["uniform"]
+        pairs = choosing.choose(candidates, query, count, generator)
+    context.logger.log("reward/disagreement", candidates.expected.std(0).mean())
+
+    if own_share:
         context.write_table(PAIRS, vars(pairs))
-        if settings.labeller == "human":
+        if labeller_of(settings).needs_clips:
             write_scenes(context, recent, pairs)
-    models.save_reward(context, model, scratch=True)
+    models.save_reward(context, learner, scratch=True)
+    return RewardSummary(sizes=[learner.setup.observation_size, learner.setup.action_size])
 
 
-def reward(context: StageContext) -> Steps:
-    """Fit the ensemble on the labels of all the rounds so far."""
-    device, proposed = prepare(context.settings), context.parent("propose")
-    earlier = list(context.experiment.plan.lineage(context.stage, "reward"))
-    pairs, labels = zip(
-        *(_drawn(context, stage) for stage in earlier[::-1]), _draw(context), strict=True
+def reward(context: StageContext) -> Working[RewardSummary]:
+    """Fit the reward learner to the labels of all the rounds so far."""
+    settings, logger, number = context.settings, context.logger, context.stage.round
+    device = prepare(settings)
+    proposed = context.parent("propose")
+    earlier = list(context.experiment.plan.lineage(context.stage, "reward"))  # The newest first.
+    drawn = _draw_labels(context)
+    new = _labelled_pairs(context, context.stage, drawn)
+    old = [_labelled_pairs(context, s, context.read_table(s, DRAWN)) for s in reversed(earlier)]
+    data = LabelledPairs.join([*old, new])
+    # The model that the policy has been learning from, which has not been pretrained since.
+    learner = models.load_reward(
+        context, earlier[0] if earlier else proposed, device, to_train=True
     )
-    # The model that the policy has been learning from, which REED has not touched since.
-    model = models.load_reward(context, earlier[0] if earlier else proposed, device, to_train=True)
-    learning = rating_loss if context.settings.rates else preference_loss
-    if context.settings.rates and len(np.unique(np.concatenate(labels))) == 1:
-        context.logger.warnings.append(
-            "all the ratings so far are equal, so the reward model stays as it was; "
-            "more rating.levels, or rating.bottom and rating.top nearer to their rewards, would "
-            "tell these segments apart"
+
+    if warning := feedback_of(settings).why_not_fit(data.label):
+        logger.warnings.append(warning)
+    elif not len(new):
+        logger.warnings.append(
+            f"no usable label in round {number}, so the reward model stays as it was"
         )
-    elif len(labels[-1]):
-        learning.assess(model, pairs[-1], labels[-1], context.logger)
-        model = models.load_reward(context, proposed, device, to_train=True)
-        shuffles = context.streams.torch("reward batches", context.stage.round)
-        torch.manual_seed(context.streams.short("own network", context.stage.round))
-        data = model, Pairs.join(pairs), np.concatenate(labels), context.settings.reward, shuffles
-        if context.settings.reward.unlabelled:
-            recent = context.read_replay(*context.settings.recent, of=proposed)
-            yield from preference_loss.fit(*data, context.logger, recent)
-        else:
-            yield from learning.fit(*data, context.logger)
     else:
-        context.logger.warnings.append(
-            f"no usable label in round {context.stage.round}, so the reward model stays as it was"
-        )
-    _judge(context, earlier, labels[-1])
-    context.summary["labels"] = sum(map(len, labels))
-    context.logger.log("labels/total", context.summary["labels"])
-    models.save_reward(context, model, scratch=False)
-    context.summary["digest"] = digest(model.model_state())
+        learner.log_accuracy(_NEW_PAIR_ACCURACY, new)
+        learner = models.load_reward(context, proposed, device, to_train=True)
+        torch.manual_seed(context.streams.short("own network", number))
+        recent = partial(context.read_recent, of=proposed)
+        yield from learner.fit(data, recent, context.streams.torch("reward batches", number))
+    logger.log("labels/total", len(data))
+
+    context.write_table(DRAWN, drawn)
+    models.save_reward(context, learner, scratch=False)
+    new_pairs = None
+    if earlier and _NEW_PAIR_ACCURACY in logger.latest:  # The first round met an untrained model.
+        new_pairs = logger.latest[_NEW_PAIR_ACCURACY], int((new.label != TIE).sum())
+    return RewardSummary(
+        sizes=[learner.setup.observation_size, learner.setup.action_size],
+        digest=digest(learner.model_state()),
+        labels=len(data),
+        new_pairs=new_pairs,
+        alarms=_alarms(context, new_pairs, earlier),
+    )
 
 
-def _judge(context: StageContext, earlier: list[Stage], labels: np.ndarray) -> None:
-    """The first round's pairs meet an untrained model, so they say nothing."""
-    if earlier and (accuracy := context.logger.latest.get("reward/new_pair_accuracy")) is not None:
-        context.summary["new_pairs"] = accuracy, int((labels != 0.5).sum())
-    summaries = [context.summary, *map(context.summary_of, earlier)]
-    rounds = (each["new_pairs"] for each in summaries if "new_pairs" in each)
-    alarm = alarms.near_chance(rounds, context.settings.rounds.query)
-    context.sound({"chance": alarm}, earlier[0] if earlier else None)
+def _new_learner(context: StageContext, device: torch.device) -> RewardLearner:
+    rows = context.read_replay()
+    sizes = rows.observation.shape[1], rows.action.shape[1]
+    learner = make_reward_learner(RewardSetup(*sizes, context.settings, device, context.logger))
+    learner.initialise(rows.observation, context.streams.torch("reward networks"))
+    return learner
 
 
-def _draw(context: StageContext) -> tuple[Pairs, np.ndarray]:
-    """This run's share of the round's usable labels."""
-    experiment, label, rounds = context.experiment, context.parent("label"), context.settings.rounds
-    labels, rank = sealed.labels(experiment, label, context.settings.aggregation), None
-    if rounds.pick != "random" and (votes := sealed.counted_votes(experiment, label, len(labels))):
-        sign = -1 if rounds.pick == "highest-agreement" else 1
-        rank = sign * agreement.of_each_pair(votes.counts())
+def _draw_labels(context: StageContext) -> dict[str, np.ndarray]:
+    """This run's share of the round's usable labels, as the columns of `DRAWN`."""
+    experiment, settings = context.experiment, context.settings
+    stage = context.parent("label")
+    labels = sealed.labels(experiment, stage, settings.aggregation)
+    rank = None
+    if settings.rounds.pick != "random":
+        votes = sealed.counted_votes(experiment, stage, len(labels))
+        assert votes
+        scores = agreement.of_each_pair(votes.counts())
+        rank = -scores if settings.rounds.pick == "highest-agreement" else scores
     generator = context.streams.numpy("label draw", context.stage.round)
-    chosen = teachers.draw_usable(labels, rounds.labels, generator, rank)
-    context.write_table(DRAWN, {"pair": chosen, "label": labels[chosen]})
-    return _pairs(context, context.stage)[chosen], labels[chosen]
+    chosen = choosing.draw_usable(labels, settings.rounds.labels, generator, rank)
+    return {"pair": chosen, "label": labels[chosen]}
 
 
-def _drawn(context: StageContext, reward: Stage) -> tuple[Pairs, np.ndarray]:
-    drawn = context.read_table(reward, DRAWN)
-    return _pairs(context, reward)[drawn["pair"]], drawn["label"]
-
-
-def _pairs(context: StageContext, reward: Stage) -> Pairs:
+def _labelled_pairs(
+    context: StageContext, stage: Stage, drawn: dict[str, np.ndarray]
+) -> LabelledPairs:
+    """The pairs that a reward stage has drawn."""
     with context.logger.timing("load"):
-        return sealed.pairs(context.experiment, context.parent("label", of=reward), context.task)
+        pairs = sealed.pairs(context.experiment, context.parent("label", of=stage), context.task)
+    rounds = np.full(len(drawn["pair"]), stage.round)
+    return LabelledPairs(pairs[drawn["pair"]], drawn["label"], rounds)
+
+
+def _alarms(
+    context: StageContext, new_pairs: tuple[float, int] | None, earlier: Sequence[Stage]
+) -> dict[str, str]:
+    rounds = [new_pairs, *(context.summary_of(s, RewardSummary).new_pairs for s in earlier)]
+    alarm = alarms.near_chance(filter(None, rounds), query_of(context.settings).difficulty)
+    return context.raise_alarms({"chance": alarm}, earlier[0] if earlier else None)

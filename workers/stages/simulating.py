@@ -3,29 +3,37 @@
 import numpy as np
 
 from orchestrator.formats.files import TRIALS
+from orchestrator.formats.summaries import RunSummary
 from orchestrator.storage.records import checksum
 from pbrl.bandit.trials import Outcome, trials
-from workers.stages.context import StageContext, Steps
+from pbrl.feedback import feedback_of
+from workers.stages.context import StageContext, Working
 
 
-def simulate(context: StageContext) -> Steps:
-    settings, streams, n, outcomes = context.settings, context.streams, context.stage.end, []
-    worlds, answers = streams.numpy("bandits"), streams.numpy("answers", n)
+def simulate(context: StageContext) -> Working[RunSummary]:
+    """Run the trials. Their mean value stands in the place of a return."""
+    settings, n = context.settings, context.stage.end
+    outcomes = []
     with context.logger.timing("simulate"):
         for outcome in trials(
             settings.bandit,
             settings.mixture,
             n,
-            rates=settings.rates,
-            worlds=worlds,
-            answers=answers,
+            rates=not feedback_of(settings).is_comparison,
+            worlds=context.streams.numpy("bandits"),
+            answers=context.streams.numpy("answers", n),
         ):
             outcomes.append(outcome)
             yield
+
     table = np.array(outcomes)
     context.write_table(TRIALS, dict(zip(Outcome._fields, table.T, strict=True)))
-    for name, mean in zip(Outcome._fields, means := table.mean(0).tolist(), strict=True):
+    means = Outcome(*table.mean(0).tolist())
+    for name, mean in means._asdict().items():
         context.logger.log(f"bandit/{name}", mean, n)
-    context.summary.update(digest=checksum(table.tobytes()), last_return=means[0], labels=n)
-    if n == settings.bandit.n[-1]:
-        context.summary["final_return"] = means[0]
+    return RunSummary(
+        digest=checksum(table.tobytes()),
+        labels=n,
+        last_return=means.value,
+        final_return=means.value if n == settings.bandit.n[-1] else None,
+    )

@@ -1,0 +1,59 @@
+"""What `pbrl export` writes beside the models. docs/exports.md gives the tables' columns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from orchestrator.formats.record import Record
+
+EXPORT_FORMAT = 1
+
+INDEX = "export.json"
+ABOUT = "about.json"
+SEGMENTS = "segments.parquet"
+LABELS = "labels.parquet"
+VOTES = "votes.parquet"
+
+LABEL_COLUMNS = ("pair_id", "replicate", "seed", "round", "step", "label")
+
+
+@dataclass(frozen=True)
+class ExportedRun(Record):
+    """One run's models, by their paths within the export."""
+
+    task: str
+    condition: str
+    seed: int
+    replicate: int
+    round: int
+    step: int
+    action_repeat: int
+    policy: str | None
+    reward: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportIndex(Record):
+    """`export.json`."""
+
+    format: int = EXPORT_FORMAT
+    name: str
+    runs: list[ExportedRun] = field(default_factory=list)
+    data: list[str] = field(default_factory=list)  # The folders of preference data.
+    left_out: dict[str, str] = field(default_factory=dict)  # The reason, by run.
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {"runs": [run.to_json() for run in self.runs]}
+
+
+@dataclass(frozen=True, kw_only=True)
+class About(Record):
+    """`about.json`, of one task and condition's preference data."""
+
+    format: int = EXPORT_FORMAT
+    experiment: str = ""
+    task: str = ""
+    condition: str = ""
+    labeller: str = ""
+    action_bounds: Sequence[Sequence[float]]  # The lowest action, and the highest.
+    settings: Mapping[str, Any]  # By their dotted keys.

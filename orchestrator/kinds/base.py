@@ -1,0 +1,48 @@
+"""The interface of a kind of experiment."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, Protocol
+
+from orchestrator.plan.building import PlanBuilder
+from orchestrator.plan.effects import keys_affecting
+from orchestrator.plan.graph import Run
+from pbrl.settings import Settings
+from pbrl.settings.declaring import Role, StageKind
+from pbrl.settings.keys import flatten
+
+
+class ExperimentKind(Protocol):
+    """Owns its settings, its plan, its costs and its report. A spec's tasks say which it is."""
+
+    stages: Collection[StageKind]  # Its settings are those that affect these.
+    tasks: Collection[str] = ()  # Those of its own, which are no environments.
+    has_policies: bool  # Its runs store policies, and may share their start.
+    return_decimals: int  # In print.
+    report: str  # The import path of its report, which takes long to load.
+    foreign_setting: str  # What is said of another kind's setting in its spec.
+
+    def has(self, task: str) -> bool:
+        """Whether a task is of this kind."""
+
+    def condition_name(self, settings: Settings) -> str:
+        """For a condition that the spec does not name."""
+
+    def problems(self, settings: Settings) -> Iterator[str]:
+        """The settings that cannot go together, each with its key first."""
+
+    def count_stages(self, settings: Settings) -> int:
+        """Of one run, with those that it shares, and without making them."""
+
+    def add_stages(self, builder: PlanBuilder, runs: Sequence[Run]) -> None:
+        """Plan the seeds of one task, condition and replicate."""
+
+    def run_seconds(self, task: str, settings: Settings, cohort: int = 1) -> dict[str, float]:
+        """One run's time on one core, by phase, where `cohort` runs share their rounds."""
+
+    def run_bytes(self, task: str, settings: Settings, cohort: int = 1) -> float:
+        """What one run stores."""
+
+    def parameters(self, settings: Settings) -> dict[str, Any]:
+        """A condition's settings as MLflow and the report list them, by key."""
+        flat = flatten(settings)
+        return {key: flat[key] for key in keys_affecting(self.stages, Role.RESULT, Role.CONDUCT)}

@@ -1,0 +1,98 @@
+"""The rules that hold between a control condition's settings."""
+
+from collections.abc import Iterator
+from operator import attrgetter
+
+from pbrl.feedback import feedback_of
+from pbrl.labellers import LABELLERS, labeller_of
+from pbrl.queries import query_of
+from pbrl.queries.schedule import round_steps
+from pbrl.settings import Settings
+
+MOST_VOTES = 100_000  # In a round.
+
+
+def problems(settings: Settings) -> Iterator[str]:
+    """Each names the key at fault first."""
+    labeller = labeller_of(settings)
+    if not labeller.gives_labels:
+        yield from _of_lengths(settings)
+        return
+    if settings.rounds.segment_steps > settings.episode_steps:
+        yield (
+            f"rounds.segment_steps: a segment of {settings.rounds.segment_steps:,} steps is longer "
+            f"than an episode (episode_steps is {settings.episode_steps:,})"
+        )
+    yield from _of_lengths(settings)
+    yield from _of_rounds(settings)
+    yield from _of_reward(settings)
+    if not labeller.can_give(settings.feedback):
+        able = [k for k, v in LABELLERS.items() if v.gives_labels and v.can_give(settings.feedback)]
+        yield (
+            f"labeller: {settings.labeller} gives no {settings.feedback}s; those come from "
+            f"{', '.join(able[:-1])} or {able[-1]}"
+        )
+    yield from query_of(settings).problems(settings)
+    yield from feedback_of(settings).problems(settings)
+    yield from labeller.problems(settings)
+    yield from _of_labels(settings)
+
+
+def _not_whole_decisions(settings: Settings, *keys: str) -> Iterator[str]:
+    for key in keys:
+        steps = attrgetter(key)(settings)
+        if steps % settings.action_repeat:
+            yield f"{key}: {steps} is no multiple of action_repeat ({settings.action_repeat})"
+
+
+def _of_lengths(settings: Settings) -> Iterator[str]:
+    yield from _not_whole_decisions(settings, "steps", "episode_steps", "checkpoint_steps")
+    yield from _not_whole_decisions(settings, "explore.random_steps", "explore.entropy_steps")
+    explored = settings.explore.steps
+    if settings.steps <= explored:
+        yield (
+            f"steps: {settings.steps:,} leaves nothing after exploration, which takes {explored:,} "
+            "(explore.random_steps + explore.entropy_steps)"
+        )
+    if settings.sac.replay_steps < explored:
+        yield f"sac.replay_steps: must hold at least the {explored:,} steps of exploration"
+
+
+def _of_rounds(settings: Settings) -> Iterator[str]:
+    yield from _not_whole_decisions(settings, "rounds.every", "rounds.segment_steps")
+    rounds, explored = settings.rounds, settings.explore.steps
+    last = round_steps(settings)[-1]
+    if last >= settings.steps:
+        fitting = len(range(explored, settings.steps, rounds.every))
+        yield (
+            f"rounds.count: round {rounds.count} would open at step {last:,}, but training ends at "
+            f"step {settings.steps:,}; lower rounds.count to {fitting}, lower rounds.every, "
+            "or raise steps"
+        )
+    if explored < 2 * rounds.segment_steps:
+        yield (
+            f"rounds.segment_steps: the {explored:,} steps of exploration must hold two segments; "
+            "shorten the segments or raise explore.random_steps"
+        )
+
+
+def _of_reward(settings: Settings) -> Iterator[str]:
+    if settings.reward.network and settings.reed.objective != "none":
+        yield "reward.network: REED has a network of its own; set reed.objective to none"
+    if settings.rating.top <= settings.rating.bottom:
+        yield f"rating.top: must be above rating.bottom ({settings.rating.bottom:g})"
+    if settings.reward.bonus and settings.reward.members < 2:
+        yield "reward.bonus: is the spread of the members; set reward.members to 2 or more"
+
+
+def _of_labels(settings: Settings) -> Iterator[str]:
+    rounds, votes = settings.rounds, settings.votes_per_pair
+    has_votes = labeller_of(settings).gives_votes
+    if has_votes and votes * rounds.pairs > MOST_VOTES:
+        yield f"votes_per_pair: times rounds.pairs, it is above the limit of {MOST_VOTES:,} a round"
+    if has_votes and settings.aggregation == "dawid-skene" and votes < 3:
+        yield "aggregation: dawid-skene compares annotators; set votes_per_pair to 3 or more"
+    if rounds.labels is not None and rounds.labels > rounds.pairs:
+        yield f"rounds.labels: {rounds.labels} is more than the {rounds.pairs} of rounds.pairs"
+    if rounds.pick != "random" and not (has_votes and votes > 1 and rounds.labels):
+        yield "rounds.pick: needs a crowd, votes_per_pair above 1, and rounds.labels"

@@ -1,0 +1,114 @@
+"""What a run costs on one CPU core, and on disk: counted operations times measured rates.
+
+The rates are those of the machine in docs/performance.md. Other cores differ by a factor of two.
+"""
+
+from functools import cache
+
+from orchestrator.system.plugin_errors import explained
+from pbrl.envs import family_of
+from pbrl.envs.base import TaskCost
+from pbrl.feedback import feedback_of
+from pbrl.labellers import labeller_of
+from pbrl.queries.schedule import round_steps
+from pbrl.settings import Settings
+
+# Seconds.
+_MULTIPLY_ADD = 2.2e-11  # Within a matrix product.
+_SAC_OVERHEAD = 8e-4
+_REED_OVERHEAD = 1.5e-3
+_CHUNK_OVERHEAD = 2e-3
+_STAGE_OVERHEAD = 0.1
+_PIXEL = 8.5e-8  # To draw and encode one.
+_DISTANCE = 4e-8  # To compare two states.
+_STORED_BYTE = 8e-9  # To load or save one.
+
+_PIXEL_BYTES = 0.01
+_VOTE_BYTES = 4096  # A vote is a file: one block.
+_CHECKPOINT_BYTES = 44  # For each weight of one SAC network: five such, and Adam's moments.
+
+
+@cache
+def _task_cost(task: str, action_repeat: int) -> TaskCost:
+    with explained(f"tasks: {task}"):
+        return family_of(task).cost(task, Settings(action_repeat=action_repeat))
+
+
+class RunCost:
+    """Of one run, where `cohort` runs share the pairs and the clips of their rounds."""
+
+    def __init__(self, task: str, settings: Settings, cohort: int) -> None:
+        self._settings = settings
+        self._task = sizes = _task_cost(task, settings.action_repeat)
+        sac, reward = settings.sac, settings.reward
+        inputs = sizes.observation_size + sizes.action_size
+        self._sac_weights = sac.width * (inputs + (sac.depth - 1) * sac.width + sizes.action_size)
+        member_weights = reward.width * (inputs + (reward.depth - 1) * reward.width)
+        self._reward_weights = reward.members * member_weights
+        self._row_bytes = 4 * (inputs + sizes.observation_size) + 8 * (sizes.pose_size + 2)
+
+        self._rounds = round_steps(settings)
+        segment_rows = settings.decisions(settings.rounds.segment_steps)
+        self._pair_rows = feedback_of(settings).sides * segment_rows
+        self._pair_bytes = self._pair_rows * (4 * inputs + 8) / cohort
+        asked = len(self._rounds) * settings.rounds.pairs / cohort
+        self._shown_pairs = asked if labeller_of(settings).needs_clips else 0
+        self._pixels = self._shown_pairs * self._pair_rows * settings.page.clip_size**2
+
+    def seconds(self) -> dict[str, float]:
+        """By phase, as a run's `time_share` metrics name them."""
+        settings, sac = self._settings, self._settings.sac
+        decisions = settings.decisions(settings.steps)
+        trained = decisions - settings.decisions(settings.explore.random_steps)
+        chunks = trained / settings.decisions(settings.chunk_steps)
+        stages = 1 + max(len(self._rounds), settings.steps / settings.checkpoint_steps)
+        reloaded = stages * settings.decisions(min(settings.steps // 2, sac.replay_steps))
+
+        # In passes through one network: nine for the critics' step, and seven for the policy's.
+        passes = 9 + 7 / sac.policy_every
+        update = _SAC_OVERHEAD + passes * sac.batch * self._sac_weights * _MULTIPLY_ADD
+        acting = self._sac_weights * 10 * _MULTIPLY_ADD / settings.action_repeat
+        step = self._task.step_microseconds * 1e-6 + acting
+        explored = settings.decisions(settings.explore.steps)
+        compared_states = explored**2 / 2 if settings.explore.entropy_steps else 0
+        checkpoints = stages * _CHECKPOINT_BYTES * self._sac_weights
+        predict = self._reward_weights * _MULTIPLY_ADD * 1.5 if self._rounds else 0
+        return {
+            "update": (trained + sac.reset_updates) * update,
+            "rollout": settings.steps * step + chunks * _CHUNK_OVERHEAD,
+            "evaluate": settings.eval_episodes * settings.episode_steps * step,
+            "neighbours": compared_states * _DISTANCE,
+            "relabel": (decisions + reloaded) * predict + chunks * _SAC_OVERHEAD / 2,
+            **self._round_seconds(predict),
+            "load": reloaded * self._row_bytes * _STORED_BYTE + stages * _STAGE_OVERHEAD,
+            "save": (self.stored_bytes() + checkpoints) * _STORED_BYTE,
+        }
+
+    def stored_bytes(self) -> float:
+        """The replay, each round's pairs, policy and reward model, and the last checkpoint."""
+        settings = self._settings
+        replay = settings.decisions(settings.steps) * self._row_bytes
+        models = 4 * (self._sac_weights + self._reward_weights)
+        rounds = len(self._rounds) * (settings.rounds.pairs * self._pair_bytes + models)
+        votes = self._shown_pairs * settings.votes_per_pair * _VOTE_BYTES
+        clips = self._pixels * _PIXEL_BYTES
+        return replay + rounds + votes + clips + _CHECKPOINT_BYTES * self._sac_weights
+
+    def _round_seconds(self, predict: float) -> dict[str, float]:
+        """`predict` is the time for the reward of one row. Training on one takes thrice that."""
+        settings = self._settings
+        rounds, reward, reed = settings.rounds, settings.reward, settings.reed
+        held = [settings.decisions(min(step, settings.sac.replay_steps)) for step in self._rounds]
+        recent = settings.decisions(rounds.recent_episodes * settings.episode_steps)
+        # Each round fits all the labels so far.
+        labels = (rounds.labels or rounds.pairs) * len(held) * (len(held) + 1) / 2
+        # Fitting to comparisons stops early, after about a third of its epochs.
+        epochs = reward.epochs / 3 if feedback_of(settings).is_comparison else reward.epochs
+        fitted_rows = labels * self._pair_rows * epochs * (1 + reward.unlabelled)
+        reed_rows = 0 if reed.objective == "none" else sum(held) * reed.replay_share * reed.epochs
+        return {
+            "reward": fitted_rows * 3 * predict,
+            "reed": reed_rows * (_REED_OVERHEAD / reed.batch + 3 * predict),
+            "render": self._pixels * _PIXEL,
+            "queries": sum(min(rows, recent) for rows in held) * predict,
+        }

@@ -1,0 +1,28 @@
+"""A user's own teacher as a labeller."""
+
+from pbrl import plugins
+from pbrl.data.pairs import Pairs
+from pbrl.feedback import feedback_of
+from pbrl.labellers.base import Answers, Labeller, RoundSetup
+
+
+class PluginTeacher(Labeller):
+    """Calls the `plugins.Teacher` at an import path, and checks what it gives."""
+
+    needs_task_reward = False
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def answer(self, pairs: Pairs, setup: RoundSetup) -> Answers:
+        segments = plugins.Segments(pairs.observation, pairs.action)
+        labels = plugins.numbers_from(
+            self._path, segments, pairs.true_reward.copy(), setup.generator
+        )
+        least, most = feedback_of(setup.settings).label_range(setup.settings)
+        outside = labels[(labels < least) | (labels > most)]
+        if len(outside):
+            raise plugins.Unusable(
+                f"{self._path} gave the label {outside[0]:g}; a label is {least} to {most}, or NaN"
+            )
+        return Answers(labels)

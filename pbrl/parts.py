@@ -1,0 +1,41 @@
+"""The settings that choose a part of the method, each with the table that it chooses from."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from operator import attrgetter
+
+from pbrl.agents import AGENTS
+from pbrl.feedback import FEEDBACK
+from pbrl.labellers import LABELLERS, labeller_of
+from pbrl.plugins import is_plugin
+from pbrl.queries import QUERIES
+from pbrl.rewards import REWARD_LEARNERS
+from pbrl.settings import Settings
+from pbrl.settings.declaring import Feature
+from pbrl.settings.keys import DECLARATIONS
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What a setting may name."""
+
+    ours: Collection[str]  # If there are none, the setting may be left empty.
+    takes_plugins: bool  # The import path of a user's own.
+
+
+CHOICES = {
+    "labeller": Choice(LABELLERS, takes_plugins=True),
+    "feedback": Choice(FEEDBACK, takes_plugins=False),
+    "rounds.query": Choice(QUERIES, takes_plugins=True),
+    "reward.network": Choice((), takes_plugins=True),
+    "reward.learner": Choice(REWARD_LEARNERS, takes_plugins=False),
+    "agent": Choice(AGENTS, takes_plugins=False),
+}
+
+
+def plugin_paths(settings: Settings) -> dict[str, str]:
+    """The import paths of the user's parts that a condition runs, by their keys."""
+    has_labels = labeller_of(settings).gives_labels
+    keys = [key for key in CHOICES if has_labels or Feature.LABELS not in DECLARATIONS[key].needs]
+    named = {key: attrgetter(key)(settings) for key in keys}
+    return {key: path for key, path in named.items() if is_plugin(path)}

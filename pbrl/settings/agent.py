@@ -1,0 +1,45 @@
+"""The settings of exploration and of the agents."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from pbrl.settings.declaring import FITTING, LEARNING, MOST_STEPS, setting
+
+_sac = partial(setting, affects=LEARNING)
+
+
+@dataclass(frozen=True)
+class ExploreSettings:
+    """The unsupervised start of a run: random actions, then a search for new states."""
+
+    random_steps: int = setting(1000, affects=["explore"], ge=1, le=MOST_STEPS)
+    entropy_steps: int = setting(9000, affects=["explore"], ge=0, le=1_000_000)
+    neighbours: int = setting(
+        5, affects=["explore"], when=lambda s: s.explore.entropy_steps > 0, ge=1, le=100
+    )
+
+    @property
+    def steps(self) -> int:
+        """The length of the whole exploration."""
+        return self.random_steps + self.entropy_steps
+
+
+@dataclass(frozen=True)
+class SacSettings:
+    """Soft actor-critic."""
+
+    width: int = _sac(1024, ge=1, le=8192)
+    depth: int = _sac(2, ge=1, le=8)
+    layer_norm: bool = _sac(False)
+    batch: int = _sac(1024, ge=1, le=16_384)
+    lr: float = _sac(5e-4, gt=0, le=1e30)
+    discount: float = _sac(0.99, ge=0, lt=1)
+    target_rate: float = _sac(0.005, gt=0, le=1)
+    target_every: int = _sac(2, ge=1, le=1000)
+    policy_every: int = _sac(1, ge=1, le=1000)
+    temperature: float = _sac(0.1, gt=0, le=1000)
+    temperature_lr: float = _sac(1e-4, ge=0, le=1)
+    target_entropy: float = _sac(-1.0, ge=-100, le=0.69)
+    reset_updates: int = _sac(100, affects=["policy"], ge=0, le=1_000_000)
+    # The replay always holds the whole exploration, so this changes nothing until after it.
+    replay_steps: int = setting(1_000_000, affects=[*FITTING, "policy"], ge=1, le=MOST_STEPS)

@@ -1,0 +1,68 @@
+"""All the settings of one condition."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pbrl.settings.agent import ExploreSettings, SacSettings
+from pbrl.settings.bandit import BanditSettings, MixtureSettings
+from pbrl.settings.declaring import FITTING, LEARNING, MOST_STEPS, Feature, Role, setting
+from pbrl.settings.labelling import (
+    CrowdSettings,
+    PageSettings,
+    RatingSettings,
+    RoundSettings,
+    TeacherSettings,
+)
+from pbrl.settings.resources import CpuSettings, GpuSettings
+from pbrl.settings.reward import ReedSettings, RewardSettings
+
+Precision = Literal["fp32", "tf32", "bf16"]
+Aggregation = Literal["plurality", "share", "dawid-skene"]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """One condition's values. Those that name a variant, such as `labeller`, are keys of tables."""
+
+    labeller: str = setting("oracle", affects=["label"])
+    feedback: str = setting(
+        "preference", affects=[*FITTING, "gather", "label", "simulate"], needs=[Feature.LABELS]
+    )
+    votes_per_pair: int = setting(1, affects=["label"], needs=[Feature.VOTES], ge=1, le=1000)
+    # Conditions that share votes each aggregate them their own way, when they draw their labels.
+    aggregation: Aggregation = setting(
+        "plurality", affects=["reward"], needs=[Feature.VOTES, Feature.PREFERENCES]
+    )
+    # One text for all tasks, or one for each.
+    instructions: str | dict[str, str] | None = setting(
+        None, affects=["label"], needs=[Feature.CLIPS]
+    )
+    agent: str = setting("sac", affects=LEARNING)
+    steps: int = setting(500_000, affects=["policy"], ge=1, le=MOST_STEPS)
+    episode_steps: int = setting(1000, affects=LEARNING, ge=1, le=100_000)
+    action_repeat: int = setting(1, affects=LEARNING, ge=1, le=100)
+    chunk_steps: int = setting(50, affects=LEARNING, ge=1, le=10_000)
+    checkpoint_steps: int = setting(20_000, affects=["policy"], ge=1, le=MOST_STEPS)
+    eval_episodes: int = setting(10, affects=["policy"], ge=1, le=1000)
+    device: Literal["auto", "cpu", "cuda"] = setting(
+        "auto", affects=[*LEARNING, *FITTING, "simulate"], role=Role.CONDUCT
+    )
+    precision: Precision = setting("fp32", affects=[*LEARNING, *FITTING])
+    threads: int = setting(1, affects=[*LEARNING, *FITTING], role=Role.CONDUCT, ge=1, le=256)
+    cpus: CpuSettings = CpuSettings()
+    gpus: GpuSettings = GpuSettings()
+    explore: ExploreSettings = ExploreSettings()
+    sac: SacSettings = SacSettings()
+    rounds: RoundSettings = RoundSettings()
+    reward: RewardSettings = RewardSettings()
+    reed: ReedSettings = ReedSettings()
+    teacher: TeacherSettings = TeacherSettings()
+    rating: RatingSettings = RatingSettings()
+    page: PageSettings = PageSettings()
+    crowd: CrowdSettings = CrowdSettings()
+    bandit: BanditSettings = BanditSettings()
+    mixture: MixtureSettings = MixtureSettings()
+
+    def decisions(self, steps: int) -> int:
+        """How many decisions it takes to cover `steps`."""
+        return -(-steps // self.action_repeat)

@@ -1,0 +1,63 @@
+"""The settings of reward learning."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+from pbrl.settings.declaring import FITTING, Feature, setting
+
+_LABELS = [Feature.LABELS]
+_PAIRS = [Feature.LABELS, Feature.PREFERENCES]
+_PAIRS_AND_REPLAY = [*_PAIRS, Feature.REPLAY]
+
+
+def _has_our_network(settings: Any) -> bool:
+    return settings.reward.network is None
+
+
+_network = partial(setting, affects=FITTING, needs=_LABELS)
+_fitting = partial(setting, affects=["reward"], needs=_LABELS)
+_bonus = partial(setting, affects=["policy"], needs=_LABELS)
+_reed = partial(
+    setting, affects=["propose"], needs=_LABELS, when=lambda s: s.reed.objective != "none"
+)
+
+
+@dataclass(frozen=True)
+class RewardSettings:
+    """The reward learner, and the switches of SURF, label smoothing and RUNE."""
+
+    network: str | None = _network(None)
+    learner: str = _network("ensemble")
+    members: int = _network(3, ge=1, le=32)
+    width: int = _network(256, when=_has_our_network, ge=1, le=4096)
+    depth: int = _network(3, when=_has_our_network, ge=1, le=8)
+    standardise: bool = _network(False)
+    lr: float = _fitting(3e-4, gt=0, le=1e30)
+    batch: int = _fitting(100, ge=1, le=4096)
+    epochs: int = _fitting(50, ge=1, le=10_000)
+    stop_accuracy: float = _fitting(0.97, needs=_PAIRS, ge=0, le=1)
+    crops: int = _fitting(0, needs=_PAIRS, ge=0, le=100)
+    unlabelled: int = _fitting(0, needs=_PAIRS_AND_REPLAY, ge=0, le=32)
+    confidence: float = _fitting(
+        0.99, needs=_PAIRS_AND_REPLAY, when=lambda s: s.reward.unlabelled > 0, ge=0.5, lt=1
+    )
+    smoothing: float = _fitting(0.0, needs=_PAIRS, ge=0, lt=0.5)
+    bonus: float = _bonus(0.0, ge=0, le=1000)
+    bonus_decay: float = _bonus(1e-5, when=lambda s: s.reward.bonus > 0, ge=0, lt=1)
+
+
+@dataclass(frozen=True)
+class ReedSettings:
+    """REED, which trains the reward network to predict the next state before each round."""
+
+    objective: Literal["none", "simsiam", "contrastive"] = _reed("simsiam", when=None)
+    state_embedding: int = _reed(20, ge=1, le=4096)
+    action_embedding: int = _reed(10, ge=1, le=4096)
+    projection: int = _reed(256, ge=1, le=4096)
+    bottleneck: int = _reed(32, when=lambda s: s.reed.objective == "simsiam", ge=1, le=4096)
+    temperature: float = _reed(0.5, when=lambda s: s.reed.objective == "contrastive", gt=0, le=1000)
+    lr: float = _reed(1e-3, gt=0, le=1e30)
+    batch: int = _reed(12, ge=2, le=16_384)
+    epochs: int = _reed(20, ge=1, le=10_000)
+    replay_share: float = _reed(0.8, gt=0, le=1)

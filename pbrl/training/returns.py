@@ -1,0 +1,90 @@
+"""Keeping track of what a stage's episodes earn, under the true reward and the learned one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pbrl.compute.logger import MetricsLogger
+from pbrl.data.transitions import Transitions
+
+
+class ReturnLog:
+    """Logs each episode's returns as it ends, and moves the logger's step on."""
+
+    def __init__(self, logger: MetricsLogger, action_repeat: int) -> None:
+        self._logger = logger
+        self._action_repeat = action_repeat
+        self._so_far = np.zeros(2)  # The true and the learned return of the episode in progress.
+        self._true_returns: list[float] = []
+        self._true_rewards: list[np.ndarray] = []
+        self._learned_rewards: list[np.ndarray] = []
+
+    def add(self, rows: Transitions, learned: np.ndarray | None = None) -> None:
+        """Take the next rows, with the learned reward of each if there is one."""
+        logger = self._logger
+        rewards = np.zeros((len(rows), 2))
+        rewards[:, 0] = rows.true_reward
+        if learned is not None:
+            rewards[:, 1] = learned
+            self._true_rewards.append(rows.true_reward)
+            self._learned_rewards.append(learned)
+        start = 0
+        for stop in (np.flatnonzero(rows.truncated | rows.terminal) + 1).tolist():
+            true_return, learned_return = self._so_far + rewards[start:stop].sum(0)
+            step = logger.step + stop * self._action_repeat
+            self._true_returns.append(float(true_return))
+            logger.log("return/true", true_return, step)
+            if learned is not None:
+                logger.log("return/learned", learned_return, step)
+            self._so_far = np.zeros(2)
+            start = stop
+        self._so_far += rewards[start:].sum(0)
+        logger.step += len(rows) * self._action_repeat
+
+    def log_stage(self) -> None:
+        """Log the stage's mean return, and how the learned reward went with the true one."""
+        if self._true_returns:
+            self._logger.log("return/per_stage", sum(self._true_returns) / len(self._true_returns))
+        if self._learned_rewards:
+            true = np.concatenate(self._true_rewards)
+            learned = np.concatenate(self._learned_rewards)
+            if np.ptp(true) > 0 and np.ptp(learned) > 0:
+                self._logger.log("reward/correlation", np.corrcoef(true, learned)[0, 1])
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Whole episodes. Each array has an entry for each."""
+
+    length: np.ndarray
+    true_return: np.ndarray
+    learned_return: np.ndarray
+
+
+class ReplayReturns:
+    """The episodes that have gone into the replay, all under one and the same reward model."""
+
+    def __init__(self) -> None:
+        self._episode: list[np.ndarray] = []
+        self._ends: list[np.ndarray] = []
+        self._true: list[np.ndarray] = []
+        self._learned: list[Tensor] = []
+
+    def add(self, rows: Transitions, learned: Tensor) -> None:
+        """Take the next rows, with the reward of each."""
+        self._episode.append(rows.episode)
+        self._ends.append(rows.terminal | rows.truncated)
+        self._true.append(rows.true_reward)
+        self._learned.append(learned)
+
+    def episodes(self) -> Episodes:
+        """Those that ran to their end."""
+        number = np.unique(np.concatenate(self._episode), return_inverse=True)[1]
+        whole = number[np.concatenate(self._ends)]
+        return Episodes(
+            length=np.bincount(number)[whole],
+            true_return=np.bincount(number, np.concatenate(self._true))[whole],
+            learned_return=np.bincount(number, torch.cat(self._learned).cpu().numpy())[whole],
+        )
