@@ -3,12 +3,18 @@
 import difflib
 from collections.abc import Iterable
 
+_LONGEST_QUOTE = 60
+
 
 class PbrlError(Exception):
+    """An error that the command prints as one message before it exits with `exit_code`."""
+
     exit_code = 1
 
 
 class BadInput(PbrlError):
+    """Something that the user gave, such as a spec, an option or a file, cannot be used."""
+
     exit_code = 2
 
 
@@ -25,11 +31,14 @@ class WorkerLost(Exception):
 
 
 def quoted(value: object) -> str:
-    """A user's value, short and on one line, for a message."""
+    """Return a user's value in quotes, short and on one line, for a message."""
     text = repr(str(value))[1:-1]
-    return f'"{text[:60]}..."' if len(text) > 60 else f'"{text}"'
+    if len(text) > _LONGEST_QUOTE:
+        return f'"{text[:_LONGEST_QUOTE]}..."'
+    return f'"{text}"'
 
 
 def did_you_mean(word: str, known: Iterable[str], otherwise: str = "") -> str:
+    """Return the end of a message that suggests the closest known word, if any is close."""
     close = difflib.get_close_matches(word[:100], list(known), n=1)
     return f'; did you mean "{close[0]}"?' if close else otherwise

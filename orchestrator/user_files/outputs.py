@@ -7,7 +7,7 @@ from orchestrator.errors import BadInput
 
 
 def write_out(folder: Path, files: Mapping[str, bytes]) -> None:
-    """With no files, it only tries the folder."""
+    """Write files by their paths in `folder`. With none, it only checks that the folder works."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for name, data in files.items():

@@ -9,15 +9,17 @@ _FORMULA = r"'*\s*[=+\-@]"
 
 
 def guarded(cell: object) -> object:
-    """An apostrophe keeps a spreadsheet from running the cell as a formula."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and re.match(_FORMULA, cell) else cell
 
 
 def unguarded(cell: str) -> str:
+    """Take away the apostrophe that `guarded` put there, and no other."""
     return cell[1:] if re.match(f"'{_FORMULA}", cell) else cell
 
 
 def sheet(columns: Sequence[str], rows: Iterable[Sequence[object]], separator: str = ",") -> bytes:
+    """Return a CSV file in UTF-8, with a header and with every cell guarded."""
     text = io.StringIO()
     writer = csv.writer(text, delimiter=separator)
     writer.writerow(columns)
