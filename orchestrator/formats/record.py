@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from functools import cache
 from typing import Any, Self
 
 
@@ -13,11 +14,16 @@ class Record:
     """
 
     def to_json(self) -> dict[str, Any]:
-        """The record as it is stored."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        """Return the record as it is stored."""
+        return {key: getattr(self, key) for key in self.stored_keys()}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         """Read a record back. Keys that this class does not know are passed over."""
-        known = (field.name for field in fields(cls))
-        return cls(**{name: stored[name] for name in known if name in stored})
+        return cls(**{key: stored[key] for key in cls.stored_keys() if key in stored})
+
+    @classmethod
+    @cache
+    def stored_keys(cls) -> tuple[str, ...]:
+        """Return the keys of this kind of record, in the order in which they are written."""
+        return tuple(field.name for field in fields(cls))

@@ -1,0 +1,29 @@
+"""`commits/STAGE.json`: the record whose existence means that a stage is finished."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+from orchestrator.formats.record import Record
+
+
+class StoredFile(TypedDict):
+    """One file that a stage wrote."""
+
+    path: str  # Within the folder of the attempt.
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Commit(Record):
+    """What the winning attempt at a stage wrote and found. It never changes."""
+
+    stage: str
+    attempt: str
+    files: Mapping[str, StoredFile]  # By the names in `files.py`.
+    summary: Mapping[str, Any]  # One of `summaries.py`; `Ledger.summary` reads it with its type.
+    warnings: list[str]
+    seconds: Mapping[str, float]  # By phase of the work.
+    started: float
+    finished: float
+    versions: Mapping[str, str]  # Of the code and the libraries.

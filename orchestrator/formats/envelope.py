@@ -1,0 +1,56 @@
+"""The envelope around every JSON record: `{"format": 1, "sha256": ..., "record": {...}}`."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from orchestrator.errors import BadInput
+
+FORMAT = 1
+
+Migration = Callable[[str, dict[str, Any]], dict[str, Any]]
+"""Takes the address of a record, which tells its kind, and returns it in the next format."""
+
+# To change a stored key, raise FORMAT and add a migration here under the number of the old format.
+# Records are migrated as they are read, and never rewritten. A new key with a default needs none.
+MIGRATIONS: dict[int, Migration] = {}
+
+
+def checksum(data: bytes) -> str:
+    """Return the SHA-256 of the data, in hexadecimal."""
+    return hashlib.sha256(data).hexdigest()
+
+
+def wrap(record: Mapping[str, Any]) -> bytes:
+    """Return the content of the file that stores a record."""
+    envelope = {"format": FORMAT, "sha256": _record_checksum(record), "record": record}
+    return json.dumps(envelope).encode()
+
+
+def unwrap(data: bytes, address: str) -> dict[str, Any] | None:
+    """Return the record of the file at `address` in the current format, or None if it is damaged.
+
+    Raises BadInput if the file was written in a newer format.
+    """
+    try:
+        envelope = json.loads(data)
+        version = envelope["format"]
+        if version > FORMAT:
+            raise BadInput(
+                f"{address} is in store format {version}, and this pbrl reads "
+                f"formats up to {FORMAT}; upgrade pbrl"
+            )
+        record: dict[str, Any] = envelope["record"]
+        if _record_checksum(record) != envelope["sha256"]:
+            return None
+    except (ValueError, KeyError, TypeError):
+        return None
+    for old_version, migrate in sorted(MIGRATIONS.items()):
+        if version <= old_version:
+            record = migrate(address, record)
+    return record
+
+
+def _record_checksum(record: Mapping[str, Any]) -> str:
+    return checksum(json.dumps(record).encode())

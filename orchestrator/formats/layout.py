@@ -1,0 +1,84 @@
+"""Where things lie in a store. `folder` is always the key of an experiment's folder."""
+
+from orchestrator.formats.envelope import checksum
+
+EXPERIMENTS = "experiments"
+
+ATTEMPT_PREFIX = "attempt-"  # Begins the id of an attempt, which is the name of its folder.
+SCRATCH = "scratch/"  # In an attempt's folder: files that only the stage's children need.
+
+# In the folder of a coordinator session.
+LEASE = "lease.json"
+STOP_REQUEST = "stop.json"
+POSTED_STATUS = "status.json"
+FAILURES = "failures"
+
+
+def experiment_folder(name: str) -> str:
+    """Return the folder that holds all of an experiment."""
+    return f"{EXPERIMENTS}/{name}"
+
+
+def experiment_record(folder: str) -> str:
+    """Return the key of the spec and the plan."""
+    return f"{folder}/experiment.json"
+
+
+def commits(folder: str) -> str:
+    """Return the folder that has `STAGE.json` for each finished stage."""
+    return f"{folder}/commits"
+
+
+def data(folder: str) -> str:
+    """Return the folder that has each attempt's files under `STAGE/ATTEMPT/`."""
+    return f"{folder}/data"
+
+
+def sessions(folder: str) -> str:
+    """Return the folder that has a numbered folder for each coordinator session."""
+    return f"{folder}/terms"
+
+
+def session(folder: str, number: int) -> str:
+    """Return the folder of one coordinator session."""
+    return f"{sessions(folder)}/{number:06d}"
+
+
+def votes(folder: str, label_stage: str) -> str:
+    """Return the folder of one round's batches of votes."""
+    return f"{folder}/votes/{label_stage}"
+
+
+def vote_batch(folder: str, label_stage: str, content: bytes) -> str:
+    """Return the key of a batch of votes. It is named for its content, so no two collide."""
+    return f"{votes(folder, label_stage)}/{checksum(content)[:32]}.json"
+
+
+def links(folder: str) -> str:
+    """Return the folder of the links to the labelling pages."""
+    return f"{folder}/people/links"
+
+
+def link(folder: str, token: str) -> str:
+    """Return the key of a link. The token is hashed, since it is secret and comes from outside."""
+    return f"{links(folder)}/{checksum(token.encode())}.json"
+
+
+def exclusions(folder: str) -> str:
+    """Return the folder that says whose votes do not count."""
+    return f"{folder}/people/excluded"
+
+
+def exclusion(folder: str, annotator: str) -> str:
+    """Return the key of an exclusion. The name is hashed, since it can be any text."""
+    return f"{exclusions(folder)}/{checksum(annotator.encode())}.json"
+
+
+def report_page(folder: str) -> str:
+    """Return the key of the latest report."""
+    return f"{folder}/report.html"
+
+
+def report_checksum(folder: str) -> str:
+    """Return the key of the latest report's checksum."""
+    return f"{folder}/report.json"

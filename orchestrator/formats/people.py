@@ -1,0 +1,63 @@
+"""The records of people who label: their votes, their links, and who is excluded."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from orchestrator.formats.record import Record
+
+LinkKind = Literal["personal", "crowd", "overview"]
+
+
+@dataclass(frozen=True)
+class Vote(Record):
+    """One annotator's answer about one pair."""
+
+    pair: int  # Its place in the round.
+    annotator: str
+    choice: str  # About the pair's own sides, however they were shown.
+    time: float
+    source: Literal["page", "import"]
+    swapped: bool = False  # The pair's left was shown on the right.
+    seconds: float | None = None  # How long the answer took.
+    check: bool = False  # An attention check: one of the pair's clips was shown on both sides.
+    revision: int = 0  # How often the annotator had answered it before.
+
+
+@dataclass(frozen=True)
+class VoteBatch(Record):
+    """The votes of one import, or those that reached the labelling service together."""
+
+    votes: Sequence[Vote]
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the record as it is stored, with an object for each vote."""
+        return {"votes": [vote.to_json() for vote in self.votes]}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        """Read the record and its votes back."""
+        return cls([Vote.from_json(vote) for vote in stored["votes"]])
+
+
+@dataclass(frozen=True)
+class LinkRecord(Record):
+    """A secret address that lets one person, a crowd or the owner into the labelling service."""
+
+    kind: LinkKind
+    name: str  # Of a personal link, the annotator.
+    token: str  # The secret in its address.
+    signing_key: str  # Never leaves the service.
+    created: float
+    code: str | None = None  # Of a crowd link: what a participant is shown when done.
+    pairs: int | None = None  # Of a crowd link: the most that one participant answers.
+    revoked: bool = False
+
+
+@dataclass(frozen=True)
+class Exclusion(Record):
+    """The owner's latest decision on whether an annotator's votes count."""
+
+    annotator: str
+    excluded: bool
+    time: float

@@ -1,0 +1,12 @@
+"""`report.json`, which lies beside the latest report."""
+
+from dataclasses import dataclass
+
+from orchestrator.formats.record import Record
+
+
+@dataclass(frozen=True)
+class ReportChecksum(Record):
+    """Tells whether the report has changed, without reading all of it."""
+
+    sha256: str
