@@ -3,113 +3,137 @@
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from orchestrator.console.formatting import counted, duration, make_console, table
 from orchestrator.experiments.metrics import Spread
-from orchestrator.experiments.status import RunStatus, Status
+from orchestrator.experiments.snapshot import RunStatus, Status
 from pbrl.settings.bandit import TASK as BANDIT
 
-_LINE_SECONDS = 10
+__all__ = [
+    "Watcher",
+    "counted",
+    "duration",
+    "headline",
+    "make_console",
+    "overview",
+    "results",
+    "table",
+    "watching",
+]
+
+_LINE_SECONDS = 10  # The least between two plain lines about one run.
 _COLOURS = {"running": "cyan", "done": "green", "failed": "red"}
 
 
-def make_console(*, stderr: bool = False) -> Console:
-    """Names and messages are printed as they are, never as markup."""
-    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    if not console.is_terminal:
-        console.width = 400  # A file has no edge at which to fold a table.
-    return console
+class _Cells(NamedTuple):
+    """What is shown of one run."""
 
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def table(left: Sequence[str], right: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table:
-    """The columns named in `left` are aligned so, and the numbers after them to the right."""
-    made = Table(box=None, pad_edge=False, header_style="bold")
-    for name in left:
-        made.add_column(name, overflow="fold")
-    for name in right:
-        made.add_column(name, justify="right", no_wrap=True)
-    for row in rows:
-        made.add_row(*row)
-    return made
+    phase: str
+    step: str
+    score: str
+    labels: str
+    time_left: str
 
 
 def _score(value: float, task: str) -> str:
     return f"{value:.4f}" if task == BANDIT else f"{value:.1f}"
 
 
-def _cells(run: RunStatus) -> tuple[str, str, str, str, str]:
-    """Phase, step, return, labels and time left."""
+def _phase(run: RunStatus) -> str:
+    if run.votes_missing:
+        return f"waiting for {counted(run.votes_missing, 'vote')}"
+    if run.phase:
+        return run.phase
+    return "waiting for a node" if run.blocked else run.state
+
+
+def _cells(run: RunStatus) -> _Cells:
     score = run.last_return if run.final_return is None else run.final_return
-    phase = run.phase or ("waiting for a node" if run.blocked else run.state)
-    return (
-        f"waiting for {counted(run.votes_missing, 'vote')}" if run.votes_missing else phase,
-        f"{run.step:,}/{run.steps:,}",
-        "-" if score is None else _score(score, run.task),
-        f"{run.labels:,}",
-        "-" if run.seconds_left is None else duration(run.seconds_left),
+    return _Cells(
+        phase=_phase(run),
+        step=f"{run.step:,}/{run.steps:,}",
+        score="-" if score is None else _score(score, run.task),
+        labels=f"{run.labels:,}",
+        time_left="-" if run.seconds_left is None else duration(run.seconds_left),
     )
 
 
 def headline(status: Status) -> str:
-    runs = Counter(run.state for run in status.runs)
-    return (
-        f"{status.name}: {status.state}, {status.stages['done']:,} of {status.stages['total']:,} "
-        f"stages; runs: {', '.join(f'{count:,} {state}' for state, count in runs.items())}"
-    )
+    """Return the whole experiment's status in one line."""
+    states = Counter(run.state for run in status.runs)
+    runs = ", ".join(f"{count:,} {state}" for state, count in states.items())
+    stages = f"{status.stages['done']:,} of {status.stages['total']:,} stages"
+    return f"{status.name}: {status.state}, {stages}; runs: {runs}"
 
 
 def overview(status: Status, most: int | None = None) -> RenderableType:
-    """The headline, a row for each run, and the errors. Past `most` rows, busy runs go first."""
+    """Return the headline, a row for each run, and the errors and warnings.
+
+    To fit a screen, give the `most` rows. Then busy runs go first, and failed ones next, and the
+    errors and warnings are left out.
+    """
     runs = list(status.runs)
     if most is not None and len(runs) > most:
         runs = sorted(runs, key=lambda run: (not run.phase, run.state != "failed"))[:most]
     rows: list[list[str | Text]] = []
     for run in runs:
-        phase, *numbers = _cells(run)
-        rows.append([run.id, Text(phase, _COLOURS.get(run.state, "yellow")), *numbers])
-    errors = [Text(f"{run.id}: {run.error}", "red") for run in runs if run.error and most is None]
-    for why, count in Counter(run.blocked for run in status.runs if run.blocked).items():
-        errors.append(Text(f"{counted(count, 'run')} cannot be placed: each {why}", "yellow"))
-    warned: defaultdict[str, list[str]] = defaultdict(list)
-    for run in runs if most is None else ():
-        for text in run.warnings:
-            warned[text].append(run.id)
-    for text, names in warned.items():
-        who = names[0] if len(names) == 1 else counted(len(names), "run")
-        errors.append(Text(f"{who}: warning: {text}", "yellow"))
+        cells = _cells(run)
+        phase = Text(cells.phase, _COLOURS.get(run.state, "yellow"))
+        rows.append([run.id, phase, cells.step, cells.score, cells.labels, cells.time_left])
+    notes = _placement_notes(status.runs)
+    if most is None:
+        notes = [*_errors(runs), *notes, *_warnings(runs)]
     columns = table(["run", "phase"], ["step", "return", "labels", "left"], rows)
-    return Group(Text(headline(status)), columns, *errors)
+    return Group(Text(headline(status)), columns, *notes)
+
+
+def _errors(runs: Sequence[RunStatus]) -> list[Text]:
+    return [Text(f"{run.id}: {run.error}", "red") for run in runs if run.error]
+
+
+def _placement_notes(runs: Sequence[RunStatus]) -> list[Text]:
+    reasons = Counter(run.blocked for run in runs if run.blocked)
+    return [
+        Text(f"{counted(count, 'run')} cannot be placed: each {why}", "yellow")
+        for why, count in reasons.items()
+    ]
+
+
+def _warnings(runs: Sequence[RunStatus]) -> list[Text]:
+    """Give each warning once, however many runs have it."""
+    warned: defaultdict[str, list[str]] = defaultdict(list)
+    for run in runs:
+        for warning in run.warnings:
+            warned[warning].append(run.id)
+    notes = []
+    for warning, names in warned.items():
+        who = names[0] if len(names) == 1 else counted(len(names), "run")
+        notes.append(Text(f"{who}: warning: {warning}", "yellow"))
+    return notes
 
 
 def results(status: Status) -> Table | None:
-    """The final returns of the finished runs, over seeds."""
+    """Return a table of the final returns over seeds, or None if no run has finished."""
     groups: defaultdict[tuple[str, str], list[RunStatus]] = defaultdict(list)
     for run in status.runs:
         groups[run.task, run.condition].append(run)
     rows = []
     for (task, condition), runs in groups.items():
-        if finals := [run.final_return for run in runs if run.final_return is not None]:
-            spread = Spread.of(finals)
-            error = "-" if spread.standard_error is None else _score(spread.standard_error, task)
-            rows.append(
-                [task, condition, f"{len(finals)} of {len(runs)}", _score(spread.mean, task), error]
-            )
+        finals = [run.final_return for run in runs if run.final_return is not None]
+        if not finals:
+            continue
+        spread = Spread.of(finals)
+        error = "-" if spread.standard_error is None else _score(spread.standard_error, task)
+        seeds = f"{len(finals)} of {len(runs)}"
+        rows.append([task, condition, seeds, _score(spread.mean, task), error])
     numbers = ["seeds", "mean final return", "standard error"]
     return table(["task", "condition"], numbers, rows) if rows else None
 
@@ -118,28 +142,38 @@ class Watcher:
     """Shows each status that it is given, as often as suits the output."""
 
     def __init__(self, console: Console, live: Live | None) -> None:
-        self._console, self._live = console, live
-        self._printed: dict[str, tuple[float, str]] = {}
+        self._console = console
+        self._live = live
+        self._last_line: dict[str, str] = {}  # By run, as is the next.
+        self._last_time: dict[str, float] = {}
 
     def show(self, status: Status) -> None:
+        """Redraw the live table, or else print a line for each active run that is due one."""
         if self._live:
             self._live.update(overview(status, max(1, self._console.height - 4)), refresh=True)
             return
         now = time.monotonic()
         for run in status.runs:
-            then, before = self._printed.get(run.id, (-math.inf, ""))
-            if (run.phase or run.votes_missing or run.blocked) and now - then >= _LINE_SECONDS:
-                line = "{}: {}, step {}, return {}, labels {}, time left {}".format(
-                    run.id, *_cells(run)
-                )
-                self._printed[run.id] = now, line
-                if line != before:  # A wait for people may last for weeks.
-                    print(line, file=self._console.file)  # Rich takes too long over thousands.
+            active = run.phase or run.votes_missing or run.blocked
+            if active and now - self._last_time.get(run.id, -math.inf) >= _LINE_SECONDS:
+                self._last_time[run.id] = now
+                self._print_if_changed(run)
         self._console.file.flush()
+
+    def _print_if_changed(self, run: RunStatus) -> None:
+        cells = _cells(run)
+        line = (
+            f"{run.id}: {cells.phase}, step {cells.step}, return {cells.score}, "
+            f"labels {cells.labels}, time left {cells.time_left}"
+        )
+        if line != self._last_line.get(run.id):  # A wait for people may last for weeks.
+            self._last_line[run.id] = line
+            print(line, file=self._console.file)  # Rich takes too long over thousands.
 
 
 @contextmanager
 def watching(console: Console) -> Iterator[Watcher]:
+    """Yield a watcher for this console. A live table is wiped at the end."""
     if not console.is_interactive:
         yield Watcher(console, None)
         return

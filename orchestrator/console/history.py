@@ -1,59 +1,85 @@
-"""`pbrl logs`: what happened, told from the terms and commits. No other log is kept."""
+"""`pbrl logs`: what happened, told from the coordinator sessions and the commits.
+
+No other log is kept.
+"""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import datetime
+from typing import NamedTuple
 
 from orchestrator.experiments.experiment import Experiment
-from orchestrator.experiments.sessions import all_sessions, latest_session
+from orchestrator.experiments.sessions import CoordinatorSession, all_sessions, latest_session
+from orchestrator.formats.summaries import RunSummary
 from orchestrator.plan.graph import LEARNING, Stage
-from orchestrator.storage.ledger import Commit
+
+_NEXT_LINE = "\n    "
+
+
+class _Event(NamedTuple):
+    time: float
+    text: str
 
 
 def lines(experiment: Experiment, *, run: str = "", follow: bool = False) -> Iterator[str]:
-    """In order of time."""
+    """Yield the events of the runs that match `run`, in order of time.
+
+    With `follow`, go on yielding new ones for as long as a coordinator is running.
+    """
     runs = experiment.plan.matching(run)
-    told: set[tuple[float, str]] = set()
+    told: set[_Event] = set()
     while True:
         lease = latest_session(experiment).lease()
         running = lease is not None and lease.held
-        for when, text in sorted(set(_events(experiment, runs)) - told):
-            told.add((when, text))
-            yield f"{datetime.fromtimestamp(when):%Y-%m-%d %H:%M:%S}  {text}"
+        for event in sorted(set(_events(experiment, runs)) - told):
+            told.add(event)
+            yield f"{datetime.fromtimestamp(event.time):%Y-%m-%d %H:%M:%S}  {event.text}"
         if not (follow and running):
             return
         time.sleep(1)
 
 
-def _events(experiment: Experiment, runs: set[str]) -> Iterator[tuple[float, str]]:
-    stages = {s.id: s for s in experiment.plan.stages.values() if runs.intersection(s.runs)}
+def _events(experiment: Experiment, runs: set[str]) -> Iterator[_Event]:
+    stages = experiment.plan.stages
+    wanted = {name for name, stage in stages.items() if runs.intersection(stage.runs)}
     for session in all_sessions(experiment):
-        if lease := session.lease():
-            started = f"coordinator {session.number} started: process {lease.pid} on {lease.host}"
-            started += f", as the Ray job {lease.job}" if lease.job else ""
-            yield lease.started, "\n    ".join([started, *lease.notices])
-            if not lease.held:
-                how = "stopped" if lease.ended else "was killed some time after this"
-                yield lease.heartbeat + 1e-3, f"coordinator {session.number} {how}"
-        if request := session.stop_request():
-            yield request[1], f"{request[0]} on request"
-        for failure in session.failures():
-            if failure.stage in stages:
-                outcome = "failed" if failure.final else "will be tried again"
-                head = f"{failure.stage} {outcome}: {failure.reason}"
-                yield failure.time, "\n    ".join([head, *failure.traceback.splitlines()])
-    experiment.ledger.fetch(committed := experiment.ledger.committed() & stages.keys())
+        yield from _session_events(session, wanted)
+    committed = experiment.ledger.committed() & wanted
+    experiment.ledger.fetch(committed)
     for name in committed:
-        commit = experiment.ledger.commit(name)
-        yield commit.finished, _committed(stages[name], commit)
+        yield _commit_event(experiment, stages[name])
 
 
-def _committed(stage: Stage, commit: Commit) -> str:
+def _session_events(session: CoordinatorSession, stages: Collection[str]) -> Iterator[_Event]:
+    if lease := session.lease():
+        started = f"coordinator {session.number} started: process {lease.pid} on {lease.host}"
+        if lease.job:
+            started += f", as the Ray job {lease.job}"
+        yield _Event(lease.started, _NEXT_LINE.join([started, *lease.notices]))
+        if not lease.held:
+            how = "stopped" if lease.ended else "was killed some time after this"
+            # A moment later, so that it follows the start even if there was no other heartbeat.
+            yield _Event(lease.heartbeat + 1e-3, f"coordinator {session.number} {how}")
+    if request := session.stop_request():
+        yield _Event(request.time, f"{request.state} on request")
+    for failure in session.failures():
+        if failure.stage in stages:
+            outcome = "failed" if failure.final else "will be tried again"
+            head = f"{failure.stage} {outcome}: {failure.reason}"
+            yield _Event(failure.time, _NEXT_LINE.join([head, *failure.traceback.splitlines()]))
+
+
+def _commit_event(experiment: Experiment, stage: Stage) -> _Event:
+    commit = experiment.ledger.commit(stage.id)
+    summary = experiment.ledger.summary(stage.id, RunSummary)
+    figures = {
+        "last return": summary.last_return,
+        "final return": summary.final_return,
+        "labels": summary.labels,
+    }
     facts = [f"step {stage.end:,}" if stage.kind in LEARNING else f"round {stage.round}"]
-    for key in ("last_return", "final_return", "labels"):
-        if (value := commit.summary.get(key)) is not None:
-            facts.append(f"{key.replace('_', ' ')} {value:.0f}")
-    head = (
-        f"{stage.id} committed after {commit.finished - commit.started:.1f} s: {', '.join(facts)}"
-    )
-    return "\n    warning: ".join([head, *commit.warnings])
+    facts += [f"{name} {value:.0f}" for name, value in figures.items() if value is not None]
+    seconds = commit.finished - commit.started
+    head = f"{stage.id} committed after {seconds:.1f} s: {', '.join(facts)}"
+    warnings = [f"warning: {warning}" for warning in commit.warnings]
+    return _Event(commit.finished, _NEXT_LINE.join([head, *warnings]))

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import IO
+from typing import IO, cast
 
 from orchestrator.errors import BadInput, did_you_mean, quoted
+from orchestrator.formats import layout
+from orchestrator.formats.experiment import ExperimentRecord, SpecRecord
 from orchestrator.plan.graph import Plan, Run, Stage
 from orchestrator.plan.spec import Spec, checked_name
 from orchestrator.storage import records
@@ -12,66 +14,89 @@ from orchestrator.storage.ledger import Ledger
 from orchestrator.storage.store import Store
 from pbrl.settings import Settings
 
-_FOLDER = "experiments"
-
 
 @dataclass(frozen=True)
 class Experiment:
+    """What was asked for (the spec), the stages that it comes to (the plan), and their store."""
+
     store: Store
     name: str
-    id: str  # Tells it from a namesake in another store, where both log to one MLflow.
+    id: str  # Tells it from one of the same name in another store, where both log to one MLflow.
     created: float
     spec: Spec
     plan: Plan
 
     @property
     def folder(self) -> str:
-        return f"{_FOLDER}/{self.name}"
+        """The key of its folder in the store."""
+        return layout.experiment_folder(self.name)
 
     @cached_property
     def ledger(self) -> Ledger:
+        """Its commits, and through them its files."""
         return Ledger(self.store, self.folder, self.plan)
 
+    def to_record(self) -> ExperimentRecord:
+        """Return what is stored under `record_key`."""
+        return ExperimentRecord(
+            id=self.id,
+            created=self.created,
+            spec=cast(SpecRecord, self.spec.to_record()),
+            plan=self.plan.to_record(),
+        )
+
     def lock_file(self, name: str) -> IO[str]:
-        """For `flock`, which keeps out the other processes that share `store.local`."""
-        (folder := self.store.local / self.folder).mkdir(parents=True, exist_ok=True)
+        """Open a file for `flock`, which keeps out the other processes that share `store.local`."""
+        folder = self.store.local / self.folder
+        folder.mkdir(parents=True, exist_ok=True)
         return (folder / f"{name}.lock").open("w")
 
     def run_of(self, stage: Stage) -> Run:
+        """Return the run whose seed and settings a stage uses: the first, if it is shared."""
         return self.plan.runs[stage.runs[0]]
 
     def settings_of(self, stage: Stage) -> Settings:
+        """Return the settings that a stage runs with."""
         return self.spec.conditions[self.run_of(stage).condition]
 
     def awaits_people(self, stage: Stage) -> bool:
+        """Return whether the stage can run only when people have voted."""
         return stage.kind == "label" and self.settings_of(stage).labeller == "human"
 
     @property
     def asks_people(self) -> bool:
+        """Whether people label any of its runs."""
         return any(settings.labeller == "human" for settings in self.spec.conditions.values())
 
 
 def record_key(name: str) -> str:
-    return f"{_FOLDER}/{name}/experiment.json"
+    """Return where the spec and plan of the experiment of this name are stored."""
+    return layout.experiment_record(layout.experiment_folder(name))
 
 
 def experiment_names(store: Store) -> list[str]:
-    folders = store.folders(_FOLDER)
+    """Return the names of the store's experiments, sorted."""
+    folders = store.folders(layout.EXPERIMENTS)
     return [name for name in folders if store.read(record_key(name)) is not None]
 
 
 def newest(store: Store) -> Experiment:
-    if found := [open_experiment(store, name) for name in experiment_names(store)]:
-        return max(found, key=lambda experiment: experiment.created)
-    raise BadInput(f"no experiment in {store.uri}; is --store right?")
+    """Open the experiment that was created last. Raises BadInput if the store has none."""
+    experiments = [open_experiment(store, name) for name in experiment_names(store)]
+    if not experiments:
+        raise BadInput(f"no experiment in {store.uri}; is --store right?")
+    return max(experiments, key=lambda experiment: experiment.created)
 
 
 def open_experiment(store: Store, name: str) -> Experiment:
-    if record := records.read(store, record_key(checked_name(name, "experiment"))):
-        spec, plan = Spec.from_record(record["spec"]), Plan.from_record(record["plan"])
-        return Experiment(store, name, record["id"], record["created"], spec, plan)
-    names = experiment_names(store)
-    others = f"; it holds {', '.join(names)}" if names else "; is --store right?"
-    raise BadInput(
-        f"no experiment {quoted(name)} in {store.uri}{did_you_mean(name, names, others)}"
-    )
+    """Read an experiment from the store. Raises BadInput if it has none of this name."""
+    record = records.load(store, record_key(checked_name(name, "experiment")), ExperimentRecord)
+    if record is None:
+        names = experiment_names(store)
+        others = f"; it holds {', '.join(names)}" if names else "; is --store right?"
+        raise BadInput(
+            f"no experiment {quoted(name)} in {store.uri}{did_you_mean(name, names, others)}"
+        )
+    spec = Spec.from_record(record.spec)
+    plan = Plan.from_record(record.plan)
+    return Experiment(store, name, record.id, record.created, spec, plan)

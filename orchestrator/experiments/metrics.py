@@ -11,39 +11,41 @@ from orchestrator.formats.files import METRICS
 from orchestrator.plan.graph import LEARNING, Stage
 from pbrl.compute.logger import Point
 
-FOR_TASK = "@"  # In a stored key, before the one task that the point is about.
+FOR_TASK = "@"  # A stored key `KEY@TASK` is about only one of the tasks that share the stage.
 
 
 @dataclass(frozen=True)
 class Spread:
+    """The mean of some values, and its standard error."""
+
     mean: float
     standard_error: float | None  # One value has none.
 
     @staticmethod
     def of(values: Sequence[float]) -> "Spread":
+        """Return the spread of one or more values."""
         error = statistics.stdev(values) / math.sqrt(len(values)) if len(values) > 1 else None
         return Spread(statistics.fmean(values), error)
 
 
 def stored_points(experiment: Experiment, stage: Stage, task: str | None = None) -> list[Point]:
-    """The scientific metrics of a committed stage: an interruption changes only their times.
+    """Return the scientific metrics of a committed stage. An interruption changes only their times.
 
     Where tasks share the stage, they are those of `task`.
     """
-    from orchestrator.formats import (
-        tables,  # Arrow is slow to import, and `status` needs only `Spread`.
-    )
+    # Arrow is slow to import, and `pbrl status` needs only `Spread`.
+    from orchestrator.formats import tables
 
     if METRICS not in experiment.ledger.commit(stage.id).files:
         return []
-    own = FOR_TASK + (task or experiment.run_of(stage).task)
+    own_suffix = FOR_TASK + (task or experiment.run_of(stage).task)
     points = tables.decode_points(experiment.ledger.read(stage.id, METRICS))
-    named = (point._replace(key=point.key.removesuffix(own)) for point in points)
-    return [point for point in named if FOR_TASK not in point.key]
+    renamed = (point._replace(key=point.key.removesuffix(own_suffix)) for point in points)
+    return [point for point in renamed if FOR_TASK not in point.key]
 
 
 def timing_points(experiment: Experiment, stage: Stage) -> list[Point]:
-    """At the end of a learning stage: its speed, and each phase's share of the run so far."""
+    """Return a learning stage's speed, and each phase's share of the run's time so far."""
     if stage.kind not in LEARNING:
         return []
     commit = experiment.ledger.commit(stage.id)
@@ -55,7 +57,7 @@ def timing_points(experiment: Experiment, stage: Stage) -> list[Point]:
 
 
 def phase_seconds(experiment: Experiment, last: Stage) -> dict[str, float]:
-    """The seconds that each phase took in a run, up to and with the stage `last`."""
+    """Return the seconds that each phase took in a run, up to and with the stage `last`."""
     seconds: Counter[str] = Counter()
     for stage in experiment.plan.stages_of[last.runs[0]]:
         seconds.update(experiment.ledger.commit(stage.id).seconds)
@@ -65,11 +67,12 @@ def phase_seconds(experiment: Experiment, last: Stage) -> dict[str, float]:
 
 
 def over_seeds(seeds: Sequence[Iterable[Point]]) -> Iterator[tuple[Point, Spread]]:
-    """For each key and step that all the seeds have: its latest point, and the spread."""
-    found: defaultdict[tuple[str, int], list[Point]] = defaultdict(list)
+    """Yield the latest point and the spread, for each key and step that all the seeds have."""
+    by_key_and_step: defaultdict[tuple[str, int], list[Point]] = defaultdict(list)
     for points in seeds:
         for point in points:
-            found[point.key, point.step].append(point)
-    for points in found.values():
+            by_key_and_step[point.key, point.step].append(point)
+    for points in by_key_and_step.values():
         if len(points) == len(seeds):
-            yield max(points, key=lambda p: p.time), Spread.of([p.value for p in points])
+            latest = max(points, key=lambda point: point.time)
+            yield latest, Spread.of([point.value for point in points])

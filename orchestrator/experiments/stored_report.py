@@ -1,19 +1,27 @@
 """The latest report, kept in the store so that MLflow can be given it, and given it again."""
 
 from orchestrator.experiments.experiment import Experiment
+from orchestrator.formats import envelope, layout
+from orchestrator.formats.report import ReportChecksum
 from orchestrator.storage import records
 
 
 def write(experiment: Experiment, page: str) -> None:
-    experiment.store.write(f"{experiment.folder}/report.html", data := page.encode())
-    record = records.encode({"sha256": records.checksum(data)})
-    experiment.store.write(f"{experiment.folder}/report.json", record)
+    """Store the report's HTML, and then its checksum."""
+    data = page.encode()
+    experiment.store.write(layout.report_page(experiment.folder), data)
+    record = ReportChecksum(envelope.checksum(data))
+    records.save(experiment.store, layout.report_checksum(experiment.folder), record)
 
 
 def checksum(experiment: Experiment) -> str | None:
-    """Cheap enough to ask every few seconds."""
-    return (records.read(experiment.store, f"{experiment.folder}/report.json") or {}).get("sha256")
+    """Return the report's checksum, if there is a report. It is cheap to ask every few seconds."""
+    key = layout.report_checksum(experiment.folder)
+    record = records.load(experiment.store, key, ReportChecksum)
+    return record.sha256 if record else None
 
 
 def read(experiment: Experiment) -> str:
-    return (experiment.store.read(f"{experiment.folder}/report.html") or b"").decode()
+    """Return the report's HTML, which is empty if there is no report."""
+    data = experiment.store.read(layout.report_page(experiment.folder))
+    return data.decode() if data else ""

@@ -1,1 +1,15 @@
-"""Rounds that people label: their votes, links and leases, and files for other platforms."""
+"""Rounds that people label: their votes, links and leases, and files for other platforms.
+
+    rounds      a round and its stored votes. Start here
+    tally       which of those votes count
+    sealed      a round after its label stage: its pairs, votes and labels
+    annotators  the links that let people in, and who is excluded
+    leases      who is looking at which pair, in Redis
+    overview    figures on the open rounds and their annotators
+    exporting   the open rounds as files, for a spreadsheet or a crowd platform
+    importing   the votes that come back, which `vote_files` reads
+    text        all of that in words, for a terminal
+
+Of `orchestrator`, it may import `errors`, `system`, `user_files`, `formats`, `plan`, `storage`,
+`experiments` and `console`. The web service is in `workers.service`.
+"""

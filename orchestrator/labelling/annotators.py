@@ -2,11 +2,13 @@
 
 import secrets
 import time
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import replace
+from typing import TypedDict
 
 from orchestrator.errors import BadInput, did_you_mean, quoted
 from orchestrator.experiments.experiment import Experiment
+from orchestrator.formats import layout
+from orchestrator.formats.people import Exclusion, LinkKind, LinkRecord
 from orchestrator.storage import records
 
 LONGEST_NAME = 200
@@ -14,33 +16,41 @@ TRUSTED_SECONDS = 1  # A service reads a link again after this long.
 OWNER = "owner"
 PARTICIPANT = "prolific:"  # Before a participant's id, so that none can pose as an invited person.
 
-Kind = Literal["personal", "crowd", "overview"]
+Kind = LinkKind
 
 
-@dataclass(frozen=True)
-class Link:
+class ShownLink(TypedDict):
+    """What the owner is told of a link, as `pbrl label invite --json` prints it."""
+
+    name: str
     kind: Kind
-    name: str  # Of a personal link, the annotator.
-    token: str  # The secret in its address.
-    signing_key: str  # Never leaves the service.
-    created: float
-    code: str | None = None  # Of a crowd link: what a participant is shown when done.
-    pairs: int | None = None  # Of a crowd link: the most that one participant answers.
-    revoked: bool = False
+    url: str
+    code: str | None
+    pairs: int | None
+
+
+class Link(LinkRecord):
+    """A stored link that knows its address. `formats.people` describes its fields."""
 
     def url(self, base: str) -> str:
-        """Prolific puts each participant's id in place of the braces."""
-        query = "?PROLIFIC_PID={{%PROLIFIC_PID%}}" * (self.kind == "crowd")
-        return f"{base}/l/{self.token}{query}"
+        """Return its address on the service at `base`."""
+        url = f"{base}/l/{self.token}"
+        if self.kind == "crowd":  # Prolific puts each participant's id in place of the braces.
+            url += "?PROLIFIC_PID={{%PROLIFIC_PID%}}"
+        return url
 
-    def shown(self, base: str) -> dict[str, Any]:
-        """What the owner is told of it."""
-        told = {"name": self.name, "kind": self.kind, "url": self.url(base)}
-        return told | {"code": self.code, "pairs": self.pairs}
+    def shown(self, base: str) -> ShownLink:
+        """Return what the owner is told of it, which leaves out the signing key."""
+        return ShownLink(
+            name=self.name, kind=self.kind, url=self.url(base), code=self.code, pairs=self.pairs
+        )
 
 
 def annotator_name(text: str, where: str) -> str:
-    """Any one line of text. No name becomes a path, and pages and sheets keep it text."""
+    """Return the name without spaces around it, or raise BadInput about `where`.
+
+    Any one line of text will do, since no name becomes a path, and pages and sheets keep it text.
+    """
     name = text.strip()
     if not name or len(name) > LONGEST_NAME or not name.isprintable():
         raise BadInput(
@@ -50,20 +60,16 @@ def annotator_name(text: str, where: str) -> str:
     return name
 
 
-def _key(experiment: Experiment, folder: str, text: str) -> str:
-    return f"{experiment.folder}/people/{folder}/{records.checksum(text.encode())}.json"
-
-
 def find_link(experiment: Experiment, token: str) -> Link | None:
-    record = records.read(experiment.store, _key(experiment, "links", token))
-    return Link(**record) if record and not record["revoked"] else None
+    """Return the link with this secret, unless there is none or it has been revoked."""
+    link = records.load(experiment.store, layout.link(experiment.folder, token), Link)
+    return link if link and not link.revoked else None
 
 
 def links(experiment: Experiment) -> list[Link]:
-    """Those that work, the oldest first."""
-    found = records.read_all(experiment.store, f"{experiment.folder}/people/links")
-    valid = (Link(**record) for record in found if not record["revoked"])
-    return sorted(valid, key=lambda link: link.created)
+    """Return the links that work, the oldest first."""
+    stored = records.load_all(experiment.store, layout.links(experiment.folder), Link)
+    return sorted((link for link in stored if not link.revoked), key=lambda link: link.created)
 
 
 def invite(
@@ -73,18 +79,22 @@ def invite(
     code: str | None = None,
     pairs: int | None = None,
 ) -> list[Link]:
-    """A link for each name: the one that it has, with what is given anew, or else a new one."""
+    """Return a link for each name, making those that do not exist yet.
+
+    A `code` or `pairs` that is given replaces the one that a crowd link had.
+    """
     names = [annotator_name(name, "name") for name in names]
-    if taken := [name for name in names if name.startswith(PARTICIPANT)]:
-        raise BadInput(f"name: {quoted(taken[0])} begins as a crowd participant's does")
-    code = code and annotator_name(code, "--code")
+    for name in names:
+        if name.startswith(PARTICIPANT):
+            raise BadInput(f"name: {quoted(name)} begins as a crowd participant's does")
+    if code:
+        code = annotator_name(code, "--code")
     known = {link.name: link for link in links(experiment) if link.kind == kind}
     for name in names:
-        fresh = Link(kind, name, secrets.token_urlsafe(18), secrets.token_hex(16), time.time())
-        link = known.get(name, fresh)
+        link = known.get(name) or _new_link(kind, name)
         if kind == "crowd":
-            shown = code or link.code or secrets.token_hex(4).upper()
-            link = replace(link, code=shown, pairs=pairs or link.pairs)
+            completion_code = code or link.code or secrets.token_hex(4).upper()
+            link = replace(link, code=completion_code, pairs=pairs or link.pairs)
         if link != known.get(name):
             _save(experiment, link)
         known[name] = link
@@ -92,26 +102,38 @@ def invite(
 
 
 def revoke(experiment: Experiment, name: str) -> None:
-    """Returns when the links of that name have ended. The votes that came through them stay."""
-    valid = links(experiment)
-    if not (named := [link for link in valid if link.name == name.strip()]):
-        hint = did_you_mean(name, (link.name for link in valid))
+    """End the links of this name, and wait until no service accepts them. Their votes stay."""
+    working = links(experiment)
+    named = [link for link in working if link.name == name.strip()]
+    if not named:
+        hint = did_you_mean(name, (link.name for link in working))
         raise BadInput(f"no working link is named {quoted(name)}{hint}")
     for link in named:
         _save(experiment, replace(link, revoked=True))
     time.sleep(TRUSTED_SECONDS)
 
 
-def _save(experiment: Experiment, link: Link) -> None:
-    experiment.store.write(_key(experiment, "links", link.token), records.encode(vars(link)))
-
-
 def excluded(experiment: Experiment) -> frozenset[str]:
-    found = records.read_all(experiment.store, f"{experiment.folder}/people/excluded")
-    return frozenset(record["annotator"] for record in found if record["excluded"])
+    """Return the names of the annotators whose votes do not count."""
+    stored = records.load_all(experiment.store, layout.exclusions(experiment.folder), Exclusion)
+    return frozenset(exclusion.annotator for exclusion in stored if exclusion.excluded)
 
 
 def set_excluded(experiment: Experiment, annotator: str, exclude: bool) -> None:
-    """For every round that is not yet sealed."""
-    record = {"annotator": annotator, "excluded": exclude, "time": time.time()}
-    experiment.store.write(_key(experiment, "excluded", annotator), records.encode(record))
+    """Exclude an annotator, or undo that, for every round that is not yet sealed."""
+    exclusion = Exclusion(annotator=annotator, excluded=exclude, time=time.time())
+    records.save(experiment.store, layout.exclusion(experiment.folder, annotator), exclusion)
+
+
+def _new_link(kind: Kind, name: str) -> Link:
+    return Link(
+        kind=kind,
+        name=name,
+        token=secrets.token_urlsafe(18),
+        signing_key=secrets.token_hex(16),
+        created=time.time(),
+    )
+
+
+def _save(experiment: Experiment, link: Link) -> None:
+    records.save(experiment.store, layout.link(experiment.folder, link.token), link)

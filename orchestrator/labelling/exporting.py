@@ -6,22 +6,26 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from importlib.resources import files
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 import jinja2
 
 from orchestrator.errors import BadInput
 from orchestrator.experiments.experiment import Experiment
+from orchestrator.formats.envelope import checksum
 from orchestrator.labelling.annotators import excluded
 from orchestrator.labelling.overview import overview
-from orchestrator.labelling.rounds import Round, read_rounds, sealed_votes
-from orchestrator.storage import records
+from orchestrator.labelling.rounds import Round, VoteId, read_rounds, sealed_votes
+from orchestrator.labelling.tally import Tally
 from orchestrator.user_files.sheets import sheet
 
 _TEMPLATES = files("orchestrator.labelling") / "templates"
+_ANSWERS = "answers-"  # Begins the name of the sheet that people fill in.
 
 
 class Question(NamedTuple):
+    """A row of `pairs.csv`."""
+
     pair_id: str
     task: str
     instructions: str
@@ -31,95 +35,165 @@ class Question(NamedTuple):
     levels: int | None  # Of its ratings.
 
 
-def export(experiment: Experiment, folder: Path, base_url: str) -> dict[str, int]:
-    """Only `private/` tells seeds, conditions or annotators, so the rest can be published."""
-    rounds, barred = read_rounds(experiment, sealed_too=True), excluded(experiment)
+class VoteRow(NamedTuple):
+    """A row of `private/votes.csv`. In `private/ratings.csv`, `choice` is named `rating`."""
+
+    pair_id: str
+    annotator: str
+    choice: str
+    counted: bool
+    swapped: bool
+    seconds: float | None
+    time: str
+    source: str
+
+
+class ExportCounts(TypedDict):
+    """What was written, as `pbrl label export --json` prints it."""
+
+    pairs: int  # Of the open rounds.
+    votes: int  # Of all rounds.
+
+
+def export(experiment: Experiment, folder: Path, base_url: str) -> ExportCounts:
+    """Write the open rounds' clips and sheets, which will be served at `base_url` if it is given.
+
+    Only `private/` tells seeds, conditions or annotators, so the rest can be published.
+    """
+    rounds = read_rounds(experiment, sealed_too=True)
+    excluded_names = excluded(experiment)
     questions: list[Question] = []
     try:
-        _spare_the_user_s_work(folder)
+        _refuse_to_overwrite_edits(folder)
         for name in ("clips", "private"):
             (folder / name).mkdir(parents=True, exist_ok=True)
-        for each in (each for each in rounds if not each.sealed):
-            tally = each.tally(barred)
-            levels = each.settings.rating.levels if each.settings.rates else None
-            for pair, votes in enumerate(tally.votes.counts().sum(1)[: tally.asked].tolist()):
-                clips = [f"clips/{each.pair_id(pair)}-{side}.mp4" for side in each.sides]
-                for path, side in zip(clips, each.sides, strict=True):
-                    (folder / path).write_bytes(each.clip(pair, side))
-                urls = [f"{base_url.rstrip('/')}/{p}" if base_url else p for p in clips]
-                left, right, *_ = [*urls, ""]
-                needed = max(0, each.settings.votes_per_pair - votes)
-                question = each.pair_id(pair), each.task, each.instructions, left, right, needed
-                questions.append(Question(*question, levels))
-        for name, data in [*_public(questions), *_private(rounds, barred)]:
-            if not (name.startswith("answers-") and (folder / name).exists()):
+        for round_ in rounds:
+            if not round_.sealed:
+                questions += _export_clips(round_, round_.tally(excluded_names), folder, base_url)
+        contents = _public_files(questions) | _private_files(rounds, excluded_names)
+        for name, data in contents.items():
+            may_be_filled_in = name.startswith(_ANSWERS) and (folder / name).exists()
+            if not may_be_filled_in:
                 (folder / name).write_bytes(data)
     except OSError as error:
-        raise BadInput(
-            f"--out: cannot write {error.filename or folder}: {error.strerror}"
-        ) from None
-    return {"pairs": len(questions), "votes": sum(not v.check for r in rounds for v in r.raw)}
+        where = error.filename or folder
+        raise BadInput(f"--out: cannot write {where}: {error.strerror}") from None
+    votes = [vote for round_ in rounds for vote in round_.raw if not vote.check]
+    return ExportCounts(pairs=len(questions), votes=len(votes))
 
 
-def _spare_the_user_s_work(folder: Path) -> None:
+def _refuse_to_overwrite_edits(folder: Path) -> None:
     listed = folder / "pairs.csv"
     if listed.exists() and not listed.read_bytes().startswith(sheet(Question._fields, [])):
         raise BadInput(f"--out: {listed} has been edited, and would be lost; name another folder")
 
 
-def _public(questions: Sequence[Question]) -> Iterator[tuple[str, bytes]]:
-    yield "pairs.csv", sheet(Question._fields, questions)
-    if questions:  # Named for its pairs, so that a later export spares a sheet that is filled in.
-        blank = sheet(["pair_id", "annotator", "choice"], [(q.pair_id, "", "") for q in questions])
-        yield f"answers-{records.checksum(blank)[:6]}.csv", blank
-    yield "index.html", _filled("index.html", questions=questions)
+def _export_clips(round_: Round, tally: Tally, folder: Path, base_url: str) -> list[Question]:
+    """Write a round's clips, and return the questions that point to them."""
+    settings = round_.settings
+    questions = []
+    for pair, votes in enumerate(tally.votes_by_pair()):
+        urls = {}
+        for side in round_.sides:
+            path = f"clips/{round_.pair_id(pair)}-{side}.mp4"
+            (folder / path).write_bytes(round_.clip(pair, side))
+            urls[side] = f"{base_url.rstrip('/')}/{path}" if base_url else path
+        question = Question(
+            pair_id=round_.pair_id(pair),
+            task=round_.task,
+            instructions=round_.instructions,
+            left_clip=urls["left"],
+            right_clip=urls.get("right", ""),
+            votes_needed=max(0, settings.votes_per_pair - votes),
+            levels=settings.rating.levels if settings.rates else None,
+        )
+        questions.append(question)
+    return questions
+
+
+def _public_files(questions: Sequence[Question]) -> dict[str, bytes]:
+    contents = {"pairs.csv": sheet(Question._fields, questions)}
+    if questions:
+        rows = [(question.pair_id, "", "") for question in questions]
+        blank = sheet(["pair_id", "annotator", "choice"], rows)
+        # Named for its pairs, so that a later export spares a sheet that is filled in.
+        contents[f"{_ANSWERS}{checksum(blank)[:6]}.csv"] = blank
+    contents["index.html"] = _render("index.html", questions=questions)
+    # A platform's project has one layout, so each kind of question has files of its own.
     for levels in {question.levels for question in questions} or {None}:
         alike = [question for question in questions if question.levels == levels]
-        for name, data in _for_platforms(alike, levels):
-            yield f"rating-{levels}-{name}" if levels else name, data
+        prefix = f"rating-{levels}-" if levels else ""
+        contents |= {prefix + name: data for name, data in _platform_files(alike, levels).items()}
+    return contents
 
 
-def _filled(template: str, **values: object) -> bytes:
+def _render(template: str, **values: object) -> bytes:
     text = (_TEMPLATES / template).read_text()
     page: str = jinja2.Template(text, autoescape=True, trim_blocks=True).render(values)
     return page.encode()
 
 
-def _for_platforms(
-    questions: Sequence[Question], levels: int | None
-) -> Iterator[tuple[str, bytes]]:
-    """A platform's project has one layout, so each kind of question has files of its own."""
-    columns = ["pair_id", "instructions", "left_clip", *["right_clip"] * (not levels)]
-    rows = [[getattr(q, column) for column in columns] for q in questions if q.votes_needed]
-    # MTurk pastes the values into its page as HTML.
-    yield "mturk.csv", sheet(columns, [[html.escape(cell) for cell in row] for row in rows])
-    yield "toloka.tsv", sheet([f"INPUT:{column}" for column in columns], rows, "\t")
+def _platform_files(questions: Sequence[Question], levels: int | None) -> dict[str, bytes]:
+    """Return the tasks and layouts for MTurk, Toloka and Label Studio."""
+    columns = ["pair_id", "instructions", "left_clip"]
+    if not levels:
+        columns.append("right_clip")
+    rows = [
+        [getattr(question, column) for column in columns]
+        for question in questions
+        if question.votes_needed
+    ]
     tasks = [{"data": dict(zip(columns, row, strict=True))} for row in rows]
-    yield "label-studio.json", json.dumps(tasks, indent=1).encode()
-    for name in ("mturk.html", "label-studio.xml"):
-        yield name, _filled(name, levels=levels)
+    return {
+        # MTurk pastes the values into its page as HTML.
+        "mturk.csv": sheet(columns, [[html.escape(cell) for cell in row] for row in rows]),
+        "mturk.html": _render("mturk.html", levels=levels),
+        "toloka.tsv": sheet([f"INPUT:{column}" for column in columns], rows, "\t"),
+        "label-studio.json": json.dumps(tasks, indent=1).encode(),
+        "label-studio.xml": _render("label-studio.xml", levels=levels),
+    }
 
 
-def _private(rounds: Sequence[Round], barred: frozenset[str]) -> Iterator[tuple[str, bytes]]:
-    pairs = []
-    votes: dict[bool, list[tuple[object, ...]]] = {False: [], True: []}  # By whether they rate.
-    for each in rounds:
-        tally, run = each.tally(barred), each.experiment.run_of(each.stage)
-        where = (run.task, run.condition, run.seed, each.stage.round)
-        pairs += [(each.pair_id(pair), *where) for pair in range(tally.asked)]
-        counted = {(vote.pair, vote.annotator, vote.time) for vote in tally.counted}
-        if each.sealed:
-            counted = sealed_votes(each.experiment, each.stage)
-        for vote in sorted((v for v in each.raw if not v.check), key=lambda vote: vote.time):
-            when = datetime.fromtimestamp(vote.time, UTC).isoformat(timespec="seconds")
-            how = (vote.swapped, vote.seconds, when, vote.source)
-            said = (each.pair_id(vote.pair), vote.annotator, vote.choice)
-            counts = (vote.pair, vote.annotator, vote.time) in counted
-            votes[each.settings.rates].append((*said, counts, *how))
-    yield "private/key.csv", sheet(["pair_id", "task", "condition", "seed", "round"], pairs)
-    rest = ["counted", "swapped", "seconds", "time", "source"]
-    yield "private/votes.csv", sheet(["pair_id", "annotator", "choice", *rest], votes[False])
-    if votes[True]:
-        yield "private/ratings.csv", sheet(["pair_id", "annotator", "rating", *rest], votes[True])
-    if people := overview(rounds, barred)["annotators"]:
-        yield "private/annotators.csv", sheet(list(people[0]), (list(p.values()) for p in people))
+def _private_files(rounds: Sequence[Round], excluded_names: frozenset[str]) -> dict[str, bytes]:
+    key_rows = []
+    comparisons: list[VoteRow] = []
+    ratings: list[VoteRow] = []
+    for round_ in rounds:
+        tally = round_.tally(excluded_names)
+        run = round_.experiment.run_of(round_.stage)
+        key_rows += [
+            (round_.pair_id(pair), run.task, run.condition, run.seed, round_.stage.round)
+            for pair in range(tally.asked)
+        ]
+        rows = ratings if round_.settings.rates else comparisons
+        rows.extend(_vote_rows(round_, tally))
+    contents = {
+        "private/key.csv": sheet(["pair_id", "task", "condition", "seed", "round"], key_rows),
+        "private/votes.csv": sheet(VoteRow._fields, comparisons),
+    }
+    if ratings:
+        columns = ["rating" if name == "choice" else name for name in VoteRow._fields]
+        contents["private/ratings.csv"] = sheet(columns, ratings)
+    if people := overview(rounds, excluded_names)["annotators"]:
+        figures = [list(person.values()) for person in people]
+        contents["private/annotators.csv"] = sheet(list(people[0]), figures)
+    return contents
+
+
+def _vote_rows(round_: Round, tally: Tally) -> Iterator[VoteRow]:
+    if round_.sealed:  # Later votes and exclusions have changed the tally, but not the labels.
+        counted = sealed_votes(round_.experiment, round_.stage)
+    else:
+        counted = set(map(VoteId.of, tally.counted))
+    for vote in sorted(round_.raw, key=lambda vote: vote.time):
+        if not vote.check:
+            yield VoteRow(
+                pair_id=round_.pair_id(vote.pair),
+                annotator=vote.annotator,
+                choice=vote.choice,
+                counted=VoteId.of(vote) in counted,
+                swapped=vote.swapped,
+                seconds=vote.seconds,
+                time=datetime.fromtimestamp(vote.time, UTC).isoformat(timespec="seconds"),
+                source=vote.source,
+            )

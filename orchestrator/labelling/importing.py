@@ -2,99 +2,151 @@
 
 import time
 from collections import defaultdict
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
 from orchestrator.errors import BadInput, quoted
 from orchestrator.experiments.experiment import Experiment
+from orchestrator.formats.people import Vote
 from orchestrator.labelling.annotators import excluded
-from orchestrator.labelling.rounds import Round, Vote, read_rounds
+from orchestrator.labelling.rounds import Round, read_rounds
 from orchestrator.labelling.vote_files import Row, read_votes
 from pbrl.feedback import agreement, ratings
 from pbrl.feedback.votes import CHOICES, Votes, plurality
 
-_CODES = {"-1", "0", "0.5", "1", "2", "cannot_tell"}
+_COULD_BE_SIDES = {"-1", "0", "0.5", "1", "2", "cannot_tell"}  # As other tools code them.
 
 
-def import_votes(experiment: Experiment, path: str, annotator: str | None) -> dict[str, int]:
-    """Nothing is stored unless every row is good. A vote that was ever stored is not again."""
-    rows, rounds = read_votes(path, annotator), read_rounds(experiment, sealed_too=True)
-    barred = excluded(experiment)
-    pairs = {r.pair_id(pair): (r, pair) for r in rounds for pair in range(r.tally(barred).asked)}
-    stored = {(r, v.pair, v.annotator, v.choice) for r in rounds for v in r.raw if not v.check}
-    latest = {(r, v.pair, v.annotator): v.choice for r in rounds for v in r.tally(barred).answers}
-    changed = outdated = 0
-    seen: dict[tuple[str, str], Row] = {}
+class ImportCounts(TypedDict):
+    """What became of a file's votes, as `pbrl label import --json` prints it."""
+
+    added: int  # New votes in open rounds.
+    late: int  # New votes in sealed rounds, which are kept but not used.
+    repeated: int  # Rows that were in the store, or earlier in the file.
+    changed: int  # New votes that replace the same person's earlier answer.
+    outdated: int  # Repeated votes that a later answer has replaced.
+    missing: int  # What the open rounds still lack.
+
+
+class _Pair(NamedTuple):
+    round: Round
+    number: int
+
+
+def import_votes(experiment: Experiment, path: str, annotator: str | None) -> ImportCounts:
+    """Store a file's votes, but only if every row is good. No vote is ever stored twice.
+
+    `annotator` stands in where the file names none.
+    """
+    rows = read_votes(path, annotator)
+    rounds = read_rounds(experiment, sealed_too=True)
+    excluded_names = excluded(experiment)
+    pairs: dict[str, _Pair] = {}  # By public id.
+    stored_choices: defaultdict[tuple[_Pair, str], set[str]] = defaultdict(set)
+    latest_choice: dict[tuple[_Pair, str], str] = {}  # Both are by pair and annotator.
+    for round_ in rounds:
+        tally = round_.tally(excluded_names)
+        pairs |= {round_.pair_id(number): _Pair(round_, number) for number in range(tally.asked)}
+        for vote in round_.raw:
+            if not vote.check:
+                stored_choices[_Pair(round_, vote.pair), vote.annotator].add(vote.choice)
+        for vote in tally.answers:
+            latest_choice[_Pair(round_, vote.pair), vote.annotator] = vote.choice
+
+    counts = ImportCounts(added=0, late=0, repeated=0, changed=0, outdated=0, missing=0)
     new: defaultdict[Round, list[Vote]] = defaultdict(list)
     now = time.time()
+    for pair, row in _distinct_rows(experiment, rows, pairs):
+        differs = latest_choice.get((pair, row.annotator), row.choice) != row.choice
+        if row.choice in stored_choices[pair, row.annotator]:
+            if differs:
+                counts["outdated"] += 1
+            continue
+        if differs:
+            counts["changed"] += 1
+        vote = Vote(pair.number, row.annotator, row.choice, now, "import", seconds=row.seconds)
+        new[pair.round].append(vote)
+
+    for round_, votes in new.items():
+        counts["late" if round_.sealed else "added"] += len(votes)
+    for round_, votes in new.items():  # Only now, since these very votes may get a round sealed.
+        round_.record(votes)
+    counts["repeated"] = len(rows) - counts["added"] - counts["late"]
+    counts["missing"] = sum(
+        round_.tally(excluded_names).missing for round_ in rounds if not round_.sealed
+    )
+    return counts
+
+
+def _distinct_rows(
+    experiment: Experiment, rows: Sequence[Row], pairs: Mapping[str, _Pair]
+) -> Iterator[tuple[_Pair, Row]]:
+    """Yield each annotator's first row on each pair. Raises BadInput at the first bad row."""
+    seen: dict[tuple[_Pair, str], Row] = {}
     for row in rows:
-        if not (place := pairs.get(row.pair_id.lower())):
+        pair = pairs.get(row.pair_id.lower())
+        if pair is None:
             raise BadInput(
                 f"{row.where}: {experiment.name} has no pair {quoted(row.pair_id)}; "
                 "use the pair_id of `pbrl label export`"
             )
-        if row.choice not in place[0].choices:
+        if row.choice not in pair.round.choices:
             raise BadInput(
-                f"{row.where}: the choice {quoted(row.choice)} is not {place[0].allowed}"
+                f"{row.where}: the choice {quoted(row.choice)} is not {pair.round.allowed}"
             )
-        first = seen.setdefault((row.pair_id.lower(), row.annotator), row)
+        first = seen.setdefault((pair, row.annotator), row)
         if first.choice != row.choice:
             raise BadInput(
                 f"{row.where}: {quoted(row.annotator)} answers this pair otherwise at {first.where}"
             )
-        differs = first is row and latest.get((*place, row.annotator), row.choice) != row.choice
-        if (*place, row.annotator, row.choice) in stored:
-            outdated += differs
-        elif first is row:
-            changed += differs
-            vote = Vote(place[1], row.annotator, row.choice, now, "import", seconds=row.seconds)
-            new[place[0]].append(vote)
-    late = sum(len(votes) for each, votes in new.items() if each.sealed)
-    for each, votes in new.items():
-        each.record(votes)
-    added = sum(map(len, new.values()))
-    return {
-        "added": added - late,
-        "late": late,
-        "repeated": len(rows) - added,
-        "changed": changed,
-        "outdated": outdated,
-        "missing": sum(each.tally(barred).missing for each in rounds if not each.sealed),
-    }
+        if first is row:
+            yield pair, row
 
 
 def agreement_in(path: str, against: str | None) -> dict[str, Any]:
-    """Every row is a vote. A file without annotators is taken as one annotator's."""
-    files = [read_votes(each, "unnamed") for each in filter(None, [path, against])]
-    ids = dict.fromkeys(row.pair_id for rows in files for row in rows)
+    """Return `agreement.statistics` of a file, and its `matching` with the file `against`.
+
+    Every row is a vote. A file without annotators is taken as one annotator's.
+    """
+    ours = read_votes(path, "unnamed")
+    theirs = read_votes(against, "unnamed") if against else []
+    ids = dict.fromkeys(row.pair_id for row in ours + theirs)
     numbers = {pair_id: number for number, pair_id in enumerate(ids)}
-    if any(row.choice not in CHOICES for rows in files for row in rows):
+    if any(row.choice not in CHOICES for row in ours + theirs):
         if against:
             raise BadInput("--against: compares votes on pairs, and here are ratings")
-        return _on_ratings(files[0], numbers)
-    ours, *theirs = (
-        Votes.of(len(numbers), ((numbers[row.pair_id], row.annotator, row.choice) for row in rows))
-        for rows in files
-    )
-    figures = agreement.statistics(ours)
-    for other in theirs:
-        figures["matching"] = agreement.matching(*(plurality(v.counts()) for v in (ours, other)))
+        return _on_ratings(ours, numbers)
+    votes = _as_votes(ours, numbers)
+    figures = agreement.statistics(votes)
+    if against:
+        other = _as_votes(theirs, numbers)
+        figures["matching"] = agreement.matching(
+            plurality(votes.counts()), plurality(other.counts())
+        )
     return figures
 
 
-def _on_ratings(rows: list[Row], numbers: dict[str, int]) -> dict[str, Any]:
-    if side := next((r for r in rows if r.choice in CHOICES and r.choice != "cannot_tell"), None):
-        number = next(row for row in rows if row.choice not in CHOICES)
+def _as_votes(rows: Sequence[Row], numbers: Mapping[str, int]) -> Votes:
+    numbered = ((numbers[row.pair_id], row.annotator, row.choice) for row in rows)
+    return Votes.of(len(numbers), numbered)
+
+
+def _on_ratings(rows: Sequence[Row], numbers: Mapping[str, int]) -> dict[str, Any]:
+    comparisons = [row for row in rows if row.choice in CHOICES and row.choice != "cannot_tell"]
+    if comparisons:
+        rating = next(row for row in rows if row.choice not in CHOICES)
         raise BadInput(
-            f"{number.where}: the choice {quoted(number.choice)} is a rating, but {side.where} "
-            "compares a pair; keep the two kinds in separate files"
+            f"{rating.where}: the choice {quoted(rating.choice)} is a rating, but "
+            f"{comparisons[0].where} compares a pair; keep the two kinds in separate files"
         )
-    if not rows[0].under_rating and {row.choice for row in rows} <= _CODES:
+    if not rows[0].under_rating and {row.choice for row in rows} <= _COULD_BE_SIDES:
         raise BadInput(
             f"{rows[0].where}: these choices could be ratings or codes for sides; write left, "
             "right and equal, or name the column rating"
         )
-    columns = [numbers[row.pair_id] for row in rows], [row.annotator for row in rows]
-    values = [np.nan if row.choice in CHOICES else float(row.choice) for row in rows]
-    return ratings.statistics(np.array(columns[0]), np.array(columns[1], object), np.array(values))
+    segments = np.array([numbers[row.pair_id] for row in rows])
+    annotators = np.array([row.annotator for row in rows], object)
+    values = np.array([np.nan if row.choice in CHOICES else float(row.choice) for row in rows])
+    return ratings.statistics(segments, annotators, values)

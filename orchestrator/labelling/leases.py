@@ -9,10 +9,14 @@ from collections.abc import Collection
 
 from orchestrator.system import live
 
-# taken: pair -> its votes and leases.  expiry: "pair annotator" -> the lease's end.
-# state: "pair annotator" -> voted or leased.  held: annotator -> pairs that they may still hold.
+# A lease keeps a place in a pair's quota for one annotator, for a while. A slot is the text
+# "PAIR ANNOTATOR". Each round has four keys:
+#   taken   a sorted set: pair -> the number of its votes and leases
+#   expiry  a sorted set: slot -> when its lease ends
+#   state   a hash: slot -> "voted" or "leased"
+#   held    a hash: annotator -> the pairs that they may still hold
 _KEYS = ("taken", "expiry", "state", "held")
-_NAMES = """
+_PREAMBLE = """
 local taken, expiry, state, held = unpack(KEYS)
 if redis.call('EXISTS', taken) == 0 then return false end
 """
@@ -57,23 +61,25 @@ end
 return true
 """
 
-Slots = Collection[tuple[int, str]]  # (pair, annotator)
+Slots = Collection[tuple[int, str]]  # Each is a pair and an annotator, as in `rounds.Slot`.
 
 
 class Leases:
-    """Of all the rounds of one experiment. Raises `live.outages()` while Redis is down."""
+    """The leases of one experiment's rounds. Raises `live.outages()` while Redis is down."""
 
     def __init__(self, url: str, experiment: str) -> None:
-        self._client, self._experiment = live.connect(url, patience=3), experiment
-        self._take = self._client.register_script(_NAMES + _TAKE)
-        self._settle = self._client.register_script(_NAMES + _SETTLE)
+        self._client = live.connect(url, 3)
+        self._experiment = experiment
+        self._take = self._client.register_script(_PREAMBLE + _TAKE)
+        self._settle = self._client.register_script(_PREAMBLE + _SETTLE)
 
     def _keys(self, round_key: str) -> list[str]:
         return [f"pbrl:leases:{self._experiment}:{round_key}:{name}" for name in _KEYS]
 
     def load(self, round_key: str, pairs: int, voted: Slots) -> None:
-        """Begin again from these votes, with no lease out."""
-        taken, _, state, _ = keys = self._keys(round_key)
+        """Begin a round of so many pairs again from these votes, with no lease out."""
+        keys = self._keys(round_key)
+        taken, _, state, _ = keys
         counts = Counter(pair for pair, _ in voted)
         with self._client.pipeline(transaction=True) as together:
             together.delete(*keys)
@@ -85,14 +91,19 @@ class Leases:
     def take(
         self, round_key: str, annotator: str, want: int, quota: int, seconds: float
     ) -> list[int] | None:
-        """Their leases, renewed and made up to `want`; None if the round is not loaded."""
+        """Renew an annotator's leases for `seconds`, add more up to `want`, and return their pairs.
+
+        A pair is leased only while it has fewer than `quota` votes and leases. Returns None if the
+        round is not loaded.
+        """
         now = time.time()
         found = self._take(self._keys(round_key), [annotator, want, quota, now, now + seconds])
         return None if found is None else [int(pair) for pair in found]
 
     def settle(self, round_key: str, voted: Slots) -> None:
-        """These are in the store, so their places are taken for good."""
+        """Note that these votes are in the store, so that their places are taken for good."""
         self._settle(self._keys(round_key), [f"{pair} {who}" for pair, who in voted])
 
     def drop(self, round_key: str) -> None:
+        """Forget a round that has been sealed."""
         self._client.delete(*self._keys(round_key))

@@ -1,89 +1,152 @@
-"""The open rounds and their annotators, for `status` and the owner's page."""
+"""Figures on the open rounds and their annotators, for `pbrl status` and the owner's page."""
 
 import statistics
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
-from orchestrator.labelling.rounds import Round, Tally, Vote
+from orchestrator.formats.people import Vote
+from orchestrator.labelling.rounds import Round
+from orchestrator.labelling.tally import Tally
 from pbrl.feedback import agreement
 from pbrl.feedback.votes import CHOICES, Votes
 
-_PACE_SECONDS = 600  # Time left is judged by the votes of this last while.
-_LEAST_FOR_PACE = 5
+_PACE_SECONDS = 600  # The time left is judged by the votes of this last while.
+_LEAST_VOTES_FOR_PACE = 5
+_PASSES_A_CHECK = ("equal", "cannot_tell")  # Two equal clips leave nothing to prefer.
 
 
-def overview(rounds: Sequence[Round], excluded: Collection[str]) -> dict[str, Any]:
-    tallies = [each.tally(excluded) for each in rounds]
+class RoundOverview(TypedDict):
+    """One open round. A measure of agreement is None where it is not defined."""
+
+    run: str  # The first, if several share the round.
+    round: int
+    feedback: str
+    pairs: int
+    votes_per_pair: int
+    votes: int
+    missing: int
+    complete: bool
+    votes_by_pair: list[int]
+    fleiss_kappa: float | None
+    krippendorff_alpha: float | None
+    mean_agreement: float | None
+
+
+class AnnotatorOverview(TypedDict):
+    """One annotator, over all the rounds given."""
+
+    annotator: str
+    votes: int
+    median_seconds: float | None
+    left_share: float | None  # Of the votes for a side, those for the clip shown on the left.
+    mean_rating: float | None
+    checks_passed: int
+    checks: int
+    agreement: float | None  # Of the others' votes on the same pairs, the share that are alike.
+    excluded: bool
+
+
+class Overview(TypedDict):
+    """What `pbrl status --json` prints under `labelling`."""
+
+    seconds_left: int | None
+    rounds: list[RoundOverview]
+    annotators: list[AnnotatorOverview]
+
+
+def overview(rounds: Sequence[Round], excluded: Collection[str]) -> Overview:
+    """Return the figures of these rounds, in which the `excluded` annotators do not count."""
+    tallies = {round_: round_.tally(excluded) for round_ in rounds}
+    return Overview(
+        seconds_left=_seconds_left(tallies.values()),
+        rounds=[_round(round_, tally) for round_, tally in tallies.items()],
+        annotators=_annotators(tallies, excluded),
+    )
+
+
+def _seconds_left(tallies: Collection[Tally]) -> int | None:
     now = time.time()
     times = (vote.time for tally in tallies for vote in tally.counted if vote.source == "page")
     recent = [when for when in times if when > now - _PACE_SECONDS]
-    seconds_left = None
-    if len(recent) >= _LEAST_FOR_PACE:
-        seconds_left = round(sum(t.missing for t in tallies) * (now - min(recent)) / len(recent))
-    return {
-        "seconds_left": seconds_left,
-        "rounds": [_round(*both) for both in zip(rounds, tallies, strict=True)],
-        "annotators": _annotators(rounds, tallies, excluded),
-    }
+    if len(recent) < _LEAST_VOTES_FOR_PACE:
+        return None
+    missing = sum(tally.missing for tally in tallies)
+    return round(missing * (now - min(recent)) / len(recent))
 
 
-def _round(asked: Round, tally: Tally) -> dict[str, Any]:
+def _round(round_: Round, tally: Tally) -> RoundOverview:
     figures = agreement.statistics(tally.votes)
-    return {
-        "run": asked.stage.runs[0],
-        "round": asked.stage.round,
-        "feedback": asked.settings.feedback,
-        "pairs": tally.asked,
-        "votes_per_pair": asked.settings.votes_per_pair,
-        "votes": len(tally.counted),
-        "missing": tally.missing,
-        "complete": tally.complete,
-        "votes_by_pair": tally.votes.counts().sum(1)[: tally.asked].tolist(),
-        "fleiss_kappa": figures.get("fleiss_kappa"),
-        "krippendorff_alpha": figures["krippendorff_alpha"],
-        "mean_agreement": figures.get("mean_agreement"),
-    }
+    return RoundOverview(
+        run=round_.stage.runs[0],
+        round=round_.stage.round,
+        feedback=round_.settings.feedback,
+        pairs=tally.asked,
+        votes_per_pair=round_.settings.votes_per_pair,
+        votes=len(tally.counted),
+        missing=tally.missing,
+        complete=tally.complete,
+        votes_by_pair=tally.votes_by_pair(),
+        fleiss_kappa=figures.get("fleiss_kappa"),
+        krippendorff_alpha=figures["krippendorff_alpha"],
+        mean_agreement=figures.get("mean_agreement"),
+    )
 
 
-def _annotators(
-    rounds: Sequence[Round], tallies: Sequence[Tally], excluded: Collection[str]
-) -> list[dict[str, Any]]:
-    answers: defaultdict[str, list[Vote]] = defaultdict(list, {name: [] for name in excluded})
-    checks: Counter[tuple[str, bool]] = Counter()
-    rows, first = [], 0
-    for asked, tally in zip(rounds, tallies, strict=True):
+def _annotators(tallies: dict[Round, Tally], excluded: Collection[str]) -> list[AnnotatorOverview]:
+    answers: defaultdict[str, list[Vote]] = defaultdict(list)
+    checks: defaultdict[str, list[Vote]] = defaultdict(list)
+    for round_, tally in tallies.items():
         for vote in tally.answers:
             answers[vote.annotator].append(vote)
-            rows.append((first + vote.pair, vote.annotator, vote.choice))
-        first += asked.pairs
-        for check in list(asked.checks.values()):  # Two equal clips leave nothing to prefer.
-            checks[check.annotator, check.choice in ("equal", "cannot_tell")] += 1
-            answers.setdefault(check.annotator, [])
-    in_order = dict.fromkeys(name for _, name, _ in sorted(rows))  # As `Votes.of` numbers them.
-    counting = np.array([name not in excluded for name in in_order], bool)
-    choices = tuple(dict.fromkeys(choice for asked in rounds for choice in asked.choices))
-    shares = agreement.with_the_others(Votes.of(first, rows, choices or CHOICES), counting)
-    agreeing = dict(zip(in_order, shares, strict=True))
-    found = []
-    for name, votes in sorted(answers.items()):
-        seconds = [vote.seconds for vote in votes if vote.seconds is not None]
-        lefts = [(v.choice == "left") != v.swapped for v in votes if v.choice in ("left", "right")]
-        ratings = [int(vote.choice) for vote in votes if vote.choice.isdigit()]
-        found.append(
-            {
-                "annotator": name,
-                "votes": len(votes),
-                "median_seconds": statistics.median(seconds) if seconds else None,
-                "left_share": statistics.fmean(lefts) if lefts else None,
-                "mean_rating": statistics.fmean(ratings) if ratings else None,
-                "checks_passed": checks[name, True],
-                "checks": checks[name, True] + checks[name, False],
-                "agreement": agreeing.get(name),
-                "excluded": name in excluded,
-            }
-        )
-    return found
+        for check in list(round_.checks.values()):  # A copy, since another thread may add to it.
+            checks[check.annotator].append(check)
+    agreeing = _agreement_with_the_others(tallies, excluded)
+    return [
+        _annotator(name, answers[name], checks[name], agreeing.get(name), excluded=name in excluded)
+        for name in sorted({*answers, *checks, *excluded})
+    ]
+
+
+def _annotator(
+    name: str,
+    answers: Sequence[Vote],
+    checks: Sequence[Vote],
+    agreeing: float | None,
+    *,
+    excluded: bool,
+) -> AnnotatorOverview:
+    seconds = [vote.seconds for vote in answers if vote.seconds is not None]
+    for_a_side = [vote for vote in answers if vote.choice in ("left", "right")]
+    for_shown_left = [vote for vote in for_a_side if (vote.choice == "left") != vote.swapped]
+    ratings = [int(vote.choice) for vote in answers if vote.choice.isdigit()]
+    return AnnotatorOverview(
+        annotator=name,
+        votes=len(answers),
+        median_seconds=statistics.median(seconds) if seconds else None,
+        left_share=len(for_shown_left) / len(for_a_side) if for_a_side else None,
+        mean_rating=statistics.fmean(ratings) if ratings else None,
+        checks_passed=len([check for check in checks if check.choice in _PASSES_A_CHECK]),
+        checks=len(checks),
+        agreement=agreeing,
+        excluded=excluded,
+    )
+
+
+def _agreement_with_the_others(
+    tallies: dict[Round, Tally], excluded: Collection[str]
+) -> dict[str, float | None]:
+    """Treat the rounds as one, by numbering their pairs on from round to round."""
+    rows = []
+    pairs = 0
+    for round_, tally in tallies.items():
+        rows += [(pairs + vote.pair, vote.annotator, vote.choice) for vote in tally.answers]
+        pairs += round_.pairs
+    names = list(dict.fromkeys(name for _, name, _ in sorted(rows)))  # As `Votes.of` numbers them.
+    counting = np.array([name not in excluded for name in names], bool)
+    choices = tuple(dict.fromkeys(choice for round_ in tallies for choice in round_.choices))
+    shares = agreement.with_the_others(Votes.of(pairs, rows, choices or CHOICES), counting)
+    return dict(zip(names, shares, strict=True))

@@ -5,6 +5,7 @@ import numpy as np
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.formats import tables
 from orchestrator.formats.files import LABELS, PAIRS, VOTES
+from orchestrator.formats.summaries import LabelSummary
 from orchestrator.plan.graph import Stage
 from pbrl.data.pairs import Pairs
 from pbrl.envs.suite_tasks import TASKS
@@ -13,27 +14,31 @@ from pbrl.settings import Aggregation
 
 
 def pairs(experiment: Experiment, label: Stage, task: str) -> Pairs:
-    """Its source's, and then any more that it had to ask."""
+    """Return a round's pairs: those that were chosen for it, then any more that it had to ask."""
     ledger = experiment.ledger
-    askers = [label.parents[0]] + [label.id] * (PAIRS in ledger.commit(label.id).files)
-    found = (tables.decode(ledger.read(name, PAIRS), task) for name in askers)
+    sources = [label.parents[0]]
+    if PAIRS in ledger.commit(label.id).files:
+        sources.append(label.id)
+    found = (tables.decode(ledger.read(stage, PAIRS), task) for stage in sources)
     return Pairs.join([Pairs(**columns) for columns in found])
 
 
 def has_reward(task: str, pairs: Pairs) -> bool:
-    """Whether there is an oracle to speak of. A suite's reward is there even where it is zero."""
+    """Return whether the task has a true reward. A dm_control task has, even where it is zero."""
     return task in TASKS or bool(np.ptp(pairs.true_reward))
 
 
 def raw_votes(experiment: Experiment, label: Stage) -> dict[str, np.ndarray] | None:
-    """None for a teacher's round."""
+    """Return the round's table of votes, each column (votes,), or None for a teacher's round."""
     if VOTES not in experiment.ledger.commit(label.id).files:
         return None
     return tables.decode(experiment.ledger.read(label.id, VOTES))
 
 
 def counted_votes(experiment: Experiment, label: Stage, pairs: int) -> votes.Votes | None:
-    if not (raw := raw_votes(experiment, label)):
+    """Return the votes that counted in a round of so many pairs, or None for a teacher's round."""
+    raw = raw_votes(experiment, label)
+    if not raw:
         return None
     columns = (raw[name][raw["counted"]].tolist() for name in ("pair", "annotator", "choice"))
     choices = votes.choices(experiment.settings_of(label))
@@ -41,9 +46,13 @@ def counted_votes(experiment: Experiment, label: Stage, pairs: int) -> votes.Vot
 
 
 def labels(experiment: Experiment, label: Stage, aggregation: Aggregation) -> np.ndarray:
-    """NaN where a pair has none. Conditions that share votes each aggregate them their own way."""
+    """Return the round's labels, (pairs,), with NaN where a pair has none.
+
+    Conditions that share votes each aggregate them their own way.
+    """
     found = tables.decode(experiment.ledger.read(label.id, LABELS))["label"]
-    if experiment.ledger.commit(label.id).summary.get("aggregation", aggregation) == aggregation:
+    stored_with = experiment.ledger.summary(label.id, LabelSummary).aggregation
+    if stored_with is None or stored_with == aggregation:
         return found
     counted = counted_votes(experiment, label, len(found))
     assert counted

@@ -6,7 +6,10 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from orchestrator.console.display import counted, duration, table
+from orchestrator.console.formatting import counted, duration, table
+from orchestrator.labelling.annotators import ShownLink
+from orchestrator.labelling.importing import ImportCounts
+from orchestrator.labelling.overview import AnnotatorOverview, Overview, RoundOverview
 
 EXPORTED = (
     "Wrote {pairs:,} open pairs to {out}/pairs.csv, and {votes:,} votes to {out}/private/votes.csv."
@@ -19,50 +22,58 @@ def _number(value: float | None, form: str = ".2f") -> str:
     return "-" if value is None else format(value, form)
 
 
-def overview(labelling: Mapping[str, Any]) -> RenderableType:
-    rounds = [
-        [
-            each["run"],
-            str(each["round"]),
-            f"{each['votes']:,}",
-            f"{each['missing']:,}" if each["missing"] or each["complete"] else "a usable label",
-            "{}-{} of {votes_per_pair}".format(min(n := each["votes_by_pair"]), max(n), **each),
-            _number(each["fleiss_kappa"]),
-            _number(each["krippendorff_alpha"]),
-            _number(each["mean_agreement"]),
-        ]
-        for each in labelling["rounds"]
-    ]
+def overview(labelling: Overview) -> RenderableType:
+    """Return a table of the open rounds, and one of the annotators who agree least."""
     columns = ["round", "votes", "missing", "per pair", "kappa", "alpha", "agreement"]
-    parts: list[RenderableType] = [Text(), table(["open round of"], columns, rounds)]
-    if labelling["seconds_left"]:
-        parts.append(
-            Text(f"At this pace the votes are in after {duration(labelling['seconds_left'])}.")
-        )
-    if people := sorted(labelling["annotators"], key=lambda each: each["agreement"] or 0):
-        rows: list[list[str | Text]] = [
-            [
-                Text(each["annotator"] + " (excluded)" * each["excluded"]),
-                f"{each['votes']:,}",
-                _number(each["median_seconds"], ".1f"),
-                _number(each["left_share"], ".0%"),
-                _number(each["mean_rating"], ".1f"),
-                f"{each['checks_passed']} of {each['checks']}" if each["checks"] else "-",
-                _number(each["agreement"], ".0%"),
-            ]
-            for each in people[:_MOST_ANNOTATORS]
-        ]
+    rounds = table(["open round of"], columns, map(_round_row, labelling["rounds"]))
+    parts: list[RenderableType] = [Text(), rounds]
+    if seconds := labelling["seconds_left"]:
+        parts.append(Text(f"At this pace the votes are in after {duration(seconds)}."))
+    people = sorted(labelling["annotators"], key=lambda person: person["agreement"] or 0)
+    if people:
         columns = ["votes", "seconds", "chose left", "mean rating", "checks", "agrees"]
+        rows = map(_annotator_row, people[:_MOST_ANNOTATORS])
         parts += [Text(), table(["annotator"], columns, rows)]
-        if (more := len(people) - _MOST_ANNOTATORS) > 0:
-            parts.append(Text(f"and {more:,} who agree more; --json lists all"))
+    if len(people) > _MOST_ANNOTATORS:
+        more = len(people) - _MOST_ANNOTATORS
+        parts.append(Text(f"and {more:,} who agree more; --json lists all"))
     return Group(*parts, Text())
 
 
-def links(shown: Sequence[Mapping[str, Any]]) -> str:
+def _round_row(round_: RoundOverview) -> list[str]:
+    lacks_only_a_label = not round_["missing"] and not round_["complete"]
+    counts = round_["votes_by_pair"]
+    return [
+        round_["run"],
+        str(round_["round"]),
+        f"{round_['votes']:,}",
+        "a usable label" if lacks_only_a_label else f"{round_['missing']:,}",
+        f"{min(counts)}-{max(counts)} of {round_['votes_per_pair']}",
+        _number(round_["fleiss_kappa"]),
+        _number(round_["krippendorff_alpha"]),
+        _number(round_["mean_agreement"]),
+    ]
+
+
+def _annotator_row(person: AnnotatorOverview) -> list[str | Text]:
+    name = person["annotator"]
+    return [
+        Text(f"{name} (excluded)" if person["excluded"] else name),
+        f"{person['votes']:,}",
+        _number(person["median_seconds"], ".1f"),
+        _number(person["left_share"], ".0%"),
+        _number(person["mean_rating"], ".1f"),
+        f"{person['checks_passed']} of {person['checks']}" if person["checks"] else "-",
+        _number(person["agreement"], ".0%"),
+    ]
+
+
+def links(shown: Sequence[ShownLink]) -> str:
+    """Return a line for each link, with a crowd link's completion code below it."""
     lines = []
     for link in shown:
-        lines.append(f"{link['name']}{' (overview)' * (link['kind'] == 'overview')}: {link['url']}")
+        name = f"{link['name']} (overview)" if link["kind"] == "overview" else link["name"]
+        lines.append(f"{name}: {link['url']}")
         if link["code"]:
             when = f"{link['pairs']:,} pairs, or " if link["pairs"] else ""
             lines.append(
@@ -73,7 +84,8 @@ def links(shown: Sequence[Mapping[str, Any]]) -> str:
     return "\n".join(lines) or "No links yet. Name some people, or add --crowd."
 
 
-def imported(counts: Mapping[str, int], then: str) -> str:
+def imported(counts: ImportCounts, then: str) -> str:
+    """Say what an import did. `then` is what to do next, if no more votes are needed."""
     said = f"Added {counted(counts['added'], 'vote')}"
     if counts["changed"]:
         said += f", of which {counts['changed']:,} replace the same person's earlier answer"
@@ -91,6 +103,7 @@ def imported(counts: Mapping[str, int], then: str) -> str:
 
 
 def agreement(figures: Mapping[str, Any]) -> str:
+    """Return a line for each of the figures of `importing.agreement_in`."""
     items = "segments" if "segments" in figures else "pairs"
     rows = {name: f"{figures[name]:,}" for name in (items, "votes", "annotators")}
     if items == "segments":
@@ -103,7 +116,8 @@ def agreement(figures: Mapping[str, Any]) -> str:
         "mean agreement": _number(figures["mean_agreement"], ".3f"),
         "mean strength": _number(figures["mean_strength"], ".3f"),
         "plurality": ", ".join(
-            f"{n:,} {k.replace('_', ' ')}" for k, n in figures["plurality"].items()
+            f"{count:,} {answer.replace('_', ' ')}"
+            for answer, count in figures["plurality"].items()
         ),
     }
     if found := figures.get("matching"):

@@ -26,17 +26,20 @@ _COLUMNS = {
     "counted": ("counted",),  # Of our own export.
     "seconds": ("seconds", "worktimeinseconds"),
 }
+# Our spelling of each choice, by the ways in which people write it.
 CHOICES = {
     "left": "left",
     "right": "right",
     **dict.fromkeys(["equal", "tie", "tied", "same", "draw"], "equal"),
     **dict.fromkeys(["cannottell", "canttell", "unsure", "notsure"], "cannot_tell"),
 }
-_LEFT_OUT = ("rejected", "skipped", "expired")
+_REFUSED = ("rejected", "skipped", "expired")  # States of a platform's assignment.
 
 
 class Row(NamedTuple):
-    where: str
+    """One vote of a file, checked, with its choice in our own spelling."""
+
+    where: str  # The file and the line, for a message.
     pair_id: str
     annotator: str
     choice: str
@@ -44,85 +47,127 @@ class Row(NamedTuple):
     under_rating: bool  # A number in any other column could also be a code for a side.
 
 
+class _RawVote(NamedTuple):
+    """One vote as the file has it. What it lacks is empty."""
+
+    where: str
+    pair_id: str
+    annotator: str
+    choice: str
+    seconds: str
+    under_rating: bool = False
+
+
 def read_votes(path: str, annotator: str | None = None) -> list[Row]:
-    """All the votes in the file, or BadInput. `annotator` stands in where the file names none."""
+    """Return all the votes in a file, or raise BadInput.
+
+    `annotator` stands in where the file names none.
+    """
     text = read_text(path)
-    found = _label_studio if re.match(r"\s*\[\s*[{\]]", text) else _table
-    rows = [_row(where, cells, annotator) for where, cells in found(text, path)]
+    is_json_list = re.match(r"\s*\[\s*[{\]]", text)
+    found = _label_studio_votes(text, path) if is_json_list else _table_votes(text, path)
+    rows = [_checked(vote, annotator) for vote in found]
     if not rows:
         raise BadInput(f"{path}: holds no votes")
     return rows
 
 
 def _choice(text: str) -> str | None:
-    if (number := decimal(text)) is not None:
-        return f"{number:.15g}" if abs(number) <= LARGEST_RATING else None
-    return CHOICES.get(word(text))
+    """Return a choice or a rating in our own spelling, or None if the text is neither."""
+    number = decimal(text)
+    if number is None:
+        return CHOICES.get(word(text))
+    return f"{number:.15g}" if abs(number) <= LARGEST_RATING else None
 
 
 def _compares(choices: Iterable[str]) -> bool:
-    """Then any number beside them answers another question, such as how sure one is."""
+    """Return whether any of these compares a pair.
+
+    If one does, a number beside them answers another question, such as how sure the person is.
+    """
     return any(_choice(each) in ("left", "right", "equal") for each in choices)
 
 
-def _row(where: str, cells: Mapping[str, str], annotator: str | None) -> Row:
-    if not cells["pair"]:
+def _checked(vote: _RawVote, default_annotator: str | None) -> Row:
+    where = vote.where
+    if not vote.pair_id:
         raise BadInput(f"{where}: the pair_id is empty")
-    if not (name := unguarded(cells.get("annotator", "")) or annotator):
+    name = unguarded(vote.annotator) or default_annotator
+    if not name:
         raise BadInput(f"{where}: no annotator; fill that column, or name one with --annotator")
-    if not cells["choice"]:
+    if not vote.choice:
         raise BadInput(f"{where}: the choice is empty; fill it in, or clear the annotator too")
-    if not (choice := _choice(cells["choice"])):
-        allowed = "a number" if "rating" in cells else "left, right, equal"
-        raise BadInput(
-            f"{where}: the choice {quoted(cells['choice'])} is not {allowed} or cannot tell"
-        )
-    timed = re.fullmatch(r"\d{1,9}([.,]\d+)?", cells.get("seconds", ""))
-    seconds = float(timed[0].replace(",", ".")) if timed else None
-    return Row(
-        where, cells["pair"], annotator_name(name, where), choice, seconds, "rating" in cells
-    )
+    choice = _choice(vote.choice)
+    if not choice:
+        allowed = "a number" if vote.under_rating else "left, right, equal"
+        raise BadInput(f"{where}: the choice {quoted(vote.choice)} is not {allowed} or cannot tell")
+    is_timed = re.fullmatch(r"\d{1,9}([.,]\d+)?", vote.seconds)
+    seconds = float(vote.seconds.replace(",", ".")) if is_timed else None
+    return Row(where, vote.pair_id, annotator_name(name, where), choice, seconds, vote.under_rating)
 
 
-def _options(header: Header) -> dict[int, str]:
-    """MTurk may write a radio group as one True/False column for each option."""
-    found = (re.fullmatch(r"answer\..+\.(.+)", cell.strip(), re.I) for cell in header.cells)
-    options = {i: m[1] for i, m in enumerate(found) if m and _choice(m[1])}
+def _radio_options(header: Header) -> dict[int, str]:
+    """Return the options by column, where MTurk has written one True/False column for each."""
+    options = {}
+    for place, cell in enumerate(header.cells):
+        match = re.fullmatch(r"answer\..+\.(.+)", cell.strip(), re.I)
+        if match and _choice(match[1]):
+            options[place] = match[1]
     if _compares(options.values()):
-        return {i: name for i, name in options.items() if decimal(name) is None}
+        return {place: name for place, name in options.items() if decimal(name) is None}
     return options
 
 
 def _usable(header: Header) -> bool:
-    has = header.columns.keys()
-    named = "pair" in has or has >= {"state", "action", "rating"}
-    return named and bool(has & {"choice", "rating"} or _options(header))
+    roles = header.columns.keys()
+    names_the_pair = "pair" in roles or roles >= {"state", "action", "rating"}
+    return names_the_pair and bool(roles & {"choice", "rating"} or _radio_options(header))
 
 
-def _table(text: str, path: str) -> Iterator[tuple[str, dict[str, str]]]:
+def _table_votes(text: str, path: str) -> Iterator[_RawVote]:
     """Leaves out the rows that are no vote: refused or uncounted, control tasks, or left blank."""
     with table(text, path, _COLUMNS, _usable, "pair_id, annotator, choice") as found:
-        header, options = found.header, _options(found.header)
-        rates = "choice" not in header.columns and not _compares(options.values())
+        header = found.header
+        options = _radio_options(header)
+        # Beside a choice, a column named `rating` is about something else.
+        compares = "choice" in header.columns or _compares(options.values())
+        under_rating = "rating" in header.columns and not compares
+        # Toloka fills these in for its control tasks.
         golden = [i for i, cell in enumerate(header.cells) if cell.lower().startswith("golden:")]
         for raw in found.rows:
-            if not (cells := found.tidy(raw)) or any(cells[i] for i in golden):
+            cells = found.tidy(raw)
+            if not cells or any(cells[place] for place in golden):
                 continue
-            row = {role: cells[column] for role, column in header.columns.items()}
-            if "pair" not in row:  # A bandit's ratings.
-                row["pair"] = row["action"] and repr((row["state"], row["action"]))
-            if not rates:  # Then `rating` is of something else.
-                row.pop("rating", None)
-            if "choice" not in row:
-                chosen = (name for i, name in options.items() if cells[i].lower() == "true")
-                row["choice"] = row.get("rating") or " and ".join(chosen)
-            refused = row.get("status", "").lower() in _LEFT_OUT
+            row = {role: cells[place] for role, place in header.columns.items()}
+            if "choice" in row:
+                choice = row["choice"]
+            elif under_rating and row["rating"]:
+                choice = row["rating"]
+            else:
+                ticked = (name for place, name in options.items() if cells[place].lower() == "true")
+                choice = " and ".join(ticked)
+            annotator = row.get("annotator", "")
+            refused = row.get("status", "").lower() in _REFUSED
             uncounted = row.get("counted", "").lower() == "false"
-            if (row["choice"] or row.get("annotator")) and not refused and not uncounted:
-                yield found.where(raw), row
+            if (choice or annotator) and not refused and not uncounted:
+                yield _RawVote(
+                    where=found.where(raw),
+                    pair_id=_pair_id(row),
+                    annotator=annotator,
+                    choice=choice,
+                    seconds=row.get("seconds", ""),
+                    under_rating=under_rating,
+                )
 
 
-def _label_studio(text: str, path: str) -> Iterator[tuple[str, dict[str, str]]]:
+def _pair_id(row: Mapping[str, str]) -> str:
+    """A bandit's ratings have no pair, so there the state and the action name what was rated."""
+    if "pair" in row:
+        return row["pair"]
+    return repr((row["state"], row["action"])) if row["action"] else ""
+
+
+def _label_studio_votes(text: str, path: str) -> Iterator[_RawVote]:
     try:
         tasks = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -132,7 +177,7 @@ def _label_studio(text: str, path: str) -> Iterator[tuple[str, dict[str, str]]]:
         try:
             for annotation in task["annotations"]:
                 if not annotation.get("was_cancelled"):
-                    yield where, _annotation(task, annotation)
+                    yield _annotation(where, task, annotation)
         except (KeyError, TypeError, AttributeError):
             raise BadInput(
                 f"{where}: expected Label Studio's full JSON export, with data.pair_id, "
@@ -140,20 +185,21 @@ def _label_studio(text: str, path: str) -> Iterator[tuple[str, dict[str, str]]]:
             ) from None
 
 
-def _annotation(task: Mapping[str, Any], annotation: Mapping[str, Any]) -> dict[str, str]:
+def _annotation(where: str, task: Mapping[str, Any], annotation: Mapping[str, Any]) -> _RawVote:
     who = annotation["completed_by"]
-    chosen: list[str] = []
     if isinstance(who, dict):
         who = who.get("email") or who["id"]
+    chosen: list[str] = []
     for result in annotation["result"]:
         value = result["value"]
         single = [str(value[key]) for key in ("selected", "rating") if key in value]
         chosen += single or value.get("choices", [])
     if _compares(chosen):
         chosen = [each for each in chosen if decimal(each) is None]
-    return {
-        "pair": str(task["data"]["pair_id"]).strip(),
-        "annotator": "" if who is None else str(who),
-        "choice": " and ".join(chosen),
-        "seconds": str(annotation.get("lead_time")),
-    }
+    return _RawVote(
+        where=where,
+        pair_id=str(task["data"]["pair_id"]).strip(),
+        annotator="" if who is None else str(who),
+        choice=" and ".join(chosen),
+        seconds=str(annotation.get("lead_time")),
+    )

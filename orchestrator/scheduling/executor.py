@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from orchestrator.formats.commits import Commit
 from orchestrator.plan.graph import Kind, Stage
-from orchestrator.storage.ledger import Commit
 from pbrl.settings import Settings
 
 
@@ -15,25 +15,32 @@ class ResourceRequest(NamedTuple):
     cpus: float
     gpus: float
     if_any: bool = False  # Where there is no GPU at all, it does without.
-    labelling: bool = False
+    labelling: bool = False  # It is for a label or gather stage, which trains nothing.
 
 
 class Waiting(NamedTuple):
+    """The stages with one resource request that could not start yet."""
+
     stages: int
     urgent: bool  # People wait for the first of them.
 
 
 def request_of(settings: Settings, kind: Kind) -> ResourceRequest:
-    cpus, gpus = settings.cpus, settings.gpus
+    """Return what a stage of this kind reserves under these settings."""
+    cpus = settings.cpus
+    gpus = settings.gpus
     if kind in ("label", "gather"):
         return ResourceRequest(cpus.labeller, 0, labelling=True)
     if kind == "simulate":
         return ResourceRequest(cpus.learner or 1, 0)
     if kind == "render":
         return ResourceRequest(cpus.rollout or 1, gpus.rollout)
-    cores, cards = (cpus.learner or settings.threads) + cpus.rollout, gpus.learner
+    cores = (cpus.learner or settings.threads) + cpus.rollout
+    cards = gpus.learner
     if kind in ("propose", "reward"):
-        cores, cards = cpus.reward or cores, cards if gpus.reward is None else gpus.reward
+        cores = cpus.reward or cores
+        if gpus.reward is not None:
+            cards = gpus.reward
     if settings.device == "cpu":
         return ResourceRequest(cores, 0)
     return ResourceRequest(cores, cards, if_any=settings.device == "auto")
@@ -41,6 +48,8 @@ def request_of(settings: Settings, kind: Kind) -> ResourceRequest:
 
 @dataclass(frozen=True)
 class Progress:
+    """An attempt is alive, and has come this far."""
+
     stage: str
     step: int
     true_return: float | None  # Of the stage's latest whole episode.
@@ -66,14 +75,16 @@ class Unplaceable(Exception):
 
 
 class Executor(Protocol):
+    """Runs attempts at stages: on Ray, or in the coordinator's own process."""
+
     def start(self, stage: Stage, attempt: str) -> bool:
         """Begin an attempt, or return False if there is no room now. May raise Unplaceable."""
 
     def expect(self, waiting: Mapping[ResourceRequest, Waiting]) -> Mapping[ResourceRequest, str]:
-        """Make room for what could not start. Says why of each demand that fits no node."""
+        """Make room for what could not start. Return the reason for each that fits no node."""
 
     def poll(self, seconds: float) -> list[Event]:
-        """What has happened, waiting up to `seconds` for something to, or for room."""
+        """Return what has happened, waiting up to `seconds` for something to, or for room."""
 
     def abort(self, stage: str) -> None:
         """End the stage's attempt, of which nothing more will be heard."""

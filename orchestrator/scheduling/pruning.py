@@ -1,4 +1,4 @@
-"""Pruning for a coordinator. A remote store is too slow to wait for, so there threads do it."""
+"""Deleting the files that no stage needs any more, as a coordinator goes along."""
 
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
@@ -11,20 +11,35 @@ _THREADS = 4
 
 
 class Pruner:
+    """Prunes for one coordinator. A remote store is too slow to wait for, so there threads do it.
+
+    `committed` is the coordinator's own set, which grows.
+    """
+
     def __init__(self, ledger: Ledger, committed: Collection[str]) -> None:
-        """`committed` is the coordinator's own, and grows."""
-        self._ledger, self._committed = ledger, committed
+        self._ledger = ledger
+        self._committed = committed
+        self._with_leftovers: set[str] = set()  # Only these stages are worth a listing.
         self._threads = ThreadPoolExecutor(_THREADS) if ledger.store.remote else None
 
     def sweep(self, stage: str = "") -> None:
-        self._do(lambda: self._ledger.prune(self._committed, stage))
+        """List the files of one stage, or of all, and delete those that are not needed."""
+        self._do(partial(self._ledger.prune, self._committed, stage))
+
+    def expect_leftovers(self, stage: Stage) -> None:
+        """Note that a dead attempt may have left files, which can go when the stage commits."""
+        self._with_leftovers.add(stage.id)
 
     def after(self, stage: Stage) -> None:
-        """Its commit may be the last that its parents' scratch files were kept for."""
-        for key in (k for p in stage.parents for k in self._ledger.used_up(self._committed, p)):
-            self._do(partial(self._ledger.store.delete, key))
+        """Delete what a stage's commit has made needless: leftovers, and its parents' scratch."""
+        if stage.id in self._with_leftovers:
+            self.sweep(stage.id)
+        for parent in stage.parents:
+            for key in self._ledger.used_scratch(self._committed, parent):
+                self._do(partial(self._ledger.store.delete, key))
 
     def close(self, *, finish: bool) -> None:
+        """Wait for the deletions that are under way if `finish`, or else drop them."""
         if self._threads:
             self._threads.shutdown(wait=finish, cancel_futures=not finish)
 

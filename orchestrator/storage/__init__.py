@@ -1,1 +1,8 @@
-"""storage."""
+"""The store, which holds all that must survive a crash, and the ledger of finished stages.
+
+    store    the `Store` protocol, implemented by `local` (a folder) and `s3`
+    records  reading and writing the JSON records that `formats` describes
+    ledger   commits, and the attempts that make them
+
+Of `orchestrator`, it may import `errors`, `formats` and `plan`.
+"""

@@ -3,87 +3,104 @@
 import uuid
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, TypeVar, cast
 
+from orchestrator.formats import layout
+from orchestrator.formats.commits import Commit as Commit
+from orchestrator.formats.commits import StoredFile
+from orchestrator.formats.envelope import checksum
+from orchestrator.formats.summaries import Summary
 from orchestrator.plan.graph import Plan
 from orchestrator.storage import records
 from orchestrator.storage.store import Store, overlapped
 
-_SCRATCH = "scratch/"
+SomeSummary = TypeVar("SomeSummary", bound=Summary)
 
 
-@dataclass(frozen=True)
-class Commit:
-    stage: str
+class _AttemptFile(NamedTuple):
     attempt: str
-    files: Mapping[str, Mapping[str, str]]  # Each name's `path` in the attempt, and its `sha256`.
-    summary: Mapping[str, Any]  # Small results, so that `status` opens no data file.
-    warnings: list[str]
-    seconds: Mapping[str, float]  # By phase.
-    started: float
-    finished: float
-    versions: Mapping[str, str]
+    path: str  # Within the folder of the attempt.
 
 
 class Ledger:
+    """The commits of one experiment. A commit never changes, so each is read only once."""
+
     def __init__(self, store: Store, folder: str, plan: Plan) -> None:
-        self.store, self._plan = store, plan
-        self._commits_folder, self.data_folder = f"{folder}/commits", f"{folder}/data"
-        self._known: dict[str, Commit] = {}  # A commit never changes.
+        self.store = store
+        self.data_folder = layout.data(folder)
+        self._commits_folder = layout.commits(folder)
+        self._plan = plan
+        self._known: dict[str, Commit] = {}
+        self._summaries: dict[tuple[str, type[Summary]], Summary] = {}
 
     def commit_key(self, stage: str) -> str:
+        """Return where the stage's commit is, or will be."""
         return f"{self._commits_folder}/{stage}.json"
 
+    def attempt_folder(self, stage: str, attempt: str) -> str:
+        """Return the folder that one attempt writes its files in."""
+        return f"{self.data_folder}/{stage}/{attempt}"
+
     def committed(self) -> set[str]:
+        """Return the ids of the finished stages, from one listing of the store."""
         start = len(self._commits_folder) + 1
         keys = self.store.keys(self._commits_folder)
         return {key[start:].removesuffix(".json") for key in keys} & self._plan.stages.keys()
 
     def find(self, stage: str) -> Commit | None:
-        if stage not in self._known and (
-            record := records.read(self.store, self.commit_key(stage))
-        ):
-            self._known[stage] = Commit(**record)
+        """Return the stage's commit, or None if it has none yet."""
+        if stage not in self._known:
+            commit = records.load(self.store, self.commit_key(stage), Commit)
+            if commit:
+                self._known[stage] = commit
         return self._known.get(stage)
 
-    def fetch(self, stages: Iterable[str]) -> None:
-        """Read these commits together, ahead of their use."""
-        overlapped(self.store, self.find, [name for name in stages if name not in self._known])
-
-    def known(self) -> list[Commit]:
-        return list(self._known.values())
-
-    def learn(self, *commits: Commit) -> None:
-        self._known |= {commit.stage: commit for commit in commits}
-
     def commit(self, stage: str) -> Commit:
-        """The commit of a stage that must have one."""
-        if commit := self.find(stage):
-            return commit
-        raise records.damaged(self.store, self.commit_key(stage), "is missing")
+        """Return the commit of a stage that must have one."""
+        commit = self.find(stage)
+        if commit is None:
+            raise records.damaged(self.store, self.commit_key(stage), "is missing")
+        return commit
+
+    def summary(self, stage: str, schema: type[SomeSummary]) -> SomeSummary:
+        """Return a committed stage's summary, as in `ledger.summary(stage.id, RunSummary)`."""
+        key = (stage, schema)
+        if key not in self._summaries:  # A coordinator asks for every run's, twice a second.
+            self._summaries[key] = schema.from_json(self.commit(stage).summary)
+        return cast(SomeSummary, self._summaries[key])
 
     def read(self, stage: str, name: str) -> bytes:
+        """Return one of a committed stage's files, checked against the commit's checksum."""
         commit = self.commit(stage)
-        key = f"{self.data_folder}/{stage}/{commit.attempt}/{commit.files[name]['path']}"
-        if (data := self.store.read(key)) is None:
+        file = commit.files[name]
+        key = f"{self.attempt_folder(stage, commit.attempt)}/{file['path']}"
+        data = self.store.read(key)
+        if data is None:
             raise records.damaged(self.store, key, "is missing")
-        if records.checksum(data) != commit.files[name]["sha256"]:
+        if checksum(data) != file["sha256"]:
             raise records.damaged(self.store, key, "is damaged: its checksum differs")
         return data
 
-    def used_up(self, committed: Collection[str], stage: str) -> list[str]:
-        """The keys of a committed stage's scratch files, once no child can need them."""
-        if not self._served(committed, stage):
+    def fetch(self, stages: Iterable[str]) -> None:
+        """Read these stages' commits together, ahead of their use."""
+        overlapped(self.store, self.find, [name for name in stages if name not in self._known])
+
+    def known(self) -> list[Commit]:
+        """Return the commits that have been read so far."""
+        return list(self._known.values())
+
+    def learn(self, *commits: Commit) -> None:
+        """Remember commits that were read elsewhere, to save reading them again."""
+        self._known |= {commit.stage: commit for commit in commits}
+
+    def used_scratch(self, committed: Collection[str], stage: str) -> list[str]:
+        """Return the keys of a committed stage's scratch files, once no child can need them."""
+        if not self._children_committed(committed, stage):
             return []
         commit = self.commit(stage)
+        folder = self.attempt_folder(stage, commit.attempt)
         paths = (file["path"] for file in commit.files.values())
-        folder = f"{self.data_folder}/{stage}/{commit.attempt}"
-        return [f"{folder}/{path}" for path in paths if path.startswith(_SCRATCH)]
-
-    def _served(self, committed: Collection[str], stage: str) -> bool:
-        children = self._plan.children[stage]
-        return bool(children) and all(child in committed for child in children)
+        return [f"{folder}/{path}" for path in paths if path.startswith(layout.SCRATCH)]
 
     def prune(self, committed: Collection[str], stage: str = "") -> None:
         """Delete what no stage can need: lost attempts, and scratch files that have been used.
@@ -91,49 +108,80 @@ class Ledger:
         Looks at one stage or at all. An uncommitted stage is left alone, since any of its
         attempts may yet win.
         """
-        found: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
-        for key in self.store.keys(f"{self.data_folder}/{stage}"):
-            owner, marker, rest = key[len(self.data_folder) + 1 :].rpartition("/attempt-")
-            attempt, _, path = rest.partition("/")
-            found[owner].append((marker[1:] + attempt, path))
-        for owner, files in found.items():
+        for owner, files in self._files_by_stage(stage).items():
             if owner not in committed:
                 continue
-            used = self._served(committed, owner)
-            attempts = {attempt for attempt, _ in files}
+            scratch_is_used = self._children_committed(committed, owner)
+            attempts = {file.attempt for file in files}
+            # A lone attempt must be the winner, which saves reading the commit.
             winner = attempts.pop() if len(attempts) == 1 else self.commit(owner).attempt
             for attempt, path in reversed(files):
-                if attempt != winner or (used and path.startswith(_SCRATCH)):
-                    self.store.delete(f"{self.data_folder}/{owner}/{attempt}/{path}")
+                if attempt != winner or (scratch_is_used and path.startswith(layout.SCRATCH)):
+                    self.store.delete(f"{self.attempt_folder(owner, attempt)}/{path}")
+
+    def _files_by_stage(self, stage: str) -> dict[str, list[_AttemptFile]]:
+        """List the files of every attempt at one stage, or at all stages for an empty id."""
+        found: defaultdict[str, list[_AttemptFile]] = defaultdict(list)
+        for key in self.store.keys(f"{self.data_folder}/{stage}"):
+            relative = key.removeprefix(f"{self.data_folder}/")
+            owner, _, rest = relative.rpartition(f"/{layout.ATTEMPT_PREFIX}")
+            attempt_suffix, _, path = rest.partition("/")
+            found[owner].append(_AttemptFile(layout.ATTEMPT_PREFIX + attempt_suffix, path))
+        return found
+
+    def _children_committed(self, committed: Collection[str], stage: str) -> bool:
+        """A stage without children never counts, so that a run's last checkpoint stays whole."""
+        children = self._plan.children[stage]
+        return bool(children) and all(child in committed for child in children)
 
 
 def new_attempt_id() -> str:
-    return f"attempt-{uuid.uuid4().hex[:12]}"
+    """Return an id that no other attempt has."""
+    return layout.ATTEMPT_PREFIX + uuid.uuid4().hex[:12]
 
 
 class Attempt:
     """One try at a stage. It writes under its own id, so that it can harm no other."""
 
     def __init__(self, ledger: Ledger, stage: str, name: str) -> None:
-        self._ledger, self._stage, self._name = ledger, stage, name
-        self._folder = f"{ledger.data_folder}/{stage}/{name}"
-        self._files: dict[str, dict[str, str]] = {}
+        self._ledger = ledger
+        self._stage = stage
+        self._name = name
+        self._folder = ledger.attempt_folder(stage, name)
+        self._files: dict[str, StoredFile] = {}
 
     def write(self, name: str, data: bytes, *, scratch: bool = False) -> None:
-        """A scratch file is kept only until the stage's children have committed."""
-        path = _SCRATCH + name if scratch else name
+        """Write one file. A scratch file is kept only until the stage's children have committed."""
+        path = layout.SCRATCH + name if scratch else name
         self._ledger.store.write(f"{self._folder}/{path}", data)
-        self._files[name] = {"path": path, "sha256": records.checksum(data)}
+        self._files[name] = StoredFile(path=path, sha256=checksum(data))
 
-    def commit(self, **details: Any) -> None:
-        """The first attempt to commit wins."""
-        commit = Commit(self._stage, self._name, self._files, **details)
-        self._ledger.store.create(
-            self._ledger.commit_key(self._stage), records.encode(vars(commit))
+    def commit(
+        self,
+        *,
+        summary: Mapping[str, Any],
+        warnings: list[str],
+        seconds: Mapping[str, float],
+        started: float,
+        finished: float,
+        versions: Mapping[str, str],
+    ) -> None:
+        """Finish the stage with the files written so far, unless another attempt already has."""
+        commit = Commit(
+            stage=self._stage,
+            attempt=self._name,
+            files=self._files,
+            summary=summary,
+            warnings=warnings,
+            seconds=seconds,
+            started=started,
+            finished=finished,
+            versions=versions,
         )
+        records.create(self._ledger.store, self._ledger.commit_key(self._stage), commit)
 
     def discard_unless_committed(self) -> Commit | None:
-        """Returns the stage's commit, whichever attempt made it."""
+        """Delete this attempt's files unless it won. Return the stage's commit, whoever made it."""
         commit = self._ledger.find(self._stage)
         if commit is None or commit.attempt != self._name:
             for key in reversed(self._ledger.store.keys(self._folder)):

@@ -18,11 +18,13 @@ from orchestrator.errors import BadInput, StoreDown, StoreError, quoted
 
 Result = TypeVar("Result")
 
-_TRIES = 3  # Even without patience.
-_PASSING_STATUSES = (408, 409, 429, 500, 502, 503, 504)  # 409: another writer is at the same key.
+_LEAST_TRIES = 3  # Even when no outage is to be waited out.
+_LONGEST_PAUSE_SECONDS = 4
+# 409 means that another writer is at the same key.
+_TRANSIENT_STATUSES = (408, 409, 429, 500, 502, 503, 504)
 _CONFIG = Config(
     connect_timeout=2,
-    retries={"total_max_attempts": 1},  # Ours also cover a body that breaks off.
+    retries={"total_max_attempts": 1},  # `_call` retries, and covers a body that breaks off.
     max_pool_connections=64,
     # We have checksums of our own, and some servers know nothing of these.
     request_checksum_calculation="when_required",
@@ -31,23 +33,25 @@ _CONFIG = Config(
 
 
 class S3Store:
+    """A `Store` on S3, which waits out an outage for `outage_seconds`."""
+
     remote = True
 
-    def __init__(self, uri: str, patience: float) -> None:
-        """An outage is waited out for `patience` seconds."""
+    def __init__(self, uri: str, outage_seconds: float) -> None:
         self._bucket, _, prefix = uri[len("s3://") :].partition("/")
         if not re.fullmatch(r"[\w.-]{3,255}", self._bucket):  # Not quoted: it may hold a secret.
             raise BadInput("--store: expected s3://BUCKET/FOLDER; keys go in the environment")
         self._root = "".join(f"{part}/" for part in prefix.split("/") if part)
-        self.uri, self._patience = f"s3://{self._bucket}/{self._root}".rstrip("/"), patience
+        self.uri = f"s3://{self._bucket}/{self._root}".rstrip("/")
+        self._outage_seconds = outage_seconds
         # Else boto3 asks the cloud's metadata address for keys. `false` allows an instance's role.
         os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
         boto = session.get_session()
         # Parsing the times is most of the cost of a listing.
         boto.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
-        slowest = Config(read_timeout=30 if patience else 8)
+        timeout = Config(read_timeout=30 if outage_seconds else 8)
         try:
-            self._client = boto.create_client("s3", config=_CONFIG.merge(slowest))
+            self._client = boto.create_client("s3", config=_CONFIG.merge(timeout))
         except (exceptions.BotoCoreError, ValueError) as error:
             cause = str(error).partition(":")[0]
             raise BadInput(f"--store: check the AWS_ variables and files: {cause}") from None
@@ -55,20 +59,26 @@ class S3Store:
 
     @property
     def local(self) -> Path:
+        """This store's folder in the user's cache."""
         name = hashlib.sha256(f"{self._server} {self.uri}".encode()).hexdigest()[:16]
         return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pbrl", name)
 
     def read(self, key: str) -> bytes | None:
+        """Return the object's content, or None if there is no such object."""
+
         def get() -> bytes:
             return bytes(self._client.get_object(**self._at(key))["Body"].read())
 
         return self._call("read", key, get, unless="NoSuchKey")
 
     def write(self, key: str, data: bytes) -> None:
+        """Put the object, replacing what was there."""
         self._call("write", key, lambda: self._client.put_object(**self._at(key), Body=data))
 
     def create(self, key: str, data: bytes) -> bool:
-        mark, where = {"writer": uuid.uuid4().hex}, self._at(key)
+        """Put the object only if it is absent, and return whether this call made it."""
+        mark = {"writer": uuid.uuid4().hex}
+        where = self._at(key)
 
         def put() -> Any:
             return self._client.put_object(**where, Body=data, Metadata=mark, IfNoneMatch="*")
@@ -80,20 +90,24 @@ class S3Store:
         return mark["writer"] in (head or {}).get("Metadata", {}).values()
 
     def keys(self, prefix: str) -> list[str]:
+        """Return the keys of the objects anywhere under a prefix, sorted."""
         found = (entry["Key"][len(self._root) :] for entry in self._list(prefix, "Contents"))
         return sorted(key for key in found if not key.endswith("/"))
 
     def folders(self, prefix: str) -> list[str]:
+        """Return the names that come directly after a prefix and have objects under them."""
         found = self._list(prefix, "CommonPrefixes", Delimiter="/")
         return sorted({entry["Prefix"].split("/")[-2] for entry in found})
 
     def delete(self, key: str) -> None:
+        """Delete the object if it exists."""
         self._call("delete", key, lambda: self._client.delete_object(**self._at(key)))
 
     def _at(self, key: str) -> dict[str, str]:
         return {"Bucket": self._bucket, "Key": self._root + key}
 
     def _list(self, prefix: str, part: str, **more: str) -> list[Any]:
+        """Join one part of every page of a listing. boto3's paginator cannot retry one page."""
         more |= {"Bucket": self._bucket, "Prefix": f"{self._root}{prefix.rstrip('/')}/"}
         found: list[Any] = []
         while True:
@@ -106,17 +120,19 @@ class S3Store:
     def _call(
         self, verb: str, key: str, request: Callable[[], Result], unless: str | None = None
     ) -> Result | None:
-        """None for the error `unless`."""
-        failed, deadline = f"cannot {verb} {self.uri}/{key}", time.monotonic() + self._patience
+        """Make a request, again after a transient error. The error code `unless` gives None."""
+        failed = f"cannot {verb} {self.uri}/{key}"
+        deadline = time.monotonic() + self._outage_seconds
         tries = 0
         while True:
             try:
                 return request()
             except exceptions.ClientError as error:
-                if (code := error.response["Error"].get("Code")) == unless and unless:
+                code = error.response["Error"].get("Code")
+                if unless and code == unless:
                     return None
                 status = error.response["ResponseMetadata"]["HTTPStatusCode"]
-                if status not in _PASSING_STATUSES and code != "RequestTimeout":
+                if status not in _TRANSIENT_STATUSES and code != "RequestTimeout":
                     raise self._refusal(failed, code, status) from None
                 cause = f"answers {status} {code}"
             except (
@@ -132,11 +148,14 @@ class S3Store:
                 ) from None
             except exceptions.BotoCoreError as error:
                 raise StoreError(f"{failed}: {type(error).__name__}") from None
-            if (tries := tries + 1) >= _TRIES and time.monotonic() >= deadline:
+            tries += 1
+            if tries >= _LEAST_TRIES and time.monotonic() >= deadline:
                 raise StoreDown(f"{failed}: {self._server} {cause}; check AWS_ENDPOINT_URL")
-            time.sleep(random.uniform(0.5, 1) * min(0.1 * 2 ** min(tries, 9), 4))
+            pause = min(0.1 * 2 ** min(tries, 9), _LONGEST_PAUSE_SECONDS)
+            time.sleep(random.uniform(0.5, 1) * pause)
 
     def _refusal(self, failed: str, code: str, status: int) -> Exception:
+        """Explain an answer that trying again would not change."""
         if code == "NoSuchBucket":
             return BadInput(f"--store: {self._server} has no bucket {quoted(self._bucket)}")
         if status in (401, 403) or "Token" in code:

@@ -1,20 +1,18 @@
-"""The store: files under relative keys, of which `create` is the one atomic decision."""
+"""What every store can do, and how one is opened."""
 
-import errno
 import os
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
 from importlib.util import find_spec
-from itertools import takewhile
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from orchestrator.errors import BadInput, StoreError, quoted
+from orchestrator.errors import BadInput, quoted
+from orchestrator.storage.local import LocalStore as LocalStore
 
 DEFAULT_STORE = "./pbrl-runs"
-OUTAGE_SECONDS = 1800
+OUTAGE_SECONDS = 1800  # How long training waits for a store that does not answer.
 
 _THREADS = 16
 
@@ -23,37 +21,44 @@ Result = TypeVar("Result")
 
 
 class Store(Protocol):
+    """Files under relative keys. `create` is the only operation that settles a race."""
+
     @property
-    def uri(self) -> str: ...
+    def uri(self) -> str:
+        """The address that `open_store` takes."""
 
     @property
     def remote(self) -> bool:
-        """Each operation is a request, which is slow enough to be worth saving or overlapping."""
+        """Whether each operation is a request, slow enough to be worth saving or overlapping."""
 
     @property
     def local(self) -> Path:
         """A folder on this machine for what can be made again: locks, and MLflow's database."""
 
     def read(self, key: str) -> bytes | None:
-        """None if there is no such file."""
+        """Return the file's content, or None if there is no such file."""
 
     def write(self, key: str, data: bytes) -> None:
-        """Durably, and whole or not at all, replacing what was there."""
+        """Write durably, and whole or not at all, replacing what was there."""
 
     def create(self, key: str, data: bytes) -> bool:
-        """As `write`, but only if absent. Of several callers exactly one gets True."""
+        """Write only if the file is absent. Of several callers exactly one gets True."""
 
     def keys(self, prefix: str) -> list[str]:
-        """The files anywhere under a folder, sorted."""
+        """Return the keys of the files anywhere under a folder, sorted."""
 
     def folders(self, prefix: str) -> list[str]:
-        """The names of the folders directly in a folder, sorted. Some may be empty."""
+        """Return the names of the folders directly in a folder, sorted. Some may be empty."""
 
-    def delete(self, key: str) -> None: ...
+    def delete(self, key: str) -> None:
+        """Delete the file if it exists."""
 
 
 def open_store(uri: str, *, patience: float = 0) -> Store:
-    """It waits out an outage for `patience` seconds, as training should and a command not."""
+    """Open a folder or `s3://BUCKET/FOLDER`.
+
+    The store waits out an outage for `patience` seconds, as training should and a command not.
+    """
     if uri.lower().startswith("s3://"):
         if not find_spec("botocore"):
             raise BadInput("--store: S3 needs boto3; install pbrl with its extra, `.[s3]`")
@@ -62,7 +67,8 @@ def open_store(uri: str, *, patience: float = 0) -> Store:
         return S3Store(uri, patience)
     path = uri.removeprefix("file://")
     if "://" in path or not path:
-        shown = quoted(f"{path.partition('://')[0]}://..." * bool(path))
+        scheme = path.partition("://")[0]  # The rest may hold a secret.
+        shown = quoted(f"{scheme}://..." if path else "")
         raise BadInput(f"--store: {shown} is not a folder or s3://BUCKET/FOLDER")
     root = Path(os.path.abspath(os.path.expanduser(path)))
     if any(os.path.isfile(folder) for folder in (root, *root.parents)):
@@ -71,7 +77,7 @@ def open_store(uri: str, *, patience: float = 0) -> Store:
 
 
 def overlapped(store: Store, call: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """`map`, for a call that waits for the store."""
+    """Call a function that waits for the store on each item, in threads if the store is remote."""
     if not store.remote:
         return list(map(call, items))
     threads = ThreadPoolExecutor(_THREADS)
@@ -82,102 +88,19 @@ def overlapped(store: Store, call: Callable[[Item], Result], items: Iterable[Ite
 
 
 def require_atomic(store: Store) -> None:
-    """Commits rest on `create`. Some servers ignore its condition, and some only under a race."""
+    """Raise BadInput unless exactly one of many racing `create`s wins, as commits need.
+
+    Some servers ignore the condition, and some only under a race.
+    """
     key = f".probe-{uuid.uuid4().hex}"
     store.read(key)  # A write would make a missing bucket on some servers.
     try:
-        won = overlapped(store, lambda n: store.create(key, bytes([n])), range(_THREADS))
+        created = overlapped(store, lambda n: store.create(key, bytes([n])), range(_THREADS))
     finally:
         store.delete(key)
-    if sum(won) != 1:
+    winners = created.count(True)
+    if winners != 1:
         raise BadInput(
-            f"--store: {store.uri} let {sum(won)} writers create one file, so it cannot hold "
+            f"--store: {store.uri} let {winners} writers create one file, so it cannot hold "
             "commits; it must honour conditional writes (If-None-Match)"
         )
-
-
-class LocalStore:
-    """A folder on a file system with hard links. Nothing is made before the first write."""
-
-    remote = False
-
-    def __init__(self, root: Path) -> None:
-        self.root = self.local = root
-
-    @property
-    def uri(self) -> str:
-        return str(self.root)
-
-    def read(self, key: str) -> bytes | None:
-        with self._explained("read", key), suppress(FileNotFoundError):
-            return (self.root / key).read_bytes()
-        return None
-
-    def write(self, key: str, data: bytes) -> None:
-        with self._explained("write", key), self._staged(key, data) as staged:
-            staged.replace(self.root / key)
-
-    def create(self, key: str, data: bytes) -> bool:
-        with self._explained("write", key), self._staged(key, data) as staged:
-            with suppress(FileExistsError):
-                os.link(staged, self.root / key)
-            # NFS can report a link that it made as one that existed.
-            return staged.stat().st_nlink == 2
-
-    def keys(self, prefix: str) -> list[str]:
-        def refuse(error: OSError) -> None:
-            if not isinstance(error, FileNotFoundError):
-                raise error
-
-        keys = []
-        with self._explained("list", prefix):
-            for folder, _, names in os.walk(self.root / prefix, onerror=refuse):
-                relative = os.path.relpath(folder, self.root)
-                keys += [f"{relative}/{name}" for name in names]
-        return sorted(keys)
-
-    def folders(self, prefix: str) -> list[str]:
-        with self._explained("list", prefix), suppress(FileNotFoundError):
-            return sorted(entry.name for entry in (self.root / prefix).iterdir() if entry.is_dir())
-        return []
-
-    def delete(self, key: str) -> None:
-        path = self.root / key
-        with self._explained("delete", key):
-            path.unlink(missing_ok=True)
-        # Only this folder: a higher one may be empty just because a writer has only now made it.
-        with suppress(OSError):
-            path.parent.rmdir()
-
-    @contextmanager
-    def _staged(self, key: str, data: bytes) -> Iterator[Path]:
-        """The data, on disk under a name beside the key's."""
-        path = self.root / key
-        if new_folders := list(takewhile(lambda folder: not folder.exists(), path.parents)):
-            path.parent.mkdir(parents=True, exist_ok=True)
-        staged = path.with_name(f".{uuid.uuid4().hex}.tmp")
-        try:
-            with staged.open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            yield staged
-        finally:
-            staged.unlink(missing_ok=True)
-        for entry in (path, *new_folders):
-            descriptor = os.open(entry.parent, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
-
-    @contextmanager
-    def _explained(self, verb: str, key: str) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-            remedy = "; the disk is full: free some space and resume, as every commit is intact"
-            raise StoreError(
-                f"cannot {verb} {self.root / key}: {error.strerror}{remedy if full else ''}"
-            ) from error

@@ -3,13 +3,16 @@
 import csv
 import io
 import json
+import shutil
 
 import av
 import numpy as np
 import pytest
 
+from orchestrator.experiments.experiment import open_experiment
 from orchestrator.experiments.status import read_status
 from orchestrator.labelling.rounds import SIDES, read_rounds
+from orchestrator.storage.store import LocalStore
 from tests.commands import mlflow_runs, tiny_arguments
 from tests.labelling import HUMAN, cast, go_on, opened, table, the_round, true_returns
 from tests.support import finished, outcome, series, stages
@@ -18,6 +21,20 @@ from tests.support import finished, outcome, series, stages
 @pytest.fixture
 def store(tmp_path):
     return tmp_path / "pbrl-runs"
+
+
+@pytest.fixture(scope="module")
+def first_round_open(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("opened")
+    opened(folder)
+    return folder
+
+
+@pytest.fixture
+def experiment(first_round_open, store):
+    """This test's own copy of a tiny experiment whose first round waits for people."""
+    shutil.copytree(first_round_open, store)
+    return open_experiment(LocalStore(store), "tiny")
 
 
 def rows(path):
@@ -42,8 +59,7 @@ def imported(pbrl, path):
     return json.loads(out)
 
 
-def test_a_round_goes_out_as_files_and_training_goes_on_from_what_comes_back(pbrl, store):
-    experiment = opened(store)
+def test_a_round_goes_out_as_files_and_training_goes_on_from_what_comes_back(pbrl, experiment):
     for number in (1, 2):
         assert read_status(experiment).state == "waiting"
         asked, ids = the_round(experiment), exported(pbrl)
@@ -83,8 +99,7 @@ def test_people_who_answer_as_the_oracle_train_the_oracle_s_policy(tmp_path):
         ((None, "a", "right"), 'line 3: "a" answers this pair otherwise at votes.csv, line 2'),
     ],
 )
-def test_a_file_with_a_bad_row_is_refused_whole(pbrl, store, bad, message):
-    experiment = opened(store)
+def test_a_file_with_a_bad_row_is_refused_whole(pbrl, experiment, bad, message):
     first = exported(pbrl)[0]
     write_votes("votes.csv", [(first, "a", "left"), (bad[0] or first, *bad[1:])])
     code, _, errors = pbrl("label", "import", "tiny", "votes.csv")
@@ -108,8 +123,7 @@ def test_the_export_keeps_users_text_as_text_and_seeds_private(pbrl, store, tmp_
     assert rows(out / "private/key.csv")[0]["condition"] == "secret"
 
 
-def test_corrections_are_told_and_the_export_shows_which_answer_made_the_label(pbrl, store):
-    opened(store)
+def test_corrections_are_told_and_the_export_shows_which_answer_made_the_label(pbrl, experiment):
     pair = exported(pbrl)[0]
 
     def answer(choice):
@@ -129,8 +143,7 @@ def test_corrections_are_told_and_the_export_shows_which_answer_made_the_label(p
     assert rows("out/private/annotators.csv")[0]["excluded"] == "True"
 
 
-def test_exporting_again_spares_a_sheet_that_is_being_filled_in(pbrl, store, tmp_path):
-    opened(store)
+def test_exporting_again_spares_a_sheet_that_is_being_filled_in(pbrl, experiment, tmp_path):
     exported(pbrl)
     (sheet,) = tmp_path.glob("out/answers-*.csv")
     sheet.write_text(filled := sheet.read_text().replace(",,", ",,left", 2))
@@ -139,8 +152,9 @@ def test_exporting_again_spares_a_sheet_that_is_being_filled_in(pbrl, store, tmp
     assert "Added 2 votes" in pbrl("label", "import", "tiny", sheet, "--annotator", "me")[1]
 
 
-def test_closing_early_seals_what_there_is_and_an_empty_later_round_keeps_the_model(pbrl, store):
-    experiment = opened(store)
+def test_closing_early_seals_what_there_is_and_an_empty_later_round_keeps_the_model(
+    pbrl, experiment
+):
     code, _, errors = pbrl("label", "close", "tiny")
     assert code == 2 and "needs a usable label" in errors
     cast(experiment, ["left", "right"], "a")
@@ -200,9 +214,14 @@ def test_a_simulated_crowd_goes_through_the_same_aggregation(tmp_path):
     stage = stages(experiment, "label")[0].id
     votes = table(experiment, stage, "votes")
     assert len(votes["pair"]) == 28 and not stages(experiment, "render")
-    for pair, label in enumerate(table(experiment, stage, "labels")["label"]):
+    worth = {"left": 1, "right": 0, "equal": 0.5}
+    expected = []
+    for pair in range(4):
         said = votes["choice"][votes["pair"] == pair].tolist()
-        shares = [{"left": 1, "right": 0, "equal": 0.5}[c] for c in said if c != "cannot_tell"]
-        assert np.isnan(label) or label == pytest.approx(np.mean(shares))
+        dropped = said.count("cannot_tell") > max(map(said.count, worth))
+        expected.append(np.nan if dropped else np.mean([worth[c] for c in said if c in worth]))
+    # A share strictly between a tie and a win is what no other rule could give.
+    assert any(0 < abs(share - 0.5) < 0.5 for share in expected)
+    np.testing.assert_allclose(table(experiment, stage, "labels")["label"], expected)
     assert len(series(experiment, "votes/fleiss_kappa")) == 2
     assert outcome(finished(tmp_path / "again", *crowd, "aggregation=share")) == outcome(experiment)

@@ -1,3 +1,5 @@
+"""The coordinator on tiny experiments: failures, stops, rivals and damaged files."""
+
 import json
 import shutil
 import threading
@@ -10,7 +12,6 @@ from orchestrator.errors import BadInput
 from orchestrator.experiments import versions
 from orchestrator.experiments.experiment import open_experiment
 from orchestrator.experiments.sessions import (
-    EXPIRY_SECONDS,
     CoordinatorSession,
     begin_session,
     latest_session,
@@ -54,6 +55,26 @@ def stop_after(experiment, count, state="paused"):
 @pytest.fixture(autouse=True)
 def tick_at_every_turn(monkeypatch):
     monkeypatch.setattr("orchestrator.scheduling.coordinator._TICK_SECONDS", 0)
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    """A tiny experiment that ran to its end in one go. Tests only read it."""
+    return finished(tmp_path_factory.mktemp("unbroken"))
+
+
+@pytest.fixture(scope="module")
+def paused_after_labelling(tmp_path_factory):
+    experiment = tiny(tmp_path_factory.mktemp("paused"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("orchestrator.scheduling.coordinator._TICK_SECONDS", 0)
+        stop_after(experiment, 3)
+    return experiment
+
+
+def copied(experiment, folder):
+    shutil.copytree(experiment.store.root, folder, dirs_exist_ok=True)
+    return open_experiment(LocalStore(folder), experiment.name)
 
 
 def test_one_seed_failing_leaves_the_others_to_finish_and_resume_reruns_only_it(
@@ -116,21 +137,21 @@ def test_retries_are_bounded_and_counted_in_the_store(tmp_path):
 
 
 @pytest.mark.parametrize("state", ["paused", "cancelled"])
-def test_a_stop_holds_until_the_next_coordinator(tmp_path, state):
+def test_a_stop_holds_until_the_next_coordinator(tmp_path, unbroken, state):
     experiment = tiny(tmp_path / "stopped")
     assert read_status(experiment).state == "pending"
     stop_after(experiment, 5, state)
     status = read_status(experiment)
     assert (status.state, status.stages["done"], status.runs[0].step) == (state, 5, 80)
     drive(experiment)
-    assert outcome(experiment) == outcome(finished(tmp_path / "unbroken"))
+    assert outcome(experiment) == outcome(unbroken)
 
 
-def test_a_moved_store_resumes(tmp_path):
+def test_a_moved_store_resumes(tmp_path, unbroken):
     stop_after(tiny(tmp_path / "here"), 5)
     shutil.move(tmp_path / "here", tmp_path / "there")
     drive(moved := open_experiment(LocalStore(tmp_path / "there"), "tiny"))
-    assert outcome(moved) == outcome(finished(tmp_path / "unbroken"))
+    assert outcome(moved) == outcome(unbroken)
     assert not (tmp_path / "here").exists()
 
 
@@ -143,10 +164,11 @@ def test_a_second_coordinator_is_told_that_one_is_running(tmp_path):
 
 def test_a_lease_from_another_machine_holds_by_its_heartbeat(tmp_path):
     lease = replace(begin_session(tiny(tmp_path), []).lease(), machine="elsewhere", pid=-1)
-    assert lease.held and not replace(lease, heartbeat=lease.heartbeat - EXPIRY_SECONDS).held
+    assert lease.held and not replace(lease, heartbeat=lease.heartbeat - 61).held
+    assert replace(lease, heartbeat=lease.heartbeat - 30).held
 
 
-def test_two_coordinators_that_both_run_harm_no_result(tmp_path):
+def test_two_coordinators_that_both_run_harm_no_result(tmp_path, unbroken):
     """They take turns event by event, so each stage is raced, and pruned under the loser."""
     turn = threading.Lock()
 
@@ -168,7 +190,7 @@ def test_two_coordinators_that_both_run_harm_no_result(tmp_path):
         thread.start()
     for thread in threads:
         thread.join()
-    assert not said and outcome(raced) == outcome(finished(tmp_path / "unbroken"))
+    assert not said and outcome(raced) == outcome(unbroken)
 
 
 def test_the_same_name_goes_on_with_the_same_spec_and_shows_how_another_differs(tmp_path):
@@ -195,8 +217,8 @@ def test_changed_libraries_are_said_once_and_recorded_with_the_stage(tmp_path, m
 
 @pytest.mark.parametrize("name", ["replay.parquet", "training.safetensors", "labels.parquet"])
 @pytest.mark.parametrize("how", ["damaged", "missing"])
-def test_a_damaged_file_is_named_and_never_skipped(tmp_path, name, how):
-    stop_after(experiment := tiny(tmp_path), 3)
+def test_a_damaged_file_is_named_and_never_skipped(tmp_path, paused_after_labelling, name, how):
+    experiment = copied(paused_after_labelling, tmp_path)
     path = sorted(tmp_path.rglob(name))[0]
     whole = path.read_bytes()
     path.unlink()
@@ -209,16 +231,16 @@ def test_a_damaged_file_is_named_and_never_skipped(tmp_path, name, how):
     assert read_status(experiment).state == "done"
 
 
-def test_a_damaged_commit_is_named(pbrl, tmp_path):
-    experiment = finished(tmp_path / "pbrl-runs")
+def test_a_damaged_commit_is_named(pbrl, tmp_path, unbroken):
+    experiment = copied(unbroken, tmp_path / "pbrl-runs")
     key = experiment.ledger.commit_key(stages(experiment, "policy")[-1].id)
     experiment.store.write(key, b"{")
     code, _, errors = pbrl("status", "tiny")
     assert code == 1 and f"{key} is damaged" in errors
 
 
-def test_status_has_the_promised_fields(pbrl, tmp_path):
-    finished(tmp_path / "pbrl-runs")
+def test_status_has_the_promised_fields(pbrl, tmp_path, unbroken):
+    copied(unbroken, tmp_path / "pbrl-runs")
     status = json.loads(pbrl("status", "tiny", "--json")[1])
     assert (status["state"], status["stages"]) == ("done", {"done": 10, "total": 10})
     (run,) = status["runs"]
@@ -268,3 +290,20 @@ def test_a_node_that_cannot_begin_a_stage_uses_up_no_retry(tmp_path):
 
     drive(experiment := tiny(tmp_path), Unfit(experiment), RetryPolicy(retries=0))
     assert read_status(experiment).state == "done"
+
+
+def test_a_silent_attempt_is_aborted_and_tried_again(tmp_path):
+    class Hanging(InlineExecutor):
+        def start(self, stage, attempt):
+            return True
+
+        def poll(self, seconds):
+            return []
+
+        def abort(self, stage):
+            aborted.append(stage)
+
+    experiment, aborted = tiny(tmp_path), []
+    drive(experiment, Hanging(experiment), RetryPolicy(retries=1, stall_seconds=0.01))
+    assert aborted == [stages(experiment, "explore")[0].id] * 2
+    assert read_status(experiment).runs[0].error == "no progress for 0.01 s (--stall-seconds)"

@@ -1,0 +1,143 @@
+"""Working out each run's status from the commits, the failures and what is running now."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from orchestrator.experiments.experiment import Experiment
+from orchestrator.experiments.snapshot import Activity, RunStatus, Status, overall
+from orchestrator.formats.envelope import checksum
+from orchestrator.formats.sessions import Failure
+from orchestrator.formats.status import StageCounts, State
+from orchestrator.formats.summaries import RunSummary
+from orchestrator.plan.graph import LEARNING, Plan, Run, Stage
+
+_IDLE = Activity()
+_NO_SUMMARY = RunSummary()
+
+
+class _Finished(NamedTuple):
+    """The committed part of one run."""
+
+    run: Run
+    stages: Sequence[Stage]
+    last_policy: str | None  # The id of its latest learning stage, or of a bandit's trials.
+    last_reward: str | None  # The id of its latest reward stage.
+
+
+class _Standing(NamedTuple):
+    state: State
+    error: str | None = None
+    activity: Activity = _IDLE
+
+
+def summarise(
+    experiment: Experiment,
+    committed: Collection[str],
+    state: State,
+    failures: Sequence[Failure],
+    activity: Mapping[str, Activity],
+) -> Status:
+    """Return the experiment's status, reading at most two commits for each run.
+
+    `state` is the coordinator's, and holds for the runs that are neither done nor failed.
+    `activity` is by the id of the run.
+    """
+    plan = experiment.plan
+    errors = {
+        failure.stage: failure.reason or "failed"
+        for failure in failures
+        if failure.final and failure.stage not in committed
+    }
+    finished = {name: _finished_part(plan, name, committed) for name in plan.runs}
+    experiment.ledger.fetch(
+        stage
+        for part in finished.values()
+        for stage in (part.last_policy, part.last_reward)
+        if stage
+    )
+    runs = []
+    for name, part in finished.items():
+        remaining = plan.stages_of[name][len(part.stages) :]
+        now = activity.get(name, _IDLE)
+        standing = _standing(experiment, name, remaining, committed, state, errors, now)
+        runs.append(_run_status(experiment, part, standing))
+    return Status(
+        name=experiment.name,
+        state=overall([run.state for run in runs], state),
+        coordinated=state == "running",
+        stages=StageCounts(done=len(committed), total=len(plan.stages)),
+        runs=runs,
+    )
+
+
+def _finished_part(plan: Plan, run: str, committed: Collection[str]) -> _Finished:
+    done = plan.done(run, committed)
+    last_policy = _last(done, *LEARNING, "simulate")
+    return _Finished(plan.runs[run], done, last_policy, _last(done, "reward"))
+
+
+def _last(stages: Sequence[Stage], *kinds: str) -> str | None:
+    for stage in reversed(stages):
+        if stage.kind in kinds:
+            return stage.id
+    return None
+
+
+def _standing(
+    experiment: Experiment,
+    run: str,
+    remaining: Sequence[Stage],
+    committed: Collection[str],
+    coordinator: State,
+    errors: Mapping[str, str],
+    activity: Activity,
+) -> _Standing:
+    """Decide a run's state from the stages that it has left. `errors` is by stage."""
+    if not remaining:
+        return _Standing("done")
+    awaited = experiment.plan.bottlenecks(remaining[0], committed)
+    if errors:
+        for stage in (*awaited, *remaining):
+            if stage.id in errors:
+                blame = "" if run in stage.runs else f"blocked by {stage.runs[0]}, which failed: "
+                return _Standing("failed", error=blame + errors[stage.id])
+    state = coordinator
+    if coordinator == "running" and not activity.phase:
+        if len(remaining) == len(experiment.plan.stages_of[run]):
+            state = "pending"
+        elif all(map(experiment.awaits_people, awaited)):
+            state = "waiting"
+    return _Standing(state, activity=activity)
+
+
+def _run_status(experiment: Experiment, finished: _Finished, standing: _Standing) -> RunStatus:
+    run = finished.run
+    now = standing.activity
+    policy = _summary(experiment, finished.last_policy)
+    reward = _summary(experiment, finished.last_reward)
+    labels = reward.labels if finished.last_reward else policy.labels
+    digests = (policy.digest or "") + (reward.digest or "")
+    committed_step = finished.stages[-1].end if finished.stages else 0
+    return RunStatus(
+        task=run.task,
+        condition=run.condition,
+        seed=run.seed,
+        replicate=run.replicate,
+        state=standing.state,
+        phase=now.phase,
+        step=max(now.step, committed_step),
+        steps=experiment.plan.stages_of[run.id][-1].end,
+        labels=labels or 0,
+        last_return=policy.last_return if now.last_return is None else now.last_return,
+        final_return=policy.final_return,
+        digest=checksum(digests.encode()) if digests else None,
+        seconds_left=now.seconds_left,
+        votes_missing=now.votes_missing,
+        blocked=now.blocked,
+        error=standing.error,
+        warnings=[*reward.alarms.values(), *policy.alarms.values()],
+    )
+
+
+def _summary(experiment: Experiment, stage: str | None) -> RunSummary:
+    return experiment.ledger.summary(stage, RunSummary) if stage else _NO_SUMMARY

@@ -1,0 +1,73 @@
+"""The status of an experiment and of its runs at one moment."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from orchestrator.formats.status import RunStatusRecord, State, StatusRecord
+from orchestrator.plan.graph import run_id
+
+
+class Activity(NamedTuple):
+    """What a run is doing, ahead of its last commit. These are fields of `RunStatus` too."""
+
+    phase: str | None = None
+    step: int = 0
+    last_return: float | None = None
+    seconds_left: float | None = None
+    votes_missing: int | None = None
+    blocked: str | None = None
+
+
+class RunStatus(RunStatusRecord):
+    """How far one run is. `formats.status` describes its fields."""
+
+    __slots__ = ()
+
+    @property
+    def id(self) -> str:
+        """The name of the run."""
+        return run_id(self.task, self.condition, self.seed, self.replicate)
+
+
+@dataclass(frozen=True)
+class Status(StatusRecord):
+    """How far an experiment is. `formats.status` describes its fields."""
+
+    runs: Sequence[RunStatus]
+
+    def to_record(self) -> dict[str, Any]:
+        """Return it as `pbrl status --json` prints it."""
+        return self.to_json()
+
+    def at_pace(self, steps_per_second: float) -> "Status":
+        """Add each run's time left, given the pace of all runs together, shared evenly."""
+        going = ("pending", "running")
+        runs_going = len([run for run in self.runs if run.state in going])
+        seconds_per_step = runs_going / steps_per_second
+
+        def with_time_left(run: RunStatus) -> RunStatus:
+            if run.state not in going:
+                return run
+            return run._replace(seconds_left=round((run.steps - run.step) * seconds_per_step))
+
+        return replace(self, runs=[with_time_left(run) for run in self.runs])
+
+    def activity(self) -> dict[str, dict[str, Any]]:
+        """Return what the store cannot tell, for Redis: each active run's `Activity` as JSON."""
+        return {
+            run.id: {name: getattr(run, name) for name in Activity._fields}
+            for run in self.runs
+            if run.phase
+            or run.blocked
+            or run.seconds_left is not None
+            or run.votes_missing is not None
+        }
+
+
+def overall(states: Collection[State], coordinator: State) -> State:
+    """Return the state of several runs together, given that of their coordinator."""
+    unfinished = set(states) - {"done", "failed"}
+    if unfinished:
+        return "waiting" if unfinished == {"waiting"} else coordinator
+    return "failed" if "failed" in states else "done"
