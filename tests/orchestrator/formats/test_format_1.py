@@ -1,0 +1,155 @@
+"""The paths, keys and columns of store format 1, spelled out. Users' stores depend on them."""
+
+import hashlib
+import json
+import re
+
+import pyarrow.parquet as pq
+import pytest
+
+from orchestrator.experiments import stored_report
+from orchestrator.experiments.sessions import latest_session
+from orchestrator.experiments.status import post, read_status
+from orchestrator.formats import columns, envelope
+from orchestrator.formats.people import Vote, VoteBatch
+from orchestrator.formats.sessions import Failure
+from orchestrator.formats.summaries import RunSummary
+from orchestrator.labelling import annotators
+from orchestrator.spec.reader import read_spec
+from orchestrator.storage import records
+from orchestrator.storage.store import LocalStore
+from orchestrator.submitting.storing import submit
+from tests.labelling import cast, go_on, opened
+from tests.support import drive, stages
+
+HASH = "[0-9a-f]"
+RECORDS = {
+    r"experiment\.json": "id created spec plan",
+    r"commits/.+\.json": "stage attempt files summary warnings seconds started finished versions",
+    r"terms/00000\d/lease\.json": (
+        "host machine pid process_start started heartbeat ended live notices mlflow job lost"
+    ),
+    r"terms/000002/failures/attempt-a\.json": "stage attempt reason traceback final time",
+    r"terms/000002/stop\.json": "state time",
+    r"terms/000002/status\.json": "under status",
+    r"report\.json": "sha256",
+    rf"votes/.+/{HASH}{{32}}\.json": "votes",
+    rf"people/links/{HASH}{{64}}\.json": "kind name token signing_key created code pairs revoked",
+    rf"people/excluded/{HASH}{{64}}\.json": "annotator excluded time",
+}
+REWARD = "true_reward/cartpole-swingup"
+TABLES = {
+    "replay.parquet": (
+        f"row episode episode_seed observation action next_observation {REWARD} terminal "
+        "truncated pose"
+    ),
+    "pairs.parquet": f"row observation action {REWARD}",
+    "scenes.parquet": "begins shown episode_seed pose observation action",
+    "votes.parquet": "pair annotator choice time source swapped seconds check revision counted",
+    "labels.parquet": "label",
+    "drawn.parquet": "pair label",
+    "metrics.parquet": "key step value time",
+    "trials.parquet": "value suboptimality error_rate greedy_suboptimality",
+}
+
+
+@pytest.fixture(scope="module")
+def experiment(tmp_path_factory):
+    """It has a record of every kind, and a bandit beside it in the store has the trials."""
+    made = opened(tmp_path_factory.mktemp("store"), "rounds.count=1", "votes_per_pair=1")
+    cast(made, ["left", "right", "left", "equal"], "a")
+    session = latest_session(go_on(made))
+    session.record_failure(Failure("a stage", "attempt-a", "why", "", final=False, time=1.0))
+    session.request_stop("paused")
+    post(session, read_status(made))
+    stored_report.write(made, "<html>")
+    annotators.invite(made, "crowd", ["crowd"])
+    annotators.set_excluded(made, "b", True)
+    bandit = ["seeds=[0]", "bandit={n: [5], trials: 2}"]
+    drive(submit(made.store, read_spec("bandit", name="bandit", changes=bandit)))
+    return made
+
+
+def stored(experiment, pattern):
+    """The content of each JSON file whose path matches, read without any of our code."""
+    folder = experiment.store.root / "experiments/tiny"
+    paths = folder.rglob("*.json")
+    matching = [path for path in paths if re.fullmatch(pattern, str(path.relative_to(folder)))]
+    assert matching
+    return [json.loads(path.read_text()) for path in matching]
+
+
+def keys(record):
+    return " ".join(record)
+
+
+@pytest.mark.parametrize("pattern", RECORDS)
+def test_each_record_has_its_path_its_keys_and_a_checksum(experiment, pattern):
+    for file in stored(experiment, pattern):
+        digest = hashlib.sha256(json.dumps(file["record"]).encode()).hexdigest()
+        assert file == {"format": 1, "sha256": digest, "record": file["record"]}
+        assert keys(file["record"]) == RECORDS[pattern]
+
+
+def test_no_other_record_is_stored(experiment):
+    assert len(stored(experiment, ".*")) == len(stored(experiment, "|".join(RECORDS)))
+
+
+def test_the_records_within_records_have_their_keys(experiment):
+    def first(pattern):
+        return stored(experiment, pattern)[0]["record"]
+
+    top = first(r"experiment\.json")
+    assert keys(top["spec"]) == "name tasks seeds conditions replicates share_start reuse"
+    assert top["spec"]["conditions"]["human"]["rounds.pairs"] == 4
+    assert keys(top["plan"]) == "runs stages"
+    assert keys(top["plan"]["runs"][0]) == "task condition seed replicate"
+    assert keys(top["plan"]["stages"][0]) == "id kind runs start end round parents pairs"
+    assert keys(first("commits/.*explore.*")["files"]["replay.parquet"]) == "path sha256"
+    assert keys(first("votes/.*")["votes"][0]) == (
+        "pair annotator choice time source swapped seconds check revision"
+    )
+    status = first(r".*/status\.json")["status"]
+    assert keys(status) == "name state coordinated stages runs"
+    assert keys(status["stages"]) == "done total"
+    assert keys(status["runs"][0]) == (
+        "task condition seed replicate state phase step steps labels last_return final_return "
+        "digest seconds_left votes_missing blocked error warnings"
+    )
+
+
+@pytest.mark.parametrize("file", TABLES)
+def test_each_table_has_its_columns_and_they_are_its_schema_s(experiment, file):
+    (names,) = {tuple(pq.read_schema(path).names) for path in experiment.store.root.rglob(file)}
+    assert sorted(names) == sorted(TABLES[file].split())
+    columns.check(file, names)
+
+
+def test_a_table_with_a_renamed_column_does_not_fit_its_schema():
+    with pytest.raises(ValueError, match=r"missing \['label'\], unknown \['labels'\]"):
+        columns.check("drawn.parquet", ["pair", "labels"])
+
+
+def test_a_summary_is_read_with_its_type(experiment):
+    (reward,) = stages(experiment, "reward")
+    summary = experiment.ledger.summary(reward.id, RunSummary)
+    assert (summary.labels, summary.final_return) == (4, None)
+
+
+def test_a_missing_key_reads_as_its_default_and_an_unknown_one_is_passed_over():
+    vote = {"pair": 2, "annotator": "a", "choice": "left", "time": 1.5, "source": "page", "x": 0}
+    (read,) = VoteBatch.from_json({"votes": [vote]}).votes
+    assert read == Vote(2, "a", "left", 1.5, "page", False, None, False, 0)
+
+
+def test_an_older_record_goes_through_the_migrations_from_its_format_on(tmp_path, monkeypatch):
+    store = LocalStore(tmp_path)
+    for version in (1, 2, 3):
+        monkeypatch.setattr(envelope, "FORMAT", version)
+        store.write(f"{version}.json", records.encode({"path": ""}))
+    migrations = {
+        1: lambda address, record: {"path": record["path"] + "a"},
+        2: lambda address, record: {"path": record["path"] + "b"},
+    }
+    monkeypatch.setattr(envelope, "MIGRATIONS", migrations)
+    assert [records.read(store, f"{n}.json")["path"] for n in (1, 2, 3)] == ["ab", "b", ""]
