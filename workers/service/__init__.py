@@ -1,1 +1,9 @@
-"""The labelling service: the desk that hands out pairs, its routes, and its pages."""
+"""The labelling service: the web pages on which people label, and what is behind them.
+
+- `hosting` is what a command does around the service, `server` runs it, and `address` says where.
+- `app` has the routes, which let a visitor in through `access` and serve `pages/`.
+- `assigning` hands out pairs, as the signed `tickets`, and takes votes, in batches (`batching`).
+- `sealing` closes rounds and excludes annotators for the experiment's owner.
+
+Of `workers`, this folder may import `stages` only.
+"""

@@ -1,4 +1,7 @@
-"""Where an experiment's service listens. It stays the same, so that links and open tabs go on."""
+"""Where an experiment's service listens, and which process may run it.
+
+The address stays the same from one start to the next, so that links and open tabs go on working.
+"""
 
 import fcntl
 import re
@@ -9,6 +12,7 @@ from typing import IO
 
 from orchestrator.errors import BadInput, quoted
 from orchestrator.experiments.experiment import Experiment
+from orchestrator.formats.service import ADDRESS, SERVING, ServiceAddress, Serving
 from orchestrator.storage import records
 
 LOOPBACK = "127.0.0.1"
@@ -16,41 +20,68 @@ _PORTS = range(20_000, 30_000)  # Below those that the system hands out by itsel
 
 
 @dataclass(frozen=True)
-class Address:
-    host: str
-    port: int
-    public_url: str | None = None  # Of a proxy in front.
+class Address(ServiceAddress):
+    """A stored address, and what can be done with it."""
 
     @property
     def url(self) -> str:
+        """What every link begins with."""
         host = socket.getfqdn() if self.host in ("0.0.0.0", "::") else self.host
-        return self.public_url or f"http://{f'[{host}]' if ':' in host else host}:{self.port}"
+        if ":" in host:
+            host = f"[{host}]"
+        return self.public_url or f"http://{host}:{self.port}"
 
     def listen(self) -> socket.socket:
+        """Open a listening socket here."""
         family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
         return socket.create_server((self.host, self.port), family=family, backlog=2048)
 
 
-def _key(experiment: Experiment, name: str = "address") -> str:
-    return f"{experiment.folder}/people/{name}.json"
-
-
 def recorded(experiment: Experiment) -> Address:
-    record = records.read(experiment.store, _key(experiment))
-    return (
-        Address(**record)
-        if record
-        else Address(LOOPBACK, _PORTS[int(experiment.id, 16) % len(_PORTS)])
-    )
+    """The stored address, or else one on loopback whose port follows from the experiment's id."""
+    default_port = _PORTS[int(experiment.id, 16) % len(_PORTS)]
+    return _read_address(experiment) or Address(LOOPBACK, default_port)
 
 
-def served_elsewhere(experiment: Experiment) -> bool:
-    other = records.read(experiment.store, _key(experiment, "serving"))
-    return bool(other and other["host"] != socket.gethostname() and time.time() < other["until"])
+def choose(
+    experiment: Experiment, host: str | None, port: int | None, public_url: str | None
+) -> Address:
+    """Record the next service's address. Any host but loopback must be asked for each time.
+
+    A port or a public URL that is None stays as it was. An empty URL removes the old one.
+    """
+    if public_url and not re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", public_url):
+        raise BadInput(f"--url: {quoted(public_url)} is not like https://labels.example.org")
+    old = recorded(experiment)
+    public_url = old.public_url if public_url is None else (public_url.rstrip("/") or None)
+    lock = lock_service(experiment)
+    if not lock:
+        if (host and host != old.host) or (port and port != old.port):
+            raise BadInput(
+                f"{experiment.name} is being served on {old.host}, port {old.port}; stop that first"
+            )
+        return _write_address(experiment, replace(old, public_url=public_url))
+    with lock:
+        new = Address(host or LOOPBACK, port or old.port, public_url)
+        try:
+            new.listen().close()
+        except (OSError, UnicodeError, TypeError) as error:
+            # Once links are out, another port would break them without a word.
+            if host or port or _read_address(experiment):
+                raise BadInput(
+                    f"cannot listen on {quoted(new.host)}, port {new.port}: "
+                    f"{getattr(error, 'strerror', None) or error}; choose another with --port"
+                ) from None
+            with replace(new, port=0).listen() as any_port:
+                new = replace(new, port=any_port.getsockname()[1])
+        return _write_address(experiment, new)
 
 
-def take_turn(experiment: Experiment) -> IO[str] | None:
-    """The right to serve, until the file is closed. Two services would each hand out every pair."""
+def lock_service(experiment: Experiment) -> IO[str] | None:
+    """Take the right to serve until the returned file is closed, or give None if another has it.
+
+    Two services would each hand out every pair.
+    """
     if served_elsewhere(experiment):
         return None
     lock = experiment.lock_file("service")
@@ -62,42 +93,26 @@ def take_turn(experiment: Experiment) -> IO[str] | None:
     return lock
 
 
-def keep_turn(experiment: Experiment, seconds: float) -> None:
-    """Against other machines, which the lock may not reach."""
-    record = {"host": socket.gethostname(), "until": time.time() + seconds}
-    experiment.store.write(_key(experiment, "serving"), records.encode(record))
+def claim(experiment: Experiment, seconds: float) -> None:
+    """Tell other machines, which the lock may not reach, that this one serves for that long."""
+    serving = Serving(socket.gethostname(), until=time.time() + seconds)
+    experiment.store.write(f"{experiment.folder}/{SERVING}", records.encode(serving.to_json()))
 
 
-def choose(
-    experiment: Experiment, host: str | None, port: int | None, public_url: str | None
-) -> Address:
-    """Record the next service's address. Any host but loopback must be asked for each time."""
-    if public_url and not re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", public_url):
-        raise BadInput(f"--url: {quoted(public_url)} is not like https://labels.example.org")
-    old = recorded(experiment)
-    public_url = old.public_url if public_url is None else public_url.rstrip("/") or None
-    if not (turn := take_turn(experiment)):
-        if (host or old.host, port or old.port) != (old.host, old.port):
-            raise BadInput(
-                f"{experiment.name} is being served on {old.host}, port {old.port}; stop that first"
-            )
-        return _record(experiment, replace(old, public_url=public_url))
-    with turn:
-        new = Address(host or LOOPBACK, port or old.port, public_url)
-        try:
-            new.listen().close()
-        except (OSError, UnicodeError, TypeError) as error:
-            # Once links are out, another port would break them without a word.
-            if host or port or records.read(experiment.store, _key(experiment)):
-                raise BadInput(
-                    f"cannot listen on {quoted(new.host)}, port {new.port}: "
-                    f"{getattr(error, 'strerror', None) or error}; choose another with --port"
-                ) from None
-            with replace(new, port=0).listen() as any_port:
-                new = replace(new, port=any_port.getsockname()[1])
-        return _record(experiment, new)
+def served_elsewhere(experiment: Experiment) -> bool:
+    """Whether another machine has a claim that has not run out."""
+    stored = records.read(experiment.store, f"{experiment.folder}/{SERVING}")
+    if not stored:
+        return False
+    serving = Serving.from_json(stored)
+    return serving.host != socket.gethostname() and time.time() < serving.until
 
 
-def _record(experiment: Experiment, address: Address) -> Address:
-    experiment.store.write(_key(experiment), records.encode(vars(address)))
+def _read_address(experiment: Experiment) -> Address | None:
+    stored = records.read(experiment.store, f"{experiment.folder}/{ADDRESS}")
+    return Address.from_json(stored) if stored else None
+
+
+def _write_address(experiment: Experiment, address: Address) -> Address:
+    experiment.store.write(f"{experiment.folder}/{ADDRESS}", records.encode(address.to_json()))
     return address

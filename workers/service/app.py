@@ -1,34 +1,21 @@
 """The service's routes. All but the pages' own script and style lie under a link's secret."""
 
 import asyncio
-import time
-from collections import Counter
-from collections.abc import Awaitable, Callable
 from importlib.resources import files
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 from pydantic import BaseModel, Field, ValidationError
 
 from orchestrator.errors import BadInput, StoreError
-from orchestrator.labelling.annotators import (
-    PARTICIPANT,
-    TRUSTED_SECONDS,
-    Link,
-    annotator_name,
-    find_link,
-)
-from orchestrator.labelling.rounds import Round
 from orchestrator.system import live
 from workers.service import sealing
-from workers.service.assigning import PairAssigner, Visitor
+from workers.service.access import LinkChecker
+from workers.service.assigning import Clip, PairAssigner, Visit
 from workers.service.batching import Batcher
 
 MOST_BODY_BYTES = 4096
-WINDOW_SECONDS = 10
-MOST_PER_ANNOTATOR = 1000  # Requests in a window. A vote and its two clips are three.
-MOST_PER_LINK = 30_000
 
 _CACHED_CLIPS = 2000
 _PAGES = files("workers.service") / "pages"
@@ -61,46 +48,118 @@ class _Closing(BaseModel):
     round: int
 
 
-class _LinkChecker:
-    """Lets in those with a link of the right kind, at a bounded rate."""
+def make_app(assigner: PairAssigner) -> FastAPI:
+    """The web application of one experiment's service."""
+    app = FastAPI(openapi_url=None)
+    routes = _Routes(assigner)
+    # Plain routes, since FastAPI's dependency injection would double the cost of a request.
+    app.add_route("/assets/{name}", routes.asset, ["GET"])
+    app.add_route("/l/{token}", routes.page, ["GET"])
+    app.add_route("/l/{token}/next", routes.offer, ["POST"])
+    app.add_route("/l/{token}/vote", routes.vote, ["POST"])
+    app.add_route("/l/{token}/clip/{ticket}/{place:int}", routes.clip, ["GET"])
+    app.add_route("/l/{token}/overview", routes.overview, ["GET"])
+    app.add_route("/l/{token}/exclude", routes.exclude, ["POST"])
+    app.add_route("/l/{token}/close", routes.close, ["POST"])
+    for error_class in (HTTPException, BadInput, LookupError):
+        app.add_exception_handler(error_class, _refuse)
+    outages: list[type[Exception]] = [StoreError, *live.outages(), Exception]
+    for outage in outages:
+        app.add_exception_handler(outage, routes.unavailable)
+    return app
+
+
+class _Routes:
+    """What answers each request. Whatever may block runs in a thread."""
 
     def __init__(self, assigner: PairAssigner) -> None:
-        self._assigner, self._window = assigner, 0
-        self._requests: Counter[object] = Counter()
-        self._links: dict[str, tuple[float, Link]] = {}  # Working ones, and when each was read.
+        self._assigner = assigner
+        self._checker = LinkChecker(assigner.experiment)
+        self._serve = Batcher(assigner.serve)
+        self._clips: dict[Clip, bytes] = {}  # The oldest first.
 
-    async def link(self, request: Request, *kinds: str) -> Link:
-        token, now = request.path_params["token"], time.monotonic()
-        read, link = self._links.get(token, (now, None))
-        if link is None or now - read >= TRUSTED_SECONDS:
-            link = await asyncio.to_thread(find_link, self._assigner.experiment, token)
-            if link:
-                self._links[token] = now, link
-        if link is None or link.kind not in kinds:
-            raise HTTPException(404, "This link does not work. Ask the researcher for a new one.")
-        self._count(link.token, MOST_PER_LINK)
-        return link
+    async def asset(self, request: Request) -> Response:
+        """A script or the style sheet."""
+        name = request.path_params["name"]
+        if name not in _ASSETS:
+            raise HTTPException(404)
+        return Response((_PAGES / name).read_bytes(), 200, _HEADERS, _ASSETS[name])
 
-    async def visitor(self, request: Request) -> Visitor:
-        link = await self.link(request, "personal", "crowd")
-        name = link.name
-        if link.kind == "crowd":
-            given = annotator_name(request.query_params.get("PROLIFIC_PID", ""), "participant id")
-            if "{{" in given:
-                raise HTTPException(422, "The link has a placeholder where your id belongs.")
-            name = annotator_name(PARTICIPANT + given, "participant id")
-        self._count((link.token, name), MOST_PER_ANNOTATOR)
-        return Visitor(link, name)
+    async def page(self, request: Request) -> Response:
+        """The page that a link opens."""
+        link = await self._checker.link(request, "personal", "crowd", "overview")
+        name = "overview.html" if link.kind == "overview" else "label.html"
+        return Response((_PAGES / name).read_bytes(), 200, _HEADERS, "text/html")
 
-    def _count(self, who: object, most: int) -> None:
-        if (window := int(time.monotonic() / WINDOW_SECONDS)) != self._window:
-            self._window, self._requests = window, Counter()
-        self._requests[who] += 1
-        if self._requests[who] > most:
-            raise HTTPException(429, "Too many requests.", {"Retry-After": str(WINDOW_SECONDS)})
+    async def offer(self, request: Request) -> Response:
+        """An annotator's next pairs."""
+        visitor = await self._checker.visitor(request)
+        return _json(await self._serve(Visit(visitor)))
+
+    async def vote(self, request: Request) -> Response:
+        """Store an annotator's vote, and give their next pairs."""
+        visitor = await self._checker.visitor(request)
+        answer = await _body(request, _Answer)
+        ballot = self._assigner.ballot(visitor, **answer.model_dump())
+        if answer.choice not in ballot.round.choices:
+            raise HTTPException(400, f"choice: expected {ballot.round.allowed}")
+        return _json(await self._serve(Visit(visitor, ballot)))
+
+    async def clip(self, request: Request) -> Response:
+        """The video that a ticket shows on the left (place 0) or on the right."""
+        visitor = await self._checker.visitor(request)
+        on_the_right = request.path_params["place"] > 0
+        clip = self._assigner.clip_of(visitor, request.path_params["ticket"], on_the_right)
+        video = self._clips.get(clip)
+        if video is None:
+            video = await asyncio.to_thread(clip.round.clip, clip.pair, clip.side)
+            self._clips[clip] = video
+            if len(self._clips) > _CACHED_CLIPS:
+                del self._clips[next(iter(self._clips))]
+        return Response(video, 200, _HEADERS, "video/mp4")
+
+    async def overview(self, request: Request) -> Response:
+        """For the owner: the open rounds and their annotators."""
+        await self._checker.link(request, "overview")
+        return await self._overview()
+
+    async def exclude(self, request: Request) -> Response:
+        """For the owner: set an annotator's votes aside, or count them again."""
+        await self._checker.link(request, "overview")
+        asked = await _body(request, _Exclusion)
+        await asyncio.to_thread(
+            sealing.exclude, self._assigner.experiment, asked.annotator, undo=not asked.excluded
+        )
+        return await self._overview()
+
+    async def close(self, request: Request) -> Response:
+        """For the owner: seal a round with the votes that it has."""
+        await self._checker.link(request, "overview")
+        asked = await _body(request, _Closing)
+        await asyncio.to_thread(sealing.close, self._assigner.experiment, asked.run, asked.round)
+        return await self._overview()
+
+    async def unavailable(self, _: Request, error: Exception) -> Response:
+        """Answer after a fault of ours. Its message may name paths and seeds, so is kept back."""
+        self._assigner.report_fault(error)
+        return PlainTextResponse("The service cannot answer just now.", 503, _HEADERS)
+
+    async def _overview(self) -> Response:
+        return _json(await asyncio.to_thread(self._assigner.overview))
+
+
+async def _refuse(_: Request, error: Exception) -> Response:
+    """Answer a request that was at fault, in words that the page can show."""
+    if isinstance(error, HTTPException):
+        headers = {**_HEADERS, **(error.headers or {})}
+        return PlainTextResponse(error.detail, error.status_code, headers)
+    if isinstance(error, BadInput):
+        return PlainTextResponse(str(error), 422, _HEADERS)
+    return PlainTextResponse("This pair was not given to you.", 403, _HEADERS)
 
 
 async def _body(request: Request, model: type[Model]) -> Model:
+    """The request's JSON, of bounded size and checked against the model."""
     body = b""
     async for part in request.stream():
         body += part
@@ -113,93 +172,5 @@ async def _body(request: Request, model: type[Model]) -> Model:
         raise HTTPException(400, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
 
 
-def _json(content: Any) -> Response:
+def _json(content: object) -> Response:
     return JSONResponse(content, headers=_HEADERS)
-
-
-def make_app(assigner: PairAssigner) -> FastAPI:
-    app, checker, serve = FastAPI(openapi_url=None), _LinkChecker(assigner), Batcher(assigner.serve)
-    clips: dict[tuple[Round, int, str], bytes] = {}
-
-    def refuse(kind: type[Exception], status: int, text: str = "") -> None:
-        async def respond(_: Request, error: Any) -> Response:
-            if isinstance(error, HTTPException):
-                return PlainTextResponse(
-                    error.detail, error.status_code, {**_HEADERS, **(error.headers or {})}
-                )
-            if status == 503:
-                assigner.complain(error)
-            return PlainTextResponse(text or str(error), status, _HEADERS)
-
-        app.add_exception_handler(kind, respond)
-
-    refuse(HTTPException, 0)
-    refuse(BadInput, 422)
-    refuse(LookupError, 403, "This pair was not given to you.")
-    outages: list[type[Exception]] = [StoreError, *live.outages(), Exception]
-    for outage in outages:  # Their own messages name paths and seeds.
-        refuse(outage, 503, "The service cannot answer just now.")
-
-    def route(method: str, path: str) -> Callable[[Callable[[Request], Awaitable[Response]]], None]:
-        """Without FastAPI's dependency injection, which would double the cost of a request."""
-        return lambda endpoint: app.add_route(path, endpoint, [method])
-
-    @route("GET", "/assets/{name}")
-    async def asset(request: Request) -> Response:
-        if (name := request.path_params["name"]) not in _ASSETS:
-            raise HTTPException(404)
-        return Response((_PAGES / name).read_bytes(), 200, _HEADERS, _ASSETS[name])
-
-    @route("GET", "/l/{token}")
-    async def page(request: Request) -> Response:
-        kind = (await checker.link(request, "personal", "crowd", "overview")).kind
-        name = "overview.html" if kind == "overview" else "label.html"
-        return Response((_PAGES / name).read_bytes(), 200, _HEADERS, "text/html")
-
-    @route("POST", "/l/{token}/next")
-    async def offer(request: Request) -> Response:
-        return _json(await serve((await checker.visitor(request), None)))
-
-    @route("POST", "/l/{token}/vote")
-    async def vote(request: Request) -> Response:
-        visitor, answer = await checker.visitor(request), await _body(request, _Answer)
-        ballot = assigner.ballot(visitor, **answer.model_dump())
-        if answer.choice not in ballot.round.choices:
-            raise HTTPException(400, f"choice: expected {ballot.round.allowed}")
-        return _json(await serve((visitor, ballot)))
-
-    @route("GET", "/l/{token}/clip/{ticket}/{place:int}")
-    async def clip(request: Request) -> Response:
-        ticket, place = request.path_params["ticket"], min(request.path_params["place"], 1)
-        wanted = assigner.clip_of(await checker.visitor(request), ticket, place)
-        if (data := clips.get(wanted)) is None:
-            data = clips[wanted] = await asyncio.to_thread(Round.clip, *wanted)
-            if len(clips) > _CACHED_CLIPS:
-                del clips[next(iter(clips))]
-        return Response(data, 200, _HEADERS, "video/mp4")
-
-    @route("GET", "/l/{token}/overview")
-    async def overview(request: Request) -> Response:
-        await checker.link(request, "overview")
-        return _json(await asyncio.to_thread(assigner.overview))
-
-    @route("POST", "/l/{token}/exclude")
-    async def exclude(request: Request) -> Response:
-        await checker.link(request, "overview")
-        asked = await _body(request, _Exclusion)
-        await asyncio.to_thread(
-            sealing.exclude, assigner.experiment, asked.annotator, undo=not asked.excluded
-        )
-        return await overview_now()
-
-    @route("POST", "/l/{token}/close")
-    async def close(request: Request) -> Response:
-        await checker.link(request, "overview")
-        asked = await _body(request, _Closing)
-        await asyncio.to_thread(sealing.close, assigner.experiment, asked.run, asked.round)
-        return await overview_now()
-
-    async def overview_now() -> Response:
-        return _json(await asyncio.to_thread(assigner.overview))
-
-    return app

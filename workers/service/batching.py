@@ -9,19 +9,28 @@ Result = TypeVar("Result")
 
 
 class Batcher(Generic[Item, Result]):
+    """Turns a blocking function of many items into a coroutine of one."""
+
     def __init__(self, serve: Callable[[Sequence[Item]], Sequence[Result]]) -> None:
-        """`serve` may block. It is called in a thread, with all that came during its last call."""
-        self._serve, self._turn = serve, asyncio.Lock()
-        self._items: list[Item] = []
-        self._next: asyncio.Task[Sequence[Result]] | None = None
+        """`serve` is called in a thread, with all the items that came during its last call."""
+        self._serve = serve
+        self._one_at_a_time = asyncio.Lock()
+        self._waiting: list[Item] = []
+        self._next_batch: asyncio.Task[Sequence[Result]] | None = None
 
     async def __call__(self, item: Item) -> Result:
-        self._next = self._next or asyncio.create_task(self._run())
-        place = len(self._items)
-        self._items.append(item)
-        return (await asyncio.shield(self._next))[place]
+        """Add the item to the next batch, and give its result when that has been served."""
+        if self._next_batch is None:
+            self._next_batch = asyncio.create_task(self._serve_waiting())
+        place = len(self._waiting)
+        self._waiting.append(item)
+        # Shielded, so that one request that is cancelled does not cancel the others.
+        results = await asyncio.shield(self._next_batch)
+        return results[place]
 
-    async def _run(self) -> Sequence[Result]:
-        async with self._turn:
-            items, self._items, self._next = self._items, [], None
-            return await asyncio.to_thread(self._serve, items)
+    async def _serve_waiting(self) -> Sequence[Result]:
+        async with self._one_at_a_time:
+            batch = self._waiting
+            self._waiting = []
+            self._next_batch = None
+            return await asyncio.to_thread(self._serve, batch)

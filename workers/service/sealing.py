@@ -15,31 +15,37 @@ def close(experiment: Experiment, run: str = "", number: int | None = None) -> l
 
     A round without a vote is sealed only when its run is named, since a seal cannot be undone.
     """
-    runs, barred = experiment.plan.matching(run), annotators.excluded(experiment)
+    runs = experiment.plan.matching(run)
+    excluded = annotators.excluded(experiment)
     rounds = [each for each in read_rounds(experiment) if runs.intersection(each.stage.runs)]
     rounds = [each for each in rounds if number in (None, each.stage.round)]
-    lines, sealed = [], False
+    lines = []
+    any_sealed = False
     for each in rounds:
-        tally, name = each.tally(barred), f"{each.stage.runs[0]}, round {each.stage.round}"
+        tally = each.tally(excluded)
+        name = f"{each.stage.runs[0]}, round {each.stage.round}"
+        named_by_owner = bool(run) and runs.issubset(each.stage.runs)
         if not tally.sealable:
             lines.append(f"{name}: stays open, since a first round needs a usable label")
-        elif not tally.counted and (not run or not runs.issubset(each.stage.runs)):
+        elif not tally.counted and not named_by_owner:
             lines.append(f"{name}: stays open, since it has no vote; name its run to seal it")
         else:
             *_, ended = attempt_stage(experiment, each.stage.id, new_attempt_id(), Rollout())
             if isinstance(ended, Ended) and ended.reason:
                 raise PbrlError(f"{name}: {ended.reason}")
-            sealed = True
+            any_sealed = True
             lines.append(f"{name}: sealed with {len(tally.counted):,} votes")
-    if not sealed:
+    if not any_sealed:
         raise BadInput("\n".join(lines) or f"{experiment.name} has no such round open")
     return lines
 
 
 def exclude(experiment: Experiment, name: str, *, undo: bool) -> None:
+    """Set an annotator's votes aside in the unsealed rounds, or with `undo` count them again."""
     known = set(annotators.excluded(experiment))
     known |= {link.name for link in annotators.links(experiment) if link.kind == "personal"}
-    known |= {vote.annotator for r in read_rounds(experiment, sealed_too=True) for vote in r.raw}
+    for each in read_rounds(experiment, sealed_too=True):
+        known |= {vote.annotator for vote in each.raw}
     if name not in known:
         raise BadInput(f"no {quoted(name)} has voted or been invited{did_you_mean(name, known)}")
     annotators.set_excluded(experiment, name, not undo)

@@ -25,7 +25,7 @@ from tests.labelling import (
     the_round,
     true_returns,
 )
-from workers.service import address, app, sealing
+from workers.service import access, address, app, sealing
 from workers.service.server import Service
 
 
@@ -228,9 +228,9 @@ def test_requests_are_bounded_in_size_and_rate(serve, monkeypatch):
     assert voter.raw("vote", vote | {"more": "x" * app.MOST_BODY_BYTES})[0] == 413
     for bad in (b"[" * 2000, b"\xff", vote | {"choice": "up"}, vote | {"seconds": float("nan")}):
         assert voter.raw("vote", bad)[0] == 400
-    monkeypatch.setattr(app, "WINDOW_SECONDS", 10**12)
-    codes = Counter(voter.raw("next", {})[0] for _ in range(app.MOST_PER_ANNOTATOR + 5))
-    assert codes == {200: app.MOST_PER_ANNOTATOR, 429: 5} and other.tickets()
+    monkeypatch.setattr(access, "WINDOW_SECONDS", 10**12)
+    codes = Counter(voter.raw("next", {})[0] for _ in range(access.MOST_PER_ANNOTATOR + 5))
+    assert codes == {200: access.MOST_PER_ANNOTATOR, 429: 5} and other.tickets()
 
 
 def test_a_wiped_redis_asks_nobody_twice(serve, redis):
