@@ -15,7 +15,7 @@ import pandas as pd
 
 from orchestrator.errors import PbrlError as Error
 from orchestrator.experiments.experiment import open_experiment
-from orchestrator.plan.spec import Spec as _Resolved
+from orchestrator.plan.spec import Spec as _ResolvedSpec
 from orchestrator.results import frames
 from orchestrator.spec.reader import read_spec
 from orchestrator.storage.store import DEFAULT_STORE, Store, open_store
@@ -38,15 +38,15 @@ __all__ = [
     "spec",
 ]
 
-_Spec = Mapping[str, Any] | str | os.PathLike[str]
-_Where = str | os.PathLike[str] | None
+_SpecSource = Mapping[str, Any] | str | os.PathLike[str]
+_StorePath = str | os.PathLike[str] | None
 
 
 class Experiment:
     """What an experiment had stored when it was loaded. Each table is read on first use."""
 
     def __init__(self, found: frames.Results) -> None:
-        self._found = found
+        self._results = found
         self.name: str = found.experiment.name
         self.state: str = found.status.state
 
@@ -55,56 +55,65 @@ class Experiment:
 
     @property
     def runs(self) -> pd.DataFrame:
-        return self._found.runs.copy()
+        """One row for each run, with its state and its result."""
+        return self._results.runs.copy()
 
     @property
     def returns(self) -> pd.DataFrame:
-        return self._found.returns.copy()
+        """One row for each training episode, with its true and its learned return."""
+        return self._results.returns.copy()
 
     @property
     def metrics(self) -> pd.DataFrame:
-        return self._found.metrics.copy()
+        """One row for each point of each metric."""
+        return self._results.metrics.copy()
 
     @property
     def pairs(self) -> pd.DataFrame:
-        return self._found.pairs.copy()
+        """One row for each pair of a sealed round, in each condition."""
+        return self._results.pairs.copy()
 
     @property
     def ratings(self) -> pd.DataFrame:
-        return self._found.ratings.copy()
+        """One row for each rated segment of a sealed round, in each condition."""
+        return self._results.ratings.copy()
 
     @property
     def votes(self) -> pd.DataFrame:
-        return self._found.votes.copy()
+        """One row for each vote in a sealed round."""
+        return self._results.votes.copy()
 
     @property
     def labels(self) -> pd.DataFrame:
-        return self._found.labels.copy()
+        """One row for each label that a run trained on."""
+        return self._results.labels.copy()
 
     def report(self, out: str | os.PathLike[str]) -> Path:
         """Write the report of all that is stored by now, and return its page."""
-        if _command("report", self.name, self._found.experiment.store, f"--out={os.fspath(out)}"):
+        store = self._results.experiment.store
+        if _command("report", self.name, store, f"--out={os.fspath(out)}") != 0:
             raise Error(f"the report of {self.name} was not written; the reason is printed above")
         return Path(out, "report.html")
 
 
 def spec(preset: str = "laptop", **keys: Any) -> dict[str, Any]:
     """A checked spec, with the keys of a spec file. It is a plain dictionary."""
-    _resolve(made := {"name": preset, "preset": preset, **keys})
+    made = {"name": preset, "preset": preset, **keys}
+    _resolve(made)
     return made
 
 
 def plan(
-    spec: _Spec, *, store: _Where = None, price_per_vote: float | None = None
+    spec: _SpecSource, *, store: _StorePath = None, price_per_vote: float | None = None
 ) -> dict[str, Any]:
     """What `pbrl plan --json` prints."""
     return forecast(draft(_store(store), _resolve(spec)), price_per_vote)
 
 
 def run(
-    spec: _Spec,
+    spec: _SpecSource,
     *,
-    store: _Where = None,
+    store: _StorePath = None,
     extend: bool = False,
     workers: int | None = None,
     executor: str = "ray",
@@ -112,33 +121,41 @@ def run(
 ) -> Experiment:
     """Run it, or go on with it, as `pbrl run` does. A failed run shows in `runs`."""
     experiment = submit(_store(store), _resolve(spec), extend=extend)
-    flags = [f"--executor={executor}", *["--no-wait"] * (not wait)]
-    flags += [] if workers is None else [f"--workers={workers}"]
-    code = _command("resume", experiment.name, experiment.store, *flags)
+    flags = [f"--executor={executor}"]
+    if not wait:
+        flags.append("--no-wait")
+    if workers is not None:
+        flags.append(f"--workers={workers}")
+    exit_code = _command("resume", experiment.name, experiment.store, *flags)
     found = load(experiment.name, store=store)
-    if code and not (code == 1 and "failed" in set(found.runs.state)):
+    a_run_failed = exit_code == 1 and "failed" in set(found.runs.state)
+    if exit_code != 0 and not a_run_failed:
         raise Error(f"{experiment.name} stopped early; the reason is printed above")
     return found
 
 
-def load(name: str, *, store: _Where = None) -> Experiment:
+def load(name: str, *, store: _StorePath = None) -> Experiment:
+    """Open what an experiment has stored so far, whether or not it is running."""
     return Experiment(frames.Results(open_experiment(_store(store), name)))
 
 
-def _store(store: _Where) -> Store:
+def _store(store: _StorePath) -> Store:
     return open_store(os.fspath(store or os.environ.get("PBRL_STORE") or DEFAULT_STORE))
 
 
-def _resolve(spec: _Spec) -> _Resolved:
+def _resolve(spec: _SpecSource) -> _ResolvedSpec:
+    """Check a spec that is a dictionary, a file or a preset's name, as the command would."""
     if not isinstance(spec, Mapping):
         return read_spec(os.fspath(spec))
     with tempfile.TemporaryDirectory() as folder:
         text = json.dumps(dict(spec), default=_plain, ensure_ascii=False)  # JSON is YAML.
-        (file := Path(folder, "experiment.yaml")).write_text(text, "utf-8")
+        file = Path(folder, "experiment.yaml")
+        file.write_text(text, "utf-8")
         return read_spec(str(file))
 
 
 def _plain(value: Any) -> Any:
+    """A value that JSON does not know, as one that it does."""
     if isinstance(value, range):
         return list(value[:10_000])  # Past any limit, and quick to refuse.
     if hasattr(value, "tolist"):  # NumPy's arrays and numbers.
@@ -147,7 +164,10 @@ def _plain(value: Any) -> Any:
 
 
 def _command(verb: str, name: str, store: Store, *flags: str) -> int:
-    """In a process of its own, so that Ray, OpenGL and our signal handlers stay out of a kernel."""
+    """Run `pbrl VERB`, passing on what it prints, and return its exit code.
+
+    It has a process of its own, so that Ray, OpenGL and our signal handlers stay out of a kernel.
+    """
     with _process(verb, name, f"--store={store.uri}", *flags) as process:
         for line in process.stdout or ():
             print(line, end="", flush=True)
@@ -156,6 +176,7 @@ def _command(verb: str, name: str, store: Store, *flags: str) -> int:
 
 @contextmanager
 def _process(*arguments: str) -> Iterator["subprocess.Popen[str]"]:
+    """Start the `pbrl` command. If the block is interrupted, stop the command cleanly."""
     with subprocess.Popen(
         [sys.executable, "-P", "-u", "-m", "cli", *arguments],
         stdin=subprocess.DEVNULL,

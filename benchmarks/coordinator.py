@@ -1,4 +1,4 @@
-"""The coordinator on 1,000 runs and 40,000 stages that do no work, all 1,000 in flight.
+"""The coordinator on 1,000 runs and 40,000 stages that do no work, all 1,000 running at once.
 
 python -m benchmarks.coordinator folder | s3
 """
@@ -14,7 +14,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import numpy as np
@@ -37,13 +37,21 @@ HOLD_AT = 39_000  # Commits. Restart and `status` have the most to read near the
 ENDED_IN_A_PASS = 100
 
 
+class Attempt(NamedTuple):
+    """An attempt that the coordinator has started."""
+
+    stage: str
+    id: str
+
+
 class NoWork:
     """Workers that only commit, through a store of their own, outside the time of a pass."""
 
     def __init__(self, experiment: Experiment, hold_at: int) -> None:
-        self._experiment, self._left = experiment, hold_at
+        self._experiment = experiment
+        self._commits_left = hold_at
         self._store = open_store(experiment.store.uri)
-        self._flights: deque[tuple[Stage, str]] = deque()
+        self._running: deque[Attempt] = deque()
         self._passes: list[float] = []
         self._requests: Counter[str] = Counter()
         self._pass_began = 0.0
@@ -58,22 +66,25 @@ class NoWork:
         return counting
 
     def start(self, stage: Stage, attempt: str) -> bool:
-        self._flights.append((stage, attempt))
+        """Take every attempt at once."""
+        self._running.append(Attempt(stage.id, attempt))
         return True
 
     def expect(self, waiting: Mapping[ResourceRequest, Waiting]) -> Mapping[ResourceRequest, str]:
+        """Do nothing, since no stage ever waits for room."""
         return {}
 
     def poll(self, seconds: float) -> list[Event]:
+        """Time the coordinator's pass that has just ended, and commit the oldest attempts."""
         if self._pass_began:
             self._passes.append(time.perf_counter() - self._pass_began)
         else:
             print("launched", flush=True)
-        count = min(ENDED_IN_A_PASS, len(self._flights), self._left)
+        count = min(ENDED_IN_A_PASS, len(self._running), self._commits_left)
         events = overlapped(
-            self._store, self._commit, [self._flights.popleft() for _ in range(count)]
+            self._store, self._commit, [self._running.popleft() for _ in range(count)]
         )
-        self._left -= count
+        self._commits_left -= count
         if not count:
             self._report()
             time.sleep(seconds)
@@ -81,11 +92,12 @@ class NoWork:
         return events
 
     def abort(self, stage: str) -> None:
+        """No attempt hangs, so none is ever ended."""
         raise NotImplementedError
 
-    def _commit(self, flight: tuple[Stage, str]) -> Event:
+    def _commit(self, attempt: Attempt) -> Event:
         summary = {"digest": "0" * 64, "labels": 0, "last_return": 0.0}
-        commit = Commit(flight[0].id, flight[1], {}, summary, [], {}, 0, 0, {})
+        commit = Commit(attempt.stage, attempt.id, {}, summary, [], {}, 0, 0, {})
         self._store.create(self._experiment.ledger.commit_key(commit.stage), encode(vars(commit)))
         return Ended(commit.stage, commit=commit)
 
@@ -112,6 +124,8 @@ def coordinate(uri: str, hold_at: int) -> None:
 
 
 def measure(uri: str) -> dict[str, Any]:
+    """Time the passes, a restart after a kill, and `pbrl status`, in the store at `uri`."""
+
     def start(hold_at: int) -> "subprocess.Popen[bytes]":
         program = f"from {__spec__.name} import coordinate; coordinate({uri!r}, {hold_at})"
         child = subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE)
@@ -140,6 +154,7 @@ def measure(uri: str) -> dict[str, Any]:
 
 
 def main() -> None:
+    """Print the figures as JSON."""
     from testbed import network, services
 
     parser = argparse.ArgumentParser(description=__doc__)

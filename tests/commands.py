@@ -26,10 +26,12 @@ PATIENCE = 240  # Seconds. It ends a test that hangs, and is no measure of speed
 
 
 def tiny_arguments(*changes, name="tiny"):
+    """The arguments that name the tests' tiny spec, with these changes."""
     return ["smoke", "--name", name, *(f"--set={change}" for change in (*TINY, *changes))]
 
 
 def until(condition):
+    """Wait for the condition to give something true, and return that."""
     deadline = time.monotonic() + PATIENCE
     while not (value := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
@@ -38,6 +40,7 @@ def until(condition):
 
 
 def free_port():
+    """A port that nothing listens on."""
     return free_ports(1)[0]
 
 
@@ -45,7 +48,8 @@ class Shell:
     """A user's folder. Every process started from it, however remotely, carries its mark."""
 
     def __init__(self, folder):
-        self.folder, self.store = folder, folder / "pbrl-runs"
+        self.folder = folder
+        self.store = folder / "pbrl-runs"
         self.program = [sys.executable, "-P", str(ROOT / "cli.py")]
         self._mark = tempfile.mkdtemp(dir="/tmp")
         # Without SPT_NOENV, a process that sets its title overwrites its environment. Redis does
@@ -54,6 +58,7 @@ class Shell:
         self.environment["TMPDIR"] = self._mark
 
     def start(self, *arguments, before=(), **environment):
+        """Start `pbrl`. The process's `out()` and `errors()` give what it has printed so far."""
         log = self.folder / f"{uuid.uuid4().hex}.log"
         with log.open("w") as out, log.with_suffix(".err").open("w") as errors:
             process = subprocess.Popen(
@@ -70,22 +75,28 @@ class Shell:
         return process
 
     def finish(self, process, code=0):
+        """Wait for a process to end with that code and no traceback. Gives all that it printed."""
         assert process.wait(PATIENCE) == code, process.out() + process.errors()
         assert "Traceback" not in process.errors()
         return process.out() + process.errors()
 
     def run(self, *arguments, code=0, **options):
+        """Run `pbrl` to its end, and give all that it printed."""
         return self.finish(self.start(*arguments, **options), code)
 
     def json(self, *arguments, code=0, **options):
-        self.finish(process := self.start(*arguments, "--json", **options), code)
+        """Run `pbrl` with `--json`, and give the object."""
+        process = self.start(*arguments, "--json", **options)
+        self.finish(process, code)
         return json.loads(process.out())
 
     def experiment(self, name="tiny"):
+        """Open an experiment in this folder's store, once it is there."""
         until((self.store / "experiments" / name / "experiment.json").exists)
         return open_experiment(LocalStore(self.store), name)
 
     def processes(self, title=""):
+        """The processes started from here whose command line holds `title`."""
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
@@ -96,6 +107,7 @@ class Shell:
         return found
 
     def close(self):
+        """Kill whatever was started from here and is still alive."""
         for process in self.processes():
             with suppress(psutil.Error):
                 process.kill()
@@ -104,9 +116,10 @@ class Shell:
 
 def mlflow_runs(experiment, uri=None):
     """The client, and the experiment's runs by name. No name occurs twice."""
-    from orchestrator.tracking import projection, tracker
+    from orchestrator.tracking import location
+    from orchestrator.tracking.client import MlflowClient
 
-    client = projection.MlflowClient(uri or tracker.tracking_uri(experiment.store))
+    client = MlflowClient(uri or location.tracking_uri(experiment.store))
     runs = client.search_runs([client.get_experiment_by_name(experiment.name).experiment_id])
     named = {run.info.run_name: run for run in runs}
     assert len(named) == len(runs)

@@ -25,11 +25,13 @@ pytest.register_assert_rewrite("tests.support", "tests.commands")
 
 @pytest.fixture(scope="session")
 def empty_mlflow(tmp_path_factory):
+    """A new MLflow database, for tests to copy."""
     from orchestrator.storage.store import LocalStore
-    from orchestrator.tracking import projection, tracker
+    from orchestrator.tracking import client, location
 
-    projection.connect(store := LocalStore(tmp_path_factory.mktemp("mlflow")))
-    return tracker.database(store)
+    store = LocalStore(tmp_path_factory.mktemp("mlflow"))
+    client.connect(store)
+    return location.database(store)
 
 
 @pytest.fixture

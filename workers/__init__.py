@@ -1,1 +1,10 @@
-"""Where stages run: the stages themselves, the Ray actors, and the executors."""
+"""The processes that do an experiment's work, and the commands that start them.
+
+Each folder may import those before it, and `orchestrator` and `pbrl`:
+
+- `stages`: the work itself. A stage loads its parents' files, calls the science and writes.
+- `service`: the web service through which people label.
+- `executors`: where stages run, in this process or in Ray actors.
+- `cluster`: handing an experiment to a Ray cluster as a job.
+- `commands`: the commands of `pbrl`.
+"""

@@ -15,20 +15,22 @@ from orchestrator.system import processes
 if TYPE_CHECKING:
     import redis
 
-OUTSIDE = "outside"
+OUTSIDE = "outside"  # What is stored in place of PBRL_REDIS_URL, which may hold a password.
 REMEDY = "install redis-server or valkey-server (`make setup` does)"
 
 _START_SECONDS = 20
 _EXPIRY_SECONDS = 60
 _TIMEOUT_SECONDS = 0.25
+_SILENCE_FACTOR = 40  # After a failed write, none is tried for this many times as long as it took.
 
 
 def server_program() -> str | None:
+    """The path of Redis's or Valkey's server, if one is installed."""
     return shutil.which("redis-server") or shutil.which("valkey-server")
 
 
 def outside_url() -> str | None:
-    """It may hold a password, so it is never stored or shown."""
+    """The user's own Redis, if any. The URL may hold a password, so never store or show it."""
     url = os.environ.get("PBRL_REDIS_URL")
     try:
         if url:
@@ -39,10 +41,13 @@ def outside_url() -> str | None:
 
 
 def server() -> AbstractContextManager[str | None]:
-    return nullcontext(url) if (url := outside_url()) else private_server()
+    """Give the URL of the user's own Redis, or else of a private one, or None without either."""
+    url = outside_url()
+    return nullcontext(url) if url else private_server()
 
 
 def outside_trouble() -> str | None:
+    """What is wrong with the user's own Redis, if there is one and anything is."""
     try:
         if url := outside_url():
             with connect(url, patience=3) as client:
@@ -59,18 +64,21 @@ def private_server() -> Iterator[str | None]:
 
     The server answers by then, unless it cannot start at all.
     """
-    if not (program := server_program()):
+    program = server_program()
+    if not program:
         yield None
         return
     with processes.private_folder() as folder:
         socket = f"{folder}/redis.sock"
         command = [program, "--port", "0", "--unixsocket", socket, "--save", "", "--dir", folder]
         with processes.kept(command, folder=folder, restart=True):
-            _answers(url := f"unix://{quote(socket)}", _START_SECONDS)
+            url = f"unix://{quote(socket)}"
+            _answers(url, _START_SECONDS)
             yield url
 
 
 def _answers(url: str, seconds: float) -> bool:
+    """Whether the server answers a ping within that time."""
     deadline = time.monotonic() + seconds
     while True:
         with suppress(*outages()), connect(url) as client:
@@ -81,7 +89,7 @@ def _answers(url: str, seconds: float) -> bool:
 
 
 def require_server() -> None:
-    """For people's rounds, which cannot do without."""
+    """Raise BadInput unless a Redis can be had. Rounds that people label cannot do without."""
     if outside_url():
         if trouble := outside_trouble():
             raise BadInput(f"handing pairs to people needs Redis, and {trouble}")
@@ -94,22 +102,32 @@ def require_server() -> None:
 
 
 class Publisher:
+    """Writes an experiment's live progress to Redis, for `pbrl status` to read."""
+
     def __init__(self, url: str, experiment: str) -> None:
-        self._client, self._key = connect(url), _key(experiment)
+        self._client = connect(url)
+        self._key = _key(experiment)
         self._silent_until = 0.0
 
     def publish(self, progress: Mapping[str, Any]) -> bool:
-        """Whole each time, so that a wiped Redis is right again at once."""
-        if (start := time.monotonic()) >= self._silent_until:
-            with suppress(*outages()):
-                self._client.set(self._key, json.dumps(progress), ex=_EXPIRY_SECONDS)
-                return True
-            self._silent_until = start + 40 * (time.monotonic() - start)  # Time-outs are costly.
+        """Write the progress, and say whether it arrived.
+
+        It is sent whole each time, so that a wiped Redis is right again at once.
+        """
+        start = time.monotonic()
+        if start < self._silent_until:
+            return False
+        with suppress(*outages()):
+            self._client.set(self._key, json.dumps(progress), ex=_EXPIRY_SECONDS)
+            return True
+        self._silent_until = start + _SILENCE_FACTOR * (time.monotonic() - start)
         return False
 
 
 def fetch(where: str, experiment: str) -> dict[str, Any]:
-    if not (url := outside_url() if where == OUTSIDE else where):
+    """The progress last published at `where`, a URL or OUTSIDE. It is empty in an outage."""
+    url = outside_url() if where == OUTSIDE else where
+    if not url:
         return {}
     with suppress(*outages()), connect(url) as client:
         return dict(json.loads(client.get(_key(experiment)) or "{}"))
@@ -121,6 +139,7 @@ def _key(experiment: str) -> str:
 
 
 def connect(url: str, patience: float = _TIMEOUT_SECONDS) -> "redis.Redis":
+    """A client that tries each call once, and waits `patience` seconds for the answer."""
     import redis  # Here, since `status` of an experiment at rest has no use for it.
     from redis.backoff import NoBackoff
     from redis.retry import Retry
@@ -132,6 +151,7 @@ def connect(url: str, patience: float = _TIMEOUT_SECONDS) -> "redis.Redis":
 
 
 def outages() -> tuple[type[Exception], ...]:
+    """The errors that a call raises while Redis is down."""
     import redis
 
     return redis.RedisError, OSError

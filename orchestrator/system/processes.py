@@ -23,8 +23,10 @@ _LONGEST_TEMP_FOLDER = 20
 
 
 def usable_cores() -> int:
-    """Slurm or `taskset` may allow us only some of the machine's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """How many cores we may use. Slurm or `taskset` may allow only some of the machine's."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 @contextmanager
@@ -43,9 +45,9 @@ def helper(
     *arguments: str,
     environment: Mapping[str, str] | None = None,
     errors: IO[Any] | int = subprocess.DEVNULL,
-    patience: float = 30,
+    grace_seconds: float = 30,
 ) -> Iterator["subprocess.Popen[bytes]"]:
-    """Run `module` as a helper. On leaving, it has `patience` seconds to finish."""
+    """Run `module` as a helper. On leaving, it has `grace_seconds` to finish."""
     process = subprocess.Popen(
         [sys.executable, "-P", "-m", module, *arguments],
         stdin=subprocess.PIPE,
@@ -61,7 +63,7 @@ def helper(
         finally:
             process.stdin.close()
             try:
-                process.wait(patience)
+                process.wait(grace_seconds)
             except subprocess.TimeoutExpired:
                 end_descendants(process.pid)
                 process.kill()
@@ -87,7 +89,8 @@ def kept(
 
 def owner_gone(seconds: float | None) -> bool:
     """In a helper: wait up to `seconds` for the owner to leave or die."""
-    return bool(select.select([sys.stdin], [], [], seconds)[0])
+    readable, _, _ = select.select([sys.stdin], [], [], seconds)
+    return bool(readable)
 
 
 @contextmanager
@@ -103,6 +106,7 @@ def cleaning_up(folder: str) -> Iterator[None]:
 
 
 def end_descendants(pid: int) -> None:
+    """Kill every process that descends from this one."""
     # Stopped first, so that none forks a child, which its death would hide from us.
     stopped: set[psutil.Process] = set()
     while new := set(psutil.Process(pid).children(recursive=True)) - stopped:
@@ -117,6 +121,8 @@ def end_descendants(pid: int) -> None:
 
 
 def _keep(folder: str, how_often: str, *command: str) -> None:
+    """The helper of `kept`: run the command until the owner goes, once or again and again."""
+
     def start() -> "subprocess.Popen[bytes]":
         return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sys.stderr, cwd=folder)
 

@@ -1,7 +1,7 @@
 """The settings without which Ray and MLflow contact outside hosts or listen on the LAN.
 
 They are read at import, so they must be in the environment before it. Ray needs one thing more,
-a private home: see workers/ray_host.py.
+a private home: see workers/executors/ray_host.py.
 """
 
 MLFLOW = {

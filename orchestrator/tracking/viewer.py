@@ -1,11 +1,12 @@
 """`pbrl ui`: MLflow's own pages, on this machine's loopback address."""
 
 import socket
+import subprocess
 import sys
 import time
 import webbrowser
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -14,7 +15,7 @@ from orchestrator.experiments.experiment import Experiment, experiment_names, op
 from orchestrator.experiments.sessions import latest_session
 from orchestrator.storage.store import Store
 from orchestrator.system import processes, telemetry
-from orchestrator.tracking import tracker
+from orchestrator.tracking import location, tracker
 
 _HOST = "127.0.0.1"
 _START_SECONDS = 180
@@ -30,46 +31,42 @@ def show(
     rebuild: bool,
 ) -> None:
     """Bring MLflow up to date and serve it until interrupted. A server is only linked to."""
-    experiments = [open_experiment(store, n) for n in ([name] if name else experiment_names(store))]
+    names = [name] if name else experiment_names(store)
+    experiments = [open_experiment(store, each) for each in names]
     if not experiments:
         raise BadInput(f"no experiment in {store.uri}; start one with `pbrl run quickstart`")
-    if not tracker.is_server(store):
+    if not location.is_server(store):
         _require_free(port)
     say("Bringing MLflow up to date...")
     experiments.sort(key=lambda experiment: experiment.created)
-    # What each running coordinator projects to by itself.
-    leases = {each.name: latest_session(each).lease() for each in experiments}
-    kept = {name: lease.mlflow for name, lease in leases.items() if lease and lease.held}
-    here = tracker.destination(store)
-    ours = [each for each in experiments if kept.get(each.name) != here]
-    for each in experiments if rebuild else []:
-        if kept.get(each.name) == here:  # Two writers could each create its runs.
-            say(f"{each.name} is left to its coordinator; rebuild it when that has stopped.")
-    page = _catch_up(ours, experiments[-1], rebuild=rebuild)
+
+    # An experiment whose coordinator writes to this MLflow is left to it: two writers could each
+    # create its runs.
+    running = _coordinators_destinations(experiments)
+    ours = []
+    for experiment in experiments:
+        if running.get(experiment.name) != location.destination(store):
+            ours.append(experiment)
+        elif rebuild:
+            say(f"{experiment.name} is left to its coordinator; rebuild it when that has stopped.")
+    page = _catch_up(ours, shown=experiments[-1], rebuild=rebuild)
 
     def announce(address: str) -> None:
         say(f"MLflow: {address}{page}")
         if browser:
             webbrowser.open(address + page)
 
-    if tracker.is_server(store):
-        parts = urlsplit(tracker.tracking_uri(store))
-        announce(parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl().rstrip("/"))
+    if location.is_server(store):
+        announce(_without_password(location.tracking_uri(store)))
         return
-    command = [sys.executable, "-m", "mlflow", "server", "--host", _HOST, "--port", str(port)]
-    command += ["--workers", "1", "--no-serve-artifacts"]
-    command += ["--default-artifact-root", tracker.artifacts(store)]
-    environment = telemetry.MLFLOW | {
-        "MLFLOW_BACKEND_STORE_URI": tracker.tracking_uri(store),  # Not in `ps`: it may be secret.
-        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # Saves 3 GB, for features we don't use.
-    }
     with (
         processes.private_folder() as folder,
-        processes.kept(command, folder=folder, environment=environment) as server,
-        ExitStack() as following,
+        _server(store, port, folder) as server,
+        ExitStack() as trackers,
     ):
-        for experiment in (each for each in ours if each.name in kept):
-            following.enter_context(tracker.tracked(experiment, say))
+        for experiment in ours:
+            if experiment.name in running:
+                trackers.enter_context(tracker.tracked(experiment, say))
         deadline = time.monotonic() + _START_SECONDS
         while server.poll() is None and time.monotonic() < deadline and not _answers(port):
             time.sleep(0.2)
@@ -81,26 +78,52 @@ def show(
         raise PbrlError(f"MLflow's server stopped, or did not start:\n{log[-2000:]}")
 
 
-def _catch_up(experiments: list[Experiment], shown: Experiment, *, rebuild: bool) -> str:
-    """Returns the address, within MLflow, of the runs of the one to be shown."""
-    from orchestrator.tracking import projection
+def _coordinators_destinations(experiments: Iterable[Experiment]) -> dict[str, str | None]:
+    """For each running experiment, by name, the MLflow that its coordinator writes to, if any."""
+    leases = {each.name: latest_session(each).lease() for each in experiments}
+    return {name: lease.mlflow for name, lease in leases.items() if lease and lease.held}
+
+
+def _catch_up(experiments: Iterable[Experiment], *, shown: Experiment, rebuild: bool) -> str:
+    """Project the experiments. Returns the address, within MLflow, of the one to be shown."""
+    from orchestrator.tracking.client import connect, experiment_id
+    from orchestrator.tracking.projection import Projection
 
     try:
         for experiment in experiments:
             with suppress(BlockingIOError), tracker.exclusive(experiment, wait=False):
-                projection.Projection(experiment, afresh=rebuild).update()
-        number = projection.experiment_id(projection.connect(shown.store), shown)
+                Projection(experiment, afresh=rebuild).update()
+        number = experiment_id(connect(shown.store), shown)
     except PbrlError:
         raise
     except Exception as error:
-        remedy = (
-            "check MLFLOW_TRACKING_URI"
-            if tracker.outside_uri()
-            else f"delete {tracker.database(shown.store)}, and it is rebuilt"
-        )
+        if location.outside_uri():
+            remedy = "check MLFLOW_TRACKING_URI"
+        else:
+            remedy = f"delete {location.database(shown.store)}, and it is rebuilt"
         raise PbrlError(f"cannot write to MLflow ({type(error).__name__}); {remedy}") from error
     # Without `workflowType` the page opens in MLflow's GenAI mode, which hides the runs.
     return f"/#/experiments/{number}/runs?workflowType=machine_learning"
+
+
+def _server(
+    store: Store, port: int, folder: str
+) -> AbstractContextManager["subprocess.Popen[bytes]"]:
+    """MLflow's server on the store's database, as a process that ends with ours."""
+    command = [sys.executable, "-m", "mlflow", "server", "--host", _HOST, "--port", str(port)]
+    command += ["--workers", "1", "--no-serve-artifacts"]
+    command += ["--default-artifact-root", location.artifact_root(store)]
+    environment = telemetry.MLFLOW | {
+        "MLFLOW_BACKEND_STORE_URI": location.tracking_uri(store),  # Not in `ps`: it may be secret.
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # Saves 3 GB, for features we don't use.
+    }
+    return processes.kept(command, folder=folder, environment=environment)
+
+
+def _without_password(url: str) -> str:
+    parts = urlsplit(url)
+    host = parts.netloc.rpartition("@")[2]
+    return parts._replace(netloc=host).geturl().rstrip("/")
 
 
 def _require_free(port: int) -> None:

@@ -1,52 +1,41 @@
-"""Ray's Jobs API, over its REST routes: Ray's own client has no time-out, and is slow to import."""
+"""Ray's Jobs API, over its REST routes.
 
-import json
+Ray's own `JobSubmissionClient` would not do, as of Ray 2.61. It sends each request without a
+time-out and has no public way to set one, so an address that never answers would hang a command.
+It also lets RAY_API_SERVER_ADDRESS and RAY_ADDRESS replace the address that it is given, and it
+keeps the cluster's Ray version private.
+"""
+
 import os
-from contextlib import suppress
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from orchestrator.errors import BadInput, PbrlError, quoted
 from orchestrator.storage import records
+from workers.executors import job_environment
 
-JOB = "PBRL_JOB"  # In a job's environment: its id, and what it knows of the submitter.
+if TYPE_CHECKING:
+    import requests
 
-# A job's environment shows in Ray's dashboard and logs, so only what is no secret travels.
-_TRAVELLING = ("AWS_ENDPOINT_URL", "AWS_DEFAULT_REGION", "MLFLOW_TRACKING_URI")
-_TIMEOUTS = 3, 10  # Seconds, to connect and for an answer.
-
-
-def job_environment(job: str) -> dict[str, str]:
-    settings = {
-        name: value
-        for name in _TRAVELLING
-        if (value := os.environ.get(name))
-        and not set(value) & set("@?")
-        and (name != "MLFLOW_TRACKING_URI" or value.startswith("http"))
-    }
-    return {JOB: json.dumps({"id": job, "pbrl": version("pbrl"), "settings": settings})}
+_CONNECT_SECONDS = 3
+_ANSWER_SECONDS = 10
 
 
-def this_job() -> dict[str, Any]:
-    return dict(json.loads(os.environ.get(JOB, "{}")))
+@dataclass(frozen=True)
+class JobOutcome:
+    """How a job ended."""
 
-
-def adopt_settings() -> None:
-    """A node's own settings win: the submitter's addresses may mean nothing from here."""
-    for name, value in this_job().get("settings", {}).items():
-        os.environ.setdefault(name, value)
-
-
-def _token() -> str:
-    path = os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray/auth_token"
-    with suppress(OSError):
-        return (os.environ.get("RAY_AUTH_TOKEN") or Path(path).read_text()).strip()
-    return ""
+    exit_code: int | None
+    node: str  # The address of the node that ran it.
+    output: str
 
 
 class Jobs:
+    """The jobs of one cluster."""
+
     def __init__(self, address: str) -> None:
         """Raises BadInput unless a cluster of our Ray's release is there, and lets us in."""
         self.address = (address if "://" in address else f"http://{address}").rstrip("/")
@@ -55,47 +44,61 @@ class Jobs:
         if not self.address.startswith(("http://", "https://")):
             raise BadInput(f"--address: {quoted(address)} is not like http://HEAD:8265")
         try:
-            theirs = str(self._ask("GET", "version").json()["ray_version"])
-            self._ask("GET", "jobs/none", missing_ok=True)  # The version is told to anyone.
-        except (ValueError, KeyError, TypeError, PbrlError) as error:
-            if isinstance(error, BadInput):
-                raise
+            theirs = str(self._request("GET", "version").json()["ray_version"])
+            # The version is told to anyone, so it takes another request to try the token.
+            self._request("GET", "jobs/none", missing_ok=True)
+        except BadInput:
+            raise
+        except (ValueError, KeyError, TypeError, PbrlError):
             raise BadInput(f"--address: {self.address} is not a Ray dashboard") from None
-        if theirs.split(".")[:2] != (ours := version("ray")).split(".")[:2]:
+        ours = version("ray")
+        if theirs.split(".")[:2] != ours.split(".")[:2]:
             raise BadInput(
                 f"the cluster runs Ray {quoted(theirs)} and this machine {ours}; "
                 "install the same pbrl on both"
             )
 
     def submit(self, job: str, entrypoint: str, modules: bytes | None) -> None:
-        environment: dict[str, Any] = {"env_vars": job_environment(job)}
+        """Start a shell command as the job of that id, in a folder with the zipped `modules`."""
+        environment: dict[str, object] = {"env_vars": job_environment.variables_for(job)}
         if modules:
             name = f"_ray_pkg_{records.checksum(modules)[:32]}.zip"
-            self._ask("PUT", f"packages/gcs/{name}", data=modules)
+            self._request("PUT", f"packages/gcs/{name}", data=modules)
             environment["working_dir"] = f"gcs://{name}"
-        request = {"submission_id": job, "entrypoint": entrypoint, "runtime_env": environment}
-        self._ask("POST", "jobs/", json=request)
+        body = {"submission_id": job, "entrypoint": entrypoint, "runtime_env": environment}
+        self._request("POST", "jobs/", json=body)
 
     def alive(self, job: str) -> bool:
-        answer = self._ask("GET", f"jobs/{job}", missing_ok=True)
-        return bool(answer.ok and answer.json()["status"] in ("PENDING", "RUNNING"))
+        """Whether the cluster knows the job, and has it queued or running."""
+        answer = self._request("GET", f"jobs/{job}", missing_ok=True)
+        return answer.ok and answer.json()["status"] in ("PENDING", "RUNNING")
 
-    def last_words(self, job: str) -> tuple[int | None, str, str]:
-        """Of a job that has ended: its exit code, its node's address, and its output."""
-        about = self._ask("GET", f"jobs/{job}").json()
-        node = urlsplit(about.get("driver_agent_http_address") or "").hostname or "unknown"
-        output = self._ask("GET", f"jobs/{job}/logs").json()["logs"] or about.get("message") or ""
-        return about.get("driver_exit_code"), node, output
+    def outcome(self, job: str) -> JobOutcome:
+        """What the cluster has kept of a job that has ended."""
+        about = self._request("GET", f"jobs/{job}").json()
+        logs = self._request("GET", f"jobs/{job}/logs").json()["logs"]
+        return JobOutcome(
+            exit_code=about.get("driver_exit_code"),
+            node=urlsplit(about.get("driver_agent_http_address") or "").hostname or "unknown",
+            output=logs or about.get("message") or "",
+        )
 
-    def _ask(self, method: str, path: str, *, missing_ok: bool = False, **body: Any) -> Any:
-        import requests  # Here, since every actor imports this module.
+    def _request(
+        self, method: str, path: str, *, missing_ok: bool = False, **body: Any
+    ) -> "requests.Response":
+        """Make one request. A failure becomes a message, which never quotes the token."""
+        import requests  # Here, since `pbrl resume` imports this module with no cluster in sight.
 
-        if not ((token := _token()).isascii() and token.isprintable()):
+        token = _token()
+        if not (token.isascii() and token.isprintable()):
             raise BadInput("RAY_AUTH_TOKEN: holds a character that no token has")
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
         try:
             answer = requests.request(
-                method, f"{self.address}/api/{path}", headers=headers, timeout=_TIMEOUTS, **body
+                method,
+                f"{self.address}/api/{path}",
+                headers={"Authorization": f"Bearer {token}"} if token else {},
+                timeout=(_CONNECT_SECONDS, _ANSWER_SECONDS),
+                **body,
             )
         except (requests.RequestException, ValueError) as error:
             raise BadInput(
@@ -108,6 +111,17 @@ class Jobs:
                 f"the cluster at {self.address} {problem}; set RAY_AUTH_TOKEN to its own"
             )
         if not answer.ok and not (missing_ok and answer.status_code == 404):
-            last = answer.text.strip().rpartition("\n")[2][:300]
-            raise PbrlError(f"{self.address} answers {answer.status_code}: {last}")
+            last_line = answer.text.strip().rpartition("\n")[2][:300]
+            raise PbrlError(f"{self.address} answers {answer.status_code}: {last_line}")
         return answer
+
+
+def _token() -> str:
+    """The cluster's token from where Ray itself would look for it, or "" if there is none."""
+    if token := os.environ.get("RAY_AUTH_TOKEN"):
+        return token.strip()
+    path = os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray/auth_token"
+    try:
+        return Path(path).read_text().strip()
+    except OSError:
+        return ""

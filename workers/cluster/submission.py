@@ -6,99 +6,94 @@ import time
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from orchestrator.errors import BadInput, PbrlError
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.sessions import CoordinatorSession, latest_session, require_vacant
 from orchestrator.experiments.status import read_status
+from orchestrator.formats.cluster import SUBMISSION, Submission, modules_key
 from orchestrator.storage import records
-from workers.cluster.jobs import Jobs
+from workers.cluster.jobs import JobOutcome, Jobs
 
 _START_SECONDS = 180
 _WATCH_SECONDS = 2
+_COMMAND_NOT_FOUND = 127  # A shell's exit code.
+
+Say = Callable[[str], None]
 
 
-def _key(experiment: Experiment, name: str = "cluster.json") -> str:
-    return f"{experiment.folder}/{name}"
+@dataclass(frozen=True)
+class JobOptions:
+    """What the user gave for a job. Whatever is None stays as it was in the last submission."""
+
+    workers: int | None = None
+    retries: int | None = None
+    stall_seconds: float | None = None
+    modules: bytes | None = None  # From `shipping.pack`.
+
+    def flags(self) -> dict[str, float]:
+        """The options that were given, by their names on the command line."""
+        every = {
+            "workers": self.workers,
+            "retries": self.retries,
+            "stall-seconds": self.stall_seconds,
+        }
+        return {flag: value for flag, value in every.items() if value is not None}
 
 
-def remembered(experiment: Experiment) -> dict[str, Any]:
-    """The `address`, `flags` and `modules` of its last submission, if it has had one."""
-    return records.read(experiment.store, _key(experiment)) or {}
+def last_submission(experiment: Experiment) -> Submission | None:
+    """Where and how the experiment was last submitted, if it ever was."""
+    stored = records.read(experiment.store, _key(experiment, SUBMISSION))
+    return Submission.from_json(stored) if stored else None
 
 
 def hand_over(
-    experiment: Experiment,
-    jobs: Jobs,
-    flags: Mapping[str, object],
-    modules: bytes | None,
-    say: Callable[[str], None],
-    *,
-    wait: bool = False,
+    experiment: Experiment, jobs: Jobs, options: JobOptions, say: Say, *, wait: bool = False
 ) -> str:
-    """Returns the job's id when its coordinator has taken charge, or is found in charge.
+    """Submit a job, unless one runs the experiment already. Returns the job's id.
 
-    Flags that are None, and absent modules, are those of the last submission.
+    It returns once the job's coordinator has taken charge. Without `wait`, it gives up watching a
+    job that stays in the cluster's queue.
     """
-    store, before, session = experiment.store, remembered(experiment), latest_session(experiment)
-    if (lease := session.lease()) and lease.held and lease.job:
-        if jobs.alive(lease.job):
-            if not session.stop_request():
-                say(f"{experiment.name} is already running there; a change waits for a pause.")
-                return lease.job
-            say(f"Waiting for {experiment.name} to stop, as it was asked to...")
-            outlast(experiment, jobs, lease.job)
-        elif before.get("address") == jobs.address:
-            session.declare_lost()
-    number = require_vacant(experiment).number + 1
+    before = last_submission(experiment)
+    if running := _job_in_charge(experiment, jobs, before, say):
+        return running
+    next_session = CoordinatorSession(experiment, require_vacant(experiment).number + 1)
 
-    flags = before.get("flags", {}) | {k: v for k, v in flags.items() if v is not None}
-    if name := f"modules/{records.checksum(modules)}.zip" if modules else before.get("modules"):
-        if modules:
-            store.write(_key(experiment, name), modules)
-        modules = store.read(_key(experiment, name))
-        if not modules or records.checksum(modules) not in name:
-            raise records.damaged(store, _key(experiment, name), "is missing or damaged")
-    words = ["pbrl", "resume", experiment.name, f"--store={store.uri}", "--executor=cluster"]
-    words += [f"--{flag}={value}" for flag, value in flags.items()]
-    # Where homes are shared, the cluster's pbrl is ours, and need not be on Ray's PATH.
-    search = f'PATH="$PATH":{shlex.quote(str(Path(sys.executable).parent))}'
+    flags = (before.flags if before else {}) | options.flags()
+    archive = before.modules if before else None
+    if options.modules:
+        archive = modules_key(records.checksum(options.modules))
+        experiment.store.write(_key(experiment, archive), options.modules)
+    modules = _stored_modules(experiment, archive) if archive else None
+
     job = f"pbrl-{experiment.name}-{uuid.uuid4().hex[:8]}"
-    jobs.submit(job, f"{search} {shlex.join(words)}", modules)
-    record = {"address": jobs.address, "flags": flags, "modules": name}
-    store.write(_key(experiment), records.encode(record))
-
-    deadline = time.monotonic() + _START_SECONDS
-    while wait or time.monotonic() < deadline:
-        alive = jobs.alive(job)
-        if (lease := CoordinatorSession(experiment, number).lease()) and (
-            alive or lease.job == job
-        ):
-            for notice in lease.notices:
-                say(notice)
-            return lease.job or job
-        if not alive:
-            raise _failure(jobs, job)
-        time.sleep(0.5)
-    say(f"The job has not started after {_START_SECONDS} s. It stays in the cluster's queue.")
-    return job
+    jobs.submit(job, _entrypoint(experiment, flags), modules)
+    record = Submission(jobs.address, flags, archive)
+    experiment.store.write(_key(experiment, SUBMISSION), records.encode(record.to_json()))
+    return _await_start(next_session, jobs, job, say, wait=wait)
 
 
 def left_to_the_user(experiment: Experiment) -> bool:
-    """A supervisor that submits again must neither lift a pause nor repeat a failure."""
-    return (
-        bool(latest_session(experiment).stop_request()) or read_status(experiment).state == "failed"
-    )
+    """Whether it was stopped on request or has failed.
+
+    A supervisor that submits again must neither lift a pause nor repeat a failure.
+    """
+    if latest_session(experiment).stop_request():
+        return True
+    return read_status(experiment).state == "failed"
 
 
-def outlast(experiment: Experiment, jobs: Jobs, job: str) -> None:
+def await_end(experiment: Experiment, jobs: Jobs, job: str) -> None:
     """Return when the job's coordinator has stopped, or been lost."""
     while True:
         # The store may come back. While the head is away, the lease runs out by itself.
         with suppress(PbrlError):
-            if not (lease := (session := latest_session(experiment)).lease()) or not lease.held:
+            session = latest_session(experiment)
+            lease = session.lease()
+            if not lease or not lease.held:
                 return
             if lease.job == job and not jobs.alive(job):
                 session.declare_lost()
@@ -106,14 +101,73 @@ def outlast(experiment: Experiment, jobs: Jobs, job: str) -> None:
         time.sleep(_WATCH_SECONDS)
 
 
-def _failure(jobs: Jobs, job: str) -> PbrlError:
-    code, node, output = jobs.last_words(job)
-    if code == 127:
+def _key(experiment: Experiment, name: str) -> str:
+    return f"{experiment.folder}/{name}"
+
+
+def _job_in_charge(
+    experiment: Experiment, jobs: Jobs, before: Submission | None, say: Say
+) -> str | None:
+    """The job that runs the experiment and will go on, if any. One that stops is waited for."""
+    session = latest_session(experiment)
+    lease = session.lease()
+    if not (lease and lease.held and lease.job):
+        return None
+    if not jobs.alive(lease.job):
+        if before and before.address == jobs.address:  # Another cluster would not know the job.
+            session.declare_lost()
+        return None
+    if session.stop_request():
+        say(f"Waiting for {experiment.name} to stop, as it was asked to...")
+        await_end(experiment, jobs, lease.job)
+        return None
+    say(f"{experiment.name} is already running there; a change waits for a pause.")
+    return lease.job
+
+
+def _stored_modules(experiment: Experiment, archive: str) -> bytes:
+    """Read an archive, whose key holds its checksum."""
+    key = _key(experiment, archive)
+    modules = experiment.store.read(key)
+    if not modules or records.checksum(modules) not in archive:
+        raise records.damaged(experiment.store, key, "is missing or damaged")
+    return modules
+
+
+def _entrypoint(experiment: Experiment, flags: Mapping[str, float]) -> str:
+    """The job's shell command."""
+    words = ["pbrl", "resume", experiment.name, f"--store={experiment.store.uri}"]
+    words += ["--executor=cluster", *(f"--{flag}={value}" for flag, value in flags.items())]
+    # Where homes are shared, the cluster's pbrl is ours, and need not be on Ray's PATH.
+    our_programs = shlex.quote(str(Path(sys.executable).parent))
+    return f'PATH="$PATH":{our_programs} {shlex.join(words)}'
+
+
+def _await_start(session: CoordinatorSession, jobs: Jobs, job: str, say: Say, *, wait: bool) -> str:
+    """Wait for a coordinator to begin that session. Returns the id of the job that did."""
+    deadline = time.monotonic() + _START_SECONDS
+    while wait or time.monotonic() < deadline:
+        alive = jobs.alive(job)  # Asked first, so that a job that begins and ends meanwhile counts.
+        lease = session.lease()
+        if lease and (alive or lease.job == job):
+            for notice in lease.notices:
+                say(notice)
+            return lease.job or job
+        if not alive:
+            raise _explained(jobs.outcome(job))
+        time.sleep(0.5)
+    say(f"The job has not started after {_START_SECONDS} s. It stays in the cluster's queue.")
+    return job
+
+
+def _explained(outcome: JobOutcome) -> PbrlError:
+    """The error for a job that ended before its coordinator took charge."""
+    node = outcome.node
+    if outcome.exit_code == _COMMAND_NOT_FOUND:
         return BadInput(f"pbrl is not installed on the node {node}, or not on Ray's PATH there")
-    _, marker, error = output.rpartition("\nerror: ")
-    if error.startswith("no experiment"):
-        return BadInput(f"the store is not shared with the node {node}: {error.strip()}")
-    kind = BadInput if code == 2 else PbrlError
-    return kind(
-        f"the job ended on the node {node}: {(error if marker else output[-2000:]).strip()}"
-    )
+    _, marker, message = outcome.output.rpartition("\nerror: ")
+    if message.startswith("no experiment"):
+        return BadInput(f"the store is not shared with the node {node}: {message.strip()}")
+    reason = message if marker else outcome.output[-2000:]
+    error_class = BadInput if outcome.exit_code == BadInput.exit_code else PbrlError
+    return error_class(f"the job ended on the node {node}: {reason.strip()}")

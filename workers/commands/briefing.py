@@ -1,5 +1,6 @@
 """What a command says of an experiment: how it stands, and what to type next."""
 
+import json
 import os
 import shlex
 import shutil
@@ -10,26 +11,29 @@ from typing import Any
 from rich.console import Console
 
 from orchestrator.console import display
-from orchestrator.experiments.experiment import Experiment
+from orchestrator.experiments.experiment import Experiment, experiment_names, open_experiment
 from orchestrator.experiments.status import Status, read_status
-from orchestrator.storage.store import DEFAULT_STORE
+from orchestrator.storage.store import DEFAULT_STORE, Store
 
 
 def command(experiment: Experiment, verb: str) -> str:
-    """A command to paste into this same shell."""
+    """The command `pbrl VERB` for this experiment, ready to paste into this same shell."""
     program = "pbrl" if shutil.which("pbrl") else os.path.relpath(sys.argv[0])
-    store, usual = experiment.store.uri, os.environ.get("PBRL_STORE") or DEFAULT_STORE
+    store = experiment.store.uri
+    usual = os.environ.get("PBRL_STORE") or DEFAULT_STORE
     option = [] if store in (os.path.abspath(usual), usual.rstrip("/")) else ["--store", store]
     return shlex.join([program, *verb.split(), experiment.name, *option])
 
 
 def opening(experiment: Experiment) -> str:
+    """The first line of `pbrl run`."""
     runs = display.counted(len(experiment.plan.runs), "run")
     watch = command(experiment, "ui")
     return f"{experiment.name}: {runs} in {experiment.store.uri}. To watch in MLflow: {watch}"
 
 
 def submitted(experiment: Experiment, address: str, job: str) -> str:
+    """What to say once a cluster has taken the experiment."""
     lines = [f"{experiment.name} is the job {job} at {address}, and needs this machine no more."]
     lines.append(f"To watch: {command(experiment, 'status')}")
     if experiment.asks_people:
@@ -38,12 +42,33 @@ def submitted(experiment: Experiment, address: str, job: str) -> str:
 
 
 def how_to_go_on(experiment: Experiment) -> str:
+    """What it takes for training to go on, now that a round may have its votes."""
     if read_status(experiment).coordinated:
         return "Training goes on by itself."
     return f"To go on: {command(experiment, 'resume')}"
 
 
+def show_status(store: Store, name: str | None, *, as_json: bool) -> None:
+    """Print how an experiment stands. Without a name: the newest, after a line for each other."""
+    names = [name] if name else experiment_names(store)
+    experiments = [open_experiment(store, each) for each in names]
+    experiments.sort(key=lambda each: each.created)
+    statuses = [read_status(each) for each in experiments]
+    if as_json:
+        records = [record(each, status) for each, status in zip(experiments, statuses, strict=True)]
+        newest = records[-1] if records else {}
+        print(json.dumps(newest if name else newest | {"experiments": records}))
+    elif statuses:
+        console = display.make_console()
+        for older in statuses[:-1]:
+            console.print(display.headline(older))
+        tell(console, experiments[-1], statuses[-1])
+    else:
+        print(f"No experiment in {store.uri}. Start one with: pbrl run quickstart")
+
+
 def record(experiment: Experiment, status: Status) -> dict[str, Any]:
+    """The status as `--json` prints it."""
     status, labelling = _with_votes(experiment, status)
     return status.to_record() | {"labelling": labelling}
 
@@ -51,16 +76,11 @@ def record(experiment: Experiment, status: Status) -> dict[str, Any]:
 def tell(
     console: Console, experiment: Experiment, status: Status, *, with_results: bool = False
 ) -> None:
+    """Print the status, the open rounds, and the commands that may come next."""
     status, labelling = _with_votes(experiment, status)
     console.print(display.overview(status))
-    if with_results and status.state in ("done", "failed") and (results := display.results(status)):
-        from orchestrator.report.return_figures import write_curves
-
-        console.print("", results, "", sep="\n")
-        if picture := write_curves(experiment):
-            console.print(f"Learning curves: {picture}")
-        console.print(f"Report: {command(experiment, 'report')}")
-        console.print(f"MLflow: {command(experiment, 'ui')}")
+    if with_results and status.state in ("done", "failed"):
+        _tell_results(console, experiment, status)
     if labelling and labelling["rounds"]:
         from orchestrator.labelling import text
 
@@ -73,16 +93,36 @@ def tell(
         console.print(f"To go on: {command(experiment, 'resume')}")
 
 
+def _tell_results(console: Console, experiment: Experiment, status: Status) -> None:
+    results = display.results(status)
+    if not results:
+        return
+    from orchestrator.report.return_figures import write_curves  # Matplotlib is slow to import.
+
+    console.print("", results, "", sep="\n")
+    if picture := write_curves(experiment):
+        console.print(f"Learning curves: {picture}")
+    console.print(f"Report: {command(experiment, 'report')}")
+    console.print(f"MLflow: {command(experiment, 'ui')}")
+
+
 def _with_votes(experiment: Experiment, status: Status) -> tuple[Status, dict[str, Any] | None]:
-    """Votes are counted from the store, since they come in with or without a coordinator."""
+    """The status with each run's missing votes, and the overview of the open rounds, if any.
+
+    Votes are counted from the store, since they come in with or without a coordinator.
+    """
     if not experiment.asks_people:
         return status, None
     from orchestrator.labelling.annotators import excluded
     from orchestrator.labelling.overview import overview
     from orchestrator.labelling.rounds import read_rounds
 
-    labelling = overview(rounds := read_rounds(experiment), excluded(experiment))
-    both = zip(rounds, labelling["rounds"], strict=True)
-    missing = {run: seen["missing"] for asked, seen in both for run in asked.stage.runs}
+    rounds = read_rounds(experiment)
+    labelling = overview(rounds, excluded(experiment))
+    missing = {
+        run: counts["missing"]
+        for asked, counts in zip(rounds, labelling["rounds"], strict=True)
+        for run in asked.stage.runs
+    }
     runs = [run._replace(votes_missing=missing.get(run.id)) for run in status.runs]
     return replace(status, runs=runs), labelling

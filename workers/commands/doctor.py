@@ -14,7 +14,7 @@ from importlib.metadata import PackageNotFoundError, version
 from orchestrator.errors import PbrlError
 from orchestrator.storage.store import Store, require_atomic
 from orchestrator.system import live, telemetry
-from orchestrator.tracking import tracker
+from orchestrator.tracking import location
 from pbrl.compute import gl
 
 _PACKAGES = ("pbrl", "torch", "numpy", "dm_control", "mujoco", "ray", "mlflow", "redis", "pyarrow")
@@ -42,7 +42,7 @@ print(", ".join(torch.cuda.get_device_name(i) for i in range(torch.cuda.device_c
 """
 _MLFLOW = """
 import sys
-from orchestrator.tracking.projection import MlflowClient
+from orchestrator.tracking.client import MlflowClient
 try:
     MlflowClient().search_experiments(max_results=1)
 except Exception as error:
@@ -53,38 +53,72 @@ print("MLFLOW_TRACKING_URI answers")
 
 @dataclass(frozen=True)
 class Finding:
+    """What came of trying one part. The fields are the keys of `pbrl doctor --json`."""
+
     part: str
     works: bool
     needed: bool  # Or else experiments run without it.
     detail: str
     remedy: str | None
 
+    def describe(self) -> str:
+        """A line for the terminal, and another for the remedy."""
+        if self.works:
+            return f"{'ok':7}{self.part:10}{self.detail}"
+        verdict = "FAILED" if self.needed else "absent"
+        return f"{verdict:7}{self.part:10}{self.detail}\n{'':17}-> {self.remedy}"
+
+
+@dataclass(frozen=True)
+class _Check:
+    part: str
+    run: Callable[[], str]  # It says what works, or raises PbrlError.
+    remedy: str
+    needed: bool = True
+
 
 def examine(store: Store) -> Iterator[Finding]:
-    python = "use Python 3.11 or 3.12; `make setup` gets one"
-    gpu = "training uses the CPU; for a GPU, install the NVIDIA driver and a CUDA build of torch"
-    rendering = f"for people to label, {gl.REMEDY}"
-    redis = f"for people to label and for a live `status`, {live.REMEDY}"
-    mlflow = "start that server, or unset the variable; training goes on meanwhile"
-    checks: list[tuple[str, bool, Callable[[], str], str]] = [
-        ("python", True, _python, python),
-        ("packages", True, _packages, _REINSTALL),
-        ("store", True, lambda: _store(store), "choose a writable folder or bucket with --store"),
-        ("physics", True, lambda: _probe(_PHYSICS), _REINSTALL),
-        ("ray", True, lambda: _probe(_RAY), f"{_REINSTALL}; or use --executor inline"),
-        ("mlflow", False, lambda: _mlflow(store), mlflow),
-        ("redis", False, _redis, redis),
-        ("gpu", False, lambda: _probe(_GPU), gpu),
-        ("rendering", False, _rendering, rendering),
-    ]
-    for part, needed, check, remedy in checks:
+    """Try each part in turn."""
+    for check in _checks(store):
         try:
-            yield Finding(part, True, needed, check(), None)
+            detail = check.run()
         except PbrlError as error:
-            yield Finding(part, False, needed, str(error), remedy)
+            yield Finding(check.part, False, check.needed, str(error), check.remedy)
+        else:
+            yield Finding(check.part, True, check.needed, detail, None)
+
+
+def _checks(store: Store) -> list[_Check]:
+    return [
+        _Check("python", _python, "use Python 3.11 or 3.12; `make setup` gets one"),
+        _Check("packages", _packages, _REINSTALL),
+        _Check("store", lambda: _store(store), "choose a writable folder or bucket with --store"),
+        _Check("physics", lambda: _probe(_PHYSICS), _REINSTALL),
+        _Check("ray", lambda: _probe(_RAY), f"{_REINSTALL}; or use --executor inline"),
+        _Check(
+            "mlflow",
+            lambda: _mlflow(store),
+            "start that server, or unset the variable; training goes on meanwhile",
+            needed=False,
+        ),
+        _Check(
+            "redis",
+            _redis,
+            f"for people to label and for a live `status`, {live.REMEDY}",
+            needed=False,
+        ),
+        _Check(
+            "gpu",
+            lambda: _probe(_GPU),
+            "training uses the CPU; for a GPU, install the NVIDIA driver and a CUDA build of torch",
+            needed=False,
+        ),
+        _Check("rendering", _rendering, f"for people to label, {gl.REMEDY}", needed=False),
+    ]
 
 
 def _probe(program: str) -> str:
+    """Run Python code in a new process. Returns its last line, or raises its last error line."""
     try:
         result = subprocess.run(
             [sys.executable, "-P", "-c", program],
@@ -119,12 +153,13 @@ def _store(store: Store) -> str:
     require_atomic(store)
     if store.remote:
         return f"{store.uri} takes commits"
-    (root := store.local).mkdir(exist_ok=True)
-    return f"{store.uri} takes commits, with {shutil.disk_usage(root).free / 1e9:,.0f} GB free"
+    store.local.mkdir(exist_ok=True)
+    free_gigabytes = shutil.disk_usage(store.local).free / 1e9
+    return f"{store.uri} takes commits, with {free_gigabytes:,.0f} GB free"
 
 
 def _mlflow(store: Store) -> str:
-    return _probe(_MLFLOW) if tracker.is_server(store) else "a database, with no server to reach"
+    return _probe(_MLFLOW) if location.is_server(store) else "a database, with no server to reach"
 
 
 def _redis() -> str:
@@ -141,6 +176,7 @@ def _redis() -> str:
 
 
 def _rendering() -> str:
-    if not (back_end := gl.back_end()):
+    back_end = gl.back_end()
+    if not back_end:
         raise PbrlError("no OpenGL back end works")
     return f"works with {back_end}"

@@ -1,11 +1,15 @@
-"""The Ray actors: thin shells that keep their imports warm and hold nothing between stages."""
+"""The Ray actors: thin shells that keep their imports warm and hold nothing between stages.
+
+Ray shows an actor's class name as the title of its process.
+"""
 
 import gc
 import os
 import socket
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import ray
@@ -20,123 +24,164 @@ from orchestrator.scheduling.executor import Ended, Event
 from orchestrator.storage.store import OUTAGE_SECONDS, open_store
 from pbrl.compute.streams import Streams
 from pbrl.settings import Settings
-from workers.cluster.jobs import adopt_settings, this_job
+from workers.executors import rollout_socket
+from workers.executors.job_environment import adopt_settings, this_job
 from workers.executors.ray_host import USER_HOME
-from workers.executors.rollout_socket import Number, RemoteRollout, open_line
-
-Where = tuple[str, str, str]  # The store, and the experiment's name and id.
+from workers.executors.rollout_socket import RemoteRollout, SocketAddress
 
 _FIRST_CONTACT_SECONDS = 120  # A node that has never seen the store may have no way to it.
 
 
-def _settle_in() -> None:
-    if home := os.environ.get(USER_HOME):
-        os.environ["HOME"] = home
-    adopt_settings()
+@dataclass(frozen=True)
+class ExperimentRef:
+    """All that another process needs in order to open an experiment."""
+
+    store_uri: str
+    name: str
+    id: str
+
+    @classmethod
+    def of(cls, experiment: Experiment) -> Self:
+        """The reference to an open experiment."""
+        return cls(experiment.store.uri, experiment.name, experiment.id)
 
 
 def this_node() -> str:
+    """This machine's name and address, for a message."""
     return f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"
 
 
 @cache
-def reach(where: Where, *, patient: bool = True) -> Experiment:
+def open_on_this_node(ref: ExperimentRef, *, wait_out_outages: bool = True) -> Experiment:
     """The experiment as this node sees it, or an error that names the node."""
-    _settle_in()
+    _restore_environment()
     try:
-        if patient:
-            open_store(where[0], patience=_FIRST_CONTACT_SECONDS).read("experiments/none")
-        store = open_store(where[0], patience=OUTAGE_SECONDS * patient)
-        experiment = open_experiment(store, where[1])
-        if experiment.id != where[2]:
-            raise PbrlError(f"it has another experiment of that name in {where[0]}")
+        if wait_out_outages:
+            open_store(ref.store_uri, patience=_FIRST_CONTACT_SECONDS).read("experiments/none")
+        store = open_store(ref.store_uri, patience=OUTAGE_SECONDS if wait_out_outages else 0)
+        experiment = open_experiment(store, ref.name)
+        if experiment.id != ref.id:
+            raise PbrlError(f"it has another experiment of that name in {ref.store_uri}")
     except PbrlError as error:
         raise PbrlError(f"the store is not shared with the node {this_node()}: {error}") from None
     return experiment
 
 
-def _attempt(where: Where, stage: str, name: str, rollout: Any) -> Iterator[Event]:
-    from workers.stages.attempts import (
-        attempt_stage,  # A Rollout that only collects has no use for Arrow.
-    )
+def _restore_environment() -> None:
+    """Leave the embedded Ray's private home for the user's, and take on the job's settings."""
+    if home := os.environ.get(USER_HOME):
+        os.environ["HOME"] = home
+    adopt_settings()
+
+
+def _require_version_of_job() -> None:
+    job = this_job()
+    ours = versions.current()["pbrl"]
+    if job and job.pbrl != ours:
+        raise PbrlError(f"the node {this_node()} has pbrl {ours}, and the job {job.pbrl}")
+
+
+def _attempt(ref: ExperimentRef, stage: str, attempt: str, rollout: Any) -> Iterator[Event]:
+    """Attempt a stage, or report that this node cannot do any."""
+    # Imported here, since a Rollout that only collects has no use for Arrow.
+    from workers.stages.attempts import attempt_stage
 
     try:
-        experiment, ours = reach(where), versions.current()["pbrl"]
-        if (theirs := this_job().get("pbrl", ours)) != ours:
-            raise PbrlError(f"the node {this_node()} has pbrl {ours}, and the job {theirs}")
+        experiment = open_on_this_node(ref)
+        _require_version_of_job()
     except PbrlError as error:
         node = ray.get_runtime_context().get_node_id()
         yield Ended(stage, str(error), lost=True, unfit_node=node)
     else:
-        yield from attempt_stage(experiment, stage, name, rollout)
+        yield from attempt_stage(experiment, stage, attempt, rollout)
 
 
 class Rollout(pbrl.training.rollout.Rollout):
-    """It also renders: it has the physics, and no torch, whose LLVM can clash with Mesa's."""
+    """Steps the environment for a Learner, and draws clips.
 
-    def __init__(self, where: Where) -> None:
-        _settle_in()
-        self._where = where
+    It draws because it has the physics, and no torch, whose LLVM can clash with Mesa's.
+    """
+
+    def __init__(self, ref: ExperimentRef) -> None:
+        _restore_environment()
+        self._ref = ref
         pbrl.envs.suite.load_suite()
         gc.freeze()  # So that a collection has only our own objects to look at.
 
     def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> np.ndarray:
+        """Begin a stage as any rollout does, and free the environment of the last one."""
         bounds = super().begin(task, settings, streams, step)
         gc.collect()  # The last stage's physics is large, and held by a cycle.
         return bounds
 
-    def attempt(self, stage: str, name: str) -> Iterator[Event]:
-        yield from _attempt(self._where, stage, name, self)
+    def attempt(self, stage: str, attempt: str) -> Iterator[Event]:
+        """Attempt a render stage, yielding its progress and then its end."""
+        yield from _attempt(self._ref, stage, attempt, self)
 
-    def open_line(self) -> Number:
-        return open_line(self)
+    def listen(self) -> SocketAddress:
+        """Open a socket on which a Learner can call this actor."""
+        return rollout_socket.listen(self)
 
 
-def _look_up(rollout: Any) -> Number:
+def _socket_of(rollout: Any) -> SocketAddress:
+    """Ask a Rollout actor to open its socket."""
     try:
-        number: Number = ray.get(rollout.open_line.remote())
+        address: SocketAddress = ray.get(rollout.listen.remote())
     except ray.exceptions.RayError as error:
         raise ConnectionError from error
-    return number
+    return address
 
 
 class StageActor:
+    """An actor that attempts stages of certain kinds, for any run."""
+
     kinds: tuple[Kind, ...]
 
-    def __init__(self, where: Where, rollout: Any = None) -> None:
+    def __init__(self, ref: ExperimentRef, rollout: Any = None) -> None:
+        """`rollout` is the handle of a Rollout actor, if its stages step an environment."""
         from workers.stages.attempts import stage_function
 
-        _settle_in()
-        self._where, self._rollout = where, RemoteRollout(lambda: _look_up(rollout))
-        stage_function(self.kinds[0])
+        _restore_environment()
+        self._ref = ref
+        self._rollout = RemoteRollout(lambda: _socket_of(rollout))
+        stage_function(self.kinds[0])  # This imports the stage's libraries ahead of need.
 
-    def attempt(self, stage: str, name: str) -> Iterator[Event]:
-        yield from _attempt(self._where, stage, name, self._rollout)
+    def attempt(self, stage: str, attempt: str) -> Iterator[Event]:
+        """Attempt a stage, yielding its progress and then its end."""
+        yield from _attempt(self._ref, stage, attempt, self._rollout)
 
 
 class Learner(StageActor):
+    """Trains the policy."""
+
     kinds = ("explore", "policy")
 
 
 class RewardTrainer(StageActor):
+    """Chooses a round's pairs, and fits the reward model."""
+
     kinds = ("propose", "reward")
 
 
 class Labeller(StageActor):
+    """Gathers pairs, and turns a teacher's answers or people's votes into labels."""
+
     kinds = ("label", "gather")
 
 
 class Simulator(StageActor):
+    """Runs a bandit's trials."""
+
     kinds = ("simulate",)
 
 
 class LabellingService:
-    """Ray starts it again if it dies, and it then finds all that it needs in the store."""
+    """Hosts the labelling service. If it dies, Ray starts it again, and the store has its state."""
 
-    def __init__(self, where: Where, redis: str) -> None:
+    def __init__(self, ref: ExperimentRef, redis: str) -> None:
         from workers.service.server import Service
 
-        self._service = Service(reach(where, patient=False), redis)
+        self._service = Service(open_on_this_node(ref, wait_out_outages=False), redis)
 
     def ready(self) -> None:
-        """Returns once it is."""
+        """Do nothing. The call returns once the service has started."""

@@ -11,56 +11,81 @@ from workers.executors import worker_groups
 
 _FRESH_SECONDS = 3
 _UNFIT_SECONDS = 900  # Then a node is tried again: it may have been mended.
+_UNFAIR_LEAD = 2  # With a lead of one worker group, giving it up would only swap the roles.
 
 
 class Capacity:
+    """The resources of Ray's nodes, as one experiment may use them."""
+
     def __init__(self, experiment_id: str) -> None:
-        self._us, self._looked = experiment_id, -math.inf
+        self._experiment_id = experiment_id
         self._nodes: Counter[ResourceRequest] = Counter()
+        self._nodes_read_at = -math.inf
         self._has_gpus = False  # Once true it stays so: a run must not leave the GPU half-way.
-        self._unfit: dict[str, float] = {}
+        self._unfit_until: dict[str, float] = {}
 
     def avoid(self, node: str) -> None:
-        self._unfit[node], self._looked = time.monotonic() + _UNFIT_SECONDS, -math.inf
+        """Leave the node with this id out for a while."""
+        self._unfit_until[node] = time.monotonic() + _UNFIT_SECONDS
+        self._nodes_read_at = -math.inf
 
     def unfit(self) -> list[str]:
-        return [node for node, until in self._unfit.items() if time.monotonic() < until]
+        """The ids of the nodes that are left out now."""
+        return [node for node, until in self._unfit_until.items() if time.monotonic() < until]
 
     def nodes(self) -> Counter[ResourceRequest]:
-        if (now := time.monotonic()) - self._looked > _FRESH_SECONDS:
+        """How many usable nodes there are of each size."""
+        now = time.monotonic()
+        if now - self._nodes_read_at > _FRESH_SECONDS:
             unfit = self.unfit()
-            alive = (n["Resources"] for n in ray.nodes() if n["Alive"] and n["NodeID"] not in unfit)
             self._nodes = Counter(
-                ResourceRequest(has.get("CPU", 0), has.get("GPU", 0)) for has in alive
+                ResourceRequest(node["Resources"].get("CPU", 0), node["Resources"].get("GPU", 0))
+                for node in ray.nodes()
+                if node["Alive"] and node["NodeID"] not in unfit
             )
-            self._has_gpus |= any(node.gpus for node in self._nodes)
-            self._looked = now
+            if any(node.gpus for node in self._nodes):
+                self._has_gpus = True
+            self._nodes_read_at = now
         return self._nodes
 
-    def settle(self, demand: ResourceRequest) -> ResourceRequest:
-        """With `device: auto` decided."""
+    def resolve(self, request: ResourceRequest) -> ResourceRequest:
+        """The request with `device: auto` decided: it keeps its GPUs if any node has one."""
         self.nodes()
-        gpus = demand.gpus if self._has_gpus or not demand.if_any else 0
-        return demand._replace(gpus=gpus, if_any=False)
+        does_without = request.if_any and not self._has_gpus
+        return request._replace(gpus=0 if does_without else request.gpus, if_any=False)
 
-    def fits(self, demand: ResourceRequest) -> bool:
-        return any(n.cpus >= demand.cpus and n.gpus >= demand.gpus for n in self.nodes())
+    def fits(self, request: ResourceRequest) -> bool:
+        """Whether some node is large enough for the request, were it empty."""
+        return any(node.cpus >= request.cpus and node.gpus >= request.gpus for node in self.nodes())
 
-    def shortfall(self, demand: ResourceRequest, *, cluster: bool) -> str:
+    def shortfall(self, request: ResourceRequest, *, cluster: bool) -> str:
+        """Say what a request that fits no node asks for, and what there is."""
         nodes = self.nodes().most_common()
-        kinds = [f"{n} with " * cluster + f"{d.cpus:g} CPU and {d.gpus:g} GPU" for d, n in nodes]
-        has = "the nodes are" if cluster else "this machine has"
-        return f"asks for {demand.cpus:g} CPU and {demand.gpus:g} GPU, but {has} {', '.join(kinds)}"
+        if cluster:
+            sizes = ", ".join(f"{count} with {_size(node)}" for node, count in nodes)
+            return f"asks for {_size(request)}, but the nodes are {sizes}"
+        sizes = ", ".join(_size(node) for node, _ in nodes)
+        return f"asks for {_size(request)}, but this machine has {sizes}"
 
-    def others_wanting(self) -> list[ResourceRequest]:
-        """What other experiments wait for, if they hold at least two crews fewer than we do."""
+    def others_waiting(self) -> list[ResourceRequest]:
+        """What other experiments wait for, of those that hold far fewer worker groups than we."""
         held: Counter[str] = Counter()
-        wanted: set[tuple[str, ResourceRequest]] = set()
-        for group in ray.util.placement_group_table().values():
-            if group["name"].startswith(f"{worker_groups.NAME} "):
-                owner = group["name"].split()[1]
-                held[owner] += group["state"] == "CREATED"
-                if group["state"] == "PENDING":
-                    (bundle,) = group["bundles"].values()
-                    wanted.add((owner, ResourceRequest(bundle["CPU"], bundle.get("GPU", 0))))
-        return [d for owner, d in wanted if held[owner] + 2 <= held[self._us] and self.fits(d)]
+        waiting: set[tuple[str, ResourceRequest]] = set()
+        for reservation in ray.util.placement_group_table().values():
+            owner = worker_groups.owner_of(reservation["name"])
+            if owner is None:
+                continue
+            if reservation["state"] == "CREATED":
+                held[owner] += 1
+            elif reservation["state"] == "PENDING":
+                (bundle,) = reservation["bundles"].values()
+                waiting.add((owner, ResourceRequest(bundle["CPU"], bundle.get("GPU", 0))))
+        return [
+            request
+            for owner, request in waiting
+            if held[self._experiment_id] - held[owner] >= _UNFAIR_LEAD and self.fits(request)
+        ]
+
+
+def _size(resources: ResourceRequest) -> str:
+    return f"{resources.cpus:g} CPU and {resources.gpus:g} GPU"

@@ -1,10 +1,14 @@
-"""The Ray executor: it keeps as many crews as there is work for, and hands stages to idle ones."""
+"""The Ray executor. It keeps as many worker groups as there is work for, and hands them stages.
+
+A worker group is *pending* until Ray has placed it, and then *idle* or *busy* with an attempt. It
+is released when it has been idle for a while, when its attempt fails, or to make way for others.
+"""
 
 import time
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 import psutil
 import ray
@@ -20,41 +24,52 @@ from orchestrator.scheduling.executor import (
     Waiting,
     request_of,
 )
-from workers.executors.actors import LabellingService
+from pbrl.settings import Settings
+from workers.executors.actors import ExperimentRef, LabellingService
 from workers.executors.capacity import Capacity
 from workers.executors.worker_groups import WorkerGroup
 
-_CREW_BYTES = 1e9  # Three Python processes, two of them with torch.
-_IDLE_SECONDS = 10  # Then a crew goes, so that a wait for people holds no core, card or memory.
-_WANTED_SECONDS = 1  # It goes after this long, if other stages wait for room.
-_YIELD_SECONDS = 4  # After giving up a crew we ask for none, so that the claimant gets the room.
-_LEAST_ASKED = 32  # Crews asked for at once. Beyond that, the cluster is asked to double.
-_CREWS_FOR_A_LABELLER = 100  # A teacher answers in milliseconds.
+_GROUP_BYTES = 1e9  # Three Python processes, two of them with torch.
+_IDLE_SECONDS = 10  # Then a group goes, so that a wait for people holds no core, card or memory.
+_IDLE_SECONDS_IF_WANTED = 1  # It goes after this long, if other stages wait for room.
+_YIELD_SECONDS = 4  # After giving up a group we ask for none, so that the claimant gets the room.
+_CLAIM_SECONDS = _YIELD_SECONDS / 2  # How often claims are weighed, and how old ours must be.
+_FIRST_ASK = 32  # Groups asked for at once. Beyond that, the cluster is asked to double.
+_GROUPS_PER_LABELLER = 100  # A teacher answers in milliseconds.
 
 
-class _Flight(NamedTuple):
-    crew: WorkerGroup
-    events: Any
+@dataclass(frozen=True)
+class _Attempt:
+    """An attempt that is running."""
+
+    group: WorkerGroup
+    events: Any  # A stream of Ray references.
 
 
 class RayExecutor:
-    def __init__(self, experiment: Experiment, most_crews: int | None, *, cluster: bool) -> None:
-        self._experiment, self._cluster = experiment, cluster
-        fitting = MOST_STAGES if cluster else psutil.virtual_memory().available // _CREW_BYTES
-        self._most_crews = most_crews or max(1, int(fitting))
+    """Runs stages in Ray actors. This process must be connected to Ray already."""
+
+    def __init__(self, experiment: Experiment, most_groups: int | None, *, cluster: bool) -> None:
+        """Without `most_groups`, the limit is this machine's memory, and a cluster has none."""
+        self._experiment = experiment
+        self._cluster = cluster
+        fitting = MOST_STAGES if cluster else psutil.virtual_memory().available // _GROUP_BYTES
+        self._most_groups = most_groups or max(1, int(fitting))
         self._capacity = Capacity(experiment.id)
-        self._asked: list[WorkerGroup] = []
+        self._pending: list[WorkerGroup] = []
         self._idle: list[WorkerGroup] = []
-        self._flights: dict[str, _Flight] = {}
-        self._busy: Counter[bool] = Counter()  # Flights, by whether they are labelling.
-        self._urgent: list[ResourceRequest] = []
-        self._weighed = self._yielded = time.monotonic() - _YIELD_SECONDS
+        self._running: dict[str, _Attempt] = {}  # By stage.
+        self._busy: Counter[ResourceRequest] = Counter()  # How many of those have each request.
+        self._urgent: list[ResourceRequest] = []  # Of the waiting stages that people wait for.
+        long_ago = time.monotonic() - _YIELD_SECONDS
+        self._claims_weighed_at = long_ago
+        self._yielded_at = long_ago
 
     def serve(self, redis: str) -> None:
         """Keep the labelling service up for as long as this executor lives."""
-        actor: Any = ray.remote(LabellingService)
-        where = self._experiment.store.uri, self._experiment.name, self._experiment.id
-        self._service = actor.options(num_cpus=0, max_restarts=-1).remote(where, redis)
+        remote_class: Any = ray.remote(LabellingService)
+        restarting = remote_class.options(num_cpus=0, max_restarts=-1)
+        self._service = restarting.remote(ExperimentRef.of(self._experiment), redis)
         try:
             ray.get(self._service.ready.remote())
         except ray.exceptions.RayError as error:
@@ -62,134 +77,181 @@ class RayExecutor:
             raise PbrlError(f"the labelling service did not start: {cause}") from None
 
     def start(self, stage: Stage, attempt: str) -> bool:
+        """Begin an attempt in an idle worker group, or return False if there is none to use."""
         settings = self._experiment.settings_of(stage)
-        demand = self._capacity.settle(request_of(settings, stage.kind))
-        if not self._cluster and not self._capacity.fits(demand):
-            raise Unplaceable(self._capacity.shortfall(demand, cluster=False))
+        request = self._capacity.resolve(request_of(settings, stage.kind))
+        if not self._cluster and not self._capacity.fits(request):
+            raise Unplaceable(self._capacity.shortfall(request, cluster=False))
         # The one that worked last, so that spare ones grow old and go.
-        crew = next((crew for crew in reversed(self._idle) if crew.demand == demand), None)
-        if not crew or self._room(demand) <= 0:
+        group = next((each for each in reversed(self._idle) if each.request == request), None)
+        if not group or self._room_for(request) <= 0:
             return False
-        self._idle.remove(crew)
-        if not demand.labelling and self._owed(demand):
-            crew.dismiss()
+        self._idle.remove(group)
+        if not request.labelling and self._make_way(request):
+            group.release()
             return False
-        self._flights[stage.id] = _Flight(crew, crew.attempt(stage, attempt))
-        self._busy[demand.labelling] += 1
-        if stage.kind == "explore" and settings.round_steps:  # So that they are warm when needed.
-            if self._capacity.settle(request_of(settings, "reward")) == demand:
-                crew.hire("reward")
-            labelling = request_of(settings, "label")
-            if not labelling.cpus and not any(each.demand == labelling for each in self._crews()):
-                self._ask(labelling).hire("label")
+        self._running[stage.id] = _Attempt(group, group.attempt(stage, attempt))
+        self._busy[request] += 1
+        if stage.kind == "explore" and settings.round_steps:
+            self._warm_up_for_rounds(group, settings)
         return True
 
     def expect(self, waiting: Mapping[ResourceRequest, Waiting]) -> Mapping[ResourceRequest, str]:
-        now, wanted, notes = time.monotonic(), Counter[ResourceRequest](), {}
+        """Ask for worker groups for the waiting stages. Says why of any that fits no node."""
+        now = time.monotonic()
+        wanted: Counter[ResourceRequest] = Counter()
+        shortfalls = {}
         self._urgent = []
-        for asked, line in waiting.items():
-            wanted[demand := self._capacity.settle(asked)] += line.stages
-            if not self._capacity.fits(demand):
-                notes[asked] = self._capacity.shortfall(demand, cluster=self._cluster)
-            elif line.urgent and not demand.labelling:
-                self._urgent.append(demand)
-        for demand, stages in wanted.items():
-            wanted[demand] = min(stages, self._room(demand), max(_LEAST_ASKED, len(self._flights)))
-        for crew in list(self._asked):  # The oldest keep their place in Ray's queue.
-            wanted[crew.demand] -= 1
-            if wanted[crew.demand] < 0:
-                self._asked.remove(crew)
-                crew.dismiss()
-        for demand in wanted.elements():
-            if now - self._yielded >= _YIELD_SECONDS or demand.labelling:
-                self._ask(demand)
+        for asked, queue in waiting.items():
+            request = self._capacity.resolve(asked)
+            wanted[request] += queue.stages
+            if not self._capacity.fits(request):
+                shortfalls[asked] = self._capacity.shortfall(request, cluster=self._cluster)
+            elif queue.urgent and not request.labelling:
+                self._urgent.append(request)
+        most_at_once = max(_FIRST_ASK, len(self._running))
+        for request, stages in wanted.items():
+            wanted[request] = min(stages, self._room_for(request), most_at_once)
+        self._match_pending_to(wanted, now)
         self._release_idle(now)
-        return notes
+        return shortfalls
 
     def poll(self, seconds: float) -> list[Event]:
-        asked = {crew.placed: crew for crew in self._asked}
-        stages = {flight.events: name for name, flight in self._flights.items()}
-        if not (awaited := [*asked, *stages]):
+        """The attempts' next events. Waits up to `seconds` for one, or for a group to be placed."""
+        pending = {group.placed: group for group in self._pending}
+        stages = {attempt.events: stage for stage, attempt in self._running.items()}
+        awaited = [*pending, *stages]
+        if not awaited:
             time.sleep(seconds)
             return []
         ready, _ = ray.wait(awaited, timeout=seconds)
-        if ready and len(awaited) > 1:
+        if ready and len(awaited) > 1:  # That gave only the first.
             ready, _ = ray.wait(awaited, num_returns=len(awaited), timeout=0)
-        for crew in (asked[each] for each in ready if each in asked):
-            self._asked.remove(crew)
-            self._rest(crew)
-        return [self._receive(stages[each]) for each in ready if each in stages]
+        for reference in ready:
+            if reference in pending:
+                self._pending.remove(pending[reference])
+                self._make_idle(pending[reference])
+        return [self._next_event(stages[reference]) for reference in ready if reference in stages]
 
     def abort(self, stage: str) -> None:
-        self._land(stage).dismiss()
+        """End the stage's attempt, and its worker group with it."""
+        self._end_attempt(stage).release()
 
-    def _crews(self) -> list[WorkerGroup]:
-        return [*self._asked, *self._idle, *(flight.crew for flight in self._flights.values())]
+    def _warm_up_for_rounds(self, group: WorkerGroup, settings: Settings) -> None:
+        """Start the actors that a run's first round needs, so that they are ready by then."""
+        if self._capacity.resolve(request_of(settings, "reward")) == group.request:
+            group.actor_for("reward")
+        labelling = request_of(settings, "label")
+        if not labelling.cpus and not any(each.request == labelling for each in self._groups()):
+            self._ask_for_group(labelling).actor_for("label")
 
-    def _room(self, demand: ResourceRequest) -> int:
-        if demand.labelling:
-            return 1 + self._busy[False] // _CREWS_FOR_A_LABELLER - self._busy[True]
-        kept = bool(self._urgent) and demand not in self._urgent  # For what people wait for.
-        return self._most_crews - self._busy[False] - kept
+    def _groups(self) -> list[WorkerGroup]:
+        busy = [attempt.group for attempt in self._running.values()]
+        return [*self._pending, *self._idle, *busy]
 
-    def _ask(self, demand: ResourceRequest) -> WorkerGroup:
-        crew = WorkerGroup(self._experiment, demand, self._capacity.unfit())
-        (self._asked if crew.placed else self._idle).append(crew)
-        return crew
+    def _room_for(self, request: ResourceRequest) -> int:
+        """How many more attempts with this request may run now, by our own limits."""
+        labelling = sum(count for each, count in self._busy.items() if each.labelling)
+        training = len(self._running) - labelling
+        if request.labelling:
+            return 1 + training // _GROUPS_PER_LABELLER - labelling
+        kept_for_urgent = 1 if self._urgent and request not in self._urgent else 0
+        return self._most_groups - training - kept_for_urgent
 
-    def _rest(self, crew: WorkerGroup) -> None:
-        crew.since = time.monotonic()
-        self._idle.append(crew)
+    def _match_pending_to(self, wanted: Counter[ResourceRequest], now: float) -> None:
+        """Withdraw and ask for groups, until as many are pending as are wanted."""
+        missing = wanted.copy()
+        for group in list(self._pending):  # The oldest keep their place in Ray's queue.
+            missing[group.request] -= 1
+            if missing[group.request] < 0:
+                self._pending.remove(group)
+                group.release()
+        for request in missing.elements():
+            if request.labelling or now - self._yielded_at >= _YIELD_SECONDS:
+                self._ask_for_group(request)
 
-    def _land(self, stage: str) -> WorkerGroup:
-        crew = self._flights.pop(stage).crew
-        self._busy[crew.demand.labelling] -= 1
-        return crew
+    def _ask_for_group(self, request: ResourceRequest) -> WorkerGroup:
+        group = WorkerGroup(self._experiment, request, self._capacity.unfit())
+        if group.placed:
+            self._pending.append(group)
+        else:  # It reserves nothing, so there is nothing to wait for.
+            self._idle.append(group)
+        return group
+
+    def _withdraw_pending(self, but: Collection[ResourceRequest] = ()) -> None:
+        for group in list(self._pending):
+            if group.request not in but:
+                self._pending.remove(group)
+                group.release()
+
+    def _make_idle(self, group: WorkerGroup) -> None:
+        group.since = time.monotonic()
+        self._idle.append(group)
+
+    def _end_attempt(self, stage: str) -> WorkerGroup:
+        """Forget the stage's attempt. Returns its group, to be kept or released."""
+        group = self._running.pop(stage).group
+        self._busy[group.request] -= 1
+        return group
 
     def _release_idle(self, now: float) -> None:
-        wanted = any(self._capacity.fits(demand) for demand in {c.demand for c in self._asked})
-        for crew in list(self._idle):
-            if not crew.demand.cpus and (self._flights or self._asked):
-                crew.since = now  # It holds nothing that others want, and a round will come.
-            elif now - crew.since > (_WANTED_SECONDS if wanted else _IDLE_SECONDS):
-                self._idle.remove(crew)
-                crew.dismiss()
+        pending = {group.request for group in self._pending}
+        room_is_wanted = any(self._capacity.fits(request) for request in pending)
+        longest = _IDLE_SECONDS_IF_WANTED if room_is_wanted else _IDLE_SECONDS
+        for group in list(self._idle):
+            if not group.request.cpus and (self._running or self._pending):
+                group.since = now  # It holds nothing that others want, and a round will come.
+            elif now - group.since > longest:
+                self._idle.remove(group)
+                group.release()
 
-    def _owed(self, held: ResourceRequest) -> bool:
-        """Whether this room is due to stages that people wait for, or to another experiment."""
-        if (now := time.monotonic()) - self._weighed < _YIELD_SECONDS / 2:
+    def _make_way(self, held: ResourceRequest) -> bool:
+        """Whether to give up a group that holds these resources, for a better claim to them.
+
+        Stages that people wait for have one, and so has an experiment with far fewer groups. For
+        the claimant to get the room, our other pending groups are withdrawn.
+        """
+        now = time.monotonic()
+        if now - self._claims_weighed_at < _CLAIM_SECONDS:
             return False
-        self._weighed = now
-        old = {crew.demand for crew in self._asked if now - crew.since > _YIELD_SECONDS / 2}
-        ours = [] if held in self._urgent else [each for each in self._urgent if each in old]
-        claims = ours or (self._capacity.others_wanting() if self._cluster else [])
-        if owed := any(held.gpus or not claim.gpus for claim in claims):
-            self._yielded = now
-            for crew in [crew for crew in self._asked if crew.demand not in ours]:
-                self._asked.remove(crew)
-                crew.dismiss()
-        return owed
+        self._claims_weighed_at = now
+        overdue = {group.request for group in self._pending if now - group.since > _CLAIM_SECONDS}
+        urgent = [] if held in self._urgent else [each for each in self._urgent if each in overdue]
+        claims = urgent
+        if not claims and self._cluster:
+            claims = self._capacity.others_waiting()
+        # A group without a GPU is of no use to one who waits for a GPU.
+        if not any(held.gpus or not claim.gpus for claim in claims):
+            return False
+        self._yielded_at = now
+        self._withdraw_pending(but=urgent)
+        return True
 
-    def _receive(self, stage: str) -> Event:
+    def _next_event(self, stage: str) -> Event:
+        """Take the event that the stage's attempt has ready."""
         event: Event
         try:
-            event = ray.get(next(self._flights[stage].events))
+            event = ray.get(next(self._running[stage].events))
         except ray.exceptions.RayError as error:
-            memory = isinstance(error, ray.exceptions.OutOfMemoryError)
-            reason = "its node ran out of memory; lower --workers" if memory else "its actor died"
+            if isinstance(error, ray.exceptions.OutOfMemoryError):
+                reason = "its node ran out of memory; lower --workers"
+            else:
+                reason = "its actor died"
             event = Ended(stage, reason, str(error), lost=True)
             while self._cluster and self._idle:  # They may have died with the same node.
-                self._idle.pop().dismiss()
-        if isinstance(event, Ended):
-            if not self._cluster:  # There is no other node, so the retries must run out.
-                event = replace(event, unfit_node=None)
-            if event.unfit_node:
-                self._capacity.avoid(event.unfit_node)
-                while self._asked:
-                    self._asked.pop().dismiss()
-            # After any failure the crew goes: a CUDA error, for one, spoils its process for good.
-            if event.reason:
-                self.abort(stage)
-            else:
-                self._rest(self._land(stage))
-        return event
+                self._idle.pop().release()
+        return self._finish(stage, event) if isinstance(event, Ended) else event
+
+    def _finish(self, stage: str, ended: Ended) -> Ended:
+        """Keep or release the group of an attempt that has ended. Returns the event to pass on."""
+        if not self._cluster:  # There is no other node, so the retries must run out.
+            ended = replace(ended, unfit_node=None)
+        if ended.unfit_node:
+            self._capacity.avoid(ended.unfit_node)
+            self._withdraw_pending()
+        group = self._end_attempt(stage)
+        if ended.reason:  # A failure may spoil the process for good, as a CUDA error does.
+            group.release()
+        else:
+            self._make_idle(group)
+        return ended

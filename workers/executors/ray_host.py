@@ -15,10 +15,10 @@ from pathlib import Path
 from orchestrator.errors import PbrlError
 from orchestrator.system import processes, telemetry
 
-USER_HOME = "PBRL_USER_HOME"
+USER_HOME = "PBRL_USER_HOME"  # The variable that tells actors where the user's real home is.
 
 _OBJECT_STORE_BYTES = 2**29  # Only policies and chunks pass through it, a few at a time.
-_ADDRESS = "address: "
+_ADDRESS_PREFIX = "address: "  # Marks the line in which the helper gives Ray's address.
 _UNWATCHED = {  # Figures that only Ray's dashboard, or other nodes, would read.
     "RAY_event_stats": "0",
     "RAY_raylet_report_resources_period_milliseconds": "1000",
@@ -48,7 +48,7 @@ def embedded_ray() -> Iterator[None]:
 
             assert host.stdout
             lines = (line.decode() for line in host.stdout)
-            address = next((line for line in lines if line.startswith(_ADDRESS)), None)
+            address = next((line for line in lines if line.startswith(_ADDRESS_PREFIX)), None)
             if address is None:
                 log.seek(0)
                 raise PbrlError(f"Ray did not start:\n{log.read()[-2000:]}\nTry --executor inline.")
@@ -56,7 +56,7 @@ def embedded_ray() -> Iterator[None]:
             # `workers.py` would stand in for ours.
             with chdir(folder):
                 ray.init(
-                    address.removeprefix(_ADDRESS).strip(),
+                    address.removeprefix(_ADDRESS_PREFIX).strip(),
                     log_to_driver=False,
                     logging_level=logging.CRITICAL,
                 )
@@ -67,10 +67,11 @@ def embedded_ray() -> Iterator[None]:
 
 
 def _host(folder: str) -> None:
-    """`ray.init` would add a dashboard head, an autoscaler's monitor and a log monitor.
+    """The helper itself: start a Ray node in `folder`, and keep it until the owner has gone.
 
-    One node needs none of them, and they cost 300 MB and a twentieth of a core. Leaving them out
-    takes Ray's private interface, which is one reason why its version is held to one release.
+    `ray.init` would add a dashboard head, an autoscaler's monitor and a log monitor. One node
+    needs none of them, and they cost 300 MB and a twentieth of a core. Leaving them out takes
+    Ray's private interface, which is one reason why its version is held to one release.
     """
     with processes.cleaning_up(folder):
         from ray._private.node import Node
@@ -78,8 +79,10 @@ def _host(folder: str) -> None:
         from ray._private.utils import get_num_cpus
 
         class LeanNode(Node):
+            """A node without the dashboard's process."""
+
             def start_api_server(self, **_: object) -> None:
-                pass
+                """Start nothing."""
 
         os.chdir(folder)
         wanted = RayParams(
@@ -92,7 +95,7 @@ def _host(folder: str) -> None:
             no_monitor=True,
         )
         node = LeanNode(wanted, head=True, shutdown_at_exit=False)
-        print(f"\n{_ADDRESS}{node.gcs_address}", flush=True)
+        print(f"\n{_ADDRESS_PREFIX}{node.gcs_address}", flush=True)
         processes.owner_gone(None)
 
 

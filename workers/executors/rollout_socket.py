@@ -1,4 +1,4 @@
-"""The line between a Learner and its Rollout, which are always on one node.
+"""The socket between a Learner and its Rollout, which are always on one node.
 
 They talk once for each chunk, which at `chunk_steps: 1` is every step. A Ray call would then cost
 more than the step does, so Ray only introduces them, and they talk over a Unix socket.
@@ -12,6 +12,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from multiprocessing.connection import Client, Connection, Listener
 from typing import Any
 
@@ -24,38 +25,52 @@ from pbrl.data.transitions import Transitions
 from pbrl.settings import Settings
 from pbrl.training.rollout import Collector
 
-Number = tuple[str, bytes, int]  # The socket's path, the key to it, and the answering thread.
-
 _LIBC = ctypes.CDLL(None)
 
 
-def open_line(rollout: Collector) -> Number:
-    """Answer one caller, in a thread, for as long as it stays."""
-    listener = Listener(family="AF_UNIX", authkey=(key := secrets.token_bytes(32)))
+@dataclass(frozen=True)
+class SocketAddress:
+    """Where a Rollout listens."""
 
-    def answer() -> None:
-        with listener, listener.accept() as line, suppress(EOFError, OSError):
-            while True:
-                method, arguments = line.recv()
-                reply: tuple[Any, str | None]
-                try:
-                    reply = getattr(rollout, method)(*arguments), None
-                except Exception as error:
-                    reply = None, f"{type(error).__name__}: {error}\n{traceback.format_exc()}"
-                line.send(reply)
+    path: str
+    key: bytes  # A caller must know it.
+    thread: int  # The system's id of the thread that answers.
 
-    (thread := threading.Thread(target=answer, daemon=True)).start()
+
+def listen(rollout: Collector) -> SocketAddress:
+    """Open a socket, and answer one caller on it, in a thread, for as long as the caller stays."""
+    key = secrets.token_bytes(32)
+    listener = Listener(family="AF_UNIX", authkey=key)
+    thread = threading.Thread(target=_answer, args=(listener, rollout), daemon=True)
+    thread.start()
     assert thread.native_id
-    return str(listener.address), key, thread.native_id
+    return SocketAddress(str(listener.address), key, thread.native_id)
+
+
+def _answer(listener: Listener, rollout: Collector) -> None:
+    """Call the methods that the caller names. Each reply is a result and a failure, or None."""
+    with listener, listener.accept() as connection, suppress(EOFError, OSError):
+        while True:
+            method, arguments = connection.recv()
+            result = failure = None
+            try:
+                result = getattr(rollout, method)(*arguments)
+            except Exception as error:
+                failure = f"{type(error).__name__}: {error}\n{traceback.format_exc()}"
+            connection.send((result, failure))
 
 
 @contextmanager
 def _sharing_our_core(thread: int) -> Iterator[None]:
-    """Left alone, each would wake on the core that has just been idle, which costs 8% of a run."""
+    """Keep ourselves and that thread on the core that we are on now.
+
+    Left alone, each would wake on the core that has just been idle, which costs 8% of a run.
+    """
     if sys.platform != "linux":
         yield
         return
-    allowed, here = os.sched_getaffinity(0), {_LIBC.sched_getcpu()}
+    allowed = os.sched_getaffinity(0)
+    here = {_LIBC.sched_getcpu()}
     with suppress(OSError):
         os.sched_setaffinity(thread, here)
         os.sched_setaffinity(0, here)
@@ -66,30 +81,34 @@ def _sharing_our_core(thread: int) -> Iterator[None]:
 
 
 class RemoteRollout:
-    """A learner's `Collector` at the other end of a line."""
+    """A `Collector` that passes each call over the socket to a Rollout actor."""
 
-    def __init__(self, look_up: Callable[[], Number]) -> None:
-        self._look_up = look_up
-        self._line: Connection[Any, Any] | None = None
+    def __init__(self, find_socket: Callable[[], SocketAddress]) -> None:
+        """`find_socket` is called once, when the Rollout is first needed."""
+        self._find_socket = find_socket
+        self._connection: Connection[Any, Any] | None = None
 
     def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> np.ndarray:
+        """Call the Rollout's `begin`."""
         return np.asarray(self._call("begin", task, settings, streams, step))
 
     def collect(self, policy: Policy | None, decisions: int) -> Transitions:
+        """Call the Rollout's `collect`."""
         rows: Transitions = self._call("collect", policy, decisions)
         return rows
 
     def evaluate(self, policy: Policy, episode: int) -> float:
+        """Call the Rollout's `evaluate`."""
         return float(self._call("evaluate", policy, episode))
 
     def _call(self, method: str, *arguments: Any) -> Any:
         try:
-            if self._line is None:
-                path, key, self._thread = self._look_up()
-                self._line = Client(path, "AF_UNIX", key)
-            with _sharing_our_core(self._thread):
-                self._line.send((method, arguments))
-                result, failure = self._line.recv()
+            if self._connection is None:
+                self._address = self._find_socket()
+                self._connection = Client(self._address.path, "AF_UNIX", self._address.key)
+            with _sharing_our_core(self._address.thread):
+                self._connection.send((method, arguments))
+                result, failure = self._connection.recv()
         except (EOFError, OSError) as error:
             raise WorkerLost("its Rollout actor died") from error
         if failure:

@@ -1,6 +1,7 @@
-"""A *crew*: one reservation on one node, and the actors that take turns in it, for any run.
+"""A worker group is one reservation on one node, and the actors that work in it, for any run.
 
-It is reserved whole or not at all and needs no other, so crews cannot deadlock.
+Only one of a group's actors works at a time, so they share the reservation. A group is reserved
+whole or not at all and needs no other, so groups cannot deadlock.
 """
 
 import time
@@ -9,7 +10,7 @@ from collections.abc import Collection
 from typing import Any
 
 import ray
-from ray.util.placement_group import placement_group, remove_placement_group
+from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 from ray.util.scheduling_strategies import (
     NodeAffinitySchedulingStrategy,
     PlacementGroupSchedulingStrategy,
@@ -18,56 +19,87 @@ from ray.util.scheduling_strategies import (
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.plan.graph import Kind, Stage
 from orchestrator.scheduling.executor import ResourceRequest
-from workers.executors.actors import Labeller, Learner, RewardTrainer, Rollout, Simulator
+from workers.executors.actors import (
+    ExperimentRef,
+    Labeller,
+    Learner,
+    RewardTrainer,
+    Rollout,
+    Simulator,
+)
 
-NAME = "pbrl"  # A reservation's name is this, its experiment's id, and one of its own.
+_PREFIX = "pbrl "  # A reservation's name is this, its experiment's id, and an id of its own.
 
-_ROLES: dict[Kind, type] = {
-    kind: role for role in (Learner, RewardTrainer, Labeller, Simulator) for kind in role.kinds
+# Ray shows a GPU to any actor that has a part of it. The group holds the whole share.
+_GPU_SLIVER = 0.001
+
+_ACTOR_CLASSES: dict[Kind, type] = {
+    kind: actor for actor in (Learner, RewardTrainer, Labeller, Simulator) for kind in actor.kinds
 }
-_ROLES["render"] = Rollout
+_ACTOR_CLASSES["render"] = Rollout
+
+
+def owner_of(reservation_name: str) -> str | None:
+    """The id of the experiment that made a reservation, or None if pbrl did not make it."""
+    return reservation_name.split()[1] if reservation_name.startswith(_PREFIX) else None
 
 
 class WorkerGroup:
+    """A reservation and its actors, each of which is started when it is first needed."""
+
     def __init__(
-        self, experiment: Experiment, demand: ResourceRequest, avoid: Collection[str]
+        self, experiment: Experiment, request: ResourceRequest, avoid: Collection[str]
     ) -> None:
-        """Until `placed` is ready, it shows as demand to Ray's autoscaler."""
-        self.demand, self.since = demand, time.monotonic()  # Asked for, or idle, since.
-        self._where = experiment.store.uri, experiment.name, experiment.id
-        self._actors: dict[type, Any] = {}
-        self._group: Any = None
+        """Ask Ray for the resources, on any node but those with the ids in `avoid`."""
+        self.request = request
+        self.since = time.monotonic()  # When it was asked for, or when it last became idle.
+        # A Ray reference that is ready once the resources are ours, or None if it needs none.
+        # Until then, Ray's autoscaler sees the request.
         self.placed: Any = None
-        self._place: Any = NodeAffinitySchedulingStrategy(  # Here it keeps no node from going.
-            ray.get_runtime_context().get_node_id(), soft=False
-        )
-        if demand.cpus:
-            self._group = placement_group(
-                [{"CPU": demand.cpus, "GPU": demand.gpus}],
-                name=f"{NAME} {experiment.id} {uuid.uuid4().hex}",
-                bundle_label_selector=[{"ray.io/node-id": f"!in({','.join(avoid)})"}]
-                if avoid
-                else None,
-            )
-            self._place = PlacementGroupSchedulingStrategy(self._group, 0)
-            self.placed = self._group.ready()
+        self._ref = ExperimentRef.of(experiment)
+        self._actors: dict[type, Any] = {}
+        self._reservation: PlacementGroup | None = None
+        self._strategy: NodeAffinitySchedulingStrategy | PlacementGroupSchedulingStrategy
+        if request.cpus:
+            self._reservation = _reserve(experiment, request, avoid)
+            self._strategy = PlacementGroupSchedulingStrategy(self._reservation, 0)
+            self.placed = self._reservation.ready()
+        else:  # Beside the coordinator, it keeps no other node from being scaled away.
+            here = ray.get_runtime_context().get_node_id()
+            self._strategy = NodeAffinitySchedulingStrategy(here, soft=False)
 
-    def hire(self, kind: Kind) -> Any:
-        if (role := _ROLES[kind]) not in self._actors:
-            partner = [self.hire("render")] if role is Learner else []
-            # Ray shows a card to any actor with a part of it, and the crew holds the whole share.
-            gpus = min(self.demand.gpus, 0.001)
-            actor: Any = ray.remote(role)
-            actor = actor.options(num_cpus=0, num_gpus=gpus, scheduling_strategy=self._place)
-            self._actors[role] = actor.remote(self._where, *partner)
-        return self._actors[role]
+    def actor_for(self, kind: Kind) -> Any:
+        """The handle of the actor that does stages of this kind. It is started if need be."""
+        actor_class = _ACTOR_CLASSES[kind]
+        if actor_class not in self._actors:
+            rollout = [self.actor_for("render")] if actor_class is Learner else []
+            remote_class: Any = ray.remote(actor_class)
+            self._actors[actor_class] = remote_class.options(
+                num_cpus=0,
+                num_gpus=min(self.request.gpus, _GPU_SLIVER),
+                scheduling_strategy=self._strategy,
+            ).remote(self._ref, *rollout)
+        return self._actors[actor_class]
 
-    def attempt(self, stage: Stage, name: str) -> Any:
-        """A stream of references to the attempt's events."""
-        return self.hire(stage.kind).attempt.remote(stage.id, name)
+    def attempt(self, stage: Stage, attempt: str) -> Any:
+        """Begin an attempt. Returns a stream of Ray references to its events."""
+        return self.actor_for(stage.kind).attempt.remote(stage.id, attempt)
 
-    def dismiss(self) -> None:
+    def release(self) -> None:
+        """Kill the actors, and give the resources back."""
         for actor in self._actors.values():
             ray.kill(actor)
-        if self._group:
-            remove_placement_group(self._group)
+        if self._reservation:
+            remove_placement_group(self._reservation)
+
+
+def _reserve(
+    experiment: Experiment, request: ResourceRequest, avoid: Collection[str]
+) -> PlacementGroup:
+    other_nodes = [{"ray.io/node-id": f"!in({','.join(avoid)})"}] if avoid else None
+    reservation: PlacementGroup = placement_group(
+        [{"CPU": request.cpus, "GPU": request.gpus}],
+        name=f"{_PREFIX}{experiment.id} {uuid.uuid4().hex}",
+        bundle_label_selector=other_nodes,
+    )
+    return reservation

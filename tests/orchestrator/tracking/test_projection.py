@@ -4,9 +4,9 @@ import pytest
 
 from orchestrator.experiments.sessions import begin_session
 from orchestrator.plan.spec import flatten
-from orchestrator.storage.store import LocalStore
 from orchestrator.submitting.storing import submit
-from orchestrator.tracking import projection, tracker
+from orchestrator.tracking.client import MlflowClient
+from orchestrator.tracking.projection import Projection
 from tests.commands import assert_projected_once, mlflow_runs
 from tests.support import drive, finished, series, tiny, tiny_spec
 from workers.stages import rewarding
@@ -14,21 +14,15 @@ from workers.stages import rewarding
 PARENT = "cartpole-swingup/oracle"
 
 
-@pytest.fixture(scope="module")
-def empty_database(tmp_path_factory):
-    projection.connect(store := LocalStore(tmp_path_factory.mktemp("mlflow")))
-    return tracker.database(store)
-
-
 @pytest.fixture
-def store(tmp_path, empty_database):
-    shutil.copy(empty_database, tmp_path)
+def store(tmp_path, empty_mlflow):
+    shutil.copy(empty_mlflow, tmp_path)
     return tmp_path
 
 
 def test_three_seeds_give_three_runs_with_the_settings_asked_for_under_a_parent(store):
     experiment = finished(store, "seeds=[3, 5, 9]", "sac.lr=3e-4")
-    projection.Projection(experiment).update()
+    Projection(experiment).update()
     assert_projected_once(experiment)
     _, runs = mlflow_runs(experiment)
     settings = flatten(experiment.spec.conditions["oracle"])
@@ -72,11 +66,11 @@ def test_a_projection_that_dies_after_every_write_still_ends_with_each_point_onc
         return call
 
     for name in ("create_experiment", "create_run", "log_batch", "set_tag", "set_terminated"):
-        method = getattr(projection.MlflowClient, name)
-        monkeypatch.setattr(projection.MlflowClient, name, dying(name, method))
+        method = getattr(MlflowClient, name)
+        monkeypatch.setattr(MlflowClient, name, dying(name, method))
     for deaths in range(100):  # noqa: B007
         try:
-            projection.Projection(experiment).update()
+            Projection(experiment).update()
             break
         except ConnectionError:
             pass
@@ -86,11 +80,11 @@ def test_a_projection_that_dies_after_every_write_still_ends_with_each_point_onc
 
 def test_more_seeds_get_a_new_mean_over_the_same_children(store):
     shared = ("share_start=true", "tasks=[cartpole-swingup, cartpole-swingup-sparse]")
-    projection.Projection(experiment := finished(store, *shared, "rounds.count=1")).update()
+    Projection(experiment := finished(store, *shared, "rounds.count=1")).update()
     child = mlflow_runs(experiment)[1][f"{PARENT}/seed-0"].info.run_id
     more = tiny_spec(*shared, "rounds.count=1", "seeds=[1]")
     drive(experiment := submit(experiment.store, more, extend=True))
-    projection.Projection(experiment).update()
+    Projection(experiment).update()
     assert_projected_once(experiment)
     runs = mlflow_runs(experiment)[1]
     finals = [runs[f"{PARENT}/seed-{seed}"].data.metrics["return/final"] for seed in "01"]
@@ -100,7 +94,7 @@ def test_more_seeds_get_a_new_mean_over_the_same_children(store):
 
 def test_the_status_in_mlflow_follows_the_truth_on_the_same_runs(store, monkeypatch):
     def statuses():
-        projection.Projection(experiment).update()
+        Projection(experiment).update()
         runs = dict(sorted(mlflow_runs(experiment)[1].items()))
         seen.update(run.info.run_id for run in runs.values())
         return [run.info.status for run in runs.values()]

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.xdist_group("cluster")
 
 JOB = ("seeds=0-1", "device=cpu", "steps=1240", "checkpoint_steps=100", "rounds.every=600")
 JOB += ("episode_steps=100",)
-CREWS = sum(cpus for cpus, _ in WORKERS.values())
+WORKER_GROUPS = sum(cpus for cpus, _ in WORKERS.values())
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +94,7 @@ def test_a_job_spreads_over_the_nodes_takes_modules_along_and_equals_a_local_run
     kept = told.encode() + b"".join(map(store.read, store.keys(experiment.folder)))
     kept += json.dumps(site.cluster.state("jobs")).encode()
     job = all_sessions(experiment)[-1].lease().job
-    kept += Jobs(site.cluster.address).last_words(job)[2].encode()
+    kept += Jobs(site.cluster.address).outcome(job).output.encode()
     _, runs = mlflow_runs(experiment, os.environ["MLFLOW_TRACKING_URI"])
     kept += repr([run.to_dictionary() for run in runs.values()]).encode()
     password = os.environ["PBRL_REDIS_URL"].split("@")[0].rpartition(":")[2]
@@ -127,7 +127,7 @@ def test_outages_of_redis_mlflow_and_the_store_cost_nothing(site, laptop, local)
     assert_projected_once(experiment, empty)
 
 
-def test_a_killed_node_and_a_zombie_cost_only_their_stages_in_flight(site, laptop, local):
+def test_a_killed_node_and_a_zombie_cost_only_their_running_stages(site, laptop, local):
     experiment, (killed, zombie) = submit(site, laptop, "nodes", *JOB), site.cluster.workers
     until(lambda: killed.members("ray::Learner") and zombie.members("ray::Learner.attempt"))
     before = under_way(experiment)
@@ -139,7 +139,7 @@ def test_a_killed_node_and_a_zombie_cost_only_their_stages_in_flight(site, lapto
     assert zombie.members("ray::Learner")  # It is still at its stage, and now comes back.
     before |= {n: experiment.ledger.commit(n).attempt for n in experiment.ledger.committed()}
     zombie.connect(True)
-    assert_unharmed(experiment, local, before, most_lost=CREWS)
+    assert_unharmed(experiment, local, before, most_lost=WORKER_GROUPS)
     zombie.restart()
 
 
@@ -185,7 +185,7 @@ def test_learners_take_their_share_of_a_gpu_and_a_wait_for_people_holds_nothing(
 
 def test_two_experiments_share_a_full_cluster(site, laptop):
     endless = submit(site, laptop, "endless", *JOB, "steps=2e5", "labeller=none")
-    until(lambda: len(reservations(site)) == CREWS)
+    until(lambda: len(reservations(site)) == WORKER_GROUPS)
     second = submit(site, laptop, "second", "device=cpu", "labeller=none")
     assert read_status(ended(second)).state == "done"
     assert "paused" in laptop.run("pause", "endless")

@@ -1,0 +1,63 @@
+"""The files that MLflow shows with a run: its final policy, a video of it, and labelled clips."""
+
+import math
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from orchestrator.experiments.experiment import Experiment
+from orchestrator.export import artifacts
+from orchestrator.formats import files, tables
+from orchestrator.labelling.rounds import Round
+from orchestrator.plan.graph import Stage
+from orchestrator.tracking.client import pyfunc
+from orchestrator.tracking.tracked_run import TrackedRun
+
+_SHOWN_PAIRS = 3  # Of each round.
+_FILMED_TOGETHER = 10
+
+
+def attach_policies(experiment: Experiment, runs: Mapping[str, TrackedRun]) -> None:
+    """Give each of these finished runs, by id, its policy as an MLflow model and a video."""
+    run_ids = list(runs)
+    for start in range(0, len(run_ids), _FILMED_TOGETHER):
+        batch = run_ids[start : start + _FILMED_TOGETHER]
+        with tempfile.TemporaryDirectory() as scratch:
+            videos = artifacts.videos(experiment, batch, Path(scratch))
+            weights = Path(scratch, "policy.npz")
+            for place, run_id in enumerate(batch):
+                folder = Path(scratch, str(place))
+                artifacts.write_weights(experiment, run_id, weights)
+                _save_model(weights, folder / "policy")
+                if run_id in videos:
+                    videos[run_id].rename(folder / "policy.mp4")
+                runs[run_id].attach_model(folder)
+
+
+def _save_model(weights: Path, folder: Path) -> None:
+    """Write an MLflow model that loads with NumPy alone."""
+    pyfunc.save_model(
+        str(folder),
+        loader_module=artifacts.LOADER.stem,
+        data_path=str(weights),
+        code_paths=[str(artifacts.LOADER)],
+        pip_requirements=["numpy"],
+    )
+
+
+def attach_clips(experiment: Experiment, stage: Stage, run: TrackedRun) -> None:
+    """Attach the first few clips of a round that people labelled, with their labels as names."""
+    sealed = Round(experiment, stage)
+    labels = tables.decode(experiment.ledger.read(stage.id, files.LABELS))["label"]
+    with tempfile.TemporaryDirectory() as folder:
+        for pair, label in enumerate(labels[:_SHOWN_PAIRS]):
+            for side, share in zip(sealed.sides, (label, 1 - label), strict=False):
+                if math.isnan(share):
+                    verdict = "dropped"
+                elif sealed.settings.rates:
+                    verdict = f"rated-{label:.1f}"
+                else:
+                    verdict = f"preferred-{share:.0%}".removesuffix("%")
+                name = f"{sealed.pair_id(pair)}-{side}-{verdict}.mp4"
+                Path(folder, name).write_bytes(sealed.clip(pair, side))
+        run.attach_folder(Path(folder), f"round-{stage.round:02d}")

@@ -1,0 +1,157 @@
+"""The commands for rounds that people label: `pbrl label ...` and `pbrl agreement`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from orchestrator.errors import BadInput
+from orchestrator.storage.store import DEFAULT_STORE
+from workers.commands.options import (
+    JsonOption,
+    NameArgument,
+    PortOption,
+    RunOption,
+    StoreOption,
+    open_named,
+)
+
+if TYPE_CHECKING:
+    from orchestrator.experiments.experiment import Experiment
+
+app = typer.Typer(help="Rounds that people label.", no_args_is_help=True, rich_markup_mode=None)
+
+FileArgument = Annotated[str, typer.Argument(help="Votes: pair_id, annotator, choice.")]
+
+
+@app.command()
+def serve(
+    name: NameArgument,
+    host: Annotated[str | None, Option(help="Default: 127.0.0.1, for this machine only.")] = None,
+    port: PortOption = None,
+    url: Annotated[str | None, Option(help="A proxy's address, for links. It is kept.")] = None,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Take votes, whether or not anything is training."""
+    from workers.commands import briefing
+    from workers.service import hosting
+
+    experiment = _open_with_people(store, name)
+    command = briefing.command(experiment, "label serve")
+    hosting.serve(experiment, typer.echo, serve_command=command, host=host, port=port, url=url)
+
+
+@app.command()
+def invite(
+    name: NameArgument,
+    people: Annotated[list[str] | None, typer.Argument(help="None: list the links.")] = None,
+    crowd: Annotated[bool, Option("--crowd", help="One link for Prolific's participants.")] = False,
+    code: Annotated[str | None, Option(help="The crowd's completion code.")] = None,
+    pairs: Annotated[int | None, Option(min=1, help="Pairs for each of the crowd.")] = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Make personal links, or a crowd link."""
+    from orchestrator.labelling import annotators, text
+    from workers.service.address import recorded
+
+    experiment = _open_with_people(store, name)
+    if (code or pairs) and not crowd:
+        raise BadInput("--code and --pairs belong to a crowd link; add --crowd")
+    if crowd:
+        made = annotators.invite(experiment, "crowd", people or ["crowd"], code, pairs)
+    else:
+        made = annotators.invite(experiment, "personal", people or [], code, pairs)
+    service_url = recorded(experiment).url
+    links = [link.shown(service_url) for link in made or annotators.links(experiment)]
+    print(json.dumps({"links": links}) if as_json else text.links(links))
+
+
+@app.command()
+def revoke(name: NameArgument, link: str, store: StoreOption = DEFAULT_STORE) -> None:
+    """End the link of that name, keeping its votes."""
+    from orchestrator.labelling import annotators
+
+    annotators.revoke(_open_with_people(store, name), link)
+    print(f"Revoked the link of {link}. Its votes stay; `pbrl label exclude` sets them aside.")
+
+
+@app.command()
+def exclude(
+    name: NameArgument,
+    annotator: str,
+    undo: Annotated[bool, Option("--undo", help="Count them again.")] = False,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Set an annotator's votes aside in unsealed rounds."""
+    from workers.service import sealing
+
+    sealing.exclude(_open_with_people(store, name), annotator, undo=undo)
+    print(f"The votes of {annotator} {'count again' if undo else 'are kept, and do not count'}.")
+
+
+@app.command()
+def close(name: NameArgument, only: RunOption = "", store: StoreOption = DEFAULT_STORE) -> None:
+    """Seal the open rounds with the votes that they have."""
+    from workers.commands import briefing
+    from workers.service import sealing
+
+    experiment = _open_with_people(store, name)
+    print(*sealing.close(experiment, only), briefing.how_to_go_on(experiment), sep="\n")
+
+
+@app.command()
+def export(
+    name: NameArgument,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
+    base_url: Annotated[str, Option(help="Where that folder will be published.")] = "",
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Write the open rounds for a sheet or a crowd platform."""
+    from orchestrator.labelling import exporting, text
+
+    counts = exporting.export(_open_with_people(store, name), out, base_url)
+    print(json.dumps(counts) if as_json else text.EXPORTED.format(out=out, **counts))
+
+
+@app.command("import")
+def import_(
+    name: NameArgument,
+    file: FileArgument,
+    annotator: Annotated[
+        str | None, Option(help="Whose they are, where the file names none.")
+    ] = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Add the votes in a file, or refuse it whole."""
+    from orchestrator.labelling import importing, text
+    from workers.commands import briefing
+
+    experiment = _open_with_people(store, name)
+    counts = importing.import_votes(experiment, file, annotator)
+    said = text.imported(counts, briefing.how_to_go_on(experiment))
+    print(json.dumps(counts) if as_json else said)
+
+
+def agreement(
+    file: FileArgument,
+    against: Annotated[str | None, Option(help="Other votes or labels on the same pairs.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show how far the annotators of a vote file agree."""
+    from orchestrator.labelling import importing, text
+
+    figures = importing.agreement_in(file, against)
+    print(json.dumps(figures) if as_json else text.agreement(figures))
+
+
+def _open_with_people(store: str, name: str) -> "Experiment":
+    """The named experiment, which must have rounds that people label."""
+    experiment = open_named(store, name)
+    if not experiment.asks_people:
+        raise BadInput(f"{name} has no condition with `labeller: human`")
+    return experiment

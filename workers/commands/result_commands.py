@@ -1,0 +1,88 @@
+"""The commands that turn what an experiment has stored into reports, models and videos."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from orchestrator.storage.store import DEFAULT_STORE
+from workers.commands.options import (
+    JsonOption,
+    NewestArgument,
+    RunOption,
+    StoreOption,
+    open_named,
+)
+
+
+def report(
+    name: NewestArgument = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Default: NAME-report.")] = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Write the results so far as one page, with its tables and figures as files."""
+    from orchestrator.console.display import make_console
+    from orchestrator.report.publishing import publish
+
+    experiment = open_named(store, name)
+    folder = out or Path(f"{experiment.name}-report")
+    written = publish(experiment, folder, make_console(stderr=as_json).print)
+    if as_json:
+        print(json.dumps(written))
+
+
+def export(
+    name: NewestArgument = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Default: NAME-export.")] = None,
+    only: RunOption = "",
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Write the policies, reward models and preference data, for use without pbrl."""
+    experiment = open_named(store, name)  # First, so that a wrong name is refused at once.
+    from orchestrator.export import writing
+
+    folder = out or Path(f"{experiment.name}-export")
+    index = writing.export(experiment, folder, only)
+    print(json.dumps(index) if as_json else writing.describe(index, folder))
+
+
+def play(
+    name: NewestArgument = None,
+    only: RunOption = "",
+    number: Annotated[
+        int | None, Option("--round", min=0, help="0 is after exploration. Default: the latest.")
+    ] = None,
+    episodes: Annotated[int | None, Option(min=1, max=10_000, help="Default: the spec's.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Default: NAME.mp4.")] = None,
+    size: Annotated[int, Option(min=32, max=2048, help="The video's pixels, each way.")] = 480,
+    video: Annotated[bool, Option(help="Film the first episode.")] = True,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Evaluate a run's policy at any round, and write a video of it."""
+    from orchestrator.export import playing
+
+    experiment = open_named(store, name)
+    file = (out or Path(f"{experiment.name}.mp4")) if video else None
+    played = playing.play(experiment, only, number, episodes, file, size)
+    print(json.dumps(played) if as_json else playing.describe(played))
+
+
+def fit(
+    data: Annotated[Path, typer.Argument(help="A folder that `pbrl export` wrote.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The file to write.")] = Path("reward.pt2"),
+    changes: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="As in reward.epochs=100.")
+    ] = None,
+    seed: Annotated[int, Option(min=0, help="Of the networks and their batches.")] = 0,
+    as_json: JsonOption = False,
+) -> None:
+    """Fit a reward model to exported preference data."""
+    from orchestrator.export import fitting
+
+    fitted = fitting.fit(data, out, changes or [], seed)
+    print(json.dumps(fitted) if as_json else fitting.describe(fitted))

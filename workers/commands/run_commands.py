@@ -1,0 +1,261 @@
+"""The commands that plan, start and stop an experiment."""
+
+import json
+import os
+from contextlib import redirect_stdout
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+from typer import Option
+
+from orchestrator.errors import BadInput
+from orchestrator.storage.store import DEFAULT_STORE, open_store
+from workers.commands.options import (
+    JsonOption,
+    NameArgument,
+    PortOption,
+    StoreOption,
+    open_named,
+)
+
+if TYPE_CHECKING:
+    from orchestrator.experiments.experiment import Experiment
+    from workers.cluster.jobs import Jobs
+    from workers.cluster.submission import JobOptions
+    from workers.commands.launch import Options
+
+# Exit codes.
+_FAILED = 1
+_INTERRUPTED = 130
+
+
+class ExecutorName(StrEnum):
+    """The keys of `workers.executors.backends.BACKENDS`, which is too slow to import here."""
+
+    ray = "ray"
+    inline = "inline"
+    cluster = "cluster"
+
+
+SpecArgument = Annotated[
+    str, typer.Argument(help="A YAML file, or a preset such as smoke, quickstart, laptop or paper.")
+]
+NameOption = Annotated[str | None, Option("--name", help="The experiment's name.")]
+SeedsOption = Annotated[
+    str | None, Option("--seeds", help="Which seeds (not how many): 0-4, or 1,5,9, or 7.")
+]
+SetOption = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting: sac.lr=3e-4.")
+]
+ExtendOption = Annotated[
+    bool, Option("--extend", help="Add its new seeds, tasks and conditions to the stored one.")
+]
+ExecutorOption = Annotated[
+    ExecutorName | None,
+    Option("--executor", help="A private Ray (the default), this process, or this node's cluster."),
+]
+WorkersOption = Annotated[
+    int | None,
+    Option("--workers", min=1, help="Runs at once. Default: what cores and memory allow."),
+]
+RetriesOption = Annotated[
+    int | None, Option("--retries", min=0, help="New attempts after a worker died or hung (3).")
+]
+StallOption = Annotated[
+    float | None, Option("--stall-seconds", min=1, help="End an attempt stuck this long (900).")
+]
+_ADDRESS = Option("--address", metavar="URL", help="A Ray cluster's dashboard: http://HEAD:8265.")
+NoWaitOption = Annotated[bool, Option("--no-wait", help="Return when only people are awaited.")]
+
+
+def run(
+    spec: SpecArgument,
+    name: NameOption = None,
+    seeds: SeedsOption = None,
+    changes: SetOption = None,
+    extend: ExtendOption = False,
+    store: StoreOption = DEFAULT_STORE,
+    executor: ExecutorOption = None,
+    workers: WorkersOption = None,
+    retries: RetriesOption = None,
+    stall_seconds: StallOption = None,
+    no_wait: NoWaitOption = False,
+    port: PortOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run an experiment, or go on with it if it exists."""
+    from orchestrator.spec.reader import read_spec
+    from orchestrator.submitting import storing
+
+    resolved = read_spec(spec, name=name, seeds=seeds, changes=changes or [])
+    options = _launch_options(executor, workers, retries, stall_seconds, no_wait, port)
+    experiment = storing.submit(open_store(store), resolved, extend=extend)
+    _run_here(experiment, options, as_json)
+
+
+def submit(
+    spec: SpecArgument,
+    address: Annotated[str, _ADDRESS],
+    name: NameOption = None,
+    seeds: SeedsOption = None,
+    changes: SetOption = None,
+    extend: ExtendOption = False,
+    store: StoreOption = DEFAULT_STORE,
+    code: Annotated[Path, Option(metavar="DIR", help="Whose modules travel along.")] = Path(),
+    workers: WorkersOption = None,
+    retries: RetriesOption = None,
+    stall_seconds: StallOption = None,
+    wait: Annotated[bool, Option("--wait", help="Stay until its coordinator stops.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Hand an experiment to a Ray cluster, and return."""
+    from orchestrator.console.display import make_console
+    from orchestrator.spec.reader import read_spec
+    from orchestrator.submitting import storing
+    from pbrl import plugins
+    from workers.cluster import shipping
+    from workers.cluster.jobs import Jobs
+    from workers.cluster.submission import JobOptions
+
+    resolved = read_spec(spec, name=name, seeds=seeds, changes=changes or [])
+    shared_store = open_store(store)
+    jobs = Jobs(address)
+    os.environ[plugins.CODE] = str(code.resolve())
+    modules = shipping.pack(code, make_console(stderr=as_json).print)
+    experiment = storing.submit(shared_store, resolved, extend=extend)
+    options = JobOptions(workers, retries, stall_seconds, modules)
+    _run_on_cluster(experiment, jobs, options, wait=wait, as_json=as_json)
+
+
+def resume(
+    name: NameArgument,
+    address: Annotated[str | None, _ADDRESS] = None,
+    store: StoreOption = DEFAULT_STORE,
+    executor: ExecutorOption = None,
+    workers: WorkersOption = None,
+    retries: RetriesOption = None,
+    stall_seconds: StallOption = None,
+    no_wait: NoWaitOption = False,
+    port: PortOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Go on from the last commits, and retry what failed. What was submitted is so again."""
+    from workers.cluster.jobs import Jobs
+    from workers.cluster.submission import JobOptions, last_submission
+    from workers.executors.job_environment import adopt_settings
+
+    adopt_settings()  # This command is also what a cluster's job runs.
+    experiment = open_named(store, name)
+    if address and executor:
+        raise BadInput(
+            "--executor runs it from this machine, and --address hands it over; pick one"
+        )
+    if not address and not executor:
+        submitted = last_submission(experiment)
+        address = submitted.address if submitted else None
+    if address:
+        job_options = JobOptions(workers, retries, stall_seconds)
+        _run_on_cluster(experiment, Jobs(address), job_options, wait=False, as_json=as_json)
+    else:
+        options = _launch_options(executor, workers, retries, stall_seconds, no_wait, port)
+        _run_here(experiment, options, as_json)
+
+
+def plan(
+    spec: SpecArgument,
+    name: NameOption = None,
+    seeds: SeedsOption = None,
+    changes: SetOption = None,
+    price_per_vote: Annotated[float | None, Option(help="In any currency.")] = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Check a spec and estimate its work, starting nothing."""
+    from orchestrator.spec.reader import read_spec
+    from orchestrator.submitting.forecast import describe, forecast
+    from orchestrator.submitting.storing import draft
+
+    resolved = read_spec(spec, name=name, seeds=seeds, changes=changes or [])
+    counts = forecast(draft(open_store(store), resolved), price_per_vote)
+    print(json.dumps(counts) if as_json else describe(resolved, counts))
+
+
+def pause(name: NameArgument, store: StoreOption = DEFAULT_STORE) -> None:
+    """Stop when the stages in flight have committed, losing no work."""
+    from workers.commands.stopping import stop
+
+    stop(open_named(store, name), "paused", print)
+
+
+def cancel(name: NameArgument, store: StoreOption = DEFAULT_STORE) -> None:
+    """Stop now, keeping what has been committed."""
+    from workers.commands.stopping import stop
+
+    stop(open_named(store, name), "cancelled", print)
+
+
+def _launch_options(
+    executor: ExecutorName | None,
+    workers: int | None,
+    retries: int | None,
+    stall_seconds: float | None,
+    no_wait: bool,
+    port: int | None,
+) -> "Options":
+    """The command line's options, with the defaults for those that were not given."""
+    from orchestrator.scheduling.coordinator import RetryPolicy
+    from workers.commands.launch import Options
+
+    retry_policy = RetryPolicy(
+        retries=RetryPolicy.retries if retries is None else retries,
+        stall_seconds=stall_seconds or RetryPolicy.stall_seconds,
+        for_people=not no_wait,
+    )
+    return Options(executor or ExecutorName.ray, workers, retry_policy, port)
+
+
+def _run_here(experiment: "Experiment", options: "Options", as_json: bool) -> NoReturn:
+    """Coordinate the experiment in this process, say how it ended, and exit."""
+    from orchestrator.console.display import make_console
+    from workers.commands import briefing
+    from workers.commands.launch import launch
+
+    console = make_console(stderr=as_json)
+    console.print(briefing.opening(experiment))
+    with redirect_stdout(console.file):  # Users' own parts may print.
+        outcome = launch(experiment, options, console)
+    briefing.tell(console, experiment, outcome.status, with_results=True)
+    if as_json:
+        print(json.dumps(briefing.record(experiment, outcome.status)))
+    if outcome.interrupted:
+        raise typer.Exit(_INTERRUPTED)
+    any_failed = any(each.state == "failed" for each in outcome.status.runs)
+    raise typer.Exit(_FAILED if any_failed else 0)
+
+
+def _run_on_cluster(
+    experiment: "Experiment", jobs: "Jobs", options: "JobOptions", *, wait: bool, as_json: bool
+) -> NoReturn:
+    """Hand the experiment to a cluster, and exit. With `wait`, first stay until its job stops."""
+    from orchestrator.console.display import make_console
+    from orchestrator.experiments.status import read_status
+    from workers.cluster import submission
+    from workers.commands import briefing
+
+    console = make_console(stderr=as_json)
+    job = None
+    if not (wait and submission.left_to_the_user(experiment)):
+        job = submission.hand_over(experiment, jobs, options, console.print, wait=wait)
+        console.print(briefing.submitted(experiment, jobs.address, job))
+        if wait:
+            submission.await_end(experiment, jobs, job)
+    status = read_status(experiment)
+    exit_code = 0
+    if wait:
+        briefing.tell(console, experiment, status)
+        exit_code = {"failed": _FAILED, "interrupted": _INTERRUPTED}.get(status.state, 0)
+    if as_json:
+        print(json.dumps(briefing.record(experiment, status) | {"job": job}))
+    raise typer.Exit(exit_code)

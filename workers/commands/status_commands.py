@@ -1,0 +1,70 @@
+"""The commands that show how an experiment, or this machine, is doing."""
+
+import json
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from orchestrator.storage.store import DEFAULT_STORE, open_store
+from workers.commands.options import (
+    JsonOption,
+    NameArgument,
+    NewestArgument,
+    RunOption,
+    StoreOption,
+    open_named,
+)
+
+
+def status(
+    name: Annotated[str | None, typer.Argument(help="Default: every experiment.")] = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Show how far an experiment and its runs are."""
+    from workers.commands import briefing
+
+    briefing.show_status(open_store(store), name, as_json=as_json)
+
+
+def logs(
+    name: NameArgument,
+    only: RunOption = "",
+    follow: Annotated[bool, Option("--follow", "-f", help="Go on until it stops.")] = False,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Show what happened: commits, warnings, retries and tracebacks."""
+    from orchestrator.console import history
+
+    for line in history.lines(open_named(store, name), run=only, follow=follow):
+        print(line, flush=True)
+
+
+def ui(
+    name: NewestArgument = None,
+    port: Annotated[int, Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000,
+    browser: Annotated[bool, Option(help="Open the page.")] = True,
+    rebuild: Annotated[bool, Option("--rebuild", help="Send all that the store has.")] = False,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Open MLflow on an experiment's runs."""
+    from orchestrator.tracking import viewer
+
+    viewer.show(open_store(store), name, port, typer.echo, browser=browser, rebuild=rebuild)
+
+
+def doctor(store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> None:
+    """Try each part on this machine, and give the remedy for what fails."""
+    from workers.commands.doctor import examine
+
+    findings = []
+    for finding in examine(open_store(store)):
+        findings.append(finding)
+        if not as_json:
+            print(finding.describe(), flush=True)
+    healthy = all(finding.works for finding in findings if finding.needed)
+    if as_json:
+        print(json.dumps({"ok": healthy, "checks": [asdict(finding) for finding in findings]}))
+    raise typer.Exit(0 if healthy else 1)

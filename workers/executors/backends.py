@@ -1,0 +1,84 @@
+"""The executors that `--executor` names. Each imports its libraries only when it is started."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from typing import Protocol
+
+from orchestrator.experiments.experiment import Experiment
+from orchestrator.plan.graph import Stage
+from orchestrator.scheduling.executor import Executor
+from orchestrator.system import signals
+from workers.executors import preflight
+
+
+class Start(Protocol):
+    """The way to start an executor."""
+
+    def __call__(
+        self, experiment: Experiment, workers: int | None, service_redis: str | None
+    ) -> AbstractContextManager[Executor]:
+        """Give an executor that runs at most `workers` stages at once, or as many as fit.
+
+        Given the URL of a Redis, the labelling service runs beside it.
+        """
+
+
+@dataclass(frozen=True)
+class Backend:
+    """One choice of where stages run."""
+
+    # Entered first, with the stages that are left, and held until the end. It gives notices.
+    check: Callable[[Experiment, Sequence[Stage]], AbstractContextManager[list[str]]]
+    start: Start
+    on_cluster: bool = False  # The coordinator is then on a cluster's node, far from its user.
+
+
+@contextmanager
+def _inline(
+    experiment: Experiment, workers: int | None, service_redis: str | None
+) -> Iterator[Executor]:
+    from workers.executors.inline import InlineExecutor
+    from workers.service.server import Service
+
+    with ExitStack() as stack:
+        if service_redis:
+            stack.enter_context(closing(Service(experiment, service_redis)))
+        yield InlineExecutor(experiment)
+
+
+@contextmanager
+def _private_ray(
+    experiment: Experiment, workers: int | None, service_redis: str | None
+) -> Iterator[Executor]:
+    from workers.executors.ray_host import embedded_ray
+
+    with embedded_ray():
+        yield _ray_executor(experiment, workers, service_redis, cluster=False)
+
+
+@contextmanager
+def _cluster(
+    experiment: Experiment, workers: int | None, service_redis: str | None
+) -> Iterator[Executor]:
+    yield _ray_executor(experiment, workers, service_redis, cluster=True)  # The check has joined.
+
+
+def _ray_executor(
+    experiment: Experiment, workers: int | None, service_redis: str | None, *, cluster: bool
+) -> Executor:
+    # Ray reads its settings on import, so this must come after `embedded_ray` has made them.
+    from workers.executors.ray_executor import RayExecutor
+
+    signals.raise_on_stop_signals()  # Ray has put in a handler of its own.
+    executor = RayExecutor(experiment, workers, cluster=cluster)
+    if service_redis:
+        executor.serve(service_redis)
+    return executor
+
+
+BACKENDS = {
+    "ray": Backend(preflight.check_this_machine, _private_ray),
+    "inline": Backend(preflight.check_this_machine, _inline),
+    "cluster": Backend(preflight.check_cluster, _cluster, on_cluster=True),
+}

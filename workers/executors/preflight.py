@@ -1,0 +1,40 @@
+"""Checks before the first stage, of what later stages will need.
+
+A round that people label comes after minutes or days of training, which is too late to find that
+clips cannot be drawn. Each check gives notices for the user, or raises BadInput.
+"""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+from orchestrator.errors import BadInput
+from orchestrator.experiments.experiment import Experiment
+from orchestrator.plan.graph import Stage
+from orchestrator.submitting import plugin_trials
+from orchestrator.system import live
+from pbrl.compute import gl
+from pbrl.envs.suite_tasks import TASKS
+
+
+def check_this_machine(
+    experiment: Experiment, left: Sequence[Stage]
+) -> AbstractContextManager[list[str]]:
+    """Try Redis, OpenGL and the user's own parts here, as far as the stages left need them."""
+    if any(map(experiment.awaits_people, left)):
+        live.require_server()
+    if _needs_opengl(experiment, left) and not gl.back_end():
+        raise BadInput(f"clips for people need OpenGL, and no back end works; {gl.REMEDY}")
+    return nullcontext(plugin_trials.check(experiment.spec) if left else [])
+
+
+def check_cluster(
+    experiment: Experiment, left: Sequence[Stage]
+) -> AbstractContextManager[list[str]]:
+    """Join the cluster and try each of its nodes. The connection lasts as long as the block."""
+    from workers.executors.ray_cluster import joined  # Ray is slow to import.
+
+    return joined(experiment, renders=_needs_opengl(experiment, left))
+
+
+def _needs_opengl(experiment: Experiment, stages: Sequence[Stage]) -> bool:
+    return any(s.kind == "render" and experiment.run_of(s).task in TASKS for s in stages)
