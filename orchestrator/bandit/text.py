@@ -1,6 +1,6 @@
-"""What `pbrl bandit` prints for people."""
+"""What `pbrl bandit` prints for people, made from the JSON that `commands` returns."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -11,67 +11,82 @@ from orchestrator.errors import quoted
 
 _MOST_ROWS = 200
 
-
-def _name(text: str) -> str:
-    """A file's control characters must not reach the terminal."""
-    return text if text.isprintable() else quoted(text)
+Json = Mapping[str, Any]
 
 
-def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:,.3f}"
+def solution(result: Json) -> RenderableType:
+    """The result of `lcb` or `pmle`: a table of estimates, the policy's value, and any warnings."""
+    estimates = result["estimates"]
+    lines = []
+    if len(estimates) > _MOST_ROWS:
+        policy = result["policy"]
+        estimates = [arm for arm in estimates if policy[arm["state"]] == arm["action"]]
+        lines.append(f"Only the policy's actions are shown, up to {_MOST_ROWS}; --json has all.")
+    lines += _pmle_summary(result) if "comparisons" in result else _lcb_summary(result)
+    lines += [f"warning: {warning}" for warning in result["warnings"]]
+    return Group(_estimates_table(result, estimates[:_MOST_ROWS]), Text(), *map(Text, lines))
 
 
-def solution(found: Mapping[str, Any]) -> RenderableType:
-    """Of `lcb` or `pmle`."""
-    estimates, shares = found["estimates"], found.get("stochastic_policy")
-    numbers = [key for key in estimates[0] if key not in ("state", "action")]
-    if too_many := len(estimates) > _MOST_ROWS:
-        estimates = [each for each in estimates if found["policy"][each["state"]] == each["action"]]
+def budget(result: Json, confidence: float) -> RenderableType:
+    """The result of `budget`: what each kind of answer would cost, and which is cheaper."""
     rows = []
-    for each in estimates[:_MOST_ROWS]:
-        state, action = each["state"], each["action"]
-        marks = (name for name in ("policy", "greedy_policy") if found[name][state] == action)
-        chosen = ", ".join(mark.removesuffix("_policy") for mark in marks)
-        share = [f"{shares[state][action]:.0%}"] if shares else []
-        rows.append(
-            [_name(state), _name(action), chosen, *(_number(each[k]) for k in numbers), *share]
-        )
-    lines = [f"Only the policy's actions are shown, up to {_MOST_ROWS}; --json has all."] * too_many
-    if shares:
-        lines += [
-            f"From {found['comparisons']:,} comparisons, at a radius of {found['radius']:.4g}: the "
-            f"policy's value is at least {found['value']:,.4f}, where rewards sum to 0.",
-            "No deterministic policy does better (exact)."
-            if found["exact"]
-            else "This is the best deterministic policy found, not proven the best (not exact).",
-            f"The best stochastic policy has {found['stochastic_value']:,.4f}.",
-        ]
-    else:
-        lines.append(
-            f"From {found['ratings']:,} ratings, at a variance of {found['variance']:.4g}: the "
-            f"policy's value is at least {found['value']:,.4f}, if no reward is below 0."
-        )
-    lines += [f"warning: {warning}" for warning in found["warnings"]]
-    columns = table(["state", "action", "chosen by"], numbers + ["stochastic"] * bool(shares), rows)
-    return Group(columns, Text(), *map(Text, lines))
-
-
-def budget(found: Mapping[str, Any], confidence: float) -> RenderableType:
-    rows = [
-        [
-            kind,
-            f"{each['biased_gap']:.4g}",
-            *(
-                ["out of reach", "-"]
-                if each["needed"] is None
-                else [f"{each['needed']:,}", f"{each['cost']:,.2f}"]
-            ),
-        ]
-        for kind, each in found.items()
-        if kind != "cheaper"
-    ]
-    verdict = f"{found['cheaper']} are cheaper" if found["cheaper"] else "neither is cheaper"
+    for kind in ("ratings", "comparisons"):
+        quote = result[kind]
+        gap = f"{quote['biased_gap']:.4g}"
+        if quote["needed"] is None:
+            rows.append([kind, gap, "out of reach", "-"])
+        else:
+            rows.append([kind, gap, f"{quote['needed']:,}", f"{quote['cost']:,.2f}"])
+    verdict = f"{result['cheaper']} are cheaper" if result["cheaper"] else "neither is cheaper"
     return Group(
         table([""], ["gap as they feel it", "needed", "cost"], rows),
         Text(f"To pick the better of two actions {100 * confidence:.10g}% of the time, {verdict}."),
     )
+
+
+def _estimates_table(result: Json, estimates: Sequence[Json]) -> RenderableType:
+    shares = result.get("stochastic_policy")
+    numeric = [key for key in estimates[0] if key not in ("state", "action")]
+    policies = {"policy": result["policy"], "greedy": result["greedy_policy"]}
+    rows = []
+    for arm in estimates:
+        state, action = arm["state"], arm["action"]
+        chosen_by = [name for name, policy in policies.items() if policy[state] == action]
+        row = [_printable(state), _printable(action), ", ".join(chosen_by)]
+        row += [_number(arm[key]) for key in numeric]
+        if shares:
+            row.append(f"{shares[state][action]:.0%}")
+        rows.append(row)
+    headings = [*numeric, "stochastic"] if shares else numeric
+    return table(["state", "action", "chosen by"], headings, rows)
+
+
+def _lcb_summary(result: Json) -> list[str]:
+    return [
+        f"From {result['ratings']:,} ratings, at a variance of {result['variance']:.4g}: the "
+        f"policy's value is at least {result['value']:,.4f}, if no reward is below 0."
+    ]
+
+
+def _pmle_summary(result: Json) -> list[str]:
+    if result["exact"]:
+        proof = "No deterministic policy does better (exact)."
+    else:
+        proof = "This is the best deterministic policy found, not proven the best (not exact)."
+    return [
+        f"From {result['comparisons']:,} comparisons, at a radius of {result['radius']:.4g}: the "
+        f"policy's value is at least {result['value']:,.4f}, where rewards sum to 0.",
+        proof,
+        f"The best stochastic policy has {result['stochastic_value']:,.4f}.",
+    ]
+
+
+def _printable(name: str) -> str:
+    """A file's control characters must not reach the terminal."""
+    return name if name.isprintable() else quoted(name)
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,}" if isinstance(value, int) else f"{value:,.3f}"

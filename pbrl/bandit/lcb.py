@@ -9,31 +9,42 @@ from pbrl.bandit.data import Arms, Ratings
 
 
 @dataclass(frozen=True)
-class Lcb:
-    count: np.ndarray  # Of each arm, as are the next three.
-    mean: np.ndarray  # NaN where it is unseen, as is the penalty.
-    penalty: np.ndarray
-    bound: np.ndarray
-    policy: np.ndarray
+class LcbResult:
+    """The policy that LCB chooses, and the estimates behind it."""
+
+    count: np.ndarray  # (arms,): the number of ratings.
+    mean: np.ndarray  # (arms,): NaN for an arm without ratings.
+    penalty: np.ndarray  # (arms,): NaN for an arm without ratings.
+    bound: np.ndarray  # (arms,): the mean less the penalty, and at least 0.
+    policy: np.ndarray  # (states,)
     value: float  # The policy's mean bound.
-    greedy: np.ndarray  # The policy with the best mean ratings.
+    greedy: np.ndarray  # (states,): the policy with the best mean ratings.
 
 
-def lcb(arms: Arms, data: Ratings, c_b: float, variance: float, delta: float) -> Lcb:
+def lcb(arms: Arms, data: Ratings, c_b: float, variance: float, delta: float) -> LcbResult:
+    """Choose, in each state, the arm whose mean rating less a penalty (Eq. 4) is highest.
+
+    `c_b` scales the penalty, `variance` bounds that of a rating, and `delta` is the chance that a
+    bound may fail.
+    """
     count = np.bincount(data.arm, minlength=len(arms))
-    seen = np.where(count, count, np.nan)
-    mean = np.bincount(data.arm, data.rating, len(arms)) / seen
-    penalty = c_b * np.sqrt(variance * (math.log(len(arms)) - math.log(delta)) / seen)  # Eq. 4
-    # The unclipped bound orders arms as the clipped one does, and also breaks its ties at zero.
-    policy, greedy = (arms.best(np.where(count, each, -np.inf)) for each in (mean - penalty, mean))
+    rated = count > 0
+    divisor = np.where(rated, count, np.nan)
+    mean = np.bincount(data.arm, data.rating, len(arms)) / divisor
+    penalty = c_b * np.sqrt(variance * (math.log(len(arms)) - math.log(delta)) / divisor)  # Eq. 4
     bound = np.fmax(mean - penalty, 0)
-    return Lcb(count, mean, penalty, bound, policy, float(arms.weights @ bound[policy]), greedy)
+    # The unclipped bound orders arms as the clipped one does, and also breaks its ties at zero.
+    policy = arms.best(np.where(rated, mean - penalty, -np.inf))
+    greedy = arms.best(np.where(rated, mean, -np.inf))
+    value = float(arms.weights @ bound[policy])
+    return LcbResult(count, mean, penalty, bound, policy, value, greedy)
 
 
 def pooled_variance(data: Ratings) -> float:
-    """Of ratings about their arm's mean; or about the mean of all, if no arm has two."""
+    """The variance of ratings about their arm's mean, or the overall mean if no arm has two."""
     count = np.bincount(data.arm)
-    if not (freedom := len(data.arm) - np.count_nonzero(count)):
+    degrees_of_freedom = len(data.arm) - np.count_nonzero(count)
+    if degrees_of_freedom == 0:
         return float(data.rating.var())
     means = np.bincount(data.arm, data.rating)[data.arm] / count[data.arm]
-    return float(np.square(data.rating - means).sum() / freedom)
+    return float(np.square(data.rating - means).sum() / degrees_of_freedom)

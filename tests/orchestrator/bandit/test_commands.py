@@ -94,13 +94,14 @@ def test_pmle_agrees_with_the_reference_cases(ask, name):
 
 @pytest.mark.outside_data
 def test_real_ratings_go_through_lcb_and_agreement(ask, pbrl):
-    found, rated = ask("lcb", text := outside("votes/nflx_ratings.csv")), defaultdict(list)
+    text = outside("votes/nflx_ratings.csv")
+    found = ask("lcb", text)
+    rated = defaultdict(list)
     for row in csv.DictReader(text.splitlines()):
         rated[row["state"], row["action"]].append(int(row["rating"]))
     assert (len(found["policy"]), len(found["estimates"]), found["warnings"]) == (9, 79, [])
-    for state, action in found[
-        "policy"
-    ].items():  # All have 26 ratings, so the penalties are equal.
+    # All have 26 ratings, so the penalties are equal.
+    for state, action in found["policy"].items():
         assert sum(rated[state, action]) == max(sum(v) for k, v in rated.items() if k[0] == state)
     expected = json.loads(outside("votes/expected.json"))["nflx_ratings"]
     figures = json.loads(pbrl("agreement", "data.csv", "--json")[1])
@@ -204,9 +205,8 @@ def test_bad_input_is_named(ask, verb, more, flags, message):
 def test_what_weakens_a_result_is_warned_of(ask, verb, more, flags, warning):
     clean = RATINGS if verb == "lcb" else COMPARISONS
     assert warning in "\n".join(ask(verb, clean + more, *flags)["warnings"])
-    assert warning not in "\n".join(
-        ask(verb, clean, *["--radius", 0.1] * (verb == "pmle"))["warnings"]
-    )
+    narrow = ["--radius", 0.1] if verb == "pmle" else []
+    assert warning not in "\n".join(ask(verb, clean, *narrow)["warnings"])
 
 
 def test_the_printed_table_keeps_names_as_text(ask, pbrl):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pbrl.bandit import budget, instances, theory
-from pbrl.bandit.conditions import conditions
+from pbrl.bandit import budget, coverage, theory
+from pbrl.bandit.conditions import check_conditions
 from pbrl.bandit.data import Arms, Comparisons
 from pbrl.bandit.feedback import Annotators, PowerRating
 from pbrl.bandit.instances import Bandit
@@ -19,21 +19,22 @@ TWO = Bandit(Arms(np.zeros(2, int), np.ones(1)), np.array([0.8, 0.3]), np.array(
 
 def test_suboptimality_and_concentrability_have_their_worked_values():
     assert TWO.suboptimality(np.array([0.4, 0.6])) == pytest.approx(0.3)
-    assert instances.concentrability(TWO) == 4
-    assert instances.concentrability(Bandit(TWO.arms, TWO.rewards, np.array([0, 1]))) == math.inf
-    assert instances.pairwise_concentrability(TWO, TWO.pairs()) == pytest.approx(0.5)  # v = (1, -1)
+    assert TWO.error_rate(np.array([0.4, 0.6])) == pytest.approx(0.6)
+    assert coverage.concentrability(TWO) == 4
+    assert coverage.concentrability(Bandit(TWO.arms, TWO.rewards, np.array([0, 1]))) == math.inf
+    assert coverage.pairwise_concentrability(TWO, TWO.pairs()) == pytest.approx(0.5)  # v = (1, -1)
     first = theory.example(BanditSettings(instance="theorem-1"), 200)
-    assert (len(first.arms), instances.concentrability(first)) == (101, 2)
+    assert (len(first.arms), coverage.concentrability(first)) == (101, 2)
 
 
 def test_pairwise_concentrability_needs_even_weights_and_connected_comparisons():
     even = theory.example(BanditSettings(), 100)
     # Each state has a sixth on each pair, so Sigma is half the identity on centred rewards.
-    assert instances.pairwise_concentrability(even, even.pairs()) == pytest.approx((2 / 3) ** 0.5)
+    assert coverage.pairwise_concentrability(even, even.pairs()) == pytest.approx((2 / 3) ** 0.5)
     uneven = Bandit(Arms(even.arms.state, np.array([0.7, 0.3])), even.rewards, even.sampling)
-    assert instances.pairwise_concentrability(uneven, even.pairs()) == math.inf
+    assert coverage.pairwise_concentrability(uneven, even.pairs()) == math.inf
     apart = Comparisons(np.array([0, 3]), np.array([1, 4]), np.ones(2), np.zeros(2))
-    assert instances.pairwise_concentrability(even, apart) == math.inf
+    assert coverage.pairwise_concentrability(even, apart) == math.inf
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,7 @@ def test_pairwise_concentrability_needs_even_weights_and_connected_comparisons()
     ],
 )
 def test_the_conditions_are_checked(h, held):
-    assert conditions(h, 1) == held
+    assert check_conditions(h, 1) == held
 
 
 def answers(bandit=None, **mixture):
@@ -63,7 +64,7 @@ def answers(bandit=None, **mixture):
     return rated.rating[rated.arm == 0], compared.wins[0] / 400_000
 
 
-def test_annotators_follow_the_paper_s_models():
+def test_annotators_follow_the_models_of_eqs_3_and_9():
     rated, wins = answers({"bias": 2, "noise": 0.3, "noise_degree": 3})
     assert len(rated) == pytest.approx(100_000, rel=0.01)
     assert (rated.mean(), rated.std()) == pytest.approx((0.64, 0.3), abs=0.01)
@@ -74,9 +75,8 @@ def test_annotators_follow_the_paper_s_models():
 def test_leniency_spreads_ratings_and_cancels_in_comparisons_but_carelessness_blunts_both():
     plain = 1 / (1 + math.exp(-0.5))
     rated, wins = answers(leniency=2)
-    assert rated.std() == pytest.approx(4.25**0.5, rel=0.1) and wins == pytest.approx(
-        plain, abs=0.003
-    )
+    assert rated.std() == pytest.approx(4.25**0.5, rel=0.1)
+    assert wins == pytest.approx(plain, abs=0.003)
     rated, wins = answers(careless=0.5)
     assert (rated.mean(), wins) == pytest.approx((0.65, (plain + 0.5) / 2), abs=0.005)
     assert answers(taste=3)[1] < plain - 0.03

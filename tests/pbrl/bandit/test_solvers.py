@@ -1,6 +1,7 @@
 """LCB and pessimistic MLE against brute force, written here from the paper with other tools."""
 
 from itertools import product
+from types import SimpleNamespace
 
 import cvxpy as cp
 import numpy as np
@@ -8,11 +9,13 @@ import pytest
 from scipy import optimize
 
 from pbrl.bandit import likelihood, pmle
+from pbrl.bandit.confidence_set import ConfidenceSet
 from pbrl.bandit.data import Arms, Comparisons, Ratings
 from pbrl.bandit.lcb import lcb, pooled_variance
+from pbrl.bandit.radius import default_radius, paper_radius
 
 
-def made_up(seed, most_states=3, most_actions=3):
+def random_problem(seed, most_states=3, most_actions=3):
     """States with unequal numbers of actions, and few comparisons: some arms never lose or meet."""
     generator = np.random.default_rng(seed)
     sizes = generator.integers(2, most_actions + 1, generator.integers(1, most_states + 1))
@@ -23,13 +26,16 @@ def made_up(seed, most_states=3, most_actions=3):
     wins = generator.logistic(size=n) < rewards[left] - rewards[right]
     rows = np.eye(len(arms))[left] - np.eye(len(arms))[right]
     limit, radius = generator.choice([0.5, 1, 3]), generator.choice([0.05, 0.3, 1])
-    return arms, Comparisons.of(left, right, wins * 1.0, np.ones(n)), rows, wins, limit, radius
+    data = Comparisons.merged(left, right, np.where(wins, 1.0, 0.0), np.ones(n))
+    return SimpleNamespace(arms=arms, data=data, rows=rows, wins=wins, limit=limit, radius=radius)
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_pessimistic_mle_equals_brute_force(seed):
-    arms, data, rows, wins, limit, radius = made_up(seed)
-    signed, f = rows * np.where(wins, -1, 1)[:, None], cp.Variable(len(arms))
+    given = random_problem(seed)
+    arms, rows, limit, radius = given.arms, given.rows, given.limit, given.radius
+    signed = rows * np.where(given.wins, -1, 1)[:, None]
+    f = cp.Variable(len(arms))
     likeliest = optimize.minimize(
         lambda f: np.logaddexp(0, signed @ f).sum(),
         np.zeros(len(arms)),
@@ -47,35 +53,39 @@ def test_pessimistic_mle_equals_brute_force(seed):
         return problem.solve(cp.CLARABEL)
 
     values = {p: worst(np.eye(len(arms))[list(p)].sum(0)) for p in product(*arms.by_state)}
-    plausible = pmle.Plausible(arms, data, limit, radius)
-    found, best = pmle.pmle(plausible), pytest.approx(max(values.values()), abs=1e-3)
+    confidence = ConfidenceSet(arms, given.data, limit, radius)
+    found = pmle.pmle(confidence)
+    best = pytest.approx(max(values.values()), abs=1e-3)
     assert found.exact and found.value == best and values[tuple(found.policy)] == best
-    assert values[tuple(pmle.best_policy(plausible))] == best
+    assert values[tuple(pmle.best_policy(confidence))] == best
     assert found.stochastic_value == pytest.approx(worst(found.shares), abs=1e-3)
     assert found.stochastic_value >= found.value - 1e-6
 
 
 def test_without_a_list_of_policies_the_search_climbs_and_claims_no_more_than_it_knows(monkeypatch):
-    gains = missed = 0
+    gains, shortfalls, proven = [], [], []
     for seed in range(12):
-        arms, data, _, _, limit, radius = made_up(seed, most_states=6)
-        plausible = pmle.Plausible(arms, data, limit, radius)
-        best, policy = pmle.pmle(plausible).value, arms.best(-plausible.estimate)
-        before = plausible.worst(policy)[0]
-        after = plausible.worst(plausible.best_response())[0]
+        given = random_problem(seed, most_states=6)
+        confidence = ConfidenceSet(given.arms, given.data, given.limit, given.radius)
+        best = pmle.pmle(confidence).value
+        policy = given.arms.best(-confidence.estimate)
+        before = confidence.worst_case(policy).value
+        after = confidence.worst_case(confidence.best_response()).value
         assert after >= before - 1e-4
-        gains += after > before + 1e-3
+        gains.append(after - before)
         with monkeypatch.context() as patch:
             patch.setattr(pmle, "_MOST_LISTED", 0)
-            found = pmle.pmle(plausible)
+            found = pmle.pmle(confidence)
         assert not found.exact or found.value == pytest.approx(best, abs=1e-4)
-        assert found.exact == (found.value >= found.stochastic_value - 1e-6 * limit)
-        missed += found.value < best - 1e-3
-    assert gains >= 8 and missed <= 2
+        shortfalls.append(best - found.value)
+        proven.append(found.exact)
+    assert any(proven) and not all(proven)
+    assert np.count_nonzero(np.array(gains) > 1e-3) >= 8
+    assert np.count_nonzero(np.array(shortfalls) > 1e-3) <= 2
 
 
 def test_seventy_wins_to_thirty_are_a_gap_of_their_log_odds():
-    data = Comparisons.of(
+    data = Comparisons.merged(
         np.array([0, 1]), np.array([1, 0]), np.array([40.0, 20]), np.array([50.0, 50])
     )
     assert likelihood.maximise(data, 2, 5) == pytest.approx(np.log(7 / 3) * np.array([0.5, -0.5]))
@@ -83,14 +93,15 @@ def test_seventy_wins_to_thirty_are_a_gap_of_their_log_odds():
 
 
 def test_the_radii_have_their_worked_values():
-    assert pmle.paper_radius(10_000, 100, 1, 0.1) == pytest.approx(2228, abs=0.5)
+    assert paper_radius(10_000, 100, 1, 0.1) == pytest.approx(2228, abs=0.5)
     data = Comparisons(np.array([0]), np.array([1]), np.array([100.0]), np.array([50.0]))
-    assert pmle.usual_radius(data, 3, 0.05) == pytest.approx(2 * 1.959964 / 10)
+    assert default_radius(data, 3, 0.05) == pytest.approx(2 * 1.959964 / 10)
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_lcb_equals_brute_force(seed):
-    arms, generator = made_up(seed)[0], np.random.default_rng(seed)
+    arms = random_problem(seed).arms
+    generator = np.random.default_rng(seed)
     data = Ratings(generator.integers(len(arms), size=12), generator.normal(1, 1, 12))
     bounds = [
         max(own.mean() - 0.7 * np.sqrt(0.5 * np.log(len(arms) / 0.2) / len(own)), 0)
@@ -105,9 +116,7 @@ def test_lcb_equals_brute_force(seed):
 
 
 def test_bounds_of_zero_go_by_the_unclipped_one_and_the_unseen_come_last():
-    arms, data = (
-        Arms(np.zeros(3, int), np.ones(1)),
-        Ratings(np.array([1, 2, 2]), np.array([-5.0, -1, -3])),
-    )
+    arms = Arms(np.zeros(3, int), np.ones(1))
+    data = Ratings(np.array([1, 2, 2]), np.array([-5.0, -1, -3]))
     assert lcb(arms, data, 1, 1, 0.1).policy.tolist() == [2]
     assert pooled_variance(data) == 2
