@@ -1,1 +1,11 @@
-"""`pbrl report`: an experiment's results section, in the form of the first paper's."""
+"""`pbrl report`: an experiment's results section, as one page with its tables and figures.
+
+- `interface` says what a report is made of. Start there.
+- `control` and `bandit` each offer one `REPORT`, and `choosing` picks between them.
+- `publishing` makes a report's parts and writes them out, and `page` lays them out as HTML.
+- `overview` draws the one figure that is stored when the runs end.
+- `drawing` has what all the figures have in common.
+
+This folder may import `pbrl` and any other folder of `orchestrator`, and none of those imports it.
+Its two subfolders import only `interface` and `drawing` from it, and never each other.
+"""

@@ -1,4 +1,7 @@
-"""Normalised return (Eq. 3 of the study): an episode's return over the task-reward runs' mean."""
+"""Normalised return: an episode's return over the mean of the runs on the task's own reward.
+
+This is Eq. 3 of Metcalf et al. (2024). `runs` and `returns` are the tables of `frames.Results`.
+"""
 
 from collections.abc import Callable
 
@@ -9,53 +12,62 @@ from orchestrator.plan.spec import Spec, flatten
 from pbrl.settings import Settings
 
 _LEAST_REFERENCE = 1e-6
+_GROUP = ["task", "condition"]
+_RUN = [*_GROUP, "replicate", "seed"]
 
 
 def nearest(spec: Spec, condition: str, suits: Callable[[Settings], bool]) -> str | None:
-    """Of the conditions that suit and have episodes as long, the one most like `condition`."""
+    """The condition that differs from this one in the fewest settings.
+
+    Only those that `suits` accepts, and whose episodes are as long, are considered.
+    """
     ours = spec.conditions[condition]
-    flat = flatten(ours)
-    found = {
-        name: sum(value != flat[key] for key, value in flatten(theirs).items())
+    our_values = flatten(ours)
+    differences = {
+        name: [key for key, value in flatten(theirs).items() if value != our_values[key]]
         for name, theirs in spec.conditions.items()
         if suits(theirs) and theirs.episode_steps == ours.episode_steps
     }
-    return min(found, key=found.__getitem__, default=None)
+    return min(differences, key=lambda name: len(differences[name]), default=None)
 
 
 def reference(spec: Spec, condition: str) -> str | None:
+    """The condition on the task's own reward that this one is normalised by, if there is one."""
     return nearest(spec, condition, lambda settings: settings.labeller == "none")
 
 
 def comparable(runs: pd.DataFrame, returns: pd.DataFrame) -> pd.DataFrame:
-    """The episodes that a mean can rest on, with the same runs behind it at every step.
+    """The rows of `returns` that a mean can rest on, with the same runs behind it at every step.
 
-    Of each task and condition: its finished runs. If there are none: those that have begun and
-    not failed, or else the failed ones, as far as all of them have come.
+    For each task and condition, those are of its finished runs. If there are none, they are of the
+    runs that have begun and not failed, or else of the failed ones, as far as all have come.
     """
-    group, run = ["task", "condition"], ["task", "condition", "replicate", "seed"]
-    last = returns.groupby(run, as_index=False).step.max().merge(runs[[*run, "state"]])
-    last["rank"] = (last.state != "done").astype(int) + (last.state == "failed")
-    last = last[last["rank"] == last.groupby(group)["rank"].transform("min")]
-    last = last.assign(reach=last.groupby(group).step.transform("min"))
-    table = returns.merge(last[[*run, "reach"]])
-    return table[table.step <= table.reach].drop(columns="reach")
+    progress = returns.groupby(_RUN, as_index=False).step.max().merge(runs[[*_RUN, "state"]])
+    progress["rank"] = np.select([progress.state == "done", progress.state != "failed"], [0, 1], 2)
+    chosen = progress[progress["rank"] == progress.groupby(_GROUP)["rank"].transform("min")]
+    chosen = chosen.assign(all_reached=chosen.groupby(_GROUP).step.transform("min"))
+    table = returns.merge(chosen[[*_RUN, "all_reached"]])
+    return table[table.step <= table.all_reached].drop(columns="all_reached")
 
 
 def normalised(spec: Spec, runs: pd.DataFrame, returns: pd.DataFrame) -> np.ndarray:
-    """For each row of `returns`; NaN where the reference is absent, not yet that far, or zero."""
-    found = np.full(len(returns), np.nan)
-    groups = dict(iter(comparable(runs, returns).groupby(["task", "condition"])))
+    """(episodes,): the normalised return of each row of `returns`.
+
+    It is NaN where the reference is absent, has not come that far, or earns nothing.
+    """
+    ratios = np.full(len(returns), np.nan)
+    groups = dict(iter(comparable(runs, returns).groupby(_GROUP)))
     references = {condition: reference(spec, condition) for condition in spec.conditions}
-    for (task, condition), rows in returns.groupby(["task", "condition"]).indices.items():
-        if (theirs := groups.get((task, references[condition]))) is None:
+    for (task, condition), rows in returns.groupby(_GROUP).indices.items():
+        theirs = groups.get((task, references[condition]))
+        if theirs is None:
             continue
         ours = returns.iloc[rows]
         # A stage's end ends an episode, so two conditions' episodes need not end on the same steps.
         curves = [
-            np.interp(ours.step, each.step, each.true_return, right=np.nan)
-            for _, each in theirs.groupby(["replicate", "seed"])
+            np.interp(ours.step, run.step, run.true_return, right=np.nan)
+            for _, run in theirs.groupby(["replicate", "seed"])
         ]
         mean = np.mean(curves, 0)
-        found[rows] = ours.true_return / np.where(mean > _LEAST_REFERENCE, mean, np.nan)
-    return found
+        ratios[rows] = ours.true_return / np.where(mean > _LEAST_REFERENCE, mean, np.nan)
+    return ratios

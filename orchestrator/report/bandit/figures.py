@@ -1,127 +1,156 @@
-"""The figures of a bandit sweep: simulations with error bars, and theory as broken lines."""
+"""The figures of a bandit sweep: simulations with error bars, and theory as thin lines."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from orchestrator.report.bandit_study import curves, meetings, mixtures, of_instance
-from orchestrator.report.drawing import COLOURS, MOST, blank, panels
-from orchestrator.report.study import NoData, Study
+from orchestrator.report.bandit.study import BanditStudy, MatchedConditions
+from orchestrator.report.drawing import MOST_SHOWN, colour, marker, new_figure, panels
+from orchestrator.report.interface import NoData
 from pbrl.bandit import theory
 from pbrl.settings import Settings
 from pbrl.settings.bandit import BanditSettings
 
-_N, _LOST, _ERRORS = "Answers, n", "Suboptimality", "Error rate"
-_MARKERS = "osD^"
+_ANSWERS = "Answers, n"
 
 
-def suboptimalities(study: Study) -> Figure:
-    every = study.spec.conditions
-    if not (names := [k for k in curves(study) if every[k].bandit.instance in ("random", "gap")]):
+def suboptimalities(study: BanditStudy) -> Figure:
+    """Suboptimality against n, for the conditions that test no theorem."""
+    conditions = study.spec.conditions
+    names = [name for name in study.curves if conditions[name].bandit.instance in ("random", "gap")]
+    if not names:
         raise NoData("no condition with the instance random or gap has a result")
-    return overview(study, names)
+    return suboptimality_by_instance(study, names)
 
 
-def overview(study: Study, names: Iterable[str]) -> Figure:
-    titles = {name: study.spec.conditions[name].bandit.instance for name in names}
-    with panels(figure := blank(), list(titles.values()), _N, _LOST, columns=2) as made:
-        for place, (name, title) in enumerate(list(titles.items())[:MOST]):
-            _simulation(made[title], study, name, "suboptimality", place)
+def suboptimality_by_instance(study: BanditStudy, names: Iterable[str]) -> Figure:
+    """Suboptimality against n for these conditions, with a panel for each kind of bandit."""
+    instances = {name: study.spec.conditions[name].bandit.instance for name in names}
+    figure = new_figure()
+    with panels(figure, list(instances.values()), _ANSWERS, "Suboptimality", columns=2) as grid:
+        for place, name in enumerate(list(instances)[:MOST_SHOWN]):
+            axes = grid[instances[name]]
+            _draw_simulation(axes, study.curves[name], "suboptimality", place, name)
     return figure
 
 
-def theorem_1(study: Study) -> Figure:
-    return _beside(study, 1, theory.theorem_1, "chance that an action rated once wins", "linear")
+def theorem_1(study: BanditStudy) -> Figure:
+    """LCB's suboptimality under heavy tails, beside what the theorem's mechanism predicts."""
+    label = "chance that an action rated once wins"
+    return _beside_theory(study, 1, theory.theorem_1, label, y_scale="linear")
 
 
-def theorem_2(study: Study) -> Figure:
-    return _beside(study, 2, theory.theorem_2, "the bound, with $c_0$ = 1", "log")
+def theorem_2(study: BanditStudy) -> Figure:
+    """LCB's suboptimality under bias, beside its lower bound."""
+    return _beside_theory(study, 2, theory.theorem_2, "the bound, with $c_0$ = 1", y_scale="log")
 
 
-def theorem_3(study: Study) -> Figure:
-    return _beside(study, 3, theory.theorem_3, "the bound, with $c_0$ = 1", "log")
+def theorem_3(study: BanditStudy) -> Figure:
+    """The suboptimality of pessimistic MLE, beside its upper bound."""
+    return _beside_theory(study, 3, theory.theorem_3, "the bound, with $c_0$ = 1", y_scale="log")
 
 
-def theorem_4(study: Study) -> Figure:
-    shown, every = _conditions(study, 4), study.spec.conditions
-    met = [each for each in meetings(study) if each.ratings in shown and each.ratio > 0]
-    titles = ["Picking the worse action"] + ["Answers needed"] * bool(met)
-    with panels(figure := blank(), titles, _N, _ERRORS) as made:
-        for place, (name, each) in enumerate(shown.items()):
-            _simulation(axes := made[titles[0]], study, name, "error_rate", place, line="none")
-            sizes = _between(each.bandit)
-            exact = [theory.theorem_4(each.bandit, n, rates=each.rates) for n in sizes]
-            axes.plot(sizes, exact, c=COLOURS[place % len(COLOURS)], lw=1, alpha=0.7)
+def theorem_4(study: BanditStudy) -> Figure:
+    """Error rates beside the exact ones, and the ratio of the answers needed beside Eq. 10."""
+    conditions = _shown_conditions(study, 4)
+    matches = [match for match in study.matches if match.ratings in conditions and match.has_ratio]
+    errors_title, ratios_title = "Picking the worse action", "Answers needed"
+    titles = [errors_title, ratios_title] if matches else [errors_title]
+    figure = new_figure()
+    with panels(figure, titles, _ANSWERS, "Error rate") as grid:
+        axes = grid[errors_title]
+        for place, (name, settings) in enumerate(conditions.items()):
+            _draw_simulation(axes, study.curves[name], "error_rate", place, name, line="none")
+            sizes = _sizes_to_plot(settings.bandit)
+            exact = [theory.theorem_4(settings.bandit, n, rates=settings.rates) for n in sizes]
+            axes.plot(sizes, exact, c=colour(place), lw=1, alpha=0.7)
         axes.plot([], [], c="0.4", lw=1, label="exact")
-        if met:
-            variances = np.array([every[each.ratings].bandit.noise ** 2 for each in met])
-            axes, ends = made[titles[1]], np.array([variances.min() / 2, variances.max() * 2])
-            axes.plot(ends, ends, "k:", lw=1, label=r"$\sigma^2$")
-            axes.plot(ends, ends / 4, "k--", lw=1, label=r"Eq. 10 says: under $\sigma^2/4$")
-            axes.plot(variances, [each.ratio for each in met], "k*", ms=9, label="simulated ratio")
-            axes.set(xscale="log", yscale="log", ylabel="Ratings / comparisons")
-            axes.set_xlabel(r"Variance of a rating, $\sigma^2$")
+        if matches:
+            _draw_ratios(grid[ratios_title], study, matches)
     return figure
 
 
-def mixture(study: Study) -> Figure:
-    if not (met := mixtures(study)):
+def mixture(study: BanditStudy) -> Figure:
+    """The error rates of ratings and of comparisons, with a panel for each kind of crowd."""
+    if not study.mixture_matches:
         raise NoData("no mixture of annotators has both rated and compared")
-    titled = {f"{each.ratings}\nand {each.comparisons}": each for each in met}
-    with panels(figure := blank(), list(titled), _N, _ERRORS, columns=2) as made:
-        for title, axes in made.items():
-            each = titled[title]
-            for place, kind in enumerate(("ratings", "comparisons")):
-                _simulation(axes, study, getattr(each, kind), "error_rate", place, label=kind)
-                axes.axvline(getattr(each, f"{kind}_needed"), c=COLOURS[place], ls=":", lw=1)
-            delta = study.spec.conditions[each.ratings].bandit.delta
+    matches = {f"{m.ratings}\nand {m.comparisons}": m for m in study.mixture_matches}
+    figure = new_figure()
+    with panels(figure, list(matches), _ANSWERS, "Error rate", columns=2) as grid:
+        for title, axes in grid.items():
+            match = matches[title]
+            _draw_simulation(axes, study.curves[match.ratings], "error_rate", 0, "ratings")
+            axes.axvline(match.ratings_needed, c=colour(0), ls=":", lw=1)
+            _draw_simulation(axes, study.curves[match.comparisons], "error_rate", 1, "comparisons")
+            axes.axvline(match.comparisons_needed, c=colour(1), ls=":", lw=1)
+            delta = study.spec.conditions[match.ratings].bandit.delta
             axes.axhline(delta, c="0.4", ls="--", lw=1, label=r"$\delta$")
-        highest = max(axes.get_ylim()[1] for axes in made.values())
-        for axes in made.values():
+        highest = max(axes.get_ylim()[1] for axes in grid.values())
+        for axes in grid.values():
             axes.set_ylim(0, highest)
     return figure
 
 
-def _conditions(study: Study, number: int) -> Mapping[str, Settings]:
-    if not (found := of_instance(study, f"theorem-{number}")):
-        raise NoData(f"no condition with the instance theorem-{number} has a result")
-    return dict(list(found.items())[:MOST])
+def _shown_conditions(study: BanditStudy, theorem: int) -> dict[str, Settings]:
+    conditions = study.theorem_conditions(theorem)
+    if not conditions:
+        raise NoData(f"no condition with the instance theorem-{theorem} has a result")
+    return dict(list(conditions.items())[:MOST_SHOWN])
 
 
-def _beside(
-    study: Study, number: int, bound: Callable[[BanditSettings, int], float], says: str, scale: str
+def _beside_theory(
+    study: BanditStudy,
+    theorem: int,
+    predict: Callable[[BanditSettings, int], float],
+    label: str,
+    y_scale: str,
 ) -> Figure:
-    with panels(figure := blank(), [""], _N, _LOST) as made:
-        for place, (name, each) in enumerate(_conditions(study, number).items()):
-            _simulation(made[""], study, name, "suboptimality", place)
-            values = [bound(each.bandit, n) for n in _between(each.bandit)]
-            made[""].plot(
-                _between(each.bandit), values, "--", c=COLOURS[place % len(COLOURS)], lw=1
-            )
-        made[""].plot([], [], "--", c="0.4", lw=1, label=says)
-        made[""].set_yscale(scale)
+    """One panel, with each condition's suboptimality and a dashed line for what is predicted."""
+    conditions = _shown_conditions(study, theorem)
+    figure = new_figure()
+    with panels(figure, [""], _ANSWERS, "Suboptimality") as grid:
+        (axes,) = grid.values()
+        for place, (name, settings) in enumerate(conditions.items()):
+            _draw_simulation(axes, study.curves[name], "suboptimality", place, name)
+            sizes = _sizes_to_plot(settings.bandit)
+            predicted = [predict(settings.bandit, n) for n in sizes]
+            axes.plot(sizes, predicted, "--", c=colour(place), lw=1)
+        axes.plot([], [], "--", c="0.4", lw=1, label=label)
+        axes.set_yscale(y_scale)
     return figure
 
 
-def _between(settings: BanditSettings) -> list[int]:
+def _sizes_to_plot(settings: BanditSettings) -> list[int]:
+    """Enough values of n, over the sweep's range, for a smooth line."""
     sizes: list[int] = np.geomspace(settings.n[0], settings.n[-1], 40).round().astype(int).tolist()
     return sizes
 
 
-def _simulation(
-    axes: Axes, study: Study, name: str, column: str, place: int, line: str = "-", label: str = ""
+def _draw_simulation(
+    axes: Axes, curve: pd.DataFrame, outcome: str, place: int, label: str, line: str = "-"
 ) -> None:
-    curve, (marker, colour) = curves(study)[name], divmod(place, len(COLOURS))
     axes.errorbar(
         curve.index,
-        curve[column],
-        curve[f"{column}_se"].fillna(0),
-        c=COLOURS[colour],
-        marker=_MARKERS[marker],
+        curve[outcome],
+        curve[f"{outcome}_se"].fillna(0),
+        c=colour(place),
+        marker=marker(place),
         ms=4,
         ls=line,
-        label=label or name,
+        label=label,
     )
     axes.set_xscale("log")
+
+
+def _draw_ratios(axes: Axes, study: BanditStudy, matches: Sequence[MatchedConditions]) -> None:
+    """Ratings needed over comparisons needed, against the variance of a rating."""
+    variances = np.array([study.spec.conditions[m.ratings].bandit.noise ** 2 for m in matches])
+    ends = np.array([variances.min() / 2, variances.max() * 2])
+    axes.plot(ends, ends, "k:", lw=1, label=r"$\sigma^2$")
+    axes.plot(ends, ends / 4, "k--", lw=1, label=r"Eq. 10 says: under $\sigma^2/4$")
+    axes.plot(variances, [match.ratio for match in matches], "k*", ms=9, label="simulated ratio")
+    axes.set(xscale="log", yscale="log", ylabel="Ratings / comparisons")
+    axes.set_xlabel(r"Variance of a rating, $\sigma^2$")

@@ -1,9 +1,8 @@
-"""A bandit sweep's results as its report reads them, and the tables that it shows."""
+"""A sweep's results as the report reads them: mean outcomes, and how many answers are needed."""
 
 from collections import defaultdict
-from dataclasses import replace
-from functools import lru_cache
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -11,16 +10,17 @@ from scipy.special import ndtri
 
 from orchestrator.formats import tables
 from orchestrator.formats.files import TRIALS
-from orchestrator.report.study import NoData, Study
-from pbrl.bandit import instances, theory
-from pbrl.bandit.conditions import conditions
-from pbrl.bandit.feedback import PowerRating
-from pbrl.bandit.trials import Outcome
+from orchestrator.report.interface import Study
 from pbrl.settings import Settings
+from pbrl.settings.bandit import BanditSettings, MixtureSettings
 
 
-class Meeting(NamedTuple):
-    """Two conditions with the same bandits and annotators, and how many answers each needs."""
+@dataclass(frozen=True)
+class MatchedConditions:
+    """A rating condition and a comparing one with the same bandits and annotators.
+
+    The answers that each needs for an error rate of delta are NaN if the sweep does not span them.
+    """
 
     ratings: str
     comparisons: str
@@ -29,99 +29,106 @@ class Meeting(NamedTuple):
 
     @property
     def ratio(self) -> float:
+        """How many ratings are worth one comparison."""
         return self.ratings_needed / self.comparisons_needed
 
-
-@lru_cache(1)
-def curves(study: Study) -> dict[str, pd.DataFrame]:
-    """By condition and n: each outcome's mean and standard error, over all its seeds' trials."""
-    stages = defaultdict(list)
-    for run, done in study.results.done.items():
-        for stage in done:
-            stages[run.condition, stage.end].append(stage.id)
-    rows, read = defaultdict(list), study.results.experiment.ledger.read
-    for (condition, n), names in stages.items():
-        trials = pd.concat(pd.DataFrame(tables.decode(read(s, TRIALS))) for s in names)
-        figures = {**trials.mean(), **trials.sem().add_suffix("_se")}
-        rows[condition].append({"n": n, "trials": len(trials), **figures})
-    return {name: pd.DataFrame(each).set_index("n").sort_index() for name, each in rows.items()}
+    @property
+    def has_ratio(self) -> bool:
+        """Whether the sweep spans the answers that both need."""
+        return not np.isnan(self.ratio)
 
 
-def of_instance(study: Study, instance: str) -> dict[str, Settings]:
-    """The conditions that show a theorem, and have results."""
-    every = ((name, study.spec.conditions[name]) for name in curves(study))
-    return {k: v for k, v in every if v.bandit.instance == instance and v.mixture.alike}
+class BanditStudy(Study):
+    """The results of a bandit sweep, by condition."""
+
+    unit = "trial"
+
+    @cached_property
+    def curves(self) -> dict[str, pd.DataFrame]:
+        """For each condition with results, a table with a row for each number of answers, n.
+
+        Its columns are `trials`, the mean of each outcome over all the seeds' trials, and that
+        mean's standard error, whose name ends in `_se`.
+        """
+        ledger = self.results.experiment.ledger
+        stage_ids = defaultdict(list)
+        for run, stages in self.results.done.items():
+            for stage in stages:
+                stage_ids[run.condition, stage.end].append(stage.id)
+        rows = defaultdict(list)
+        for (condition, n), ids in stage_ids.items():
+            trials = pd.concat(pd.DataFrame(tables.decode(ledger.read(i, TRIALS))) for i in ids)
+            errors = trials.sem().add_suffix("_se")
+            rows[condition].append({"n": n, "trials": len(trials), **trials.mean(), **errors})
+        return {name: pd.DataFrame(own).set_index("n").sort_index() for name, own in rows.items()}
+
+    def theorem_conditions(self, number: int) -> dict[str, Settings]:
+        """The conditions with results that test a theorem: its instance, and annotators alike."""
+        with_results = {name: self.spec.conditions[name] for name in self.curves}
+        return {
+            name: settings
+            for name, settings in with_results.items()
+            if settings.bandit.instance == f"theorem-{number}" and settings.mixture.alike
+        }
+
+    @cached_property
+    def matches(self) -> list[MatchedConditions]:
+        """Each rating condition, with the first comparing one that faces the same problem."""
+        conditions = self.spec.conditions
+        comparing: dict[_Problem, str] = {}
+        for name in self.curves:
+            if not conditions[name].rates:
+                comparing.setdefault(_Problem.of(conditions[name]), name)
+
+        matches = []
+        for name in self.curves:
+            settings = conditions[name]
+            other = comparing.get(_Problem.of(settings))
+            if settings.rates and other:
+                ratings = answers_needed(self.curves[name], settings.bandit.delta)
+                comparisons = answers_needed(self.curves[other], settings.bandit.delta)
+                matches.append(MatchedConditions(name, other, ratings, comparisons))
+        return matches
+
+    @cached_property
+    def mixture_matches(self) -> list[MatchedConditions]:
+        """The matches whose annotators differ, after their baselines, in which they are alike."""
+
+        def bandit_of(match: MatchedConditions) -> BanditSettings:
+            return replace(self.spec.conditions[match.ratings].bandit, n=(), trials=1)
+
+        mixed = [m for m in self.matches if not self.spec.conditions[m.ratings].mixture.alike]
+        mixed_bandits = {bandit_of(match) for match in mixed}
+        baselines = [m for m in self.matches if m not in mixed and bandit_of(m) in mixed_bandits]
+        return baselines + mixed
 
 
-def needed(curve: pd.DataFrame, delta: float) -> float:
-    """The n from which the error rate stays under `delta`; NaN if the sweep does not span that.
+def answers_needed(curve: pd.DataFrame, delta: float) -> float:
+    """The n from which the error rate stays under `delta`, or NaN if the curve does not span it.
 
     Between two sizes, the rate's normal quantile is taken as linear in sqrt(n).
     """
-    above = np.flatnonzero(curve.error_rate > delta)
-    if not len(above) or above[-1] == len(curve) - 1:
+    too_high = np.flatnonzero(curve.error_rate > delta)
+    if len(too_high) == 0 or too_high[-1] == len(curve) - 1:
         return np.nan
-    around = curve.iloc[above[-1] : above[-1] + 2]
-    quantiles = -ndtri(around.error_rate.clip(0.5 / around.trials, 1 - 0.5 / around.trials))
+    around = curve.iloc[too_high[-1] : too_high[-1] + 2]
+    half_a_trial = 0.5 / around.trials  # A rate of 0 or 1 has no finite quantile.
+    quantiles = -ndtri(around.error_rate.clip(half_a_trial, 1 - half_a_trial))
     return float(np.interp(-ndtri(delta), quantiles, np.sqrt(around.index)) ** 2)
 
 
-def meetings(study: Study) -> list[Meeting]:
-    def world(settings: Settings) -> object:
-        asking = {"n": (), "trials": 1, "noise_degree": 1, "c_b": 0, "radius": 0, "stochastic": 0}
-        asking |= {} if settings.bandit.instance == "theorem-2" else {"noise": 0}
-        return tuple((vars(settings.bandit) | asking).values()), settings.mixture
+@dataclass(frozen=True)
+class _Problem:
+    """A condition's bandits and annotators, without what only one kind of feedback has."""
 
-    found, every = curves(study), study.spec.conditions
-    comparing = {world(every[name]): name for name in reversed(found) if not every[name].rates}
-    return [
-        Meeting(name, other, *(needed(found[k], every[name].bandit.delta) for k in (name, other)))
-        for name in found
-        if every[name].rates and (other := comparing.get(world(every[name])))
-    ]
+    bandit: BanditSettings
+    mixture: MixtureSettings
 
-
-def mixtures(study: Study) -> list[Meeting]:
-    """The meetings among annotators who differ, after those that are the same but for that."""
-    every, met = study.spec.conditions, meetings(study)
-    mixed = [each for each in met if not every[each.ratings].mixture.alike]
-    plain = {replace(every[each.ratings].bandit, n=(), trials=1) for each in mixed}
-    alike = (each for each in met if each not in mixed)
-    return [m for m in alike if replace(every[m.ratings].bandit, n=(), trials=1) in plain] + mixed
-
-
-def outcomes(study: Study) -> pd.DataFrame:
-    if not (found := curves(study)):
-        raise NoData("no stage has finished")
-    columns = ["trials", "suboptimality", "suboptimality_se", *Outcome._fields[2:]]
-    return pd.concat(found, names=["condition"])[columns].reset_index()
-
-
-def answers_needed(study: Study) -> pd.DataFrame:
-    if not (met := meetings(study)):
-        raise NoData("no two conditions differ in their feedback alone")
-    table = pd.DataFrame([{**each._asdict(), "ratio": each.ratio} for each in met])
-    return table.round(dict.fromkeys(Meeting._fields[2:], 0)).astype(
-        dict.fromkeys(Meeting._fields[2:], "Int64")
-    )
-
-
-def assumptions(study: Study) -> pd.DataFrame:
-    rows = []
-    for name, settings in study.spec.conditions.items():
-        own = settings.bandit
-        bandit, h = (
-            theory.example(own, own.n[0]),
-            PowerRating(own.bias, own.noise, own.noise_degree),
+    @staticmethod
+    def of(settings: Settings) -> "_Problem":
+        bandit = replace(
+            settings.bandit, n=(), trials=1, noise_degree=1, c_b=0, radius=0, stochastic=False
         )
-        coverage = (
-            instances.concentrability(bandit)
-            if settings.rates
-            else instances.pairwise_concentrability(bandit, bandit.pairs())
-        )
-        held = enumerate(conditions(h, instances.LIMIT), 1)
-        rows.append(
-            {"condition": name, "feedback": settings.feedback, "concentrability": coverage}
-            | {f"condition_{n}": "holds" if holds else "fails" for n, holds in held}
-        )
-    return pd.DataFrame(rows)
+        if bandit.instance != "theorem-2":  # There, the noise of a rating sets the rewards too.
+            bandit = replace(bandit, noise=0)
+        return _Problem(bandit, settings.mixture)

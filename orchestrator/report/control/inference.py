@@ -1,8 +1,10 @@
-"""Intervals for few runs. Scores come as one array for each task, and are resampled within it.
+"""Intervals for few runs.
 
 The interquartile mean and the probability of improvement follow Agarwal et al. (NeurIPS 2021).
+Their intervals come from a stratified bootstrap, which resamples the runs within each task.
 """
 
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,11 +13,11 @@ from scipy import stats
 
 _RESAMPLES = 2000
 
-Scores = Sequence[np.ndarray]
+Scores = Sequence[np.ndarray]  # For each task, an array of shape (runs,).
 
 
 class Estimate(NamedTuple):
-    """With its 95% interval, which is NaN where a single value gives no spread."""
+    """A value with its 95% interval, which is NaN where a single run gives no spread."""
 
     value: float
     low: float
@@ -23,36 +25,48 @@ class Estimate(NamedTuple):
 
 
 def interquartile_mean(scores: Scores) -> Estimate:
+    """The mean of the middle half of all the tasks' scores."""
     generator = np.random.default_rng(0)
-    again = np.hstack([generator.choice(each, (_RESAMPLES, len(each))) for each in scores])
+    resampled = np.hstack([generator.choice(runs, (_RESAMPLES, len(runs))) for runs in scores])
     value = stats.trim_mean(np.concatenate(scores), 0.25)
-    return _bootstrapped(value, stats.trim_mean(again, 0.25, axis=1), scores)
+    return _with_percentile_interval(value, stats.trim_mean(resampled, 0.25, axis=1), scores)
 
 
-def improvement(ours: Scores, theirs: Scores) -> Estimate:
+def probability_of_improvement(ours: Scores, theirs: Scores) -> Estimate:
     """How likely a run of ours is to beat one of theirs on the same task, a tie counting half."""
-    generator, values, again = np.random.default_rng(0), [], []
-    for first, second in zip(ours, theirs, strict=True):
-        wins = 0.5 + 0.5 * np.sign(first[:, None] - second)
-        left, right = (generator.multinomial(n, [1 / n] * n, _RESAMPLES) / n for n in wins.shape)
-        values.append(wins.mean())
-        again.append((left @ wins * right).sum(1))
-    return _bootstrapped(float(np.mean(values)), np.mean(again, 0), [*ours, *theirs])
+    generator = np.random.default_rng(0)
+
+    def resampling_weights(runs: int) -> np.ndarray:
+        """(resamples, runs): each run's share of each resample."""
+        return generator.multinomial(runs, [1 / runs] * runs, _RESAMPLES) / runs
+
+    by_task = []
+    resampled_by_task = []
+    for our_runs, their_runs in zip(ours, theirs, strict=True):
+        wins = 0.5 + 0.5 * np.sign(our_runs[:, None] - their_runs)  # (our runs, their runs)
+        our_weights = resampling_weights(len(our_runs))
+        their_weights = resampling_weights(len(their_runs))
+        by_task.append(wins.mean())
+        resampled_by_task.append((our_weights @ wins * their_weights).sum(1))
+    value = float(np.mean(by_task))
+    return _with_percentile_interval(value, np.mean(resampled_by_task, 0), [*ours, *theirs])
 
 
-def difference(ours: np.ndarray, theirs: np.ndarray) -> Estimate:
-    """Of the means, with Welch's interval: a bootstrap of three seeds is far too narrow."""
-    gap, sizes = float(ours.mean() - theirs.mean()), np.array([len(ours), len(theirs)])
-    if sizes.min() < 2:
+def difference_of_means(ours: np.ndarray, theirs: np.ndarray) -> Estimate:
+    """Our mean less theirs, with Welch's interval: a bootstrap of three seeds is far too narrow."""
+    gap = float(ours.mean() - theirs.mean())
+    if min(len(ours), len(theirs)) < 2:
         return Estimate(gap, np.nan, np.nan)
-    if not (squares := np.array([ours.var(ddof=1), theirs.var(ddof=1)]) / sizes).any():
+    if ours.var() == 0 and theirs.var() == 0:
         return Estimate(gap, gap, gap)
-    freedom = 1 / ((squares / squares.sum()) ** 2 / (sizes - 1)).sum()
-    margin = stats.t.ppf(0.975, freedom) * np.sqrt(squares.sum())
-    return Estimate(gap, gap - margin, gap + margin)
+    # SciPy warns of lost precision where one side's values are all alike, which is harmless here.
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        interval = stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval(0.95)
+    return Estimate(gap, interval.low, interval.high)
 
 
-def _bootstrapped(value: float, again: np.ndarray, scores: Scores) -> Estimate:
+def _with_percentile_interval(value: float, resampled: np.ndarray, scores: Scores) -> Estimate:
     if min(map(len, scores)) < 2:
         return Estimate(value, np.nan, np.nan)
-    return Estimate(value, *np.percentile(again, [2.5, 97.5]))
+    low, high = np.percentile(resampled, [2.5, 97.5])
+    return Estimate(value, low, high)

@@ -1,35 +1,20 @@
-"""The report's parts, in order: what each is called, what it shows, and what makes it."""
+"""The report's parts, in order. Tables and figures are numbered as in Metcalf et al. (2024)."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
-import pandas as pd
-from matplotlib.figure import Figure
-
-from orchestrator.report import film_strips, return_figures, tabulating, vote_figures
-from orchestrator.report.drawing import MOST
-from orchestrator.report.study import Study
-
-
-@dataclass(frozen=True)
-class Part:
-    name: str  # Of its files.
-    title: str
-    make: Callable[[Study], pd.DataFrame | Figure]
-    caption: str
-    ablation: bool = False  # An experiment that reuses this one's votes may have it instead.
-
+from orchestrator.report.control import film_strips, return_figures, tables, vote_figures
+from orchestrator.report.control.study import ControlStudy
+from orchestrator.report.drawing import MOST_SHOWN
+from orchestrator.report.interface import Part
 
 _PAPER = "The paper's values are for its own settings, and its crowd was people."
 _BOOTSTRAP = (
     "95% interval, from a bootstrap within each task; with under five values it is too narrow"
 )
 
-PARTS: tuple[Part, ...] = (
+PARTS: tuple[Part[ControlStudy], ...] = (
     Part(
         "table1",
         "Table 1. Normalised return",
-        tabulating.normalised_returns,
+        tables.normalised_returns,
         "Each training episode's true return over the task-reward runs' mean at that step, "
         f"averaged over the span. Episodes where that mean is zero are left out. {_PAPER}",
     ),
@@ -37,12 +22,12 @@ PARTS: tuple[Part, ...] = (
         "figure3",
         "Figure 3. Learning curves",
         return_figures.learning_curves,
-        f"Of training episodes: mean and standard error, for up to {MOST} conditions.",
+        f"Of training episodes: mean and standard error, for up to {MOST_SHOWN} conditions.",
     ),
     Part(
         "final-returns",
         "Final returns",
-        tabulating.final_returns,
+        tables.final_returns,
         "Of the finished runs, without action noise. Low and high bound the interquartile "
         f"mean's {_BOOTSTRAP}.",
     ),
@@ -55,7 +40,7 @@ PARTS: tuple[Part, ...] = (
     Part(
         "improvement",
         "Probability that one condition beats another",
-        tabulating.improvements,
+        tables.improvements,
         f"In final return on one task, a tie counting half. Low and high bound a {_BOOTSTRAP}.",
     ),
     Part(
@@ -75,7 +60,7 @@ PARTS: tuple[Part, ...] = (
     Part(
         "table2",
         "Table 2. Crowd and oracle on the same pairs",
-        tabulating.same_pairs,
+        tables.same_pairs,
         "Normalised return after the first round. Pairs that the crowd rejected are dropped for "
         f"both. {_PAPER}",
         ablation=True,
@@ -108,7 +93,7 @@ PARTS: tuple[Part, ...] = (
     Part(
         "table3",
         "Table 3. Labels picked by agreement",
-        tabulating.by_agreement,
+        tables.by_agreement,
         f"Normalised return after the first round. {_PAPER}",
         ablation=True,
     ),

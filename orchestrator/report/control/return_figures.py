@@ -3,85 +3,89 @@
 import math
 
 import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from orchestrator.experiments.experiment import Experiment
-from orchestrator.report import drawing, tabulating
-from orchestrator.report.drawing import MOST, blank, panels, style
-from orchestrator.report.study import NoData, Study
+from orchestrator.report.control import tables
+from orchestrator.report.control.study import ControlStudy
+from orchestrator.report.drawing import MOST_SHOWN, colour, dashes, new_figure, panels
+from orchestrator.report.interface import NoData
 
-_MOST_POINTS, _MOST_MARKS = 100, 50
-
-
-def write_curves(experiment: Experiment) -> str | None:
-    """Draw the learning curves into the store, and return the picture's path."""
-    study = Study(experiment)
-    if experiment.spec.is_bandit:
-        from orchestrator.report import bandit_figures, bandit_study
-
-        if not (curves := bandit_study.curves(study)):
-            return None
-        figure, over = bandit_figures.overview(study, curves), "trial"
-    elif study.episodes:
-        figure, over = learning_curves(study), study.noun
-    else:
-        return None
-    figure.suptitle(f"{experiment.name}: mean and standard error over {over}s")
-    key = f"{experiment.folder}/learning-curves.png"
-    experiment.store.write(key, drawing.saved(figure, "png"))
-    return f"{experiment.store.uri}/{key}"
+_MOST_POINTS = 100  # Of a learning curve.
+_MOST_ROUND_LINES = 50
 
 
-def learning_curves(study: Study) -> Figure:
+def learning_curves(study: ControlStudy) -> Figure:
+    """Figure 3: the true return of training episodes, with a panel for each task."""
     if not study.episodes:
         raise NoData("no run has finished an episode")
-    tasks, shown = [task for task, _ in study.episodes], list(study.spec.conditions)[:MOST]
-    with panels(figure := blank(), tasks, "Environment steps", "True return") as made:
+    tasks = [task for task, _ in study.episodes]
+    shown = list(study.spec.conditions)[:MOST_SHOWN]
+    round_steps = {step for name in shown for step in study.spec.conditions[name].round_steps}
+    figure = new_figure()
+    with panels(figure, tasks, "Environment steps", "True return") as grid:
         for (task, condition), episodes in study.episodes.items():
-            if task not in made or condition not in shown:
-                continue
-            settings, look = study.spec.conditions[condition], style(study, condition)
-            # Episodes are averaged within windows, since seeds need not end them on the same steps.
-            count = math.ceil(episodes.step.max() / settings.episode_steps / _MOST_POINTS)
-            window = np.ceil(episodes.step / settings.episode_steps / count)
-            steps = episodes.step.groupby(window).transform("max")
-            values = episodes.groupby([steps, *study.unit]).true_return.mean().groupby("step")
-            mean, error = values.mean(), values.sem()
-            made[task].plot(mean, marker="o" * (len(mean) == 1), **look)
-            made[task].fill_between(
-                mean.index, mean - error, mean + error, color=look["color"], alpha=0.2, linewidth=0
-            )
-        rounds = {step for name in shown for step in study.spec.conditions[name].round_steps}
-        for axes in made.values():
+            if task in grid and condition in shown:
+                _draw_curve(grid[task], study, condition, episodes)
+        for axes in grid.values():
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
             axes.set_xlim(left=0)
-            for step in rounds if len(rounds) <= _MOST_MARKS else ():
-                if step <= axes.get_xlim()[1]:
-                    axes.axvline(step, c="0.7", ls="--", lw=0.6, zorder=0, label="feedback round")
+            if len(round_steps) <= _MOST_ROUND_LINES:
+                _mark_rounds(axes, round_steps)
     return figure
 
 
-def final_intervals(study: Study) -> Figure:
-    table = tabulating.final_returns(study)
-    names = {study.label(name): name for name in list(study.spec.conditions)[:MOST]}
-    x = "Final return: interquartile mean"
-    with panels(figure := blank(), list(table.task), x, "", columns=2) as made:
+def final_intervals(study: ControlStudy) -> Figure:
+    """The interquartile means of the final returns with their intervals, a panel for each task."""
+    table = tables.final_returns(study)
+    labels = [study.label(name) for name in study.spec.conditions][:MOST_SHOWN]
+    figure = new_figure()
+    with panels(
+        figure, list(table.task), "Final return: interquartile mean", "", columns=2
+    ) as grid:
         for row in table.itertuples():
-            if row.task in made and row.condition in names:
-                place = list(names).index(row.condition)
-                colour = style(study, names[row.condition])["color"]
-                made[row.task].plot(
-                    [row.low, row.high],
-                    [place] * 2,
-                    c=colour,
-                    lw=8,
-                    alpha=0.4,
-                    solid_capstyle="butt",
+            if row.task in grid and row.condition in labels:
+                axes = grid[row.task]
+                place = labels.index(row.condition)
+                ends = [row.low, row.high]
+                axes.plot(
+                    ends, [place, place], c=colour(place), lw=8, alpha=0.4, solid_capstyle="butt"
                 )
-                made[row.task].plot(row.interquartile_mean, place, "o", c=colour)
-        for number, axes in enumerate(made.values()):
-            axes.set(yticks=range(len(names)), ylim=(len(names) - 0.5, -0.5))
-            axes.set_yticklabels([] if number % 2 else names)
-    figure.set_size_inches(10, math.ceil(len(made) / 2) * (1.1 + 0.3 * len(names)))
+                axes.plot(row.interquartile_mean, place, "o", c=colour(place))
+        for number, axes in enumerate(grid.values()):
+            axes.set(yticks=range(len(labels)), ylim=(len(labels) - 0.5, -0.5))
+            in_left_column = number % 2 == 0
+            axes.set_yticklabels(labels if in_left_column else [])
+    figure.set_size_inches(10, math.ceil(len(grid) / 2) * (1.1 + 0.3 * len(labels)))
     return figure
+
+
+def _draw_curve(axes: Axes, study: ControlStudy, condition: str, episodes: pd.DataFrame) -> None:
+    """Draw one condition's mean return, in a band of one standard error."""
+    # Episodes are averaged within windows, since seeds need not end them on the same steps.
+    episode_steps = study.spec.conditions[condition].episode_steps
+    episodes_per_window = math.ceil(episodes.step.max() / episode_steps / _MOST_POINTS)
+    window = np.ceil(episodes.step / episode_steps / episodes_per_window)
+    window_end = episodes.step.groupby(window).transform("max")
+    by_step = episodes.groupby([window_end, *study.unit_columns]).true_return.mean().groupby("step")
+    mean, error = by_step.mean(), by_step.sem()
+
+    place = study.place(condition)
+    axes.plot(
+        mean,
+        marker="o" if len(mean) == 1 else "",  # A line through one point would not show.
+        color=colour(place),
+        linestyle=dashes(place),
+        label=study.label(condition),
+    )
+    axes.fill_between(
+        mean.index, mean - error, mean + error, color=colour(place), alpha=0.2, linewidth=0
+    )
+
+
+def _mark_rounds(axes: Axes, round_steps: set[int]) -> None:
+    for step in round_steps:
+        if step <= axes.get_xlim()[1]:
+            axes.axvline(step, c="0.7", ls="--", lw=0.6, zorder=0, label="feedback round")

@@ -1,124 +1,171 @@
-"""The report's tables."""
+"""The report's tables. Each function gives one, or raises `NoData`."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from orchestrator.report import inference, published
-from orchestrator.report.study import NoData, Study
+from orchestrator.report.control import inference, published
+from orchestrator.report.control.study import ControlStudy
+from orchestrator.report.interface import NoData
 from pbrl.settings import Settings
 
 ALL_TASKS = "all tasks"
 
-_MOST_COMPARED = 12  # Conditions, each against each. Of more, only the best meets the others.
+_MOST_COMPARED = 12  # Conditions, each against each. Of more, only the best is set against others.
 
 
-def normalised_returns(study: Study) -> pd.DataFrame:
-    rows = []
+@dataclass(frozen=True)
+class _Span:
+    """The episodes of a task and condition that end after step `start` and by step `stop`."""
+
+    task: str
+    condition: str
+    start: int
+    stop: int
+    name: str  # Under which `published` has the paper's value for it.
+
+
+def normalised_returns(study: ControlStudy) -> pd.DataFrame:
+    """Table 1: normalised return up to the last round, after it, and overall."""
+    spans = []
     for task, condition in study.episodes:
-        if rounds := (settings := study.spec.conditions[condition]).round_steps:
-            edges = (0, rounds[-1]), (rounds[-1], settings.steps), (0, settings.steps)
-            for span, edge in zip(published.SPANS, edges, strict=True):
-                rows.append(_row(study, task, condition, {"span": span}, edge, span))
-    return _table(study, rows)
+        settings = study.spec.conditions[condition]
+        if settings.round_steps:
+            last_round = settings.round_steps[-1]
+            spans += [
+                _Span(task, condition, 0, last_round, published.UP_TO_LAST_ROUND),
+                _Span(task, condition, last_round, settings.steps, published.AFTER_LAST_ROUND),
+                _Span(task, condition, 0, settings.steps, published.OVERALL),
+            ]
+    return _normalised_table(study, spans)
 
 
-def same_pairs(study: Study) -> pd.DataFrame:
+def same_pairs(study: ControlStudy) -> pd.DataFrame:
+    """Table 2: normalised return after a first round in which a teacher labels a crowd's pairs."""
     asking = {k: v for k, v in study.spec.conditions.items() if v.labeller != "none"}
-    if not (matched := {k: v.rounds.match for k, v in asking.items() if v.rounds.match}):
+    crowd_of = {name: each.rounds.match for name, each in asking.items() if each.rounds.match}
+    if not crowd_of:
         raise NoData("no teacher is held to a crowd's pairs; the preset paper-table2 does that")
-    return _first_round(study, {*matched, *matched.values()}, lambda _: "same pairs")
+    quantities = dict.fromkeys([*crowd_of, *crowd_of.values()], published.SAME_PAIRS)
+    return _normalised_table(study, _first_rounds(study, quantities)).drop(columns="span")
 
 
-def by_agreement(study: Study) -> pd.DataFrame:
-    def plain(settings: Settings) -> Settings:
+def by_agreement(study: ControlStudy) -> pd.DataFrame:
+    """Table 3: normalised return after the first round, by how its labels were picked."""
+
+    def at_random(settings: Settings) -> Settings:
         return replace(settings, rounds=replace(settings.rounds, pick="random"))
 
     voting = {k: v for k, v in study.spec.conditions.items() if v.has_votes}
-    if not (picking := [plain(each) for each in voting.values() if each != plain(each)]):
+    baselines = [at_random(each) for each in voting.values() if each.rounds.pick != "random"]
+    if not baselines:
         raise NoData("no condition picks its labels by agreement; the preset paper-table3 does")
-    names = {name for name, settings in voting.items() if plain(settings) in picking}
-    return _first_round(study, names, lambda settings: settings.rounds.pick)
+    quantities: dict[str, str] = {
+        name: each.rounds.pick for name, each in voting.items() if at_random(each) in baselines
+    }
+    return _normalised_table(study, _first_rounds(study, quantities)).drop(columns="span")
 
 
-def final_returns(study: Study) -> pd.DataFrame:
+def final_returns(study: ControlStudy) -> pd.DataFrame:
+    """The mean and the interquartile mean of the final returns, by task and condition."""
     rows = []
-    for task, scores in _scores(study).items():
-        for condition, values in scores.items():
-            pooled, middle = np.concatenate(values), inference.interquartile_mean(values)
+    for task, by_condition in _final_scores(study).items():
+        for condition, scores in by_condition.items():
+            pooled = np.concatenate(scores)
+            estimate = inference.interquartile_mean(scores)
             rows.append(
-                {"task": task, "condition": study.label(condition), f"{study.noun}s": len(pooled)}
-                | {"mean": pooled.mean(), "interquartile_mean": middle.value}
-                | {"low": middle.low, "high": middle.high}
+                {
+                    "task": task,
+                    "condition": study.label(condition),
+                    f"{study.unit}s": len(pooled),
+                    "mean": pooled.mean(),
+                    "interquartile_mean": estimate.value,
+                    "low": estimate.low,
+                    "high": estimate.high,
+                }
             )
     return pd.DataFrame(rows)
 
 
-def improvements(study: Study) -> pd.DataFrame:
+def improvements(study: ControlStudy) -> pd.DataFrame:
+    """The probability that a run of one condition beats a run of another with a lower mean."""
     rows = []
-    for task, scores in _scores(study).items():
+    for task, scores in _final_scores(study).items():
         ranked = sorted(scores, key=lambda name: -np.concatenate(scores[name]).mean())
-        meetings = list(combinations(ranked, 2))
-        for ours, theirs in meetings[: len(ranked) - 1 if len(ranked) > _MOST_COMPARED else None]:
-            chance, low, high = inference.improvement(scores[ours], scores[theirs])
-            names = {"task": task, "condition": study.label(ours), "against": study.label(theirs)}
-            rows.append(names | {"probability": chance, "low": low, "high": high})
+        if len(ranked) > _MOST_COMPARED:
+            compared = [(ranked[0], other) for other in ranked[1:]]
+        else:
+            compared = list(combinations(ranked, 2))
+        for better, worse in compared:
+            estimate = inference.probability_of_improvement(scores[better], scores[worse])
+            rows.append(
+                {
+                    "task": task,
+                    "condition": study.label(better),
+                    "against": study.label(worse),
+                    "probability": estimate.value,
+                    "low": estimate.low,
+                    "high": estimate.high,
+                }
+            )
     if not rows:
         raise NoData("no task has finished runs of two conditions")
     return pd.DataFrame(rows)
 
 
-def _scores(study: Study) -> dict[str, dict[str, inference.Scores]]:
-    """Final returns by task and condition; and over all tasks, for the conditions with them all."""
-    if not study.finals:
+def _final_scores(study: ControlStudy) -> dict[str, dict[str, inference.Scores]]:
+    """Final returns by task and condition. `ALL_TASKS` has the conditions that every task has."""
+    if not study.finished_runs:
         raise NoData("no run has finished")
-    found: dict[str, dict[str, inference.Scores]] = {}
-    for (task, condition), runs in study.finals.items():
-        found.setdefault(task, {})[condition] = [study.values(runs, "final_return").to_numpy()]
-    whole = [name for name in study.spec.conditions if all(name in t for t in found.values())]
-    if len(found) > 1 and whole:
-        found[ALL_TASKS] = {name: [each[name][0] for each in found.values()] for name in whole}
-    return found
+    scores: dict[str, dict[str, inference.Scores]] = {}
+    for (task, condition), runs in study.finished_runs.items():
+        scores.setdefault(task, {})[condition] = [study.unit_means(runs, "final_return").to_numpy()]
+    tasks = list(scores)
+    complete = [name for name in study.spec.conditions if all(name in scores[t] for t in tasks)]
+    if len(tasks) > 1 and complete:
+        scores[ALL_TASKS] = {name: [scores[task][name][0] for task in tasks] for name in complete}
+    return scores
 
 
-def _first_round(study: Study, names: set[str], item: Callable[[Settings], str]) -> pd.DataFrame:
-    """From the first round until the second, or the end."""
+def _first_rounds(study: ControlStudy, quantities: dict[str, str]) -> Iterator[_Span]:
+    """From the first round until the second or the end, for each condition in `quantities`."""
+    for task, condition in study.episodes:
+        if condition in quantities:
+            settings = study.spec.conditions[condition]
+            start, stop, *_ = [*settings.round_steps, settings.steps]
+            yield _Span(task, condition, start, stop, quantities[condition])
+
+
+def _normalised_table(study: ControlStudy, spans: Iterable[_Span]) -> pd.DataFrame:
+    """A row for each span that has a normalised return, with the paper's value beside ours."""
     rows = []
-    for task, condition in (key for key in study.episodes if key[1] in names):
-        settings = study.spec.conditions[condition]
-        start, stop, *_ = [*settings.round_steps, settings.steps]
-        rows.append(_row(study, task, condition, {}, (start, stop), item(settings)))
-    return _table(study, rows)
-
-
-def _row(
-    study: Study, task: str, condition: str, more: dict[str, str], edges: tuple[int, int], item: str
-) -> dict[str, Any]:
-    episodes = study.episodes[task, condition].dropna(subset="normalised_return")
-    if (inside := episodes[episodes.step.between(*edges, "right")]).empty:
-        return {}
-    values = study.values(inside, "normalised_return")
-    return {
-        "task": task,
-        "condition": study.label(condition),
-        **more,
-        "from_step": edges[0],
-        "to_step": inside.step.max(),
-        f"{study.noun}s": len(values),
-        "normalised_return": values.mean(),
-        "standard_error": values.sem(),
-        "paper": published.value(task, study.spec.conditions[condition], item),
-    }
-
-
-def _table(study: Study, rows: Iterable[dict[str, Any]]) -> pd.DataFrame:
-    if found := [row for row in rows if row]:
-        return pd.DataFrame(found)
-    if len({each.labeller == "none" for each in study.spec.conditions.values()}) < 2:
+    for span in spans:
+        episodes = study.episodes[span.task, span.condition].dropna(subset="normalised_return")
+        inside = episodes[episodes.step.between(span.start, span.stop, "right")]
+        if inside.empty:
+            continue
+        values = study.unit_means(inside, "normalised_return")
+        settings = study.spec.conditions[span.condition]
+        rows.append(
+            {
+                "task": span.task,
+                "condition": study.label(span.condition),
+                "span": span.name,
+                "from_step": span.start,
+                "to_step": inside.step.max(),
+                f"{study.unit}s": len(values),
+                "normalised_return": values.mean(),
+                "standard_error": values.sem(),
+                "paper": published.value(span.task, settings, span.name),
+            }
+        )
+    if rows:
+        return pd.DataFrame(rows)
+    on_task_reward = [each.labeller == "none" for each in study.spec.conditions.values()]
+    if all(on_task_reward) or not any(on_task_reward):
         raise NoData(
             "a normalised return needs a condition that learns from labels, and one on the task "
             "reward (labeller: none); pbrl run --extend can add either"

@@ -1,7 +1,8 @@
 """The figures of labels and votes."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -10,138 +11,182 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from orchestrator.report import published
-from orchestrator.report.drawing import blank, panels, style
-from orchestrator.report.study import NoData, Study
+from orchestrator.report.control import published
+from orchestrator.report.control.study import ControlStudy, Groups
+from orchestrator.report.drawing import colour, dashes, new_figure, panels
+from orchestrator.report.interface import NoData
 from pbrl.feedback import agreement
 from pbrl.feedback.votes import CHOICES
 
-_BANDS = ("slight", "fair", "moderate", "substantial", "almost perfect")  # Landis and Koch's.
+_KAPPA_BANDS = ("slight", "fair", "moderate", "substantial", "almost perfect")  # Landis and Koch's.
 _MOST_VIOLINS = 20
 
-Groups = Mapping[tuple[str, str], pd.DataFrame]
+
+@dataclass(frozen=True)
+class _Panel:
+    """What is drawn in the panel of one task and condition."""
+
+    rows: pd.DataFrame
+    colour: str
 
 
-def matching(study: Study) -> Figure:
-    groups = study.rivals or _voted(study, 1)
-    if not any(pairs.oracle_label.count() for pairs in groups.values()):
+def matching(study: ControlStudy) -> Figure:
+    """Figure 4: the share of each round's labels that match the oracle's."""
+    groups = study.pairs_to_match or _voted(study, least_votes=1)
+    if not any(pairs.oracle_label.notna().any() for pairs in groups.values()):
         raise NoData("the task has no reward, and so no oracle")
     tasks = [task for task, _ in groups]
-    with panels(figure := blank(), tasks, "Feedback round", "Share matching the oracle") as made:
+    figure = new_figure()
+    with panels(figure, tasks, "Feedback round", "Share matching the oracle") as grid:
         for (task, condition), pairs in groups.items():
-            if axes := made.get(task):
-                rates = pairs.groupby("round").matches_oracle.mean()
-                axes.plot(rates, marker="o", ms=4, clip_on=False, **style(study, condition))
-                theirs = published.value(task, study.spec.conditions[condition], "first matching")
-                if not math.isnan(theirs):
-                    axes.plot(1, theirs, "kD", mfc="none", label="the paper's people")
-                _by_round(axes, 0)
+            if task not in grid:
+                continue
+            axes = grid[task]
+            _draw_line(axes, study, condition, pairs.groupby("round").matches_oracle.mean())
+            settings = study.spec.conditions[condition]
+            in_paper = published.value(task, settings, published.FIRST_MATCHING)
+            if not math.isnan(in_paper):
+                axes.plot(1, in_paper, "kD", mfc="none", label="the paper's people")
+            axes.set_ylim(0, 1)
+            axes.xaxis.set_major_locator(_whole_numbers())
     return figure
 
 
-def first_strengths(study: Study) -> Figure:
-    groups = _titled(study, _voted(study, 1))
-    with panels(figure := blank(), list(groups), "Source", "Strength of preference") as made:
-        for title, axes in made.items():
-            colour, pairs = groups[title]
+def first_strengths(study: ControlStudy) -> Figure:
+    """Figure 5: the strength of preference in the first round's votes, labels and oracle labels."""
+    contents = _panel_contents(study, _voted(study, least_votes=1))
+    figure = new_figure()
+    with panels(figure, list(contents), "Source", "Strength of preference") as grid:
+        for title, axes in grid.items():
+            pairs = contents[title].rows
             first = pairs[pairs["round"] == 1].dropna(subset="label")
-            labels = (np.stack([y, 1 - y], 1) for y in (first.label, first.oracle_label))
-            strengths = [first.strength, *map(agreement.concentration, labels)]
-            _violins(axes, enumerate(strengths), colour, 1)
+            samples = [first.strength, _strength(first.label), _strength(first.oracle_label)]
+            _draw_violins(axes, enumerate(samples), contents[title].colour, spacing=1)
             axes.set_xticks(range(3), ["votes", "crowd's label", "oracle's label"])
     return figure
 
 
-def kappa(study: Study) -> Figure:
-    groups = _voted(study, 2)
+def kappa(study: ControlStudy) -> Figure:
+    """Figure 6: Fleiss' kappa among the annotators of each round."""
+    groups = _voted(study, least_votes=2)
     tasks = [task for task, _ in groups]
-    with panels(figure := blank(), tasks, "Feedback round", "Fleiss' kappa") as made:
+    figure = new_figure()
+    with panels(figure, tasks, "Feedback round", "Fleiss' kappa") as grid:
         for (task, condition), pairs in groups.items():
-            if axes := made.get(task):
+            if task in grid:
                 rounds = pairs.groupby("round")[list(CHOICES)]
-                values = {n: agreement.fleiss_kappa(each.to_numpy()) for n, each in rounds}
-                line = pd.Series(values, dtype=float)
-                axes.plot(line, marker="o", ms=4, clip_on=False, **style(study, condition))
-        for axes in made.values():
-            _by_round(axes, min(0, axes.get_ylim()[0]))
-            axes.grid(visible=False)
-            for place, (low, high) in enumerate(pairwise(np.linspace(0, 1, 6))):
-                axes.axhspan(low, high, color="0.5", alpha=0.1 * (place % 2), linewidth=0)
-                where, word = axes.get_yaxis_transform(), _BANDS[place]
-                axes.text(0.01, high - 0.01, word, transform=where, va="top", c="0.4", size=8)
+                kappas = {n: agreement.fleiss_kappa(counts.to_numpy()) for n, counts in rounds}
+                _draw_line(grid[task], study, condition, pd.Series(kappas, dtype=float))
+        for axes in grid.values():
+            axes.set_ylim(min(0, axes.get_ylim()[0]), 1)
+            axes.xaxis.set_major_locator(_whole_numbers())
+            _draw_kappa_bands(axes)
     return figure
 
 
-def agreements(study: Study) -> Figure:
-    return _each_round(study, "agreement", "Agreement on a pair")
+def agreements(study: ControlStudy) -> Figure:
+    """Figure 7: the distribution, in each round, of how far a pair's votes agree."""
+    return _violins_by_round(study, "agreement", "Agreement on a pair")
 
 
-def strengths(study: Study) -> Figure:
-    return _each_round(study, "strength", "Strength of preference")
+def strengths(study: ControlStudy) -> Figure:
+    """Figure 8: the distribution, in each round, of how far a pair's votes favour one side."""
+    return _violins_by_round(study, "strength", "Strength of preference")
 
 
-def ratings(study: Study) -> Figure:
-    if not (groups := _titled(study, study.rated)):
+def ratings(study: ControlStudy) -> Figure:
+    """Each rated segment's label against its true return."""
+    contents = _panel_contents(study, study.rated_segments)
+    if not contents:
         raise NoData("no segment has been rated (feedback: rating)")
-    with panels(figure := blank(), list(groups), "True return of a segment", "Rating") as made:
-        for title, axes in made.items():
-            colour, rated = groups[title]
-            axes.plot(
-                rated.true_return,
-                rated.label,
-                "o",
-                c=colour,
-                ms=3,
-                alpha=0.3,
-                mew=0,
-                rasterized=True,
-            )
-            axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    figure = new_figure()
+    with panels(figure, list(contents), "True return of a segment", "Rating") as grid:
+        for title, axes in grid.items():
+            panel = contents[title]
+            x, y = panel.rows.true_return, panel.rows.label
+            axes.plot(x, y, "o", c=panel.colour, ms=3, alpha=0.3, mew=0, rasterized=True)
+            axes.yaxis.set_major_locator(_whole_numbers())
     return figure
 
 
-def _each_round(study: Study, column: str, name: str) -> Figure:
-    groups = _titled(study, _voted(study, 2))
-    with panels(figure := blank(), list(groups), "Feedback round", name) as made:
-        for title, axes in made.items():
-            colour, pairs = groups[title]
-            rounds = list(pairs.groupby("round")[column])
+def _violins_by_round(study: ControlStudy, column: str, y_label: str) -> Figure:
+    contents = _panel_contents(study, _voted(study, least_votes=2))
+    figure = new_figure()
+    with panels(figure, list(contents), "Feedback round", y_label) as grid:
+        for title, axes in grid.items():
+            panel = contents[title]
+            rounds = list(panel.rows.groupby("round")[column])
             stride = math.ceil(len(rounds) / _MOST_VIOLINS)
-            _violins(axes, rounds[::stride], colour, stride)
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+            _draw_violins(axes, rounds[::stride], panel.colour, spacing=stride)
+            axes.xaxis.set_major_locator(_whole_numbers())
     return figure
 
 
-def _voted(study: Study, least: int) -> Groups:
-    if not study.crowds:
+def _voted(study: ControlStudy, least_votes: int) -> Groups:
+    """The groups of pairs in which some pair has this many votes."""
+    if not study.voted_pairs:
         raise NoData("no round has been sealed with a crowd's votes")
-    groups = {k: v for k, v in study.crowds.items() if v[list(CHOICES)].sum(axis=1).max() >= least}
+    groups = {
+        key: pairs
+        for key, pairs in study.voted_pairs.items()
+        if pairs[list(CHOICES)].sum(axis=1).max() >= least_votes
+    }
     if not groups:
         raise NoData("no pair has two votes; raise votes_per_pair")
     return groups
 
 
-def _titled(study: Study, groups: Groups) -> dict[str, tuple[str, pd.DataFrame]]:
+def _panel_contents(study: ControlStudy, groups: Groups) -> dict[str, _Panel]:
+    """A panel for each group, by its title."""
     return {
-        f"{task}\n{study.label(condition)}": (style(study, condition)["color"], pairs)
-        for (task, condition), pairs in groups.items()
+        f"{task}\n{study.label(condition)}": _Panel(rows, colour(study.place(condition)))
+        for (task, condition), rows in groups.items()
     }
 
 
-def _by_round(axes: Axes, bottom: float) -> None:
-    axes.set_ylim(bottom, 1)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+def _strength(labels: pd.Series) -> np.ndarray:
+    """(pairs,): from 0 for a label of one half, to 1 for a label of 0 or 1."""
+    return agreement.concentration(np.stack([labels, 1 - labels], 1))
 
 
-def _violins(
-    axes: Axes, samples: Iterable[tuple[int, np.ndarray | pd.Series]], colour: str, stride: int
+def _whole_numbers() -> MaxNLocator:
+    return MaxNLocator(integer=True, min_n_ticks=1)
+
+
+def _draw_line(axes: Axes, study: ControlStudy, condition: str, by_round: pd.Series) -> None:
+    place = study.place(condition)
+    axes.plot(
+        by_round,
+        marker="o",
+        ms=4,
+        clip_on=False,
+        color=colour(place),
+        linestyle=dashes(place),
+        label=study.label(condition),
+    )
+
+
+def _draw_kappa_bands(axes: Axes) -> None:
+    axes.grid(visible=False)
+    at_left_edge = axes.get_yaxis_transform()
+    for place, (low, high) in enumerate(pairwise(np.linspace(0, 1, len(_KAPPA_BANDS) + 1))):
+        axes.axhspan(low, high, color="0.5", alpha=0.1 if place % 2 else 0.0, linewidth=0)
+        name = _KAPPA_BANDS[place]
+        axes.text(0.01, high - 0.01, name, transform=at_left_edge, va="top", c="0.4", size=8)
+
+
+def _draw_violins(
+    axes: Axes, samples: Iterable[tuple[int, np.ndarray | pd.Series]], fill: str, spacing: int
 ) -> None:
-    for place, sample in samples:
-        if len(values := np.asarray(sample)[~np.isnan(sample)].round(9)):
-            if np.ptp(values):
-                axes.violinplot(values, [place], widths=0.85 * stride, showextrema=False)
-                axes.collections[-1].set(color=colour, alpha=0.5, linewidth=0)
-            else:  # All alike, which has no density.
-                axes.hlines(values[0], place - 0.4 * stride, place + 0.4 * stride, colour, lw=3)
-            axes.plot(place, values.mean(), "ko", ms=4, label="mean over the pairs")
+    """Draw each sample of values from 0 to 1 at its x, with a dot for its mean."""
+    for x, sample in samples:
+        values = np.asarray(sample)[~np.isnan(sample)].round(9)
+        if len(values) == 0:
+            continue
+        if np.ptp(values) > 0:
+            axes.violinplot(values, [x], widths=0.85 * spacing, showextrema=False)
+            axes.collections[-1].set(color=fill, alpha=0.5, linewidth=0)
+        else:  # All alike, which has no density.
+            axes.hlines(values[0], x - 0.4 * spacing, x + 0.4 * spacing, fill, lw=3)
+        axes.plot(x, values.mean(), "ko", ms=4, label="mean over the pairs")
     axes.set_ylim(-0.03, 1.03)

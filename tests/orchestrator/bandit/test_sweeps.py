@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator.errors import BadInput
 from orchestrator.experiments.status import read_status
-from orchestrator.report.return_figures import write_curves
+from orchestrator.report.overview import write_curves
 from orchestrator.spec.reader import read_spec
 from orchestrator.storage.store import LocalStore
 from orchestrator.submitting.storing import submit
@@ -91,6 +91,5 @@ def test_the_paper_s_preset_gives_its_five_figures_and_says_where_the_paper_errs
     assert page.count("contradicts Eq. 10") == 3 and "Every annotator is simulated" in page
     assert page.count("More ratings do not help") == page.count("breaks Condition 3") == 1
     rows = csv.DictReader((tmp_path / "out/answers-needed.csv").read_text().splitlines())
-    assert {row["ratings"]: row["comparisons"] for row in rows}[
-        "lenient-ratings"
-    ] == "lenient-comparisons"
+    matched = {row["ratings"]: row["comparisons"] for row in rows}
+    assert matched["lenient-ratings"] == "lenient-comparisons"

@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 from contextlib import nullcontext
 from itertools import pairwise
 from pathlib import Path
@@ -11,9 +13,8 @@ import pandas as pd
 import pytest
 
 import pbrl_api
-from orchestrator.report.contents import PARTS
-from orchestrator.report.drawing import blank, panels
-from tests.commands import mlflow_runs
+from orchestrator.report.drawing import new_figure, panels
+from tests.commands import ROOT, mlflow_runs
 from tests.support import STUDY, drive, finished, tiny
 from workers.stages import learning
 
@@ -27,7 +28,8 @@ def report(pbrl, monkeypatch):
     def call(*arguments):
         code, out, _ = pbrl("report", *arguments, "--store", ".", "--json")
         assert code == 0
-        return (written := json.loads(out)), Path(written["report"]).read_text()
+        written = json.loads(out)
+        return written, Path(written["report"]).read_text()
 
     return call
 
@@ -70,7 +72,10 @@ def test_a_report_of_nothing_says_why_each_part_is_left_out(tmp_path, report, pb
     tiny(tmp_path, *STUDY)
     written, page = report()
     assert written["report"] == "tiny-report/report.html" and written["files"] == ["report.html"]
-    assert list(written["left_out"]) == [part.name for part in PARTS]
+    reasons = written["left_out"]
+    assert reasons["figure3"] == "no run has finished an episode"
+    assert reasons["figure6"] == "no round has been sealed with a crowd's votes"
+    assert "paper-table2" in reasons["table2"] and "paper-table3" in reasons["table3"]
     assert "0 of 12 runs" in page and "no run has finished" in page
     assert pbrl_api.load("tiny", store=tmp_path).votes.columns[0] == "task"
     code, _, errors = pbrl("report", "--store", ".", "--out", written["report"])
@@ -114,15 +119,26 @@ def test_a_study_s_report_has_the_ablations_that_reuse_its_votes(tmp_path, repor
     assert list(second.normalised_return) == pytest.approx(list(expected))
 
 
+def test_a_report_on_control_tasks_does_not_import_cvxpy(tmp_path):
+    tiny(tmp_path)
+    script = """
+import contextlib, sys
+import pbrl_api
+from orchestrator.tracking import tracker
+tracker.tracked = lambda *_: contextlib.nullcontext()
+pbrl_api.load("tiny", store=sys.argv[1]).report(sys.argv[1] + "/out")
+assert "cvxpy" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script, tmp_path], cwd=ROOT, check=True)
+    assert (tmp_path / "out/report.html").exists()
+
+
 def test_a_spec_from_python_is_checked_as_a_file_is(tmp_path):
     spec = pbrl_api.spec("smoke", seeds=np.arange(3), sac={"lr": 3e-5}, instructions="yes: é\n#")
     resolved = pbrl_api.plan(spec, store=tmp_path)
     settings = resolved["spec"]["conditions"]["oracle"]
-    assert (resolved["runs"], settings["sac.lr"], settings["instructions"]) == (
-        3,
-        3e-5,
-        "yes: é\n#",
-    )
+    assert resolved["runs"] == 3
+    assert (settings["sac.lr"], settings["instructions"]) == (3e-5, "yes: é\n#")
     with pytest.raises(pbrl_api.Error, match='did you mean "walker-walk"'):
         pbrl_api.spec(tasks=["walker-wlak"])
     with pytest.raises(pbrl_api.Error, match="more than 1,000 seeds"):
@@ -131,7 +147,8 @@ def test_a_spec_from_python_is_checked_as_a_file_is(tmp_path):
 
 @pytest.mark.parametrize("ends", [(0.125, 8), (20, 90), (2000, 50_000), (20, 2000)])
 def test_the_numbers_along_a_logarithmic_axis_do_not_overlap(ends):
-    with panels(figure := blank(), ["one", "two"], "x", "y") as made:
+    figure = new_figure()
+    with panels(figure, ["one", "two"], "x", "y") as made:
         made["one"].semilogx(ends, ends)
     figure.draw_without_rendering()
     low, high = made["one"].get_xlim()

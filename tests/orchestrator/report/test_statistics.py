@@ -5,11 +5,11 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 
-from orchestrator.report import answer, inference, tabulating
-from orchestrator.report.inference import Estimate
-from orchestrator.report.study import Study
+from orchestrator.report.bandit.study import answers_needed
+from orchestrator.report.control import findings, inference, tables
+from orchestrator.report.control.inference import Estimate
+from orchestrator.report.control.study import ControlStudy
 from orchestrator.results.normalised import normalised, reference
 from tests.support import tiny, tiny_spec
 
@@ -19,7 +19,8 @@ STEPS = [40, 80, 120, 140]  # Rounds open at 40 and at 80.
 
 def study_of(folder, curves, *changes, states=None):
     """`curves` has returns by (condition, replicate, seed)."""
-    study, run = Study(tiny(folder, BOTH, *changes)), ["task", "condition", "replicate", "seed"]
+    study = ControlStudy(tiny(folder, BOTH, *changes))
+    run = ["task", "condition", "replicate", "seed"]
     rows = [
         ("cartpole-swingup", *key, step, value)
         for key, values in curves.items()
@@ -41,7 +42,7 @@ def test_normalised_return_equals_worked_values(tmp_path):
         ("oracle", 0, 0): [7, 100, 600, 250],  # Left out, 0.5, 1.5 and 0.5.
         ("oracle", 0, 1): [7, 50, 100, 375],  # Left out, 0.25, 0.25 and 0.75.
     }
-    table = tabulating.normalised_returns(study_of(tmp_path, curves))
+    table = tables.normalised_returns(study_of(tmp_path, curves))
     assert list(table.span) == ["up to the last round", "after the last round", "overall"]
     assert list(table.normalised_return) == pytest.approx([0.375, 0.75, (2.5 + 1.25) / 6])
     assert list(table.standard_error) == pytest.approx([0.125, 0.25, (2.5 - 1.25) / 6])
@@ -57,7 +58,7 @@ def test_a_mean_rests_on_the_same_runs_at_every_step(tmp_path):
         ("oracle", 0, 2): [0],
     }
     states = dict.fromkeys(list(curves)[1:], "running") | {("oracle", 0, 2): "failed"}
-    overall = tabulating.normalised_returns(study_of(tmp_path, curves, states=states)).iloc[-1]
+    overall = tables.normalised_returns(study_of(tmp_path, curves, states=states)).iloc[-1]
     assert (overall.to_step, overall.runs, overall.normalised_return) == pytest.approx(
         (120, 2, 0.6)
     )
@@ -67,7 +68,7 @@ def test_seeds_that_share_stages_count_as_one_replicate(tmp_path):
     curves = {("true-reward", 0, 0): [100] * 4}
     curves |= {("oracle", r, s): [40 + 20 * r + 10 * s] * 4 for r in (0, 1) for s in (0, 1)}
     study = study_of(tmp_path, curves, "share_start=true", "replicates=2")
-    overall = tabulating.normalised_returns(study).iloc[-1]
+    overall = tables.normalised_returns(study).iloc[-1]
     assert (overall.replicates, overall.standard_error) == (2, pytest.approx(0.1))
 
 
@@ -79,11 +80,12 @@ def test_a_swept_condition_is_held_against_the_task_reward_run_most_like_it():
 def test_the_policies_part_where_the_gap_opens_for_good(tmp_path):
     curves = {("oracle", 0, seed): [10, 100 + seed, 500 + seed, 500] for seed in range(3)}
     curves |= {("noisy", 0, seed): [10, 102 - seed, 300 + seed, 300] for seed in range(3)}
-    said = answer._policies(study_of(tmp_path, curves), "cartpole-swingup", "noisy")
+    said = findings.compare_with_oracle(study_of(tmp_path, curves), "cartpole-swingup", "noisy")
     assert "part from round 2 (step 80)" in said and "200.0 below" in said
     above, below, neither = Estimate(2, 1, 3), Estimate(-2, -3, -1), Estimate(1, -1, 3)
-    assert answer.parting([below, above, neither, above, above]) == 4
-    assert answer.parting([above, below]) == 2 and answer.parting([above, neither]) is None
+    assert findings.parting_round({1: below, 2: above, 3: neither, 4: above, 5: above}) == 4
+    assert findings.parting_round({1: above, 3: below}) == 3
+    assert findings.parting_round({1: above, 2: neither}) is None
 
 
 def test_the_interquartile_mean_drops_a_quarter_at_each_end():
@@ -100,11 +102,28 @@ def test_the_bootstrap_interval_covers_the_truth_about_as_often_as_it_says():
 
 def test_the_probability_of_improvement_is_mann_and_whitney_s_over_the_tasks():
     ours, theirs = [np.r_[1, 2, 3], np.r_[5, 6]], [np.r_[2, 2], np.r_[0, 1, 4]]
-    value, low, high = inference.improvement(ours, theirs)
+    value, low, high = inference.probability_of_improvement(ours, theirs)
     assert (low, value, high) == (0.5, (3 / 6 + 1) / 2, 1)
 
 
-def test_a_difference_has_welch_s_interval():
-    ours, theirs = np.r_[1.0, 4, 6], np.r_[2.0, 2.5, 3, 9]
-    expected = stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
-    assert inference.difference(ours, theirs)[1:] == pytest.approx(tuple(expected))
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("theirs", "margin"),
+    [
+        # Both means have a variance of 1, so there are 2^2 / (1/1 + 1/3) = 3 degrees of freedom.
+        ([0.0, 0, 0, 4], 3.182 * 2**0.5),
+        # Only ours varies, which leaves 1. The quantiles are from a table of Student's t.
+        ([1.0, 1, 1], 12.706),
+    ],
+)
+def test_a_difference_has_welch_s_interval(theirs, margin):
+    estimate = inference.difference_of_means(np.array([4.0, 6]), np.array(theirs))
+    assert estimate == pytest.approx((4, 4 - margin, 4 + margin), abs=1e-3)
+
+
+def test_the_answers_needed_are_interpolated_in_the_normal_quantile():
+    # The rates are the normal tails at 1 and at 3, so the tail at 2 is at sqrt(n) = 20.
+    curve = pd.DataFrame({"error_rate": [0.158655, 0.00135], "trials": 10_000}, index=[100, 900])
+    assert answers_needed(curve, delta=0.02275) == pytest.approx(400, abs=0.1)
+    assert np.isnan(answers_needed(curve, delta=0.5))
+    assert np.isnan(answers_needed(curve, delta=0.001))

@@ -1,0 +1,48 @@
+"""The tables of a bandit sweep. Each function gives one, or raises `NoData`."""
+
+from dataclasses import asdict
+
+import pandas as pd
+
+from orchestrator.report.bandit.study import BanditStudy
+from orchestrator.report.interface import NoData
+from pbrl.bandit import coverage, theory
+from pbrl.bandit.conditions import check_conditions
+from pbrl.bandit.feedback import PowerRating
+from pbrl.bandit.instances import LIMIT
+
+
+def outcomes(study: BanditStudy) -> pd.DataFrame:
+    """The mean outcomes of each condition, at each number of answers."""
+    if not study.curves:
+        raise NoData("no stage has finished")
+    columns = ["trials", "suboptimality", "suboptimality_se", "error_rate", "greedy_suboptimality"]
+    return pd.concat(study.curves, names=["condition"])[columns].reset_index()
+
+
+def answers_needed(study: BanditStudy) -> pd.DataFrame:
+    """How many ratings, and how many comparisons, bring the error rate down to delta."""
+    if not study.matches:
+        raise NoData("no two conditions differ in their feedback alone")
+    table = pd.DataFrame([{**asdict(match), "ratio": match.ratio} for match in study.matches])
+    for column in ("ratings_needed", "comparisons_needed"):
+        table[column] = table[column].round().astype("Int64")
+    return table
+
+
+def assumptions(study: BanditStudy) -> pd.DataFrame:
+    """Each condition's concentrability (Eq. 5 or 8), and whether Conditions 1 to 3 hold for it."""
+    rows = []
+    for name, settings in study.spec.conditions.items():
+        own = settings.bandit
+        bandit = theory.example(own, own.n[0])
+        if settings.rates:
+            concentrability = coverage.concentrability(bandit)
+        else:
+            concentrability = coverage.pairwise_concentrability(bandit, bandit.pairs())
+        row = {"condition": name, "feedback": settings.feedback, "concentrability": concentrability}
+        checked = check_conditions(PowerRating(own.bias, own.noise, own.noise_degree), LIMIT)
+        for number, holds in enumerate(checked, 1):
+            row[f"condition_{number}"] = "holds" if holds else "fails"
+        rows.append(row)
+    return pd.DataFrame(rows)

@@ -1,0 +1,69 @@
+"""What a kind of experiment provides in order to be reported on."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from orchestrator.experiments.experiment import Experiment
+from orchestrator.results.frames import Results
+
+
+class NoData(Exception):
+    """Raised in place of a part that the results cannot give. Its message follows "since"."""
+
+
+class Study:
+    """An experiment's results so far. Each kind of report adds the views that its parts share."""
+
+    unit: str  # What counts as one independent value, such as "run" or "trial".
+
+    def __init__(self, experiment: Experiment) -> None:
+        self.spec = experiment.spec
+        self.results = Results(experiment)
+
+
+StudyT = TypeVar("StudyT", bound=Study)
+
+
+@dataclass(frozen=True)
+class Part(Generic[StudyT]):
+    """One table or figure of a report."""
+
+    name: str  # Of its files.
+    title: str
+    make: Callable[[StudyT], pd.DataFrame | Figure]  # It may raise `NoData`.
+    caption: str
+    ablation: bool = False  # An experiment that reuses this one's votes may supply it instead.
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that the results show, in words, for the report's opening."""
+
+    heading: str
+    paragraphs: Sequence[str]
+
+
+class Report(Protocol[StudyT]):
+    """The report on one kind of experiment."""
+
+    template: str  # Its fixed wording: a Jinja file that fills the blocks of page.html.
+    parts: Sequence[Part[StudyT]]  # In the order in which they appear.
+
+    def study(self, experiment: Experiment) -> StudyT:
+        """Read the experiment's results, for the parts and for the methods below."""
+
+    def preamble(self, study: StudyT) -> str:
+        """What the reader should know before the findings. It may be empty."""
+
+    def findings(self, study: StudyT) -> Iterable[Finding]:
+        """The answers to the experiment's question, as far as the results give them."""
+
+    def error_bars(self, study: StudyT) -> str:
+        """A sentence or two on what the error bars and intervals cover."""
+
+    def overview(self, study: StudyT) -> Figure | None:
+        """The one figure that is drawn when the runs end, or None if there is nothing to draw."""
