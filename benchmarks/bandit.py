@@ -17,42 +17,48 @@ import numpy as np
 
 from benchmarks.timing import processor
 
-STATES, ACTIONS = 100, 10
+STATES = 100
+ACTIONS = 10
+RATINGS = 1_000_000
+COMPARISONS = 100_000
 
 
-def _command(verb: str, header: str, rows: Iterable[str]) -> dict[str, Any]:
+def time_command(verb: str, header: str, rows: Iterable[str]) -> dict[str, Any]:
+    """Run `pbrl bandit VERB` on a file of these rows. Gives its cost and its values, as JSON."""
     with tempfile.TemporaryDirectory() as folder:
-        with open(path := Path(folder, "data.csv"), "w") as file:
+        path = Path(folder, "data.csv")
+        with path.open("w") as file:
             file.write(f"{header}\n")
             file.writelines(rows)
-        command, start = (
-            [sys.executable, "-m", "cli", "bandit", verb, str(path), "--json"],
-            time.perf_counter(),
-        )
+        command = [sys.executable, "-m", "cli", "bandit", verb, str(path), "--json"]
+        start = time.perf_counter()
         with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
             assert process.stdout
-            found = json.load(process.stdout)
-            usage = os.wait4(process.pid, 0)[2]
-        cost = {"seconds": time.perf_counter() - start, "peak_mb": usage.ru_maxrss / 1000}
-    return cost | {
-        key: found[key] for key in ("value", "exact", "stochastic_value") if key in found
-    }
+            result = json.load(process.stdout)
+            _, _, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+    values = {key: result[key] for key in ("value", "exact", "stochastic_value") if key in result}
+    return {"seconds": seconds, "peak_mb": usage.ru_maxrss / 1000, **values}
 
 
 def main() -> None:
+    """Time both commands on simulated answers about one random bandit, and print JSON."""
     generator = np.random.default_rng(0)
     rewards = generator.uniform(0, 1, (STATES, ACTIONS))
 
-    s, a = (generator.integers(size, size=1_000_000) for size in rewards.shape)
-    rated = zip(s, a, generator.normal(rewards[s, a], 0.5), strict=True)
-    lcb = _command("lcb", "state,action,rating", ("s{},a{},{:.4f}\n".format(*r) for r in rated))
+    state = generator.integers(STATES, size=RATINGS)
+    action = generator.integers(ACTIONS, size=RATINGS)
+    rating = generator.normal(rewards[state, action], 0.5)
+    rows = (f"s{s},a{a},{r:.4f}\n" for s, a, r in zip(state, action, rating, strict=True))
+    lcb = time_command("lcb", "state,action,rating", rows)
 
-    s, a = s[:100_000], a[:100_000]
-    b = (a + generator.integers(1, ACTIONS, len(a))) % ACTIONS
-    won = generator.logistic(size=len(a)) < rewards[s, a] - rewards[s, b]
-    compared = zip(s, a, b, np.where(won, "left", "right"), strict=True)
-    lines = ("s{},a{},a{},{}\n".format(*row) for row in compared)
-    pmle = _command("pmle", "state,left,right,choice", lines)
+    state = state[:COMPARISONS]
+    left = action[:COMPARISONS]
+    right = (left + generator.integers(1, ACTIONS, COMPARISONS)) % ACTIONS
+    left_won = generator.logistic(size=COMPARISONS) < rewards[state, left] - rewards[state, right]
+    choice = np.where(left_won, "left", "right")
+    rows = (f"s{s},a{a},a{b},{c}\n" for s, a, b, c in zip(state, left, right, choice, strict=True))
+    pmle = time_command("pmle", "state,left,right,choice", rows)
     print(json.dumps({"processor": processor(), "lcb": lcb, "pmle": pmle}, indent=2))
 
 

@@ -23,13 +23,14 @@ NO_WEED = "SeaweedFS is not installed; `make test` gets it where micromamba, mam
 
 
 def weed() -> str | None:
+    """The path of SeaweedFS's program, if it is installed."""
     ours = Path(__file__).parent.parent / ".tools/seaweedfs/bin"
     return shutil.which("weed", path=ours) or shutil.which("weed")
 
 
 @contextmanager
 def _running(program: Program, environment: dict[str, str]) -> Iterator[Program]:
-    """Meanwhile, the environment points to it."""
+    """Run a server, with `environment` pointing clients to it. The caller waits for it to be up."""
     with patch.dict(os.environ, environment | {"no_proxy": "*"}):
         try:
             program.start()
@@ -40,22 +41,38 @@ def _running(program: Program, environment: dict[str, str]) -> Iterator[Program]
 
 @contextmanager
 def s3(host: str, folder: Path) -> Iterator[Program]:
+    """Run an S3 server with the bucket `BUCKET`. Its data, in `folder`, outlive a restart."""
     keys = {"accessKey": secrets.token_hex(8), "secretKey": secrets.token_hex(16)}
     identity = {"name": "pbrl", "credentials": [keys], "actions": ["Admin"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    parts = [f"{s}.port{g}" for s in ("s3", "master", "volume", "filer") for g in ("", ".grpc")]
-    ports = dict(zip(parts, free_ports(len(parts)), strict=True))
-    options = ports | {"ip": host, "dir": folder, "s3.config": folder / "s3.json"}
-    options |= {"master.telemetry": "false", "master.peers": "none", "s3.port.iceberg": 0}
-    options |= {"master.volumeSizeLimitMB": 256, "volume.max": 64, "volume.minFreeSpace": "100MiB"}
-    options |= {"filer.localSocket": "filer.sock", "s3.localSocket": "s3.sock"}
+    port_options = [
+        f"{component}.{port}"
+        for component in ("s3", "master", "volume", "filer")
+        for port in ("port", "port.grpc")
+    ]
+    ports = dict(zip(port_options, free_ports(len(port_options)), strict=True))
+    options = {
+        **ports,
+        "ip": host,
+        "dir": folder,
+        "s3.config": folder / "s3.json",
+        "master.telemetry": "false",
+        "master.peers": "none",
+        "s3.port.iceberg": 0,
+        "master.volumeSizeLimitMB": 256,
+        "volume.max": 64,
+        "volume.minFreeSpace": "100MiB",
+        "filer.localSocket": "filer.sock",
+        "s3.localSocket": "s3.sock",
+    }
 
     def ready() -> bool:
         once = Config(retries={"total_max_attempts": 1})
         client = session.get_session().create_client("s3", config=once)
         if not client.list_buckets()["Buckets"]:
             client.create_bucket(Bucket=BUCKET)
-        (store := open_store(f"s3://{BUCKET}")).write("up", b"up" * 9999)
+        store = open_store(f"s3://{BUCKET}")
+        store.write("up", b"up" * 9999)
         return bool(store.read("up"))
 
     environment = {
@@ -73,7 +90,9 @@ def s3(host: str, folder: Path) -> Iterator[Program]:
 
 @contextmanager
 def redis(host: str) -> Iterator[Program]:
-    (port,), password = free_ports(1), secrets.token_hex(16)
+    """Run a Redis server that asks for a password, and saves nothing."""
+    (port,) = free_ports(1)
+    password = secrets.token_hex(16)
     command = [live.server_program(), "--bind", host, "--port", port, "--save", ""]
     program = Program([*command, "--requirepass", password], lambda: not live.outside_trouble())
     with _running(program, {"PBRL_REDIS_URL": f"redis://:{password}@{host}:{port}"}) as server:
@@ -82,6 +101,7 @@ def redis(host: str) -> Iterator[Program]:
 
 @contextmanager
 def mlflow(host: str, folder: Path) -> Iterator[Program]:
+    """Run an MLflow server without telemetry, with its database and artifacts in `folder`."""
     (port,) = free_ports(1)
     url = f"http://{host}:{port}"
     command = [sys.executable, "-m", "mlflow", "server", "--host", host, "--port", port]
