@@ -28,7 +28,7 @@ class NamedArms:
         actions: Sequence[str] | None,
         state_weights: str | None,
     ) -> None:
-        """`answers` counts those about each arm `in_file`, and gives states their default weight."""
+        """`answers` counts those about each arm `in_file`. By default they weigh the states."""
         answers_by_state: Counter[str] = Counter()
         for (state, _), count in zip(in_file, answers.tolist(), strict=True):
             answers_by_state[state] += count
