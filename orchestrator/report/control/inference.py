@@ -1,0 +1,72 @@
+"""Intervals for few runs.
+
+The interquartile mean and the probability of improvement follow Agarwal et al. (NeurIPS 2021).
+Their intervals come from a stratified bootstrap, which resamples the runs within each task.
+"""
+
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+_RESAMPLES = 2000
+
+Scores = Sequence[np.ndarray]  # For each task, an array of shape (runs,).
+
+
+class Estimate(NamedTuple):
+    """A value with its 95% interval, which is NaN where a single run gives no spread."""
+
+    value: float
+    low: float
+    high: float
+
+
+def interquartile_mean(scores: Scores) -> Estimate:
+    """The mean of the middle half of all the tasks' scores."""
+    generator = np.random.default_rng(0)
+    resampled = np.hstack([generator.choice(runs, (_RESAMPLES, len(runs))) for runs in scores])
+    value = stats.trim_mean(np.concatenate(scores), 0.25)
+    return _with_percentile_interval(value, stats.trim_mean(resampled, 0.25, axis=1), scores)
+
+
+def probability_of_improvement(ours: Scores, theirs: Scores) -> Estimate:
+    """How likely a run of ours is to beat one of theirs on the same task, a tie counting half."""
+    generator = np.random.default_rng(0)
+
+    def resampling_weights(runs: int) -> np.ndarray:
+        """(resamples, runs): each run's share of each resample."""
+        return generator.multinomial(runs, [1 / runs] * runs, _RESAMPLES) / runs
+
+    by_task = []
+    resampled_by_task = []
+    for our_runs, their_runs in zip(ours, theirs, strict=True):
+        wins = 0.5 + 0.5 * np.sign(our_runs[:, None] - their_runs)  # (our runs, their runs)
+        our_weights = resampling_weights(len(our_runs))
+        their_weights = resampling_weights(len(their_runs))
+        by_task.append(wins.mean())
+        resampled_by_task.append((our_weights @ wins * their_weights).sum(1))
+    value = float(np.mean(by_task))
+    return _with_percentile_interval(value, np.mean(resampled_by_task, 0), [*ours, *theirs])
+
+
+def difference_of_means(ours: np.ndarray, theirs: np.ndarray) -> Estimate:
+    """Our mean less theirs, with Welch's interval: a bootstrap of three seeds is far too narrow."""
+    gap = float(ours.mean() - theirs.mean())
+    if min(len(ours), len(theirs)) < 2:
+        return Estimate(gap, np.nan, np.nan)
+    if ours.var() == 0 and theirs.var() == 0:
+        return Estimate(gap, gap, gap)
+    # SciPy warns of lost precision where one side's values are all alike, which is harmless here.
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        interval = stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval(0.95)
+    return Estimate(gap, interval.low, interval.high)
+
+
+def _with_percentile_interval(value: float, resampled: np.ndarray, scores: Scores) -> Estimate:
+    if min(map(len, scores)) < 2:
+        return Estimate(value, np.nan, np.nan)
+    low, high = np.percentile(resampled, [2.5, 97.5])
+    return Estimate(value, low, high)

@@ -1,0 +1,192 @@
+"""The figures of labels and votes."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from orchestrator.report.control import published
+from orchestrator.report.control.study import ControlStudy, Groups
+from orchestrator.report.drawing import colour, dashes, new_figure, panels
+from orchestrator.report.interface import NoData
+from pbrl.feedback import agreement
+from pbrl.feedback.votes import CHOICES
+
+_KAPPA_BANDS = ("slight", "fair", "moderate", "substantial", "almost perfect")  # Landis and Koch's.
+_MOST_VIOLINS = 20
+
+
+@dataclass(frozen=True)
+class _Panel:
+    """What is drawn in the panel of one task and condition."""
+
+    rows: pd.DataFrame
+    colour: str
+
+
+def matching(study: ControlStudy) -> Figure:
+    """Figure 4: the share of each round's labels that match the oracle's."""
+    groups = study.pairs_to_match or _voted(study, least_votes=1)
+    if not any(pairs.oracle_label.notna().any() for pairs in groups.values()):
+        raise NoData("the task has no reward, and so no oracle")
+    tasks = [task for task, _ in groups]
+    figure = new_figure()
+    with panels(figure, tasks, "Feedback round", "Share matching the oracle") as grid:
+        for (task, condition), pairs in groups.items():
+            if task not in grid:
+                continue
+            axes = grid[task]
+            _draw_line(axes, study, condition, pairs.groupby("round").matches_oracle.mean())
+            settings = study.spec.conditions[condition]
+            in_paper = published.value(task, settings, published.FIRST_MATCHING)
+            if not math.isnan(in_paper):
+                axes.plot(1, in_paper, "kD", mfc="none", label="the paper's people")
+            axes.set_ylim(0, 1)
+            axes.xaxis.set_major_locator(_whole_numbers())
+    return figure
+
+
+def first_strengths(study: ControlStudy) -> Figure:
+    """Figure 5: the strength of preference in the first round's votes, labels and oracle labels."""
+    contents = _panel_contents(study, _voted(study, least_votes=1))
+    figure = new_figure()
+    with panels(figure, list(contents), "Source", "Strength of preference") as grid:
+        for title, axes in grid.items():
+            pairs = contents[title].rows
+            first = pairs[pairs["round"] == 1].dropna(subset="label")
+            samples = [first.strength, _strength(first.label), _strength(first.oracle_label)]
+            _draw_violins(axes, enumerate(samples), contents[title].colour, spacing=1)
+            axes.set_xticks(range(3), ["votes", "crowd's label", "oracle's label"])
+    return figure
+
+
+def kappa(study: ControlStudy) -> Figure:
+    """Figure 6: Fleiss' kappa among the annotators of each round."""
+    groups = _voted(study, least_votes=2)
+    tasks = [task for task, _ in groups]
+    figure = new_figure()
+    with panels(figure, tasks, "Feedback round", "Fleiss' kappa") as grid:
+        for (task, condition), pairs in groups.items():
+            if task in grid:
+                rounds = pairs.groupby("round")[list(CHOICES)]
+                kappas = {n: agreement.fleiss_kappa(counts.to_numpy()) for n, counts in rounds}
+                _draw_line(grid[task], study, condition, pd.Series(kappas, dtype=float))
+        for axes in grid.values():
+            axes.set_ylim(min(0, axes.get_ylim()[0]), 1)
+            axes.xaxis.set_major_locator(_whole_numbers())
+            _draw_kappa_bands(axes)
+    return figure
+
+
+def agreements(study: ControlStudy) -> Figure:
+    """Figure 7: the distribution, in each round, of how far a pair's votes agree."""
+    return _violins_by_round(study, "agreement", "Agreement on a pair")
+
+
+def strengths(study: ControlStudy) -> Figure:
+    """Figure 8: the distribution, in each round, of how far a pair's votes favour one side."""
+    return _violins_by_round(study, "strength", "Strength of preference")
+
+
+def ratings(study: ControlStudy) -> Figure:
+    """Each rated segment's label against its true return."""
+    contents = _panel_contents(study, study.rated_segments)
+    if not contents:
+        raise NoData("no segment has been rated (feedback: rating)")
+    figure = new_figure()
+    with panels(figure, list(contents), "True return of a segment", "Rating") as grid:
+        for title, axes in grid.items():
+            panel = contents[title]
+            x, y = panel.rows.true_return, panel.rows.label
+            axes.plot(x, y, "o", c=panel.colour, ms=3, alpha=0.3, mew=0, rasterized=True)
+            axes.yaxis.set_major_locator(_whole_numbers())
+    return figure
+
+
+def _violins_by_round(study: ControlStudy, column: str, y_label: str) -> Figure:
+    contents = _panel_contents(study, _voted(study, least_votes=2))
+    figure = new_figure()
+    with panels(figure, list(contents), "Feedback round", y_label) as grid:
+        for title, axes in grid.items():
+            panel = contents[title]
+            rounds = list(panel.rows.groupby("round")[column])
+            stride = math.ceil(len(rounds) / _MOST_VIOLINS)
+            _draw_violins(axes, rounds[::stride], panel.colour, spacing=stride)
+            axes.xaxis.set_major_locator(_whole_numbers())
+    return figure
+
+
+def _voted(study: ControlStudy, least_votes: int) -> Groups:
+    """The groups of pairs in which some pair has this many votes."""
+    if not study.voted_pairs:
+        raise NoData("no round has been sealed with a crowd's votes")
+    groups = {
+        key: pairs
+        for key, pairs in study.voted_pairs.items()
+        if pairs[list(CHOICES)].sum(axis=1).max() >= least_votes
+    }
+    if not groups:
+        raise NoData("no pair has two votes; raise votes_per_pair")
+    return groups
+
+
+def _panel_contents(study: ControlStudy, groups: Groups) -> dict[str, _Panel]:
+    """A panel for each group, by its title."""
+    return {
+        f"{task}\n{study.label(condition)}": _Panel(rows, colour(study.place(condition)))
+        for (task, condition), rows in groups.items()
+    }
+
+
+def _strength(labels: pd.Series) -> np.ndarray:
+    """(pairs,): from 0 for a label of one half, to 1 for a label of 0 or 1."""
+    return agreement.concentration(np.stack([labels, 1 - labels], 1))
+
+
+def _whole_numbers() -> MaxNLocator:
+    return MaxNLocator(integer=True, min_n_ticks=1)
+
+
+def _draw_line(axes: Axes, study: ControlStudy, condition: str, by_round: pd.Series) -> None:
+    place = study.place(condition)
+    axes.plot(
+        by_round,
+        marker="o",
+        ms=4,
+        clip_on=False,
+        color=colour(place),
+        linestyle=dashes(place),
+        label=study.label(condition),
+    )
+
+
+def _draw_kappa_bands(axes: Axes) -> None:
+    axes.grid(visible=False)
+    at_left_edge = axes.get_yaxis_transform()
+    for place, (low, high) in enumerate(pairwise(np.linspace(0, 1, len(_KAPPA_BANDS) + 1))):
+        axes.axhspan(low, high, color="0.5", alpha=0.1 if place % 2 else 0.0, linewidth=0)
+        name = _KAPPA_BANDS[place]
+        axes.text(0.01, high - 0.01, name, transform=at_left_edge, va="top", c="0.4", size=8)
+
+
+def _draw_violins(
+    axes: Axes, samples: Iterable[tuple[int, np.ndarray | pd.Series]], fill: str, spacing: int
+) -> None:
+    """Draw each sample of values from 0 to 1 at its x, with a dot for its mean."""
+    for x, sample in samples:
+        values = np.asarray(sample)[~np.isnan(sample)].round(9)
+        if len(values) == 0:
+            continue
+        if np.ptp(values) > 0:
+            axes.violinplot(values, [x], widths=0.85 * spacing, showextrema=False)
+            axes.collections[-1].set(color=fill, alpha=0.5, linewidth=0)
+        else:  # All alike, which has no density.
+            axes.hlines(values[0], x - 0.4 * spacing, x + 0.4 * spacing, fill, lw=3)
+        axes.plot(x, values.mean(), "ko", ms=4, label="mean over the pairs")
+    axes.set_ylim(-0.03, 1.03)
