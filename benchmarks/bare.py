@@ -5,6 +5,7 @@ python -m benchmarks.bare PRESET [KEY=VALUE]...     prints the first run's final
 
 import sys
 from collections import deque
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -15,14 +16,15 @@ from pbrl.agents.replay import Replay
 from pbrl.compute.device import prepare
 from pbrl.compute.logger import MetricsLogger
 from pbrl.compute.streams import Streams
-from pbrl.data.pairs import Pairs
+from pbrl.data.pairs import LabelledPairs
 from pbrl.data.transitions import Transitions
-from pbrl.envs.suite_tasks import TASKS
-from pbrl.feedback import preference_loss
-from pbrl.labellers import teachers
-from pbrl.queries import choosing
-from pbrl.rewards import reed
-from pbrl.rewards.ensemble import RewardModel
+from pbrl.envs import family_of
+from pbrl.labellers import labeller_of
+from pbrl.labellers.base import RoundSetup
+from pbrl.queries import QUERIES, choosing, query_of
+from pbrl.queries.schedule import recent_window, round_steps
+from pbrl.rewards import make_reward_learner
+from pbrl.rewards.base import RewardSetup
 from pbrl.settings import Settings
 from pbrl.training.rollout import Rollout
 from pbrl.training.trainer import PolicyTrainer
@@ -30,44 +32,50 @@ from pbrl.training.trainer import PolicyTrainer
 
 def train(task: str, settings: Settings, seed: int) -> float:
     """It ends episodes where the product's stages end, so that both do the same work."""
-    assert settings.labeller == "oracle"
-    streams, logger, device = Streams(seed, task), MetricsLogger(0), prepare(settings)
-    shared: dict[str, Any] = {"rollout": Rollout(), "device": device, "journal": logger}
+    streams = Streams(seed, task)
+    logger = MetricsLogger(0)
+    device = prepare(settings)
+    shared: dict[str, Any] = {"rollout": Rollout(), "device": device, "logger": logger}
     finish = deque[None](maxlen=0).extend
-    body = Streams(seed, TASKS[task][0])
-    learner = PolicyTrainer(task, settings, body, end=settings.explore.steps, **shared)
-    finish(learner.explore())
-    rows, sac = learner.collected(), learner.sac
-    model = RewardModel(rows.observation.shape[1], rows.action.shape[1], settings, device)
-    model.initialise(rows.observation, streams.torch("reward networks"))
-    replay = Replay(*model.sizes, settings.decisions(settings.steps), device)
-    asked: list[Pairs] = []
-    labels = []
 
-    for number, (start, stop) in enumerate(pairwise([*settings.round_steps, settings.steps]), 1):
-        if settings.reed.objective != "none":
-            finish(reed.fit(model, rows, settings.reed, streams.torch("reed", number), logger))
-        recent = rows.last_episodes(*settings.recent)
+    exploring = Streams(seed, family_of(task).domain(task))
+    trainer = PolicyTrainer(task, settings, exploring, end=settings.explore.steps, **shared)
+    finish(trainer.explore())
+    rows, agent = trainer.collected(), trainer.agent
+    sizes = rows.observation.shape[1], rows.action.shape[1]
+    model = make_reward_learner(RewardSetup(*sizes, settings, device, logger))
+    model.initialise(rows.observation, streams.torch("reward networks"))
+    replay = Replay(*sizes, settings.decisions(settings.steps), device)
+    labelled: list[LabelledPairs] = []
+
+    def read_recent() -> Transitions:
+        return rows.last_episodes(*recent_window(settings))
+
+    for number, (start, stop) in enumerate(pairwise([*round_steps(settings), settings.steps]), 1):
+        finish(model.pretrain(lambda: rows, streams.torch("reed", number)))  # noqa: B023
+        recent, count = read_recent(), settings.rounds.pairs
         rewards = model.predict(recent.observation, recent.action).cpu().numpy()
-        query = settings.rounds.query if asked else "uniform"
-        picks = streams.numpy("pairs", number)
-        pairs, _ = choosing.choose(recent, rewards, query, settings.rounds.pairs, settings, picks)
-        limit, draws = teachers.threshold(rows, settings), streams.numpy("teacher", number)
-        asked.append(pairs)
-        labels.append(teachers.answer("oracle", pairs.true_reward, limit, settings.teacher, draws))
-        data, shuffles = (
-            (Pairs.join(asked), np.concatenate(labels)),
-            streams.torch("reward batches", number),
-        )
-        finish(preference_loss.fit(model, *data, settings.reward, shuffles, logger))
+        generator = streams.numpy("pairs", number)
+        candidates = choosing.draw_candidates(recent, rewards, count, settings, generator)
+        query = query_of(settings) if labelled else QUERIES["uniform"]
+        pairs = choosing.choose(candidates, query, count, generator)
+
+        generator = streams.numpy("teacher", number)
+        setup = RoundSetup(settings, generator, partial(Streams, seed), rows.last_episodes)
+        labels = labeller_of(settings).answer(pairs, setup).labels
+        labelled.append(LabelledPairs(pairs, labels, np.full(count, number)))
+        shuffles = streams.torch("reward batches", number)
+        finish(model.fit(LabelledPairs.join(labelled), read_recent, shuffles))
+
         for begin, end in pairwise([*range(start, stop, settings.checkpoint_steps), stop]):
-            learner = PolicyTrainer(task, settings, streams, end=end, reward_model=model, **shared)
-            learner.sac, learner.replay = sac, replay
+            trainer = PolicyTrainer(task, settings, streams, end=end, reward_model=model, **shared)
+            trainer.agent = agent
+            trainer.use_replay(replay)
             if begin == start:
-                learner.remember(rows)
-            finish(learner.improve())
-            rows = Transitions.join([rows, learner.collected()])
-    finish(learner.evaluate())
+                trainer.add_to_replay(rows)
+            finish(trainer.train())
+            rows = Transitions.join([rows, trainer.collected()])
+    finish(trainer.evaluate())
     return logger.latest["return/final"]
 
 

@@ -5,8 +5,7 @@ from torch import Tensor, nn
 from torch.distributions import Normal, TanhTransform
 
 from pbrl.agents.mlp import Mlp
-from pbrl.agents.replay import Batch
-from pbrl.agents.sac import Sac
+from pbrl.agents.sac import Columns, Sac
 from pbrl.settings import SacSettings
 
 
@@ -32,7 +31,7 @@ class EagerSac:
 
     def __init__(self, start: Sac, observations: int, actions: int, settings: SacSettings) -> None:
         self._settings, self._sizes, self._count = settings, (observations, actions), 0
-        self._policy = _network(start.policy, 0)
+        self._policy = _network(start.actor, 0)
         self._critics, self._targets = (
             nn.ModuleList(_network(net, i, layer_norm=settings.layer_norm) for i in range(2))
             for net in (start.critics, start.targets)
@@ -43,9 +42,9 @@ class EagerSac:
         self._temperature_adam = torch.optim.Adam([self._log_temperature], settings.temperature_lr)
         self._latest: dict[str, Tensor] = {}
 
-    def update(self, batches: Tensor) -> None:
+    def update_on(self, batches: Tensor) -> None:
         for rows in batches:
-            batch = Batch(*(part.T for part in Batch.of(rows.T, *self._sizes)))
+            batch = Columns(*(part.T for part in Columns.of(rows.T, *self._sizes)))
             self._update_critics(batch)
             if self._count % self._settings.policy_every == 0:
                 self._update_policy(batch)
@@ -64,7 +63,7 @@ class EagerSac:
         log_density = log_density - TanhTransform().log_abs_det_jacobian(raw, action)
         return action, log_density.sum(1, keepdim=True)
 
-    def _update_critics(self, batch: Batch) -> None:
+    def _update_critics(self, batch: Columns) -> None:
         with torch.no_grad():
             action, log_density = self._sample(batch.next_observation, batch.next_noise)
             value = _least(self._targets, batch.next_observation, action)
@@ -74,7 +73,7 @@ class EagerSac:
         self._descend(self._critic_adam, total := losses[0] + losses[1])
         self._latest["critic_loss"] = total / 2
 
-    def _update_policy(self, batch: Batch) -> None:
+    def _update_policy(self, batch: Columns) -> None:
         temperature = self._log_temperature.exp()
         action, log_density = self._sample(batch.observation, batch.noise)
         value = _least(self._critics, batch.observation, action)

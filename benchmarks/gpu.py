@@ -16,13 +16,16 @@ from torch import Tensor
 
 from benchmarks.eager import EagerSac
 from benchmarks.timing import interleaved, processor
+from pbrl.agents.base import AgentSetup
 from pbrl.agents.replay import Replay
 from pbrl.agents.sac import Sac
 from pbrl.compute.device import prepare
 from pbrl.compute.logger import MetricsLogger
+from pbrl.compute.streams import Streams
 from pbrl.data.transitions import Transitions
-from pbrl.rewards import reed
-from pbrl.rewards.ensemble import RewardModel
+from pbrl.envs.actions import ActionSpace
+from pbrl.rewards.base import RewardSetup
+from pbrl.rewards.ensemble import Ensemble
 from pbrl.settings import Precision, ReedSettings, SacSettings, Settings
 
 SIZES = 24, 6  # Walker's observations and actions.
@@ -43,14 +46,17 @@ def _seeded(device: torch.device = CPU) -> torch.Generator:
 
 
 def _replay(device: torch.device) -> Replay:
-    rows, replay = _rows(10_000), Replay(*SIZES, 10_000, device)
+    rows = _rows(10_000)
+    replay = Replay(*SIZES, len(rows), device, _seeded(device))
     replay.add(rows, torch.tensor(rows.true_reward))
     return replay
 
 
 def _sac(settings: SacSettings, device: torch.device, precision: Precision = "fp32") -> Sac:
-    sac = Sac(*SIZES, settings, device, precision)
-    sac.initialise(_seeded())
+    actions = ActionSpace(-np.ones(SIZES[1]), np.ones(SIZES[1]))
+    whole = Settings(sac=settings, precision=precision)
+    sac = Sac(AgentSetup(SIZES[0], actions, whole, device, MetricsLogger(0)))
+    sac.initialise(Streams(0, "benchmark"))
     return sac
 
 
@@ -61,36 +67,37 @@ def _flat(state: Mapping[str, Tensor]) -> Tensor:
 def sac_movement(settings: SacSettings, device: torch.device) -> Tensor:
     """How six updates on fixed batches move the networks."""
     sac = _sac(settings, device)
-    before = _flat(sac.state())
-    sac.update(_replay(CPU).sample(6, settings.batch, _seeded()).to(device))
-    return _flat(sac.state()) - before
+    before = _flat(sac.policy_state() | sac.training_state())
+    sac.update_on(sac.draw_batches(_replay(CPU), 6).to(device))
+    return _flat(sac.policy_state() | sac.training_state()) - before
 
 
-def _reed(device: torch.device, rows: Transitions) -> tuple[RewardModel, Callable[[], object]]:
+def _reed(device: torch.device, rows: Transitions) -> tuple[Ensemble, Callable[[], object]]:
     """The paper's reward model, and one epoch of REED over all of `rows`."""
-    model, settings = (
-        RewardModel(*SIZES, Settings(), device),
-        ReedSettings(epochs=1, replay_share=1),
-    )
+    settings = Settings(reed=ReedSettings(epochs=1, replay_share=1))
+    model = Ensemble(RewardSetup(*SIZES, settings, device, MetricsLogger(0)))
     model.initialise(rows.observation, _seeded())
-    return model, lambda: list(reed.fit(model, rows, settings, _seeded(), MetricsLogger(0)))
+    return model, lambda: list(model.pretrain(lambda: rows, _seeded()))
 
 
 def reed_movement(device: torch.device) -> Tensor:
+    """How ten steps of REED move the networks."""
     model, epoch = _reed(device, _rows(120))
-    before = _flat(model.reed_parameters)
+    before = _flat(model.model_state() | model.networks.training_state())
     epoch()
-    return _flat(model.reed_parameters) - before
+    return _flat(model.model_state() | model.networks.training_state()) - before
 
 
 def difference(found: Tensor, expected: Tensor) -> float:
+    """The distance between two movements, as a share of the expected one."""
     return float((found - expected).norm() / expected.norm())
 
 
 def _rates(settings: Settings, device: torch.device) -> dict[str, float]:
     """Updates a second, with the sampling of their batches, at the settings' precision."""
     prepare(settings)
-    on_gpu, replay, generator = device.type == "cuda", _replay(device), _seeded(device)
+    on_gpu = device.type == "cuda"
+    replay = _replay(device)
     chunks, each, steps = (20, 16, 3000) if on_gpu else (1, 2, 50)
     ours = _sac(settings.sac, device, settings.precision)
     eager = EagerSac(ours, *SIZES, settings.sac)
@@ -98,7 +105,7 @@ def _rates(settings: Settings, device: torch.device) -> dict[str, float]:
     def training(sac: Sac | EagerSac) -> Callable[[], object]:
         def train() -> object:
             for _ in range(chunks):
-                sac.update(replay.sample(each, settings.sac.batch, generator))
+                sac.update_on(ours.draw_batches(replay, each))
             return sac.statistics()  # Waits for the GPU.
 
         return train
@@ -114,6 +121,7 @@ def _rates(settings: Settings, device: torch.device) -> dict[str, float]:
 
 
 def measure(settings: Settings) -> dict[str, Any]:
+    """The checks, and the rates at each precision that the device has."""
     device, sac = prepare(settings), settings.sac
     on_gpu = device.type == "cuda"
     results: dict[str, Any] = {"device": torch.cuda.get_device_name() if on_gpu else processor()}
@@ -125,6 +133,7 @@ def measure(settings: Settings) -> dict[str, Any]:
 
 
 def main() -> None:
+    """Print the figures, and fail if a captured update is wrong."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")

@@ -18,14 +18,15 @@ class _Gym(gymnasium.Env):  # type: ignore[misc, type-arg, unused-ignore]
         self._environment, self._limit, self._steps = DmControlEnv(task, 1), episode_steps, 0
         shape = self._environment.reset(0).shape
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, shape)
-        self.action_space = gymnasium.spaces.Box(-1, 1, (self._environment.action_size,))
+        self.action_space = gymnasium.spaces.Box(-1, 1, (self._environment.actions.size,))
 
     def reset(self, **_: Any) -> tuple[np.ndarray, dict[str, Any]]:
         return self._environment.reset(self._steps), {}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         self._steps += 1
-        return *self._environment.step(action), self._steps % self._limit == 0, {}
+        step = self._environment.step(action)
+        return step.observation, step.reward, step.terminal, self._steps % self._limit == 0, {}
 
 
 def trainer(peer: str, task: str, settings: Settings, steps: int) -> Callable[[], None]:

@@ -5,6 +5,10 @@ python -m benchmarks.speed [--json]      (`make bench` installs the peers)
 
 import os
 
+from pbrl.agents.sac import Sac
+from pbrl.rewards.base import RewardSetup
+from pbrl.rewards.ensemble import Ensemble
+
 # Before any library sizes its thread pool.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", JAX_PLATFORMS="cpu")
 if hasattr(os, "sched_setaffinity"):
@@ -23,7 +27,6 @@ from benchmarks.timing import interleaved, processor
 from pbrl.compute.device import prepare
 from pbrl.compute.logger import MetricsLogger
 from pbrl.compute.streams import Streams
-from pbrl.rewards.ensemble import RewardModel
 from pbrl.settings import ExploreSettings, SacSettings, Settings
 from pbrl.training.rollout import Rollout
 from pbrl.training.trainer import PolicyTrainer
@@ -32,26 +35,29 @@ TASK = "walker-walk"
 SIZES = {128: (50, 25), 256: (50, 9), 1024: (4, 7)}  # Width: steps in a sample, and samples.
 
 
-def _learner(settings: Settings) -> tuple[PolicyTrainer, MetricsLogger]:
-    """A learner as a policy stage has it, with the paper's reward ensemble."""
+def _trainer(settings: Settings) -> tuple[PolicyTrainer, MetricsLogger]:
+    """A trainer as a policy stage has it, with the paper's reward ensemble."""
     streams, logger, device = Streams(0, TASK), MetricsLogger(0), prepare(settings)
     shared: dict[str, Any] = {"rollout": Rollout(), "device": device, "journal": logger}
     explorer = PolicyTrainer(TASK, settings, streams, end=settings.explore.steps, **shared)
     list(explorer.explore())
     rows = explorer.collected()
-    model = RewardModel(rows.observation.shape[1], rows.action.shape[1], settings, device)
+    sizes = rows.observation.shape[1], rows.action.shape[1]
+    model = Ensemble(RewardSetup(*sizes, settings, device, logger))
     model.initialise(rows.observation, streams.torch("reward"))
-    learner = PolicyTrainer(
+    trainer = PolicyTrainer(
         TASK, settings, streams, end=settings.steps, reward_model=model, **shared
     )
-    learner.build(*model.sizes)
-    learner.sac.load(explorer.sac.state())
-    learner.remember(rows)
-    return learner, logger
+    trainer.build(sizes[0])
+    trainer.agent.load(
+        explorer.agent.policy_state() | explorer.agent.training_state(), to_train=True
+    )
+    trainer.add_to_replay(rows)
+    return trainer, logger
 
 
-def _ours(learner: PolicyTrainer, logger: MetricsLogger) -> Callable[[], None]:
-    loop = learner.improve()
+def _ours(trainer: PolicyTrainer, logger: MetricsLogger) -> Callable[[], None]:
+    loop = trainer.train()
 
     def train_a_chunk() -> None:
         before = logger.step
@@ -75,10 +81,11 @@ class _Products(TorchDispatchMode):
         return result
 
 
-def _products(learner: PolicyTrainer, batch: int, steps: int) -> Callable[[], None]:
-    batches = learner.replay.sample(1, batch, torch.Generator())
+def _products(trainer: PolicyTrainer, steps: int) -> Callable[[], None]:
+    assert isinstance(trainer.agent, Sac)
+    batches = trainer.agent.draw_batches(trainer.replay, 1)
     with _Products() as seen:
-        learner.sac.update(batches)
+        trainer.agent.update_on(batches)
     products = [(a.clone(), b.clone(), torch.empty(out.shape)) for a, b, out in seen.operands]
 
     def multiply() -> None:
@@ -89,6 +96,7 @@ def _products(learner: PolicyTrainer, batch: int, steps: int) -> Callable[[], No
 
 
 def measure(width: int) -> dict[str, float]:
+    """The milliseconds of each contender's step, at one width."""
     steps, samples = SIZES[width]
     settings = Settings(
         chunk_steps=steps,
@@ -96,17 +104,18 @@ def measure(width: int) -> dict[str, float]:
         explore=ExploreSettings(entropy_steps=0),
         sac=SacSettings(width=width, batch=width, target_every=1, reset_updates=0),
     )
-    learner, logger = _learner(settings)
+    trainer, logger = _trainer(settings)
     work = {
-        "ours_ms": _ours(learner, logger),
+        "ours_ms": _ours(trainer, logger),
         "sb3_ms": peers.trainer("sb3", TASK, settings, steps),
         "sbx_ms": peers.trainer("sbx", TASK, settings, steps),
-        "matmul_ms": _products(learner, width, steps),
+        "matmul_ms": _products(trainer, steps),
     }
     return {name: round(1000 * s / steps, 3) for name, s in interleaved(work, samples).items()}
 
 
 def main() -> None:
+    """Print the figures of each width."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true")
     as_json = parser.parse_args().json

@@ -20,7 +20,7 @@ from benchmarks.timing import processor
 from orchestrator.experiments.experiment import open_experiment
 from orchestrator.experiments.metrics import phase_seconds
 from orchestrator.experiments.status import read_status
-from orchestrator.kinds import costs
+from orchestrator.kinds import KINDS
 from orchestrator.spec.reader import read_spec
 from orchestrator.storage.store import LocalStore
 
@@ -132,7 +132,9 @@ def paper() -> dict[str, Any]:
     short = ["steps=10200", "rounds.count=1", "explore={random_steps: 9900, entropy_steps: 100}"]
     measured = _run("paper", *changes, *short)["phase_seconds"]
     whole, part = (
-        costs.run_seconds("walker-walk", read_spec("paper", changes=each).conditions["oracle"])
+        KINDS["control"].run_seconds(
+            "walker-walk", read_spec("paper", changes=each).conditions["oracle"]
+        )
         for each in (changes, changes + short)
     )
     seconds = {name: measured[name] * whole[name] / part[name] for name in whole if part[name]}

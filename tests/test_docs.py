@@ -10,9 +10,9 @@ import yaml
 import cli
 import pbrl_api
 from orchestrator.experiments.metrics import stored_points, timing_points
-from orchestrator.plan.spec import flatten
 from orchestrator.spec.reader import presets, read_spec
 from pbrl.settings import Settings
+from pbrl.settings.keys import flatten
 from tests.commands import ROOT
 from tests.support import finished
 

@@ -15,7 +15,7 @@ from rich.text import Text
 from orchestrator.console.formatting import counted, duration, make_console, table
 from orchestrator.experiments.metrics import Spread
 from orchestrator.experiments.snapshot import RunStatus, Status
-from pbrl.settings.bandit import TASK as BANDIT
+from orchestrator.kinds import kind_of_task
 
 __all__ = [
     "Watcher",
@@ -44,7 +44,7 @@ class _Cells(NamedTuple):
 
 
 def _score(value: float, task: str) -> str:
-    return f"{value:.4f}" if task == BANDIT else f"{value:.1f}"
+    return f"{value:.{kind_of_task(task).return_decimals}f}"
 
 
 def _phase(run: RunStatus) -> str:

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.sessions import CoordinatorSession, all_sessions, latest_session
 from orchestrator.formats.summaries import RunSummary
-from orchestrator.plan.graph import LEARNING, Stage
+from orchestrator.plan.graph import Stage
+from pbrl.settings.declaring import LEARNING
 
 _NEXT_LINE = "\n    "
 

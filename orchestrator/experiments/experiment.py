@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import IO, cast
+from typing import IO
 
 from orchestrator.errors import BadInput, did_you_mean, quoted
 from orchestrator.formats import layout
-from orchestrator.formats.experiment import ExperimentRecord, SpecRecord
+from orchestrator.formats.experiment import ExperimentRecord
 from orchestrator.plan.graph import Plan, Run, Stage
 from orchestrator.plan.spec import Spec, checked_name
 from orchestrator.storage import records
 from orchestrator.storage.ledger import Ledger
 from orchestrator.storage.store import Store
+from pbrl.labellers import labeller_of
 from pbrl.settings import Settings
 
 
@@ -41,7 +42,7 @@ class Experiment:
         return ExperimentRecord(
             id=self.id,
             created=self.created,
-            spec=cast(SpecRecord, self.spec.to_record()),
+            spec=self.spec.to_record(),
             plan=self.plan.to_record(),
         )
 
@@ -61,12 +62,14 @@ class Experiment:
 
     def awaits_people(self, stage: Stage) -> bool:
         """Return whether the stage can run only when people have voted."""
-        return stage.kind == "label" and self.settings_of(stage).labeller == "human"
+        return stage.kind == "label" and labeller_of(self.settings_of(stage)).is_waited_for
 
     @property
     def asks_people(self) -> bool:
         """Whether people label any of its runs."""
-        return any(settings.labeller == "human" for settings in self.spec.conditions.values())
+        return any(
+            labeller_of(settings).is_waited_for for settings in self.spec.conditions.values()
+        )
 
 
 def record_key(name: str) -> str:

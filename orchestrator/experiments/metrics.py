@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.formats.files import METRICS
-from orchestrator.plan.graph import LEARNING, Stage
+from orchestrator.plan.graph import Stage
 from pbrl.compute.logger import Point
+from pbrl.settings.declaring import LEARNING
 
 FOR_TASK = "@"  # A stored key `KEY@TASK` is about only one of the tasks that share the stage.
 

@@ -9,7 +9,8 @@ from orchestrator.formats.envelope import checksum
 from orchestrator.formats.sessions import Failure
 from orchestrator.formats.status import StageCounts, State
 from orchestrator.formats.summaries import RunSummary
-from orchestrator.plan.graph import LEARNING, Plan, Run, Stage
+from orchestrator.plan.graph import Plan, Run, Stage
+from pbrl.settings.declaring import LEARNING
 
 _IDLE = Activity()
 _NO_SUMMARY = RunSummary()

@@ -12,6 +12,9 @@ needs a migration in `envelope.py`. Names anywhere else can change freely.
     status      the copy of the status that a coordinator posts
     people      votes, links and exclusions
     report      the checksum of the latest report
+    cluster     where an experiment was last submitted
+    service     the labelling service's address
+    exports     the JSON files of `pbrl export`
     columns     the columns of each Parquet table, which `tables` encodes
 
 Of `orchestrator`, this folder imports only `errors`. Only `tables` imports Arrow, which is too slow

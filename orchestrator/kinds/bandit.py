@@ -8,6 +8,7 @@ from orchestrator.plan.graph import Run, Stage
 from pbrl.feedback import feedback_of
 from pbrl.settings import Settings
 from pbrl.settings.bandit import TASK
+from pbrl.settings.declaring import StageKind
 
 _MOST_WITH_TASTE = 100_000  # Each annotator has one for each of n / 2 actions.
 
@@ -25,7 +26,7 @@ _TRIAL_BYTES = 32
 class BanditSweep(ExperimentKind):
     """Ratings against comparisons in offline contextual bandits."""
 
-    stages = ("simulate",)
+    stages = frozenset[StageKind]({"simulate"})
     tasks = (TASK,)
     has_policies = False
     return_decimals = 4

@@ -105,7 +105,7 @@ def _export_clips(round_: Round, tally: Tally, folder: Path, base_url: str) -> l
             left_clip=urls["left"],
             right_clip=urls.get("right", ""),
             votes_needed=max(0, settings.votes_per_pair - votes),
-            levels=settings.rating.levels if settings.rates else None,
+            levels=round_.feedback.levels(settings),
         )
         questions.append(question)
     return questions
@@ -165,7 +165,7 @@ def _private_files(rounds: Sequence[Round], excluded_names: frozenset[str]) -> d
             (round_.pair_id(pair), run.task, run.condition, run.seed, round_.stage.round)
             for pair in range(tally.asked)
         ]
-        rows = ratings if round_.settings.rates else comparisons
+        rows = comparisons if round_.feedback.is_comparison else ratings
         rows.extend(_vote_rows(round_, tally))
     contents = {
         "private/key.csv": sheet(["pair_id", "task", "condition", "seed", "round"], key_rows),

@@ -79,7 +79,7 @@ def _seconds_left(tallies: Collection[Tally]) -> int | None:
 
 
 def _round(round_: Round, tally: Tally) -> RoundOverview:
-    figures = agreement.statistics(tally.votes)
+    figures = round_.feedback.agreement(tally.votes)
     return RoundOverview(
         run=round_.stage.runs[0],
         round=round_.stage.round,

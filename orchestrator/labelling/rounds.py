@@ -21,8 +21,8 @@ from orchestrator.labelling.tally import Tally as Tally
 from orchestrator.plan.graph import Stage
 from orchestrator.storage import records
 from orchestrator.storage.store import overlapped
-from pbrl.feedback import votes
-from pbrl.labellers.instructions import instructions
+from pbrl.feedback import feedback_of
+from pbrl.labellers.people import instructions
 
 SIDES = ("left", "right")
 
@@ -77,8 +77,9 @@ class Round:
         self.task = experiment.run_of(stage).task
         self.instructions = instructions(self.task, self.settings)
         self.key = round_key(experiment, stage)
-        self.sides = SIDES[: self.settings.sides]
-        self.choices = votes.choices(self.settings)
+        self.feedback = feedback_of(self.settings)
+        self.sides = SIDES[: self.feedback.sides]
+        self.choices = self.feedback.choices(self.settings)
         self._renders = [experiment.plan.stages[name] for name in stage.parents[1:]]
         self.pairs = self._renders[-1].pairs[1]  # With the first round's reserve.
 
@@ -103,8 +104,7 @@ class Round:
     @property
     def allowed(self) -> str:
         """Its choices, for a message."""
-        rating = f"a whole number from 1 to {self.settings.rating.levels}"
-        return f"{rating if self.settings.rates else 'left, right, equal'} or cannot tell"
+        return self.feedback.describe_choices(self.settings)
 
     @property
     def sealed(self) -> bool:

@@ -8,8 +8,8 @@ from orchestrator.formats.files import LABELS, PAIRS, VOTES
 from orchestrator.formats.summaries import LabelSummary
 from orchestrator.plan.graph import Stage
 from pbrl.data.pairs import Pairs
-from pbrl.envs.suite_tasks import TASKS
-from pbrl.feedback import votes
+from pbrl.envs import family_of
+from pbrl.feedback import feedback_of, votes
 from pbrl.settings import Aggregation
 
 
@@ -25,7 +25,7 @@ def pairs(experiment: Experiment, label: Stage, task: str) -> Pairs:
 
 def has_reward(task: str, pairs: Pairs) -> bool:
     """Return whether the task has a true reward. A dm_control task has, even where it is zero."""
-    return task in TASKS or bool(np.ptp(pairs.true_reward))
+    return family_of(task).is_built_in or bool(np.ptp(pairs.true_reward))
 
 
 def raw_votes(experiment: Experiment, label: Stage) -> dict[str, np.ndarray] | None:
@@ -41,7 +41,8 @@ def counted_votes(experiment: Experiment, label: Stage, pairs: int) -> votes.Vot
     if not raw:
         return None
     columns = (raw[name][raw["counted"]].tolist() for name in ("pair", "annotator", "choice"))
-    choices = votes.choices(experiment.settings_of(label))
+    settings = experiment.settings_of(label)
+    choices = feedback_of(settings).choices(settings)
     return votes.Votes.of(pairs, zip(*columns, strict=True), choices)
 
 
@@ -56,4 +57,4 @@ def labels(experiment: Experiment, label: Stage, aggregation: Aggregation) -> np
         return found
     counted = counted_votes(experiment, label, len(found))
     assert counted
-    return votes.labels(counted, aggregation)
+    return feedback_of(experiment.settings_of(label)).aggregate(counted, aggregation)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from orchestrator.formats.people import Vote
-from pbrl.feedback import votes
+from pbrl.feedback import feedback_of, votes
 from pbrl.settings import Settings
 
 
@@ -53,6 +53,7 @@ def count(
     `pairs` includes the first round's reserve, which is asked only if the others give no label.
     """
     quota = settings.votes_per_pair
+    feedback = feedback_of(settings)
     in_order = sorted(answers, key=lambda answer: (answer.first.time, answer.first.annotator))
 
     def count_up_to(limit: float) -> Tally:
@@ -64,8 +65,10 @@ def count(
                 filled[last.pair] += 1
                 counted.append(last)
         rows = ((vote.pair, vote.annotator, vote.choice) for vote in counted)
-        arrays = votes.Votes.of(pairs, rows, votes.choices(settings))
-        sealable = not first_round or not np.isnan(votes.labels(arrays, settings.aggregation)).all()
+        arrays = votes.Votes.of(pairs, rows, feedback.choices(settings))
+        sealable = (
+            not first_round or not np.isnan(feedback.aggregate(arrays, settings.aggregation)).all()
+        )
         asked = settings.rounds.pairs
         reserve_has_votes = any(filled[asked:])
         if reserve_has_votes or (not sealable and min(filled[:asked]) >= quota):

@@ -6,13 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from orchestrator.errors import BadInput, quoted
-from orchestrator.formats.experiment import PlanRecord, RunRecord, StageKind, StageRecord
+from orchestrator.formats.experiment import PlanRecord, RunRecord, StageRecord
+from pbrl.settings.declaring import LEARNING, StageKind
 
 MOST_STAGES = 200_000
 SHARED = "shared/"  # Begins the id of each stage of a shared start.
-
-Kind = StageKind
-LEARNING: tuple[Kind, ...] = ("explore", "policy")  # The stages that train a policy.
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ class Stage:
     """A piece of work that reads its parents' files, writes its own and commits once."""
 
     id: str
-    kind: Kind
+    kind: StageKind
     runs: tuple[str, ...]  # The runs that it is part of. Its seed and settings are the first's.
     # The run's steps before and after it, which differ only in a learning or simulate stage.
     # A bandit's steps are answers.
@@ -131,12 +129,12 @@ class Plan:
             f"--run: no run {quoted(part)}; give a run or a part of one, as in {example}"
         )
 
-    def parent(self, stage: Stage, *kinds: Kind) -> Stage | None:
+    def parent(self, stage: Stage, *kinds: StageKind) -> Stage | None:
         """Return the stage's first parent of these kinds, if it has one."""
         parents = (self.stages[name] for name in stage.parents)
         return next((parent for parent in parents if parent.kind in kinds), None)
 
-    def lineage(self, stage: Stage, *kinds: Kind) -> Iterator[Stage]:
+    def lineage(self, stage: Stage, *kinds: StageKind) -> Iterator[Stage]:
         """Yield the stage's parent of these kinds, then that one's, and so on: the newest first."""
         while parent := self.parent(stage, *kinds):
             yield parent

@@ -4,10 +4,10 @@ Such a stage's id is made from the settings that it and the stages before it use
 in those share it, and it has the same id in any experiment that could use it.
 """
 
-import hashlib
 import json
 from collections.abc import Iterable, Sequence
 
+from orchestrator.formats.envelope import checksum
 from orchestrator.plan.effects import keys_affecting, uses
 from orchestrator.plan.graph import SHARED, Plan, Run, replicate_part
 from orchestrator.plan.spec import Spec
@@ -31,7 +31,7 @@ def _mark(settings: Settings, keys: Sequence[str], in_path_already: Sequence[str
         for key in keys
         if key not in in_path_already and flat[key] != _DEFAULTS[key] and uses(settings, key)
     }
-    return hashlib.sha256(json.dumps(own, sort_keys=True).encode()).hexdigest()[:10]
+    return checksum(json.dumps(own, sort_keys=True).encode())[:10]
 
 
 class SharedFolders:

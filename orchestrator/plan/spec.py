@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from orchestrator.errors import BadInput, quoted
+from orchestrator.formats.experiment import SpecRecord
 from orchestrator.plan.effects import values_in_use
 from pbrl.envs import FAMILIES
 from pbrl.envs.base import TaskFamily
@@ -49,23 +49,30 @@ class Spec:
             names.update(path.partition(":")[0] for path in plugin_paths(settings).values())
         return sorted(filter(None, names))
 
-    def to_record(self) -> dict[str, Any]:
-        """As `pbrl plan --json` shows it."""
-        return {
-            "name": self.name,
-            "tasks": self.tasks,
-            "seeds": self.seeds,
-            "conditions": {name: flatten(each) for name, each in self.conditions.items()},
-            "replicates": self.replicates,
-            "share_start": self.share_start,
-            "reuse": self.reuse,
-        }
+    def to_record(self) -> SpecRecord:
+        """As it is stored, and as `pbrl plan --json` shows it."""
+        return SpecRecord(
+            name=self.name,
+            tasks=self.tasks,
+            seeds=self.seeds,
+            conditions={name: flatten(each) for name, each in self.conditions.items()},
+            replicates=self.replicates,
+            share_start=self.share_start,
+            reuse=self.reuse,
+        )
 
     @staticmethod
-    def from_record(record: Mapping[str, Any]) -> "Spec":
-        conditions = {name: unflatten(flat) for name, flat in record["conditions"].items()}
-        grid: dict[str, Any] = {part: tuple(record[part]) for part in ("tasks", "seeds")}
-        return Spec(**{**record, **grid, "conditions": conditions})
+    def from_record(record: SpecRecord) -> "Spec":
+        """Read it back. A setting that the record lacks has its default."""
+        return Spec(
+            name=record["name"],
+            tasks=tuple(record["tasks"]),
+            seeds=tuple(record["seeds"]),
+            conditions={name: unflatten(flat) for name, flat in record["conditions"].items()},
+            replicates=record.get("replicates", 1),
+            share_start=record.get("share_start", False),
+            reuse=record.get("reuse"),
+        )
 
     def joined(self, other: "Spec") -> "Spec":
         """With what `other` adds, which comes last so that the lead seed stays."""

@@ -11,9 +11,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 from pandas.io.formats.style import Styler
 
+from orchestrator.kinds import kind_of
 from orchestrator.plan.spec import Spec
 from orchestrator.report import drawing
 from orchestrator.report.interface import Part, Report, StudyT
+from pbrl.labellers import labeller_of
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ def render_page(report: Report[StudyT], study: StudyT, sections: Sequence[Sectio
         spec=study.spec,
         date=time.strftime("%Y-%m-%d %H:%M %Z"),
         status=status,
-        simulated=[name for name, each in conditions.items() if each.labeller == "simulated-crowd"],
+        simulated=[name for name, each in conditions.items() if labeller_of(each).is_simulated],
         preamble=report.preamble(study),
         findings=list(report.findings(study)),
         error_bars=report.error_bars(study),
@@ -87,7 +89,7 @@ def _decimals(table: pd.DataFrame) -> int:
 
 def _settings(spec: Spec) -> dict[str, str]:
     """Each setting's value, by condition where they differ."""
-    by_condition = {name: spec.settings_in_use(name) for name in spec.conditions}
+    by_condition = {name: kind_of(spec).parameters(each) for name, each in spec.conditions.items()}
     shown = {key: str(getattr(spec, key)) for key in ("replicates", "share_start", "reuse")}
     for key in next(iter(by_condition.values())):
         values = {name: str(settings[key]) for name, settings in by_condition.items()}

@@ -15,6 +15,7 @@ from orchestrator.labelling import sealed
 from orchestrator.plan.graph import Run, Stage
 from orchestrator.results import label_columns, normalised
 from orchestrator.results.label_columns import Columns
+from pbrl.feedback import feedback_of
 from pbrl.feedback.votes import CHOICES
 
 # Each table's columns, in order, with their types.
@@ -101,7 +102,7 @@ class Results:
         """A row for each pair that a condition asked about, with its label and its votes."""
         parts = (
             vars(run) | label_columns.of_pairs(self.experiment, run, stage)
-            for run, stage in self._rounds("preference")
+            for run, stage in self._rounds("pairs")
         )
         return _table(parts, _PAIRS)
 
@@ -110,7 +111,7 @@ class Results:
         """A row for each segment that a condition had rated."""
         parts = (
             vars(run) | label_columns.of_ratings(self.experiment, run, stage)
-            for run, stage in self._rounds("rating")
+            for run, stage in self._rounds("ratings")
         )
         return _table(parts, _RATINGS)
 
@@ -140,11 +141,11 @@ class Results:
     def _stages(self, kind: str) -> list[tuple[Run, Stage]]:
         return [(run, s) for run, stages in self.done.items() for s in stages if s.kind == kind]
 
-    def _rounds(self, feedback: str) -> Iterator[tuple[Run, Stage]]:
+    def _rounds(self, table: str) -> Iterator[tuple[Run, Stage]]:
         """Each label stage once for each condition that uses it, with the first such run."""
         first: dict[tuple[str, Stage], Run] = {}
         for run, stage in self._stages("label"):
-            if self.experiment.spec.conditions[run.condition].feedback == feedback:
+            if feedback_of(self.experiment.spec.conditions[run.condition]).table == table:
                 first.setdefault((run.condition, stage), run)
         return ((run, stage) for (_, stage), run in first.items())
 

@@ -8,8 +8,10 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from orchestrator.plan.spec import Spec, flatten
+from orchestrator.plan.spec import Spec
+from pbrl.labellers import labeller_of
 from pbrl.settings import Settings
+from pbrl.settings.keys import flatten
 
 _LEAST_REFERENCE = 1e-6
 _GROUP = ["task", "condition"]
@@ -33,7 +35,7 @@ def nearest(spec: Spec, condition: str, suits: Callable[[Settings], bool]) -> st
 
 def reference(spec: Spec, condition: str) -> str | None:
     """The condition on the task's own reward that this one is normalised by, if there is one."""
-    return nearest(spec, condition, lambda settings: settings.labeller == "none")
+    return nearest(spec, condition, lambda settings: not labeller_of(settings).gives_labels)
 
 
 def comparable(runs: pd.DataFrame, returns: pd.DataFrame) -> pd.DataFrame:

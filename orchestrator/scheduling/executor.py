@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from orchestrator.formats.commits import Commit
-from orchestrator.plan.graph import Kind, Stage
+from orchestrator.plan.graph import Stage
 from pbrl.settings import Settings
+from pbrl.settings.declaring import StageKind
 
 
 class ResourceRequest(NamedTuple):
@@ -25,7 +26,7 @@ class Waiting(NamedTuple):
     urgent: bool  # People wait for the first of them.
 
 
-def request_of(settings: Settings, kind: Kind) -> ResourceRequest:
+def request_of(settings: Settings, kind: StageKind) -> ResourceRequest:
     """Return what a stage of this kind reserves under these settings."""
     cpus = settings.cpus
     gpus = settings.gpus

@@ -1,4 +1,4 @@
-"""The rules that hold for a spec as a whole. Each kind of experiment has its own for a condition."""
+"""The rules for a spec as a whole. Each kind of experiment has its own for a condition."""
 
 from collections.abc import Iterable, Mapping
 

@@ -54,17 +54,17 @@ class Store(Protocol):
         """Delete the file if it exists."""
 
 
-def open_store(uri: str, *, patience: float = 0) -> Store:
+def open_store(uri: str, *, outage_seconds: float = 0) -> Store:
     """Open a folder or `s3://BUCKET/FOLDER`.
 
-    The store waits out an outage for `patience` seconds, as training should and a command not.
+    The store waits out an outage for `outage_seconds` seconds, as training should and a command not.
     """
     if uri.lower().startswith("s3://"):
         if not find_spec("botocore"):
             raise BadInput("--store: S3 needs boto3; install pbrl with its extra, `.[s3]`")
         from orchestrator.storage.s3 import S3Store
 
-        return S3Store(uri, patience)
+        return S3Store(uri, outage_seconds)
     path = uri.removeprefix("file://")
     if "://" in path or not path:
         scheme = path.partition("://")[0]  # The rest may hold a secret.

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from orchestrator.errors import BadInput
 from orchestrator.experiments.experiment import Experiment, open_experiment
+from orchestrator.formats import layout
 from orchestrator.plan import sharing
 from orchestrator.plan.graph import SHARED, Stage
 from orchestrator.plan.spec import Spec
@@ -61,9 +62,9 @@ def copy_start(experiment: Experiment) -> None:
 
     def keys(stage: Stage) -> Iterator[str]:
         commit = earlier.ledger.commit(stage.id)
-        folder = f"{earlier.ledger.data_folder}/{stage.id}/{commit.attempt}"
+        folder = earlier.ledger.attempt_folder(stage.id, commit.attempt)
         yield from (f"{folder}/{file['path']}" for file in commit.files.values())
-        yield from store.keys(f"{earlier.folder}/votes/{stage.id}")
+        yield from store.keys(layout.votes(earlier.folder, stage.id))
         yield earlier.ledger.commit_key(stage.id)
 
     def copy(key: str) -> None:
@@ -73,6 +74,6 @@ def copy_start(experiment: Experiment) -> None:
         store.write(experiment.folder + key.removeprefix(earlier.folder), data)
 
     # What a first try with another `reuse` may have left must not be mixed in.
-    for key in store.keys(f"{experiment.folder}/commits"):
+    for key in store.keys(layout.commits(experiment.folder)):
         store.delete(key)
     overlapped(store, copy, [key for stage in stages for key in keys(stage)])

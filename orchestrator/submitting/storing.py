@@ -41,7 +41,7 @@ def submit(store: Store, spec: Spec, *, extend: bool = False) -> Experiment:
     if store.read(record_key(spec.name)) is None:
         if spec.reuse:  # First, so that no coordinator can find the experiment without its votes.
             reuse.copy_start(new)
-        _store(new, first=True)
+        records.create(store, record_key(spec.name), new.to_record())
     stored = open_experiment(store, spec.name)
     spec = spec.as_swept_in(stored.spec)
     changes = stored.spec.differences(spec)
@@ -59,17 +59,8 @@ def submit(store: Store, spec: Spec, *, extend: bool = False) -> Experiment:
         require_vacant(stored)  # Its coordinator and workers would go on with the old plan.
         experiment = replace(experiment, plan=make_plan(both, stored.plan))
     if both != stored.spec:  # Even without new runs, its reservations may have changed.
-        _store(experiment, first=False)
+        records.save(store, record_key(spec.name), experiment.to_record())
     return experiment
-
-
-def _store(experiment: Experiment, *, first: bool) -> None:
-    record = {"id": experiment.id, "created": experiment.created}
-    data = records.encode(
-        record | {"spec": experiment.spec.to_record(), "plan": experiment.plan.to_record()}
-    )
-    store = experiment.store
-    (store.create if first else store.write)(record_key(experiment.name), data)
 
 
 def _refusal(stored: Experiment, lines: list[str], *, addable: bool) -> BadInput:

@@ -50,7 +50,7 @@ def outside_trouble() -> str | None:
     """What is wrong with the user's own Redis, if there is one and anything is."""
     try:
         if url := outside_url():
-            with connect(url, patience=3) as client:
+            with connect(url, timeout=3) as client:
                 client.ping()
     except outages() as error:
         refused = "Authentication" in type(error).__name__
@@ -138,15 +138,15 @@ def _key(experiment: str) -> str:
     return f"pbrl:progress:{experiment}"
 
 
-def connect(url: str, patience: float = _TIMEOUT_SECONDS) -> "redis.Redis":
-    """A client that tries each call once, and waits `patience` seconds for the answer."""
+def connect(url: str, timeout: float = _TIMEOUT_SECONDS) -> "redis.Redis":
+    """A client that tries each call once, and waits `timeout` seconds for the answer."""
     import redis  # Here, since `status` of an experiment at rest has no use for it.
     from redis.backoff import NoBackoff
     from redis.retry import Retry
 
     once = Retry(NoBackoff(), 0)
     return redis.Redis.from_url(
-        url, socket_timeout=patience, socket_connect_timeout=patience, retry=once
+        url, socket_timeout=timeout, socket_connect_timeout=timeout, retry=once
     )
 
 

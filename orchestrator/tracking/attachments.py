@@ -24,24 +24,22 @@ def attach_policies(experiment: Experiment, runs: Mapping[str, TrackedRun]) -> N
         batch = run_ids[start : start + _FILMED_TOGETHER]
         with tempfile.TemporaryDirectory() as scratch:
             videos = artifacts.videos(experiment, batch, Path(scratch))
-            weights = Path(scratch, "policy.npz")
             for place, run_id in enumerate(batch):
                 folder = Path(scratch, str(place))
-                artifacts.write_weights(experiment, run_id, weights)
-                _save_model(weights, folder / "policy")
+                model = artifacts.write_model(experiment, run_id, Path(scratch))
+                _save_model(model, folder / "policy")
                 if run_id in videos:
                     videos[run_id].rename(folder / "policy.mp4")
                 runs[run_id].attach_model(folder)
 
 
-def _save_model(weights: Path, folder: Path) -> None:
-    """Write an MLflow model that loads with NumPy alone."""
+def _save_model(model: artifacts.ModelFiles, folder: Path) -> None:
     pyfunc.save_model(
         str(folder),
-        loader_module=artifacts.LOADER.stem,
-        data_path=str(weights),
-        code_paths=[str(artifacts.LOADER)],
-        pip_requirements=["numpy"],
+        loader_module=model.loader.stem,
+        data_path=str(model.data),
+        code_paths=[str(model.loader)],
+        pip_requirements=list(model.requirements),
     )
 
 
@@ -51,13 +49,10 @@ def attach_clips(experiment: Experiment, stage: Stage, run: TrackedRun) -> None:
     labels = tables.decode(experiment.ledger.read(stage.id, files.LABELS))["label"]
     with tempfile.TemporaryDirectory() as folder:
         for pair, label in enumerate(labels[:_SHOWN_PAIRS]):
-            for side, share in zip(sealed.sides, (label, 1 - label), strict=False):
-                if math.isnan(share):
-                    verdict = "dropped"
-                elif sealed.settings.rates:
-                    verdict = f"rated-{label:.1f}"
-                else:
-                    verdict = f"preferred-{share:.0%}".removesuffix("%")
+            for number, side in enumerate(sealed.sides):
+                verdict = "dropped"
+                if not math.isnan(label):
+                    verdict = sealed.feedback.describe_label(label, number)
                 name = f"{sealed.pair_id(pair)}-{side}-{verdict}.mp4"
                 Path(folder, name).write_bytes(sealed.clip(pair, side))
         run.attach_folder(Path(folder), f"round-{stage.round:02d}")

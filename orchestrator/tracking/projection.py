@@ -11,6 +11,7 @@ from orchestrator.experiments import stored_report
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.metrics import over_seeds, stored_points, timing_points
 from orchestrator.experiments.status import RunStatus, State, Status, overall, read_status
+from orchestrator.kinds import kind_of
 from orchestrator.plan.graph import Stage
 from orchestrator.tracking import attachments
 from orchestrator.tracking.client import connect, experiment_id
@@ -46,7 +47,7 @@ class Projection:
             parent = self._update_seeds(seeds, committed, status.state)
             if report is not None and report != parent.report and place < _MOST_REPORTS:
                 parent.attach_report(stored_report.read(self._experiment), report)
-        if not self._experiment.spec.is_bandit:  # Last, since videos are slow.
+        if kind_of(self._experiment.spec).has_policies:  # Last, since videos are slow.
             done = {run.id: self._runs[run.id] for run in status.runs if run.state == "done"}
             without_model = {name: run for name, run in done.items() if not run.has_model}
             attachments.attach_policies(self._experiment, without_model)
@@ -63,7 +64,7 @@ class Projection:
             "task": task,
             "condition": condition,
             "share_start": spec.share_start,
-            **spec.settings_in_use(condition),
+            **kind_of(spec).parameters(spec.conditions[condition]),
         }
         parent = self._parent(name, params, len(seeds))
         done = {run.id: self._experiment.plan.done(run.id, committed) for run in seeds}

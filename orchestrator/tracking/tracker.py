@@ -57,7 +57,7 @@ def _follow(store_uri: str, name: str) -> int:
     """The helper itself: update MLflow until the owner has gone. Returns the exit code."""
     from orchestrator.tracking.projection import Projection  # The owner need not load MLflow.
 
-    experiment = open_experiment(open_store(store_uri, patience=OUTAGE_SECONDS), name)
+    experiment = open_experiment(open_store(store_uri, outage_seconds=OUTAGE_SECONDS), name)
     projection = None
     with exclusive(experiment):
         while True:

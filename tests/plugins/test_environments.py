@@ -7,13 +7,13 @@ import av
 import gymnasium
 import numpy as np
 import pytest
+from orchestrator.report.study import NoData, Study
 
 import pbrl_api
 from orchestrator.errors import BadInput
 from orchestrator.experiments.status import read_status
 from orchestrator.labelling import sealed
 from orchestrator.report import film_strips, vote_figures
-from orchestrator.report.study import NoData, Study
 from orchestrator.submitting import plugin_trials
 from pbrl.data.pairs import segment_starts
 from pbrl.envs.gym_env import GymEnv

@@ -6,7 +6,7 @@ import shlex
 import shutil
 import sys
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
@@ -14,6 +14,9 @@ from orchestrator.console import display
 from orchestrator.experiments.experiment import Experiment, experiment_names, open_experiment
 from orchestrator.experiments.status import Status, read_status
 from orchestrator.storage.store import DEFAULT_STORE, Store
+
+if TYPE_CHECKING:
+    from orchestrator.labelling.overview import Overview
 
 
 def command(experiment: Experiment, verb: str) -> str:
@@ -97,7 +100,7 @@ def _tell_results(console: Console, experiment: Experiment, status: Status) -> N
     results = display.results(status)
     if not results:
         return
-    from orchestrator.report.return_figures import write_curves  # Matplotlib is slow to import.
+    from orchestrator.report.overview import write_curves  # Matplotlib is slow to import.
 
     console.print("", results, "", sep="\n")
     if picture := write_curves(experiment):
@@ -106,7 +109,7 @@ def _tell_results(console: Console, experiment: Experiment, status: Status) -> N
     console.print(f"MLflow: {command(experiment, 'ui')}")
 
 
-def _with_votes(experiment: Experiment, status: Status) -> tuple[Status, dict[str, Any] | None]:
+def _with_votes(experiment: Experiment, status: Status) -> tuple[Status, "Overview | None"]:
     """The status with each run's missing votes, and the overview of the open rounds, if any.
 
     Votes are counted from the store, since they come in with or without a coordinator.

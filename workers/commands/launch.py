@@ -100,8 +100,8 @@ def launch(experiment: Experiment, options: Options, console: Console) -> Outcom
 
 def _notices(experiment: Experiment, committed: set[str], backend: Backend) -> list[str]:
     """What the user should know before the start, though it stops nothing."""
-    notices = []
-    if changed := versions.change_notice(experiment, committed):
+    notices = list(experiment.spec.warnings)
+    if changed := versions.change_notice(experiment, committed, runs_here=not backend.on_cluster):
         notices.append(changed)
     if trouble := live.outside_trouble():
         notices.append(f"warning: {trouble}; training goes on without it")
@@ -121,7 +121,7 @@ def _is_worth_tracking(experiment: Experiment, backend: Backend) -> bool:
 def _riding_out_outages(session: CoordinatorSession) -> CoordinatorSession:
     """The same session, through a store that waits when it gets no answer, as training should."""
     known = session.experiment
-    experiment = replace(known, store=open_store(known.store.uri, patience=OUTAGE_SECONDS))
+    experiment = replace(known, store=open_store(known.store.uri, outage_seconds=OUTAGE_SECONDS))
     experiment.ledger.learn(*known.ledger.known())
     return CoordinatorSession(experiment, session.number)
 

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Self
 
-import numpy as np
 import ray
 
 import pbrl.envs.suite
@@ -19,11 +18,12 @@ import pbrl.training.rollout
 from orchestrator.errors import PbrlError
 from orchestrator.experiments import versions
 from orchestrator.experiments.experiment import Experiment, open_experiment
-from orchestrator.plan.graph import Kind
 from orchestrator.scheduling.executor import Ended, Event
 from orchestrator.storage.store import OUTAGE_SECONDS, open_store
 from pbrl.compute.streams import Streams
+from pbrl.envs.actions import ActionSpace
 from pbrl.settings import Settings
+from pbrl.settings.declaring import StageKind
 from workers.executors import rollout_socket
 from workers.executors.job_environment import adopt_settings, this_job
 from workers.executors.ray_host import USER_HOME
@@ -57,8 +57,10 @@ def open_on_this_node(ref: ExperimentRef, *, wait_out_outages: bool = True) -> E
     _restore_environment()
     try:
         if wait_out_outages:
-            open_store(ref.store_uri, patience=_FIRST_CONTACT_SECONDS).read("experiments/none")
-        store = open_store(ref.store_uri, patience=OUTAGE_SECONDS if wait_out_outages else 0)
+            open_store(ref.store_uri, outage_seconds=_FIRST_CONTACT_SECONDS).read(
+                "experiments/none"
+            )
+        store = open_store(ref.store_uri, outage_seconds=OUTAGE_SECONDS if wait_out_outages else 0)
         experiment = open_experiment(store, ref.name)
         if experiment.id != ref.id:
             raise PbrlError(f"it has another experiment of that name in {ref.store_uri}")
@@ -108,11 +110,11 @@ class Rollout(pbrl.training.rollout.Rollout):
         pbrl.envs.suite.load_suite()
         gc.freeze()  # So that a collection has only our own objects to look at.
 
-    def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> np.ndarray:
+    def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> ActionSpace:
         """Begin a stage as any rollout does, and free the environment of the last one."""
-        bounds = super().begin(task, settings, streams, step)
+        actions = super().begin(task, settings, streams, step)
         gc.collect()  # The last stage's physics is large, and held by a cycle.
-        return bounds
+        return actions
 
     def attempt(self, stage: str, attempt: str) -> Iterator[Event]:
         """Attempt a render stage, yielding its progress and then its end."""
@@ -135,7 +137,7 @@ def _socket_of(rollout: Any) -> SocketAddress:
 class StageActor:
     """An actor that attempts stages of certain kinds, for any run."""
 
-    kinds: tuple[Kind, ...]
+    kinds: tuple[StageKind, ...]
 
     def __init__(self, ref: ExperimentRef, rollout: Any = None) -> None:
         """`rollout` is the handle of a Rollout actor, if its stages step an environment."""

@@ -13,7 +13,7 @@ from orchestrator.plan.graph import Stage
 from orchestrator.submitting import plugin_trials
 from orchestrator.system import live
 from pbrl.compute import gl
-from pbrl.envs.suite_tasks import TASKS
+from pbrl.envs import family_of
 
 
 def check_this_machine(
@@ -37,4 +37,5 @@ def check_cluster(
 
 
 def _needs_opengl(experiment: Experiment, stages: Sequence[Stage]) -> bool:
-    return any(s.kind == "render" and experiment.run_of(s).task in TASKS for s in stages)
+    drawn = {experiment.run_of(stage).task for stage in stages if stage.kind == "render"}
+    return any(family_of(task).draws_from_poses for task in drawn)

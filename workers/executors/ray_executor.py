@@ -24,6 +24,7 @@ from orchestrator.scheduling.executor import (
     Waiting,
     request_of,
 )
+from pbrl.queries.schedule import round_steps
 from pbrl.settings import Settings
 from workers.executors.actors import ExperimentRef, LabellingService
 from workers.executors.capacity import Capacity
@@ -92,7 +93,7 @@ class RayExecutor:
             return False
         self._running[stage.id] = _Attempt(group, group.attempt(stage, attempt))
         self._busy[request] += 1
-        if stage.kind == "explore" and settings.round_steps:
+        if stage.kind == "explore" and round_steps(settings):
             self._warm_up_for_rounds(group, settings)
         return True
 

@@ -16,12 +16,11 @@ from dataclasses import dataclass
 from multiprocessing.connection import Client, Connection, Listener
 from typing import Any
 
-import numpy as np
-
 from orchestrator.errors import WorkerLost
 from pbrl.agents.policies import Policy
 from pbrl.compute.streams import Streams
 from pbrl.data.transitions import Transitions
+from pbrl.envs.actions import ActionSpace
 from pbrl.settings import Settings
 from pbrl.training.rollout import Collector
 
@@ -88,9 +87,10 @@ class RemoteRollout:
         self._find_socket = find_socket
         self._connection: Connection[Any, Any] | None = None
 
-    def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> np.ndarray:
+    def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> ActionSpace:
         """Call the Rollout's `begin`."""
-        return np.asarray(self._call("begin", task, settings, streams, step))
+        actions: ActionSpace = self._call("begin", task, settings, streams, step)
+        return actions
 
     def collect(self, policy: Policy | None, decisions: int) -> Transitions:
         """Call the Rollout's `collect`."""

@@ -17,8 +17,9 @@ from ray.util.scheduling_strategies import (
 )
 
 from orchestrator.experiments.experiment import Experiment
-from orchestrator.plan.graph import Kind, Stage
+from orchestrator.plan.graph import Stage
 from orchestrator.scheduling.executor import ResourceRequest
+from pbrl.settings.declaring import StageKind
 from workers.executors.actors import (
     ExperimentRef,
     Labeller,
@@ -33,7 +34,7 @@ _PREFIX = "pbrl "  # A reservation's name is this, its experiment's id, and an i
 # Ray shows a GPU to any actor that has a part of it. The group holds the whole share.
 _GPU_SLIVER = 0.001
 
-_ACTOR_CLASSES: dict[Kind, type] = {
+_ACTOR_CLASSES: dict[StageKind, type] = {
     kind: actor for actor in (Learner, RewardTrainer, Labeller, Simulator) for kind in actor.kinds
 }
 _ACTOR_CLASSES["render"] = Rollout
@@ -68,7 +69,7 @@ class WorkerGroup:
             here = ray.get_runtime_context().get_node_id()
             self._strategy = NodeAffinitySchedulingStrategy(here, soft=False)
 
-    def actor_for(self, kind: Kind) -> Any:
+    def actor_for(self, kind: StageKind) -> Any:
         """The handle of the actor that does stages of this kind. It is started if need be."""
         actor_class = _ACTOR_CLASSES[kind]
         if actor_class not in self._actors:

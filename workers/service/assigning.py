@@ -146,7 +146,7 @@ class PairAssigner:
         """Turn a choice among the clips as they were shown into a vote on the pair's own sides."""
         assignment = Assignment.from_ticket(ticket, visitor)
         asked = self._round_of(assignment)
-        swapped = assignment.swapped(visitor) and not asked.settings.rates
+        swapped = assignment.swapped(visitor) and asked.feedback.is_comparison
         vote = Vote(
             pair=assignment.pair,
             annotator=visitor.annotator,
@@ -285,8 +285,8 @@ def _items(asked: Round, pair: int, visitor: Visitor) -> list[Item]:
     items = []
     for assignment in assignments:
         item = Item(ticket=assignment.ticket(visitor), instructions=asked.instructions)
-        if asked.settings.rates:
-            item["levels"] = asked.settings.rating.levels
+        if levels := asked.feedback.levels(asked.settings):
+            item["levels"] = levels
         items.append(item)
     return items
 
@@ -294,7 +294,7 @@ def _items(asked: Round, pair: int, visitor: Visitor) -> list[Item]:
 def _check_is_due(asked: Round, pair: int, visitor: Visitor) -> bool:
     """Whether an attention check is still to come before this pair."""
     every = asked.settings.page.check_every
-    if not every or visitor.annotator == OWNER or asked.settings.rates:
+    if not every or visitor.annotator == OWNER or not asked.feedback.is_comparison:
         return False
     drawn = visitor.keyed_hash("check", asked.key, pair) % every == 0
     return drawn and (pair, visitor.annotator) not in asked.checks

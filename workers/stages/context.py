@@ -75,7 +75,7 @@ class StageContext:
 
     def summary_of(self, stage: Stage, kind: type[AnySummary]) -> AnySummary:
         """What a committed stage has told of itself."""
-        return kind.from_json(self.experiment.ledger.commit(stage.id).summary)
+        return self.experiment.ledger.summary(stage.id, kind)
 
     def raise_alarms(self, found: Mapping[str, str | None], before: Stage | None) -> dict[str, str]:
         """Give the alarms that have a text, and warn of those that did not stand `before`."""
@@ -99,7 +99,7 @@ class StageContext:
             for key, column in columns.items()
         }
         with self.logger.timing("save"):
-            self.attempt.write(name, tables.encode(named))
+            self.attempt.write(name, tables.encode_file(name, named))
 
     def pairs_of(self, stage: Stage) -> Pairs:
         """The pairs that a stage has written."""

@@ -11,6 +11,7 @@ from orchestrator.report.bandit.study import BanditStudy, MatchedConditions
 from orchestrator.report.drawing import MOST_SHOWN, colour, marker, new_figure, panels
 from orchestrator.report.interface import NoData
 from pbrl.bandit import theory
+from pbrl.feedback import feedback_of
 from pbrl.settings import Settings
 from pbrl.settings.bandit import BanditSettings
 
@@ -65,7 +66,10 @@ def theorem_4(study: BanditStudy) -> Figure:
         for place, (name, settings) in enumerate(conditions.items()):
             _draw_simulation(axes, study.curves[name], "error_rate", place, name, line="none")
             sizes = _sizes_to_plot(settings.bandit)
-            exact = [theory.theorem_4(settings.bandit, n, rates=settings.rates) for n in sizes]
+            exact = [
+                theory.theorem_4(settings.bandit, n, rates=not feedback_of(settings).is_comparison)
+                for n in sizes
+            ]
             axes.plot(sizes, exact, c=colour(place), lw=1, alpha=0.7)
         axes.plot([], [], c="0.4", lw=1, label="exact")
         if matches:

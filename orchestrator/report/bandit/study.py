@@ -11,6 +11,7 @@ from scipy.special import ndtri
 from orchestrator.formats import tables
 from orchestrator.formats.files import TRIALS
 from orchestrator.report.interface import Study
+from pbrl.feedback import feedback_of
 from pbrl.settings import Settings
 from pbrl.settings.bandit import BanditSettings, MixtureSettings
 
@@ -77,14 +78,14 @@ class BanditStudy(Study):
         conditions = self.spec.conditions
         comparing: dict[_Problem, str] = {}
         for name in self.curves:
-            if not conditions[name].rates:
+            if feedback_of(conditions[name]).is_comparison:
                 comparing.setdefault(_Problem.of(conditions[name]), name)
 
         matches = []
         for name in self.curves:
             settings = conditions[name]
             other = comparing.get(_Problem.of(settings))
-            if settings.rates and other:
+            if not feedback_of(settings).is_comparison and other:
                 ratings = answers_needed(self.curves[name], settings.bandit.delta)
                 comparisons = answers_needed(self.curves[other], settings.bandit.delta)
                 matches.append(MatchedConditions(name, other, ratings, comparisons))

@@ -10,6 +10,7 @@ from pbrl.bandit import coverage, theory
 from pbrl.bandit.conditions import check_conditions
 from pbrl.bandit.feedback import PowerRating
 from pbrl.bandit.instances import LIMIT
+from pbrl.feedback import feedback_of
 
 
 def outcomes(study: BanditStudy) -> pd.DataFrame:
@@ -36,7 +37,7 @@ def assumptions(study: BanditStudy) -> pd.DataFrame:
     for name, settings in study.spec.conditions.items():
         own = settings.bandit
         bandit = theory.example(own, own.n[0])
-        if settings.rates:
+        if not feedback_of(settings).is_comparison:
             concentrability = coverage.concentrability(bandit)
         else:
             concentrability = coverage.pairwise_concentrability(bandit, bandit.pairs())

@@ -6,12 +6,14 @@ from matplotlib.figure import Figure
 from orchestrator.errors import BadInput
 from orchestrator.formats import tables
 from orchestrator.formats.files import REPLAY
-from orchestrator.plan.graph import LEARNING, Run
+from orchestrator.plan.graph import Run
 from orchestrator.report.control.study import ControlStudy
 from orchestrator.report.drawing import new_figure
 from orchestrator.report.interface import NoData
+from orchestrator.system.plugin_errors import explained
 from pbrl.data.transitions import Transitions
-from pbrl.envs.scenes import Scene
+from pbrl.envs.clips import cut_scene, stills
+from pbrl.settings.declaring import LEARNING
 
 SECONDS_APART = 0.1
 MOST_STRIPS = 12
@@ -39,19 +41,15 @@ def film_strips(study: ControlStudy) -> Figure:
 
 def _last_frames(study: ControlStudy, run: Run) -> list[np.ndarray]:
     """Images, (height, width, 3), of the end of the last full episode in the run's last stage."""
-    # These bring in the environments and the video codecs, which the overview figure does without.
-    from orchestrator.submitting.plugin_trials import naming
-    from pbrl.envs.clips import stills
-
     experiment = study.results.experiment
     last = next(s for s in reversed(experiment.plan.stages_of[run.id]) if s.kind in LEARNING)
     rows = Transitions(**tables.decode(experiment.ledger.read(last.id, REPLAY), run.task))
     _, starts, lengths = np.unique(rows.episode, return_index=True, return_counts=True)
     longest = lengths.max()
-    scene = Scene.cut(run.task, rows, starts[lengths == longest][-1], longest)
-    repeat = study.spec.conditions[run.condition].action_repeat
+    scene = cut_scene(run.task, rows, starts[lengths == longest][-1], longest)
+    settings = study.spec.conditions[run.condition]
     try:
-        with naming(run.task):
-            return stills(run.task, repeat, _PIXELS, scene, _FRAMES, SECONDS_APART)
+        with explained(run.task):
+            return stills(run.task, settings, _PIXELS, scene, _FRAMES, SECONDS_APART)
     except BadInput as error:
         raise NoData(f"it cannot be drawn ({error})") from None

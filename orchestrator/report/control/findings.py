@@ -9,6 +9,9 @@ from orchestrator.report.control.inference import Estimate, difference_of_means
 from orchestrator.report.control.study import ControlStudy
 from orchestrator.report.interface import Finding
 from orchestrator.results.normalised import nearest
+from pbrl.feedback import feedback_of
+from pbrl.labellers import labeller_of
+from pbrl.queries.schedule import round_steps
 
 
 def findings(study: ControlStudy) -> Iterator[Finding]:
@@ -18,9 +21,11 @@ def findings(study: ControlStudy) -> Iterator[Finding]:
         yield Finding(f"{task}, {study.label(condition)}", paragraphs)
     for task, condition in study.episodes:
         settings = study.spec.conditions[condition]
-        if settings.rates and settings.labeller != "none":
+        if not feedback_of(settings).is_comparison and labeller_of(settings).gives_labels:
             baseline = nearest(
-                study.spec, condition, lambda each: not each.rates and each.labeller != "none"
+                study.spec,
+                condition,
+                lambda each: feedback_of(each).is_comparison and labeller_of(each).gives_labels,
             )
             if baseline:
                 paragraphs = [_compare_policies(study, task, condition, baseline)]
@@ -31,9 +36,12 @@ def preamble(study: ControlStudy) -> str:
     """Why there is no crowd to compare with the oracle. It is empty if there is one."""
     if study.voted_pairs:
         return ""
-    if any(each.has_votes and each.rates for each in study.spec.conditions.values()):
+    if any(
+        labeller_of(each).gives_votes and not feedback_of(each).is_comparison
+        for each in study.spec.conditions.values()
+    ):
         why = "No crowd has compared pairs"
-    elif any(settings.has_votes for settings in study.spec.conditions.values()):
+    elif any(labeller_of(settings).gives_votes for settings in study.spec.conditions.values()):
         why = "No crowd's round has been sealed yet"
     else:
         why = "This experiment has no crowd (labeller: human, or simulated-crowd)"
@@ -65,7 +73,9 @@ def error_bars(study: ControlStudy) -> str:
 
 def compare_with_oracle(study: ControlStudy, task: str, condition: str) -> str:
     """Say whether, and from when, a condition's returns differ from the most similar oracle's."""
-    oracle = nearest(study.spec, condition, lambda s: s.labeller == "oracle" and not s.rates)
+    oracle = nearest(
+        study.spec, condition, lambda s: s.labeller == "oracle" and feedback_of(s).is_comparison
+    )
     if not oracle:
         return "No condition has the oracle compare pairs, so there are no policies to compare."
     return _compare_policies(study, task, condition, oracle)
@@ -124,7 +134,7 @@ def _compare_policies(study: ControlStudy, task: str, condition: str, baseline: 
     first_round = parting_round(gaps)
     if first_round is None:
         return f"These {study.unit}s show no round from which the policies stay apart. {size}"
-    step = study.spec.conditions[condition].round_steps[first_round - 1]
+    step = round_steps(study.spec.conditions[condition])[first_round - 1]
     return f"The policies part from round {first_round} (step {step:,}). {size}"
 
 
@@ -139,7 +149,7 @@ def _return_gaps(
     both_reached = min(ours.step.max(), theirs.step.max())
     settings = study.spec.conditions[condition]
     gaps = {}
-    for number, (start, stop) in enumerate(pairwise([*settings.round_steps, settings.steps]), 1):
+    for number, (start, stop) in enumerate(pairwise([*round_steps(settings), settings.steps]), 1):
         end = min(stop, both_reached)
         our_means = study.unit_means(ours[ours.step.between(start, end, "right")], "true_return")
         their_means = study.unit_means(

@@ -2,6 +2,8 @@
 
 import math
 
+from pbrl.feedback import feedback_of
+from pbrl.labellers import labeller_of
 from pbrl.settings import Settings
 
 UP_TO_LAST_ROUND = "up to the last round"
@@ -33,7 +35,9 @@ _VALUES = {  # By labeller and quantity, a value for each of those tasks.
 
 def value(task: str, settings: Settings, quantity: str) -> float:
     """The paper's value of a quantity, or NaN where it has no such task or labeller."""
-    if settings.rates:
+    if not feedback_of(settings).is_comparison:
         return math.nan
-    values = _VALUES.get(("crowd" if settings.has_votes else settings.labeller, quantity))
+    values = _VALUES.get(
+        ("crowd" if labeller_of(settings).gives_votes else settings.labeller, quantity)
+    )
     return values[_TASKS.index(task)] if values and task in _TASKS else math.nan

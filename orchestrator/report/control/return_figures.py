@@ -12,6 +12,7 @@ from orchestrator.report.control import tables
 from orchestrator.report.control.study import ControlStudy
 from orchestrator.report.drawing import MOST_SHOWN, colour, dashes, new_figure, panels
 from orchestrator.report.interface import NoData
+from pbrl.queries.schedule import round_steps
 
 _MOST_POINTS = 100  # Of a learning curve.
 _MOST_ROUND_LINES = 50
@@ -23,7 +24,7 @@ def learning_curves(study: ControlStudy) -> Figure:
         raise NoData("no run has finished an episode")
     tasks = [task for task, _ in study.episodes]
     shown = list(study.spec.conditions)[:MOST_SHOWN]
-    round_steps = {step for name in shown for step in study.spec.conditions[name].round_steps}
+    rounds = {step for name in shown for step in round_steps(study.spec.conditions[name])}
     figure = new_figure()
     with panels(figure, tasks, "Environment steps", "True return") as grid:
         for (task, condition), episodes in study.episodes.items():
@@ -32,8 +33,8 @@ def learning_curves(study: ControlStudy) -> Figure:
         for axes in grid.values():
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
             axes.set_xlim(left=0)
-            if len(round_steps) <= _MOST_ROUND_LINES:
-                _mark_rounds(axes, round_steps)
+            if len(rounds) <= _MOST_ROUND_LINES:
+                _mark_rounds(axes, rounds)
     return figure
 
 
@@ -85,7 +86,7 @@ def _draw_curve(axes: Axes, study: ControlStudy, condition: str, episodes: pd.Da
     )
 
 
-def _mark_rounds(axes: Axes, round_steps: set[int]) -> None:
-    for step in round_steps:
+def _mark_rounds(axes: Axes, rounds: set[int]) -> None:
+    for step in rounds:
         if step <= axes.get_xlim()[1]:
             axes.axvline(step, c="0.7", ls="--", lw=0.6, zorder=0, label="feedback round")

@@ -7,6 +7,7 @@ import pandas as pd
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.report.interface import Study
 from orchestrator.results import normalised
+from pbrl.labellers import labeller_of
 
 Groups = dict[tuple[str, str], pd.DataFrame]  # Rows by (task, condition), in the spec's order.
 
@@ -16,7 +17,7 @@ class ControlStudy(Study):
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
-        asking = (each for each in self.spec.conditions.values() if each.labeller != "none")
+        asking = (each for each in self.spec.conditions.values() if labeller_of(each).gives_labels)
         self.seeds_share_pairs = any(each.rounds.pairs_from != "own" for each in asking)
         # Seeds that share stages are not independent, so replicates are used where there are some.
         seeds_share_stages = self.spec.share_start or self.seeds_share_pairs
@@ -26,7 +27,7 @@ class ControlStudy(Study):
 
     def label(self, condition: str) -> str:
         """The condition's name as it is shown, which never lets a simulated crowd pass as real."""
-        simulated = self.spec.conditions[condition].labeller == "simulated-crowd"
+        simulated = labeller_of(self.spec.conditions[condition]).is_simulated
         if simulated and "simulated" not in condition.lower():
             return f"{condition} (simulated)"
         return condition

@@ -10,6 +10,8 @@ import pandas as pd
 from orchestrator.report.control import inference, published
 from orchestrator.report.control.study import ControlStudy
 from orchestrator.report.interface import NoData
+from pbrl.labellers import labeller_of
+from pbrl.queries.schedule import round_steps
 from pbrl.settings import Settings
 
 ALL_TASKS = "all tasks"
@@ -33,8 +35,8 @@ def normalised_returns(study: ControlStudy) -> pd.DataFrame:
     spans = []
     for task, condition in study.episodes:
         settings = study.spec.conditions[condition]
-        if settings.round_steps:
-            last_round = settings.round_steps[-1]
+        if round_steps(settings):
+            last_round = round_steps(settings)[-1]
             spans += [
                 _Span(task, condition, 0, last_round, published.UP_TO_LAST_ROUND),
                 _Span(task, condition, last_round, settings.steps, published.AFTER_LAST_ROUND),
@@ -45,7 +47,7 @@ def normalised_returns(study: ControlStudy) -> pd.DataFrame:
 
 def same_pairs(study: ControlStudy) -> pd.DataFrame:
     """Table 2: normalised return after a first round in which a teacher labels a crowd's pairs."""
-    asking = {k: v for k, v in study.spec.conditions.items() if v.labeller != "none"}
+    asking = {k: v for k, v in study.spec.conditions.items() if labeller_of(v).gives_labels}
     crowd_of = {name: each.rounds.match for name, each in asking.items() if each.rounds.match}
     if not crowd_of:
         raise NoData("no teacher is held to a crowd's pairs; the preset paper-table2 does that")
@@ -59,7 +61,7 @@ def by_agreement(study: ControlStudy) -> pd.DataFrame:
     def at_random(settings: Settings) -> Settings:
         return replace(settings, rounds=replace(settings.rounds, pick="random"))
 
-    voting = {k: v for k, v in study.spec.conditions.items() if v.has_votes}
+    voting = {k: v for k, v in study.spec.conditions.items() if labeller_of(v).gives_votes}
     baselines = [at_random(each) for each in voting.values() if each.rounds.pick != "random"]
     if not baselines:
         raise NoData("no condition picks its labels by agreement; the preset paper-table3 does")
@@ -135,7 +137,7 @@ def _first_rounds(study: ControlStudy, quantities: dict[str, str]) -> Iterator[_
     for task, condition in study.episodes:
         if condition in quantities:
             settings = study.spec.conditions[condition]
-            start, stop, *_ = [*settings.round_steps, settings.steps]
+            start, stop, *_ = [*round_steps(settings), settings.steps]
             yield _Span(task, condition, start, stop, quantities[condition])
 
 
@@ -164,7 +166,7 @@ def _normalised_table(study: ControlStudy, spans: Iterable[_Span]) -> pd.DataFra
         )
     if rows:
         return pd.DataFrame(rows)
-    on_task_reward = [each.labeller == "none" for each in study.spec.conditions.values()]
+    on_task_reward = [not labeller_of(each).gives_labels for each in study.spec.conditions.values()]
     if all(on_task_reward) or not any(on_task_reward):
         raise NoData(
             "a normalised return needs a condition that learns from labels, and one on the task "

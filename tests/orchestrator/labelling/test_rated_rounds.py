@@ -6,6 +6,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+from orchestrator.report.study import Study
 
 import pbrl_api
 from orchestrator.errors import BadInput
@@ -13,7 +14,6 @@ from orchestrator.experiments.metrics import stored_points
 from orchestrator.experiments.status import read_status
 from orchestrator.labelling.vote_files import read_votes
 from orchestrator.report import answer, vote_figures
-from orchestrator.report.study import Study
 from orchestrator.system import live
 from tests.labelling import Person, cast, go_on, link, opened, table, the_round
 from tests.support import drive, finished, series, tiny, tiny_spec

@@ -255,7 +255,7 @@ def test_a_redis_that_is_slow_to_start_answers_the_first_request(tmp_path, monke
     )
     slow.chmod(0o700)
     monkeypatch.setattr(live, "server_program", lambda: str(slow))
-    with live.private_server() as url, live.connect(url, patience=30) as client:
+    with live.private_server() as url, live.connect(url, timeout=30) as client:
         assert client.ping()
 
 

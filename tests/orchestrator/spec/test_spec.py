@@ -5,8 +5,9 @@ import sys
 import pytest
 
 from orchestrator.kinds.planning import make_plan
-from orchestrator.plan.spec import Spec, flatten
+from orchestrator.plan.spec import Spec
 from orchestrator.spec.reader import presets, read_spec
+from pbrl.settings.keys import flatten
 from tests.commands import ROOT
 from tests.support import tiny_spec
 

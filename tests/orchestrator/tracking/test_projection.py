@@ -3,10 +3,10 @@ import shutil
 import pytest
 
 from orchestrator.experiments.sessions import begin_session
-from orchestrator.plan.spec import flatten
 from orchestrator.submitting.storing import submit
 from orchestrator.tracking.client import MlflowClient
 from orchestrator.tracking.projection import Projection
+from pbrl.settings.keys import flatten
 from tests.commands import assert_projected_once, mlflow_runs
 from tests.support import drive, finished, series, tiny, tiny_spec
 from workers.stages import rewarding

@@ -11,7 +11,6 @@ from pbrl.compute.logger import MetricsLogger
 from pbrl.data.pairs import Pairs, random_starts
 from pbrl.feedback import rating_loss, ratings, votes
 from pbrl.labellers import teachers
-from pbrl.rewards.ensemble import RewardModel
 from pbrl.settings import RatingSettings, ReedSettings, RewardSettings, Settings, TeacherSettings
 from tests.support import made_up_rows
 

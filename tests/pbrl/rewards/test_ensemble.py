@@ -9,7 +9,6 @@ from pbrl.compute.logger import MetricsLogger
 from pbrl.data.pairs import Pairs, random_starts
 from pbrl.feedback import preference_loss
 from pbrl.rewards import reed
-from pbrl.rewards.ensemble import RewardModel
 from pbrl.settings import ReedSettings, RewardSettings, Settings
 from tests.support import made_up_rows
 

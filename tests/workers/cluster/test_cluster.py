@@ -108,7 +108,7 @@ def test_outages_of_redis_mlflow_and_the_store_cost_nothing(site, laptop, local)
     site.mlflow.kill()
     for _ in range(2):  # The progress is there, and is so again after a wipe.
         until(lambda: live.fetch(live.OUTSIDE, experiment.id))
-        live.connect(os.environ["PBRL_REDIS_URL"], patience=9).flushall()
+        live.connect(os.environ["PBRL_REDIS_URL"], timeout=9).flushall()
     site.redis.kill()
     before = under_way(experiment, len(experiment.ledger.committed()) + 3)
     site.s3.kill()

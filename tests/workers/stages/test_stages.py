@@ -8,7 +8,6 @@ import torch
 from orchestrator.experiments.status import read_status
 from orchestrator.formats import tables
 from pbrl.labellers import teachers
-from pbrl.rewards.ensemble import RewardModel
 from pbrl.training.trainer import PolicyTrainer
 from tests.support import drive, finished, outcome, series, stages, tiny
 
