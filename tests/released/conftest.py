@@ -1,0 +1,42 @@
+import shutil
+
+import pytest
+
+from tests.released.release import RELEASES, without_mlflow
+
+
+@pytest.fixture(scope="session", params=RELEASES, ids=lambda release: release.folder.name)
+def release(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def unpacked(release, tmp_path_factory):
+    release.unpack(folder := tmp_path_factory.mktemp("release"))
+    return folder
+
+
+@pytest.fixture
+def in_unpacked(unpacked, monkeypatch):
+    """Makes the unpacked release the current folder. It is shared, so a test may only read it."""
+    monkeypatch.chdir(unpacked)
+
+
+@pytest.fixture
+def copy_in(unpacked, tmp_path, monkeypatch):
+    """Gives a function that copies the named experiments into the store of the test's own folder.
+
+    That becomes the current folder, with the release's other files in it. MLflow is switched off.
+    """
+
+    def copy(*names):
+        for name in names:
+            folder = f"pbrl-runs/experiments/{name}"
+            shutil.copytree(unpacked / folder, tmp_path / folder)
+
+    others = shutil.ignore_patterns("pbrl-runs")
+    shutil.copytree(unpacked, tmp_path, ignore=others, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    for name, value in without_mlflow(tmp_path / "modules").items():
+        monkeypatch.setenv(name, value)
+    return copy

@@ -1,0 +1,255 @@
+"""A store that a release made still opens, and its experiments can be finished and added to.
+
+New stages are not compared with frozen numbers, since their last bits depend on the type of CPU.
+`same_digests.py` compares them between two programs on one machine.
+"""
+
+import hashlib
+import json
+import signal
+import socket
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import pbrl_api
+from tests.commands import until
+from tests.labelling import Person
+from tests.released import observations
+from tests.released.observations import EXPERIMENTS, PENDULUM_DATA
+from tests.released.release import (
+    FROZEN_EXPORT,
+    FROZEN_TABLES,
+    INLINE,
+    STORE,
+    assert_kept,
+    pbrl,
+    pbrl_json,
+)
+
+
+def commits(name):
+    """Gives each committed stage's record, by the stage's id."""
+    files = (STORE / "experiments" / name / "commits").rglob("*.json")
+    records = (json.loads(file.read_text())["record"] for file in files)
+    return {record["stage"]: record for record in records}
+
+
+def committed_files(name):
+    """Gives the path and the checksum of each committed file, but for scratch files."""
+    data = STORE / "experiments" / name / "data"
+    return {
+        data / stage / commit["attempt"] / file["path"]: file["sha256"]
+        for stage, commit in commits(name).items()
+        for file in commit["files"].values()
+        if not file["path"].startswith("scratch/")
+    }
+
+
+@contextmanager
+def leaving_untouched(name):
+    """Checks that the experiment's commits, their files and its votes keep every byte."""
+    folder = STORE / "experiments" / name
+    paths = [*folder.glob("commits/**/*.json"), *folder.glob("votes/**/*"), *committed_files(name)]
+    before = {path: path.read_bytes() for path in paths if not path.is_dir()}
+    yield
+    assert [path for path, data in before.items() if path.read_bytes() != data] == []
+
+
+def frozen_status(release, name):
+    return release.expected["experiments"][name]["status"]
+
+
+def run_names(status):
+    return {(run["task"], run["condition"], run["seed"]) for run in status["runs"]}
+
+
+def assert_finished(status, frozen):
+    """It has the frozen experiment's runs and stages, and all of them are done."""
+    total = frozen["stages"]["total"]
+    assert_kept({"state": "done", "stages": {"done": total, "total": total}}, status)
+    assert run_names(status) == run_names(frozen)
+    assert all(run["step"] == run["steps"] for run in status["runs"])
+
+
+def test_status_is_as_released(release, in_unpacked):
+    released = {name: frozen_status(release, name) for name in EXPERIMENTS}
+    assert_kept(released, {each["name"]: each for each in pbrl_json("status")["experiments"]})
+    for name in EXPERIMENTS:
+        assert_kept(released[name], pbrl_json("status", name))
+        assert released[name]["state"] in pbrl("status", name)
+
+
+def test_logs_tell_of_each_commit(release, in_unpacked):
+    for name in EXPERIMENTS:
+        log = pbrl("logs", name)
+        assert len(commits(name)) == frozen_status(release, name)["stages"]["done"]
+        assert [stage for stage in commits(name) if stage not in log] == []
+
+
+def test_tables_are_as_released(release, in_unpacked):
+    tables = json.loads(FROZEN_TABLES.read_text())
+    for name, expected in release.expected["experiments"].items():
+        experiment, today = pbrl_api.load(name), {}
+        assert experiment.state == expected["status"]["state"]
+        for table, rows in tables[name].items():
+            frame = getattr(experiment, table)
+            assert len(frame) == expected["rows"][table], (name, table)
+            today[table] = observations.table_rows(frame, rows[0]) if rows else []
+        assert_kept({name: tables[name]}, {name: today})
+        pair_ids = {*experiment.pairs.pair_id, *experiment.ratings.pair_id}
+        assert sorted(pair_ids) == expected["pair_ids"]
+
+
+def test_each_committed_file_has_its_checksum(in_unpacked):
+    for name in EXPERIMENTS:
+        for path, checksum in committed_files(name).items():
+            assert hashlib.sha256(path.read_bytes()).hexdigest() == checksum
+
+
+def test_a_damaged_file_is_named(copy_in):
+    copy_in("rated")
+    first, second, *_ = (path for path in committed_files("rated") if path.stem == "drawn")
+    first.write_bytes(second.read_bytes())
+    with pytest.raises(pbrl_api.Error, match=first.parent.name):
+        _ = pbrl_api.load("rated").labels
+
+
+@pytest.mark.parametrize("name", ["interrupted", "bandits"])
+def test_a_killed_experiment_resumes_to_its_end(release, copy_in, name):
+    copy_in(name)
+    frozen = frozen_status(release, name)
+    assert frozen["state"] == "interrupted"
+    assert 0 < frozen["stages"]["done"] < frozen["stages"]["total"]
+    with leaving_untouched(name):
+        assert_finished(pbrl_json("resume", name, *INLINE), frozen)
+    old_points = json.loads(FROZEN_TABLES.read_text())[name]["metrics"]
+    points = observations.table_rows(pbrl_api.load(name).metrics, old_points[0])
+    assert [point for point in old_points if point not in points] == []
+
+
+@pytest.mark.parametrize("name", ["finished", "rated", "shared", "ablation", "swept", "human"])
+def test_the_same_spec_again_finds_the_stored_runs(release, copy_in, name):
+    copy_in(name)
+    before = commits(name)
+    with leaving_untouched(name):
+        status = pbrl_json("run", f"{name}.yaml", "--no-wait", *INLINE)
+    assert_kept(frozen_status(release, name), status)
+    assert commits(name) == before
+
+
+def test_the_same_spec_again_finishes_a_killed_sweep(release, copy_in):
+    copy_in("bandits")
+    with leaving_untouched("bandits"):
+        status = pbrl_json("run", "bandits.yaml", *INLINE)
+    assert_finished(status, frozen_status(release, "bandits"))
+
+
+def test_another_spec_under_a_stored_name_is_refused(copy_in):
+    copy_in("finished")
+    pbrl("run", "finished.yaml", "--set", "sac.lr=0.01", *INLINE, code=2)
+
+
+@pytest.mark.parametrize("name", ["shared", "swept"])
+def test_extending_by_a_seed_adds_only_that_seed(release, copy_in, name):
+    copy_in(name)
+    frozen, before = frozen_status(release, name), commits(name)
+    with leaving_untouched(name):
+        status = pbrl_json("run", f"{name}.yaml", "--seeds", "0-1", "--extend", *INLINE)
+    assert status["state"] == "done"
+    new_runs = {(task, condition, 1) for task, condition, _ in run_names(frozen)}
+    assert run_names(status) == run_names(frozen) | new_runs
+    assert_kept(frozen["runs"], [run for run in status["runs"] if run["seed"] == 0])
+    added = {stage.rpartition("/")[0] for stage in commits(name).keys() - before.keys()}
+    assert added == {f"{task}/{condition}/seed-1" for task, condition, _ in new_runs}
+
+
+def test_a_new_experiment_reuses_every_shared_stage(copy_in):
+    copy_in("shared")
+    changes = ("--set", "reuse=shared", "--set", "steps=60", "--set", "rounds.count=1")
+    with leaving_untouched("shared"):
+        status = pbrl_json("run", "shared.yaml", "--name", "sequel", *changes, *INLINE)
+    assert status["state"] == "done"
+    old, new = (
+        {stage: commit for stage, commit in commits(name).items() if "/seed-" not in stage}
+        for name in ("shared", "sequel")
+    )
+    assert new == {stage: commit for stage, commit in old.items() if stage.startswith("shared")}
+    # One label stage for each of the two tasks and three labellers.
+    assert sum(stage.endswith("label") for stage in new) == 6
+
+
+@contextmanager
+def serving(shell, name):
+    """Gives the address of the labelling service, on a port that is free here."""
+
+    def listening():
+        assert process.poll() is None, process.errors()
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    process = shell.start("label", "serve", name, "--port", port)
+    until(listening)
+    yield f"http://127.0.0.1:{port}"
+    process.send_signal(signal.SIGINT)
+    shell.finish(process)
+
+
+def test_a_half_voted_round_is_finished_through_its_old_links(release, copy_in, new_shell):
+    copy_in("human")
+    links, tickets = release.expected["links"], release.expected["tickets of bob"]
+    with leaving_untouched("human"):
+        with serving(new_shell, "human") as address:
+            ann, bob, eve, zed = (Person(address + links[n]) for n in ("ann", "bob", "eve", "zed"))
+            participant = Person(address + links["crowd"], "p1")
+            for old in tickets:
+                assert hashlib.sha256(bob.clips(old["ticket"])[0]).hexdigest() == old["clip"]
+                bob.vote(old["ticket"], "left")
+            assert zed.raw("next", {})[0] == 404  # That link was revoked.
+            assert [len(person.work()) for person in (eve, ann, bob, participant)] == [0, 0, 2, 2]
+            assert participant.ask("next", {})["code"] == "THANKS"
+        status = pbrl_json("resume", "human", "--no-wait", *INLINE)
+    assert_finished(status, frozen_status(release, "human"))
+    votes = pbrl_api.load("human").votes.query("round == 2")
+    counted = votes.groupby("annotator").counted.sum().to_dict()
+    assert counted == {"ann": 4, "bob": 4, "eve": 0, "prolific:p1": 4}
+    choices = votes.query("annotator == 'bob'").set_index("pair_id").choice
+    assert [choices[old["pair_id"]] for old in tickets] == [old["left_is"] for old in tickets]
+
+
+def test_stored_models_export_as_they_did(release, copy_in):
+    copy_in("finished")
+    pbrl("export", "finished")
+    today = Path("finished-export")
+    for model, outputs in observations.model_outputs(today).items():
+        assert outputs == pytest.approx(release.expected["model outputs"][model], abs=1e-5)
+    for file in ("export.json", f"{PENDULUM_DATA}/about.json"):
+        assert_kept(*(json.loads((each / file).read_text()) for each in (FROZEN_EXPORT, today)))
+    for file in ("labels", "segments", "votes"):
+        old, new = (
+            pd.read_parquet(each / PENDULUM_DATA / f"{file}.parquet")
+            for each in (FROZEN_EXPORT, today)
+        )
+        assert new[old.columns].to_json() == old.to_json()
+
+
+@pytest.mark.parametrize("name", ["finished", "shared"])
+def test_a_stored_policy_plays_to_its_final_return(release, in_unpacked, name):
+    run = frozen_status(release, name)["runs"][-1]
+    played = pbrl_json("play", name, "--run", f"{run['task']}/{run['condition']}", "--no-video")
+    assert played["mean_return"] == pytest.approx(run["final_return"], rel=1e-3)
+
+
+def test_a_released_export_still_loads_and_fits(release, copy_in):
+    expected, data = release.expected, FROZEN_EXPORT / PENDULUM_DATA
+    for model, outputs in observations.model_outputs(FROZEN_EXPORT).items():
+        assert outputs == pytest.approx(expected["model outputs"][model], abs=1e-5)
+    rewards = observations.wrapped_step(data / "seed-0/reward.pt2")
+    assert rewards == pytest.approx(expected["wrapped step"], abs=1e-5)
+    fitted = pbrl_json("fit", data)
+    assert fitted["labels"] == expected["experiments"]["finished"]["rows"]["labels"]
+    assert -1 < observations.wrapped_step(fitted["reward"])[0] < 1
