@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -38,5 +39,5 @@ def copy_in(unpacked, tmp_path, monkeypatch):
     shutil.copytree(unpacked, tmp_path, ignore=others, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     for name, value in without_mlflow(tmp_path / "modules").items():
-        monkeypatch.setenv(name, value)
+        monkeypatch.setenv(name, value, prepend=os.pathsep)
     return copy
