@@ -1,6 +1,6 @@
 """The settings that choose a part of the method, each with the table that it chooses from."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from operator import attrgetter
 
@@ -28,8 +28,9 @@ CHOICES = {
     "feedback": Choice(FEEDBACK, takes_plugins=False),
     "rounds.query": Choice(QUERIES, takes_plugins=True),
     "reward.network": Choice((), takes_plugins=True),
-    "reward.learner": Choice(REWARD_LEARNERS, takes_plugins=False),
-    "agent": Choice(AGENTS, takes_plugins=False),
+    "reward.learner": Choice(REWARD_LEARNERS, takes_plugins=True),
+    "reward.loss": Choice((), takes_plugins=True),
+    "agent": Choice(AGENTS, takes_plugins=True),
 }
 
 
@@ -39,3 +40,31 @@ def plugin_paths(settings: Settings) -> dict[str, str]:
     keys = [key for key in CHOICES if has_labels or Feature.LABELS not in DECLARATIONS[key].needs]
     named = {key: attrgetter(key)(settings) for key in keys}
     return {key: path for key, path in named.items() if is_plugin(path)}
+
+
+@dataclass(frozen=True)
+class Switch:
+    """An addition to our own parts, which a user's part leaves no place for."""
+
+    name: str
+    key: str
+    off: object
+    displaced_by: Collection[str]  # The keys of those parts.
+
+
+_LOSS_OR_LEARNER = ("reward.loss", "reward.learner")
+_SWITCHES = (
+    Switch("REED", "reed.objective", "none", ("reward.network", "reward.learner")),
+    Switch("SURF's cropping", "reward.crops", 0, _LOSS_OR_LEARNER),
+    Switch("SURF's pseudo-labelling", "reward.unlabelled", 0, _LOSS_OR_LEARNER),
+    Switch("label smoothing", "reward.smoothing", 0.0, _LOSS_OR_LEARNER),
+)
+
+
+def displaced_switches(settings: Settings) -> Iterator[tuple[str, Switch]]:
+    """The switches that are on but cannot be, each after the key of the part that displaces it."""
+    paths = plugin_paths(settings)
+    for switch in _SWITCHES:
+        keys = [key for key in switch.displaced_by if key in paths]
+        if keys and attrgetter(switch.key)(settings) != switch.off:
+            yield keys[0], switch

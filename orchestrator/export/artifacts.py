@@ -11,6 +11,7 @@ import numpy as np
 
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.export.trained import read_trained
+from orchestrator.system.plugin_errors import explained
 from pbrl.agents.policies import MlpPolicy
 from pbrl.compute import gl
 
@@ -27,15 +28,26 @@ class ModelFiles:
 
 
 def write_model(experiment: Experiment, run: str, folder: Path) -> ModelFiles:
-    """The run's last policy. Ours need NumPy alone, and any other goes as a torch program."""
+    """The run's last policy. Ours need NumPy alone, and any other goes as a torch program.
+
+    Raises BadInput if a user's agent cannot be loaded or exported here.
+    """
     trained = read_trained(experiment, experiment.plan.stages_of[run][-1])
     if isinstance(trained.policy, MlpPolicy):
-        np.savez(folder / "policy.npz", trained.actions.bounds, *trained.policy.arrays)
+        np.savez(
+            folder / "policy.npz",
+            *trained.policy.arrays,
+            bounds=trained.actions.bounds,
+            discrete=trained.actions.discrete,
+            activation=trained.policy.activation,
+            squashes=trained.policy.squashes,
+        )
         loader = Path(__file__).with_name("pbrl_policy.py")
         return ModelFiles(loader, folder / "policy.npz", ["numpy"])
     from pbrl.portable.programs import policy_program
 
-    program = policy_program(trained.policy, trained.observation_size, trained.actions)
+    with explained("agent"):
+        program = policy_program(trained.policy, trained.observation_size, trained.actions)
     (folder / "policy.pt2").write_bytes(program)
     loader = Path(__file__).with_name("pbrl_program.py")
     return ModelFiles(loader, folder / "policy.pt2", ["numpy", "torch"])

@@ -28,7 +28,7 @@ from orchestrator.labelling.rounds import SIDES, pair_id, round_key
 from orchestrator.plan.graph import Run
 from orchestrator.results.frames import Results
 from pbrl.data.pairs import LabelledPairs, Pairs
-from pbrl.envs.actions import ActionSpace
+from pbrl.envs.actions import ActionSpace, action_space
 from pbrl.feedback import feedback_of
 from pbrl.settings import Settings
 from pbrl.settings.keys import flatten, unflatten
@@ -78,6 +78,7 @@ def files(
         condition=run.condition,
         labeller=settings.labeller,
         action_bounds=actions.bounds.tolist(),
+        discrete=actions.discrete,
         settings=flatten(settings),
     )
     return {
@@ -100,7 +101,7 @@ def read(folder: Path) -> Dataset:
         about = About.from_json(stored)
         settings = unflatten(about.settings)
         feedback = feedback_of(settings)
-        actions = ActionSpace(*np.asarray_chkfinite(about.action_bounds, np.float32))
+        actions = action_space(about.action_bounds, discrete=about.discrete)
     with _reading(folder / LABELS) as path:
         # Without pandas' metadata, a column that was saved as the index is a column again.
         labels = pq.read_table(path).to_pandas(ignore_metadata=True)
@@ -169,10 +170,12 @@ def _pairs(segments: Any, ids: pd.Series, sides: int, actions: ActionSpace) -> P
 
     def column(name: str) -> np.ndarray:
         steps = segments[name].combine_chunks().flatten()
-        flat = steps.flatten().to_numpy(zero_copy_only=False).astype(np.float32)
+        numbers = steps.flatten() if pa.types.is_nested(steps.type) else steps
+        flat = numbers.to_numpy(zero_copy_only=False).astype(np.float32)
         if not np.isfinite(flat).all():
             raise ValueError(f"{name} holds NaN or infinity")
         return np.asarray(flat.reshape(len(segments), len(steps) // len(segments), -1)[places])
 
-    action = actions.from_task(column("action"))
+    given = column("action")
+    action = actions.from_task(given[..., 0] if actions.discrete else given)
     return Pairs(places, column("observation"), action, np.zeros(action.shape[:-1]))

@@ -2,31 +2,38 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
+import numpy as np
 import torch
 
 from orchestrator.errors import BadInput, quoted
 from orchestrator.export import dataset
-from orchestrator.plan.effects import keys_affecting
-from orchestrator.spec import values, yaml_text
+from orchestrator.plan.effects import affects, uses
+from orchestrator.spec.reader import read_change
 from orchestrator.system.plugin_errors import explained
 from orchestrator.user_files.outputs import write_out
 from pbrl.compute.logger import MetricsLogger
 from pbrl.compute.streams import Streams
 from pbrl.data.pairs import LabelledPairs
+from pbrl.data.transitions import Transitions
 from pbrl.feedback import feedback_of
+from pbrl.parts import CHOICES, displaced_switches
+from pbrl.plugins import is_plugin
+from pbrl.plugins.part import seed_globals
 from pbrl.portable import programs
 from pbrl.rewards import make_reward_learner
 from pbrl.rewards.base import RewardLearner, RewardSetup
 from pbrl.settings import Settings
 from pbrl.settings.declaring import Feature, Role
-from pbrl.settings.keys import DECLARATIONS, flatten, unflatten
+from pbrl.settings.keys import DECLARATIONS, flatten, is_argument, unflatten
 
 _HELD_OUT = 0.2
 _FEWEST_TO_HOLD_OUT = 25
 
-_OF_FITTING = [key for key in keys_affecting(["reward"], Role.RESULT) if key.startswith("reward.")]
+_OF_FITTING = [
+    k for k in DECLARATIONS if k.startswith("reward.") and affects(k, ["reward"], Role.RESULT)
+]
 _NEEDING_A_REPLAY = [key for key in _OF_FITTING if Feature.REPLAY in DECLARATIONS[key].needs]
 
 
@@ -41,7 +48,7 @@ def fit(folder: Path, out: Path, changes: Sequence[str] = (), seed: int = 0) -> 
     streams = Streams(seed, "offline")
     order = streams.numpy("held out").permutation(len(data))
     trial = MetricsLogger(0)
-    with explained("reward.network" if settings.reward.network else "reward"):
+    with explained("reward"):
         if len(data) >= _FEWEST_TO_HOLD_OUT:
             count = round(_HELD_OUT * len(data))
             learner = _fitted(data[order[count:]], settings, streams, trial)
@@ -70,32 +77,55 @@ def describe(fitted: Mapping[str, Any]) -> str:
 
 
 def _changed(settings: Settings, changes: Sequence[str]) -> Settings:
-    """With what needs a replay turned off, and then with the user's changes."""
-    flat = {k: v for k, v in flatten(settings).items() if k not in _NEEDING_A_REPLAY}
-    flat["reed.objective"] = "none"
-    keys = [key for key in _OF_FITTING if key not in _NEEDING_A_REPLAY]
+    """With the user's changes, and without what needs a replay or cannot go with their parts."""
+    stored = {k: v for k, v in flatten(settings).items() if k not in _NEEDING_A_REPLAY}
+    stored["reed.objective"] = "none"
+    given = {}
     for change in changes:
-        written, _, text = change.partition("=")
-        key = written.strip().lower().replace("-", "_")
-        if key not in keys:
-            raise BadInput(f"--set: {quoted(written)} is none of {', '.join(keys)}")
-        flat[key] = values.setting(key, yaml_text.parse(text, f"--set {key}"), key)
-    return unflatten(flat)
+        given |= read_change(change)
+    allowed = [key for key in _OF_FITTING if key not in _NEEDING_A_REPLAY]
+    for key in given:
+        if key not in allowed and not (is_argument(key) and affects(key, ["reward"], Role.RESULT)):
+            raise BadInput(f"--set: {quoted(key)} is none of {', '.join(allowed)} or their args")
+    for key in ("reward.network", "reward.learner", "reward.loss"):
+        if given.get(key, stored[key]) != stored[key]:  # The old part's arguments go with it.
+            prefix = f"args.{key.removeprefix('reward.')}."
+            stored = {k: v for k, v in stored.items() if not k.startswith(prefix)}
+    if is_plugin(given.get("reward.learner")):
+        stored |= {"reward.network": None, "reward.loss": None}
+    for key, switch in displaced_switches(unflatten(stored | given)):
+        if switch.key in given:
+            raise BadInput(f"{key}: cannot go with {switch.name}; leave out {switch.key}")
+        stored[switch.key] = switch.off
+    changed = unflatten(stored | given)
+    for key in given:
+        is_a_part = key in CHOICES and is_plugin(given[key])
+        if (is_argument(key) or is_a_part) and not uses(changed, key):
+            raise BadInput(f"{key}: would change nothing, since no part of this fit takes it")
+    return changed
 
 
-def _no_replay() -> NoReturn:
-    raise LookupError("exported data have no replay")
+def _as_rows(data: LabelledPairs) -> Transitions:
+    """With no replay, a learner that asks for unlabelled rows gets those of the segments."""
+    observation = data.pairs.observation.reshape(-1, data.pairs.observation.shape[-1])
+    action = data.pairs.action.reshape(len(observation), -1)
+    row = np.arange(len(observation))
+    episode = row - row % data.pairs.action.shape[2]
+    never = np.zeros(len(row), bool)
+    return Transitions(
+        row, episode, episode, observation, action, observation, 0.0 * row, never, never, row
+    )
 
 
 def _fitted(
     data: LabelledPairs, settings: Settings, streams: Streams, logger: MetricsLogger
 ) -> RewardLearner:
-    observation = data.pairs.observation.reshape(-1, data.pairs.observation.shape[-1])
-    sizes = observation.shape[1], data.pairs.action.shape[-1]
+    rows = _as_rows(data)
+    sizes = rows.observation.shape[1], rows.action.shape[1]
     learner = make_reward_learner(RewardSetup(*sizes, settings, torch.device("cpu"), logger))
-    learner.initialise(observation, streams.torch("networks"))
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(streams.short("own network"))
-        for _ in learner.fit(data, _no_replay, streams.torch("batches")):
-            pass
+    learner.initialise(rows.observation, streams.torch("networks"))
+    seed_globals(streams.short("globals"))
+    torch.manual_seed(streams.short("own network"))
+    for _ in learner.fit(data, lambda: rows, streams.torch("batches")):
+        pass
     return learner

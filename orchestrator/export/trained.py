@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import safetensors.numpy
 
 from orchestrator.errors import BadInput
@@ -12,9 +11,10 @@ from orchestrator.formats.files import POLICY
 from orchestrator.formats.summaries import LearningSummary
 from orchestrator.kinds import kind_of
 from orchestrator.plan.graph import Stage
+from orchestrator.system.plugin_errors import explained
 from pbrl import agents
 from pbrl.agents.policies import Policy
-from pbrl.envs.actions import ActionSpace
+from pbrl.envs.actions import ActionSpace, action_space
 from pbrl.queries.schedule import keeps_policy
 from pbrl.settings.declaring import LEARNING
 
@@ -46,16 +46,17 @@ def policy_stages(experiment: Experiment, done: Sequence[Stage]) -> dict[int, St
     }
 
 
-def action_space(experiment: Experiment, stage: Stage) -> ActionSpace:
+def actions_of(experiment: Experiment, stage: Stage) -> ActionSpace:
     """The task's actions, as a learning stage has noted them."""
     summary = experiment.ledger.summary(stage.id, LearningSummary)
-    return ActionSpace(*np.array(summary.bounds, np.float32))
+    return action_space(summary.bounds, discrete=bool(summary.discrete))
 
 
 def read_trained(experiment: Experiment, stage: Stage) -> Trained:
     """The policy of a learning stage."""
     size = experiment.ledger.summary(stage.id, LearningSummary).sizes[0]
-    actions = action_space(experiment, stage)
+    actions = actions_of(experiment, stage)
     state = safetensors.numpy.load(experiment.ledger.read(stage.id, POLICY))
-    policy = agents.read_policy(state, size, actions, experiment.settings_of(stage))
+    with explained("agent"):
+        policy = agents.read_policy(state, size, actions, experiment.settings_of(stage))
     return Trained(policy, size, actions)

@@ -41,7 +41,7 @@ def export(experiment: Experiment, out: Path, only: str = "") -> dict[str, Any]:
         _write_models(experiment, run, stage, out, index)
         if _folder(run) not in seen:
             seen.add(_folder(run))
-            if files := dataset.files(results, run, trained.action_space(experiment, stage), votes):
+            if files := dataset.files(results, run, trained.actions_of(experiment, stage), votes):
                 write_out(out / _folder(run), files)
                 index.data.append(_folder(run))
     if not index.runs:
@@ -103,7 +103,7 @@ def _programs(experiment: Experiment, run: Run, stage: Stage) -> Iterator[tuple[
     settings = experiment.spec.conditions[run.condition]
     sizes = stored.observation_size, stored.actions.size
     setup = RewardSetup(*sizes, settings, torch.device("cpu"), MetricsLogger(0))
-    with explained("reward.network" if settings.reward.network else "reward.learner"):
+    with explained("reward"):
         learner = make_reward_learner(setup)
         learner.load(state, to_train=False)
         program = programs.reward_program(learner, stored.actions)

@@ -56,4 +56,5 @@ class About(Record):
     condition: str = ""
     labeller: str = ""
     action_bounds: Sequence[Sequence[float]]  # The lowest action, and the highest.
+    discrete: bool = False  # An action is one of the whole numbers between those.
     settings: Mapping[str, Any]  # By their dotted keys.

@@ -33,6 +33,7 @@ class LearningSummary(RunSummary):
 
     sizes: Sequence[int]  # The numbers in an observation, and in an action.
     bounds: Sequence[Sequence[float]]  # The task's lowest action, and its highest.
+    discrete: bool | None = None  # True if an action is one of the whole numbers between those.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any, Protocol
 
 from orchestrator.plan.building import PlanBuilder
-from orchestrator.plan.effects import keys_affecting
+from orchestrator.plan.effects import affects
 from orchestrator.plan.graph import Run
 from pbrl.settings import Settings
 from pbrl.settings.declaring import Role, StageKind
@@ -44,5 +44,8 @@ class ExperimentKind(Protocol):
 
     def parameters(self, settings: Settings) -> dict[str, Any]:
         """A condition's settings as MLflow and the report list them, by key."""
-        flat = flatten(settings)
-        return {key: flat[key] for key in keys_affecting(self.stages, Role.RESULT, Role.CONDUCT)}
+        return {
+            key: value
+            for key, value in flatten(settings).items()
+            if affects(key, self.stages, Role.RESULT, Role.CONDUCT)
+        }

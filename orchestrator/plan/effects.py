@@ -1,13 +1,13 @@
 """Which settings a condition uses, as worked out from what each setting declares."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from pbrl.feedback import feedback_of
 from pbrl.labellers import labeller_of
 from pbrl.settings import Settings
 from pbrl.settings.declaring import Feature, Role, StageKind
-from pbrl.settings.keys import DECLARATIONS, flatten
+from pbrl.settings.keys import declaration_of, flatten
 
 _KINDS_OF_FEEDBACK = {Feature.LABELS, Feature.VOTES, Feature.PREFERENCES, Feature.RATINGS}
 
@@ -28,7 +28,7 @@ def features(settings: Settings) -> set[Feature]:
 
 def uses(settings: Settings, key: str) -> bool:
     """Whether another value for `key` could change anything in this condition."""
-    declared = DECLARATIONS[key]
+    declared = declaration_of(key)
     if not features(settings).issuperset(declared.needs):
         return False
     return declared.when is None or declared.when(settings)
@@ -36,7 +36,7 @@ def uses(settings: Settings, key: str) -> bool:
 
 def suits_feedback(settings: Settings, key: str) -> bool:
     """False for a setting of quite another kind of study, such as a crowd's beside a teacher."""
-    return _KINDS_OF_FEEDBACK.intersection(DECLARATIONS[key].needs) <= features(settings)
+    return _KINDS_OF_FEEDBACK.intersection(declaration_of(key).needs) <= features(settings)
 
 
 def values_in_use(settings: Settings) -> dict[str, Any]:
@@ -44,10 +44,18 @@ def values_in_use(settings: Settings) -> dict[str, Any]:
     return {key: value for key, value in flatten(settings).items() if uses(settings, key)}
 
 
-def keys_affecting(stages: Collection[StageKind], *roles: Role) -> list[str]:
-    """The settings that any of these kinds of stage reads, in any of these roles."""
-    return [
-        key
-        for key, declared in DECLARATIONS.items()
-        if declared.role in roles and any(stage in declared.affects for stage in stages)
-    ]
+def affects(key: str, stages: Collection[StageKind], *roles: Role) -> bool:
+    """Whether any of these kinds of stage reads a setting, and in one of these roles."""
+    declared = declaration_of(key)
+    return declared.role in roles and any(stage in declared.affects for stage in stages)
+
+
+def changes(old: Settings, new: Settings, matters: Callable[[str], bool]) -> list[str]:
+    """A line for each value that `new` uses and has otherwise, of the keys that matter."""
+    before, after = flatten(old), flatten(new)
+    lines = []
+    for key in before | after:
+        was, now = before.get(key, "not given"), after.get(key, "not given")
+        if was != now and matters(key) and uses(new, key):
+            lines.append(f"{key}: {was} -> {now}")
+    return lines

@@ -8,28 +8,36 @@ import json
 from collections.abc import Iterable, Sequence
 
 from orchestrator.formats.envelope import checksum
-from orchestrator.plan.effects import keys_affecting, uses
+from orchestrator.plan.effects import affects, changes, uses
 from orchestrator.plan.graph import SHARED, Plan, Run, replicate_part
 from orchestrator.plan.spec import Spec
 from pbrl.envs import family_of
 from pbrl.settings import Settings
-from pbrl.settings.declaring import Role
+from pbrl.settings.declaring import Role, StageKind
 from pbrl.settings.keys import flatten
 
 _DEFAULTS = flatten(Settings())
 
-_UP_TO_EXPLORE = keys_affecting(["explore"], Role.RESULT)
-_UP_TO_PAIRS = keys_affecting(["explore", "gather"], Role.RESULT)
-_UP_TO_LABELS = keys_affecting(["explore", "gather", "render", "label"], Role.RESULT)
+_UP_TO_EXPLORE: list[StageKind] = ["explore"]
+_UP_TO_PAIRS: list[StageKind] = [*_UP_TO_EXPLORE, "gather"]
+_UP_TO_LABELS: list[StageKind] = [*_UP_TO_PAIRS, "render", "label"]
 
 
-def _mark(settings: Settings, keys: Sequence[str], in_path_already: Sequence[str] = ()) -> str:
-    """Defaults are left out, so that a setting which a later release adds changes no id."""
-    flat = flatten(settings)
+def _mark(
+    settings: Settings, stages: Sequence[StageKind], earlier: Sequence[StageKind] = ()
+) -> str:
+    """Stands for the settings that `stages` use, but for those that the path has already.
+
+    Defaults are left out, so that a setting which a later release adds changes no id.
+    """
     own = {
-        key: flat[key]
-        for key in keys
-        if key not in in_path_already and flat[key] != _DEFAULTS[key] and uses(settings, key)
+        key: value
+        for key, value in flatten(settings).items()
+        if (key, value) not in _DEFAULTS.items()
+        and key != "labeller"
+        and affects(key, stages, Role.RESULT)
+        and not affects(key, earlier, Role.RESULT)
+        and uses(settings, key)
     }
     return checksum(json.dumps(own, sort_keys=True).encode())[:10]
 
@@ -68,7 +76,7 @@ class SharedFolders:
 
     def labels(self, run: Run, settings: Settings, *, as_stored: bool = True) -> str:
         """The folder of the stage that labels those."""
-        mark = _mark(settings, _UP_TO_LABELS, [*_UP_TO_PAIRS, "labeller"])
+        mark = _mark(settings, _UP_TO_LABELS, _UP_TO_PAIRS)
         name = f"{self.pairs(run, settings)}/{run.task}/{settings.labeller}-{mark}"
         return self._as_stored(name, run) if as_stored else name
 
@@ -78,6 +86,5 @@ class SharedFolders:
 
 def differences(theirs: Settings, ours: Settings, *, labels: bool) -> list[str]:
     """What keeps the two from sharing their first pairs, or those pairs' labels too."""
-    old, new = flatten(theirs), flatten(ours)
-    keys = _UP_TO_LABELS if labels else _UP_TO_PAIRS
-    return [f"{k}: {old[k]} -> {new[k]}" for k in keys if old[k] != new[k] and uses(ours, k)]
+    stages = _UP_TO_LABELS if labels else _UP_TO_PAIRS
+    return changes(theirs, ours, lambda key: affects(key, stages, Role.RESULT))

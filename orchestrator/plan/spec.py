@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 
 from orchestrator.errors import BadInput, quoted
 from orchestrator.formats.experiment import SpecRecord
-from orchestrator.plan.effects import values_in_use
+from orchestrator.plan.effects import changes, values_in_use
 from pbrl.envs import FAMILIES
 from pbrl.envs.base import TaskFamily
 from pbrl.parts import plugin_paths
 from pbrl.settings import Settings
 from pbrl.settings.declaring import Role
-from pbrl.settings.keys import DECLARATIONS, flatten, unflatten
+from pbrl.settings.keys import declaration_of, flatten, unflatten
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,79}")
 
@@ -75,12 +75,19 @@ class Spec:
         )
 
     def joined(self, other: "Spec") -> "Spec":
-        """With what `other` adds, which comes last so that the lead seed stays."""
+        """With what `other` adds, which comes last so that the lead seed stays.
+
+        A condition that both have takes only its reservations from `other`.
+        """
+        conditions = {**self.conditions, **other.conditions}
+        for name, ours in self.conditions.items():
+            moved = {k: v for k, v in flatten(conditions[name]).items() if not _is_fixed(k)}
+            conditions[name] = unflatten(flatten(ours) | moved)
         return replace(
             self,
             tasks=tuple(dict.fromkeys(self.tasks + other.tasks)),
             seeds=tuple(dict.fromkeys(self.seeds + other.seeds)),
-            conditions={**self.conditions, **other.conditions},
+            conditions=conditions,
             replicates=max(self.replicates, other.replicates),
         )
 
@@ -109,19 +116,21 @@ class Spec:
         return lines + self._changed(other, "replicates")
 
     def differences(self, other: "Spec") -> list[str]:
-        """One line for each value that `other` has otherwise, and that may not change."""
+        """One line for each value that `other` has otherwise, of those that count and are fixed."""
         lines = self._changed(other, "share_start", "reuse")
         for name in sorted(self.conditions.keys() & other.conditions.keys()):
-            old, new = flatten(self.conditions[name]), flatten(other.conditions[name])
             where = f"conditions.{name}." if len(self.conditions) > 1 else ""
-            for key, declared in DECLARATIONS.items():
-                if old[key] != new[key] and declared.role is not Role.RESERVATION:
-                    lines.append(f"{where}{key}: {old[key]} -> {new[key]}")
+            found = changes(self.conditions[name], other.conditions[name], _is_fixed)
+            lines += [where + line for line in found]
         return lines
 
     def _changed(self, other: "Spec", *keys: str) -> list[str]:
         old, new = vars(self), vars(other)
         return [f"{key}: {old[key]} -> {new[key]}" for key in keys if old[key] != new[key]]
+
+
+def _is_fixed(key: str) -> bool:
+    return declaration_of(key).role is not Role.RESERVATION
 
 
 def checked_name(name: object, where: str) -> str:
@@ -131,4 +140,4 @@ def checked_name(name: object, where: str) -> str:
             f"{where}: {quoted(name or '')} is not a usable name; use up to 80 letters, digits, "
             "'-', '_' and '.', starting with a letter or digit"
         )
-    return name
+    return str(name)

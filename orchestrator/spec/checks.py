@@ -5,21 +5,39 @@ from collections.abc import Iterable, Mapping
 from orchestrator.errors import BadInput, did_you_mean, quoted
 from orchestrator.kinds.base import ExperimentKind
 from orchestrator.plan import sharing
-from orchestrator.plan.effects import keys_affecting
+from orchestrator.plan.effects import affects
 from orchestrator.plan.spec import Spec
 from pbrl.labellers import labeller_of
 from pbrl.settings.declaring import Role
+from pbrl.settings.keys import flatten
 
 
 def refuse_foreign_keys(
     kind: ExperimentKind, keys: Iterable[str], grid: Mapping[str, object]
 ) -> None:
     """A setting of another kind of experiment would silently do nothing."""
-    foreign = sorted(set(keys).difference(keys_affecting(kind.stages, *Role)))
+    foreign = sorted(key for key in keys if not affects(key, kind.stages, *Role))
     if not kind.has_policies:
         foreign += [key for key in ("share_start", "reuse") if grid.get(key)]
     if foreign:
         raise BadInput(f"{foreign[0]}: {kind.foreign_setting}")
+
+
+def refuse_idle_arguments(
+    spec: Spec, shared: Iterable[str], own: Mapping[str, Iterable[str]]
+) -> None:
+    """Refuse an argument that reaches no part. `own` has the keys that each condition sets."""
+    taken = {name: flatten(settings) for name, settings in spec.conditions.items()}
+    idle = [key for key in shared if not any(key in flat for flat in taken.values())]
+    idle += [
+        f"conditions.{k}.{key}" for k, keys in own.items() for key in keys if key not in taken[k]
+    ]
+    if idle:
+        kind = idle[0].split(".")[-2]
+        raise BadInput(
+            f"{idle[0]}: no {kind} of your own would take it; name one as module:name, since ours "
+            "have settings in place of arguments"
+        )
 
 
 def check_sharing(spec: Spec) -> None:

@@ -22,7 +22,7 @@ def entries(value: Value, where: str, separator: str) -> list[str]:
 
 def refuse_repeats(items: Sequence[object], where: str) -> None:
     """Raise BadInput if any is there twice."""
-    item, count = Counter(items).most_common(1)[0]
+    item, count = Counter(map(str, items)).most_common(1)[0]
     if count > 1:
         raise BadInput(f"{where}: {item} is given twice")
 

@@ -9,12 +9,15 @@ from typing import Any
 
 from orchestrator.errors import BadInput, did_you_mean, quoted
 from orchestrator.kinds import kind_of_task
+from orchestrator.plan.effects import uses
 from orchestrator.plan.spec import Spec, checked_name
-from orchestrator.spec import grid, values, yaml_text
-from orchestrator.spec.checks import check_sharing, refuse_foreign_keys
+from orchestrator.spec import arguments, grid, values, yaml_text
+from orchestrator.spec.checks import check_sharing, refuse_foreign_keys, refuse_idle_arguments
 from orchestrator.spec.sweeps import MOST_CONDITIONS, Crossed, cross
 from orchestrator.spec.yaml_text import Value
-from pbrl.settings.keys import GROUPS, TYPES, unflatten
+from pbrl.parts import displaced_switches
+from pbrl.settings import Settings
+from pbrl.settings.keys import GROUPS, TYPES, flatten, is_argument, unflatten
 
 DEFAULT_PRESET = "laptop"
 
@@ -52,6 +55,12 @@ def read_spec(
     if seeds is not None:
         draft.seeds = grid.seeds([seeds])
     return draft.resolve()
+
+
+def read_change(change: str) -> dict[str, Any]:
+    """The settings that one `--set KEY=VALUE` gives, by their dotted keys."""
+    key, _, text = change.partition("=")
+    return _settings({key.strip(): yaml_text.parse(text, f"--set {key[:100]}")}, "")
 
 
 @dataclass
@@ -138,8 +147,14 @@ class _Draft:
         named = crossed.conditions
         refuse_foreign_keys(kind, self.typed.union(self.sweep, *named.values()), self.sharing)
         conditions = {}
+        notes = dict.fromkeys(crossed.warnings)
         for name, own in (named or {self._only_condition(): {}}).items():
-            conditions[name] = unflatten(self.shared | own)
+            turned_off = {}
+            for key, switch in displaced_switches(unflatten(self.shared | own)):
+                if switch.key not in self.typed and switch.key not in own:
+                    turned_off[switch.key] = switch.off
+                    notes[f"note: {switch.name} is turned off wherever {key} is your own"] = None
+            conditions[name] = _without_idle_arguments(unflatten(self.shared | own | turned_off))
             if problem := next(kind.problems(conditions[name]), None):
                 raise BadInput(f"{problem} (in condition {name})" if named else problem)
         spec = Spec(
@@ -149,13 +164,20 @@ class _Draft:
             conditions,
             **self.sharing,
             unswept=frozenset(crossed.unswept),
-            warnings=tuple(crossed.warnings),
+            warnings=tuple(notes),
         )
         check_sharing(spec)
+        refuse_idle_arguments(spec, self.shared, named)
         return spec
 
     def _only_condition(self) -> str:
         return kind_of_task(self.tasks[0]).condition_name(unflatten(self.shared))
+
+
+def _without_idle_arguments(settings: Settings) -> Settings:
+    """An argument for all conditions is meant for those that have such a part of the user's."""
+    flat = flatten(settings)
+    return unflatten({k: v for k, v in flat.items() if not is_argument(k) or uses(settings, k)})
 
 
 def _file(source: str) -> Layer:
@@ -206,8 +228,13 @@ def _settings(
 
     def walk(mapping: Layer, prefix: str) -> Iterator[tuple[str, Any]]:
         for written, value in mapping.items():
-            key = prefix + _spelled(written)
-            if key in TYPES:
+            key = _spelled(prefix + written)
+            if key.partition(".")[0] == "args":
+                if arguments.is_whole_key(key, value, where):
+                    yield key, read(key, value, where + key)
+                elif isinstance(value, dict):
+                    yield from walk(value, f"{key}.")
+            elif key in TYPES:
                 yield key, read(key, value, where + key)
             elif key in _GRID_KEYS:
                 raise BadInput(f"{where}{key}: is the same for all conditions; move it to the top")
@@ -233,4 +260,7 @@ def _once(items: Iterable[tuple[str, Any]], where: str) -> dict[str, Any]:
 
 
 def _spelled(key: str) -> str:
-    return "_".join(key.lower().replace("-", " ").split())
+    """Any letter case will do, but for the name of an argument, which is Python's."""
+    key = "_".join(key.replace("-", " ").split())
+    argument = re.fullmatch(r"((?:sweep\.)?args\.[^.]*\.)(.*)", key, re.IGNORECASE)
+    return argument[1].lower() + argument[2] if argument else key.lower()

@@ -12,7 +12,7 @@ from orchestrator.kinds.base import ExperimentKind
 from orchestrator.plan import effects
 from orchestrator.plan.spec import checked_name
 from pbrl.labellers import condition_name
-from pbrl.settings.keys import unflatten
+from pbrl.settings.keys import is_argument, unflatten
 
 MOST_CONDITIONS = 1000
 
@@ -46,13 +46,15 @@ def cross(
         used = {key: value for key, value in swept.items() if effects.uses(settings, key)}
         words = [name, *(_word(key, value) for key, value in used.items())]
         title = "_".join(filter(None, words)) or kind.condition_name(settings)
-        crossed.conditions[checked_name(title, "sweep: a condition's name")] = used | own
+        checked_name(title, "sweep: a condition's name")
+        if crossed.conditions.setdefault(title, used | own) != used | own:
+            raise BadInput(f"sweep: two conditions would be called {title}; write them out")
         if len(used) < len(swept):
             crossed.unswept.add(title)
         used_somewhere.update(used)
         suited_somewhere.update(key for key in swept if effects.suits_feedback(settings, key))
     for key in sweep:
-        if key not in suited_somewhere:
+        if key not in (used_somewhere if is_argument(key) else suited_somewhere):
             raise BadInput(
                 f"sweep.{key}: would change nothing; each condition sets it, or ignores it"
             )
@@ -69,4 +71,6 @@ def _word(key: str, value: Any) -> str:
         return condition_name(value)
     if key in ("feedback", "bandit.instance"):
         return str(value)
+    if isinstance(value, list):
+        value = "-".join(map(str, value))
     return f"{key}-{re.sub(r'[^a-z0-9._-]', '', str(value).lower().replace(':', '.'))}"

@@ -9,6 +9,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from orchestrator.errors import BadInput, did_you_mean, quoted
 from orchestrator.plan.spec import checked_name
+from orchestrator.spec.arguments import argument
 from orchestrator.spec.grid import short_enough, task_named
 from orchestrator.spec.lists import entries, refuse_repeats, shape_of
 from orchestrator.spec.yaml_text import Value
@@ -17,7 +18,7 @@ from pbrl.envs.suite_tasks import canonical
 from pbrl.parts import CHOICES, Choice
 from pbrl.plugins import import_path
 from pbrl.settings.bandit import MOST_ANSWERS
-from pbrl.settings.keys import DECLARATIONS, GROUPS, TYPES
+from pbrl.settings.keys import DECLARATIONS, GROUPS, TYPES, is_argument
 
 LONGEST_INSTRUCTIONS = 10_000
 
@@ -31,6 +32,8 @@ _OTHER_TYPES: dict[str, Any] = {
 
 def setting(key: str, value: Value, where: str) -> Any:
     """The value of a setting, or of a key of the grid. `where` names it in a message."""
+    if is_argument(key):
+        return argument(value, where)
     if key == "instructions":
         return _instructions(value, where)
     if key == "bandit.n":
@@ -63,7 +66,7 @@ def unknown_key(key: str, where: str, also: Sequence[str] = ()) -> BadInput:
     last = key.rpartition(".")[2]
     if same := [f'"{known}"' for known in TYPES if known.rpartition(".")[2] == last]:
         return BadInput(f"{where}: unknown key; did you mean {' or '.join(same)}?")
-    hint = did_you_mean(key, [*TYPES, *GROUPS, *also], "; docs/spec.md lists the keys")
+    hint = did_you_mean(key, [*TYPES, *GROUPS, "args", *also], "; docs/spec.md lists the keys")
     return BadInput(f"{where}: unknown key{hint}")
 
 
@@ -126,4 +129,4 @@ def _text(value: Value, where: str) -> str:
         )
     if re.search(r"[\0\ud800-\udfff]", value):
         raise BadInput(f"{where}: holds a character that is not text")
-    return value
+    return str(value)

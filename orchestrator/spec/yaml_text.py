@@ -19,6 +19,10 @@ MOST_DEPTH = 20
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 
 
+class Quoted(str):
+    """Text that stood in quotes, and so is no number even where nothing says what to expect."""
+
+
 def parse(source: bytes | str, origin: str) -> Value:
     """Raises BadInput, naming `origin`, for what is not YAML or is past the limits."""
     if len(source) > MOST_BYTES:
@@ -55,7 +59,10 @@ class _Expansion:
             return self._mapping(node, path)
         if isinstance(node, yaml.SequenceNode):
             return [self.value(item, (*path, str(i))) for i, item in enumerate(node.value)]
-        return None if node.tag == _NULL else str(node.value).strip()
+        if node.tag == _NULL:
+            return None
+        assert isinstance(node, yaml.ScalarNode)
+        return Quoted(node.value.strip()) if node.style else str(node.value).strip()
 
     def _mapping(self, node: yaml.MappingNode, path: tuple[str, ...]) -> dict[str, Value]:
         inherited: dict[str, Value] = {}

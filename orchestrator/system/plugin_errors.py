@@ -22,6 +22,8 @@ def explained(where: str) -> Iterator[None]:
     try:
         with redirect_stdout(sys.stderr):
             yield
+    except plugins.PartError as error:
+        raise BadInput(str(error)) from None
     except plugins.Unusable as error:
         raise BadInput(f"{where}: {error}") from None
     except (Exception, SystemExit) as error:

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from orchestrator.errors import BadInput
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.export import artifacts
 from orchestrator.formats import files, tables
@@ -26,11 +27,16 @@ def attach_policies(experiment: Experiment, runs: Mapping[str, TrackedRun]) -> N
             videos = artifacts.videos(experiment, batch, Path(scratch))
             for place, run_id in enumerate(batch):
                 folder = Path(scratch, str(place))
-                model = artifacts.write_model(experiment, run_id, Path(scratch))
-                _save_model(model, folder / "policy")
+                folder.mkdir()
                 if run_id in videos:
                     videos[run_id].rename(folder / "policy.mp4")
-                runs[run_id].attach_model(folder)
+                try:
+                    model = artifacts.write_model(experiment, run_id, Path(scratch))
+                except BadInput as error:  # A user's agent must not hold up the rest.
+                    runs[run_id].attach_without_model(folder, str(error))
+                else:
+                    _save_model(model, folder / "policy")
+                    runs[run_id].attach_model(folder)
 
 
 def _save_model(model: artifacts.ModelFiles, folder: Path) -> None:

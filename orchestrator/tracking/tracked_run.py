@@ -146,6 +146,12 @@ class TrackedRun:
         self._client.set_tag(self.id, "pbrl.model", f"runs:/{self.id}/policy")
         self.has_model = True
 
+    def attach_without_model(self, folder: Path, reason: str) -> None:
+        """Copy a folder's files, and say why they have no model. A later projection retries."""
+        self._client.log_artifacts(self.id, str(folder))
+        self._client.set_tag(self.id, "pbrl.no_model", reason[:_LONGEST_TAG])
+        self.has_model = True
+
     def attach_report(self, page: str, checksum: str) -> None:
         """Attach the experiment's report, in place of any earlier one."""
         self._client.log_text(self.id, page, "report.html")

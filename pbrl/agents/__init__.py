@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pbrl.agents import policies
-from pbrl.agents.policies import Policy
+from pbrl.agents.costs import AgentCost, ppo_cost, sac_cost
+from pbrl.agents.policies import Policy, read_ppo_policy, read_sac_policy
 from pbrl.compute.logger import MetricsLogger
 from pbrl.envs.actions import ActionSpace
 from pbrl.settings import Settings
@@ -26,18 +26,32 @@ class AgentKind:
 
     path: str  # Of its class, so that a spec can be checked without loading torch.
     # Reads its stored policy without torch, whose LLVM can clash with Mesa's where videos are
-    # drawn. Without this, the agent is made and asked for its policy.
+    # drawn. Without this, the agent is made and asked for its policy, and acts in its own process.
     read_policy: Callable[[Mapping[str, np.ndarray], ActionSpace], Policy] | None = None
+    cost: Callable[[Settings, int, int], AgentCost] = sac_cost
+    discrete_path: str | None = None  # Of another class, if discrete actions need one.
 
 
 AGENTS = {
-    "sac": AgentKind("pbrl.agents.sac:Sac", policies.read_sac_policy),
+    "sac": AgentKind(
+        "pbrl.agents.sac:Sac", read_sac_policy, sac_cost, "pbrl.agents.discrete_sac:DiscreteSac"
+    ),
+    "ppo": AgentKind("pbrl.agents.ppo:Ppo", read_ppo_policy, ppo_cost),
 }
+
+_PLUGIN = AgentKind("pbrl.agents.plugin:PluginAgent")
+
+
+def agent_kind(settings: Settings) -> AgentKind:
+    """A condition's agent: one of ours by name, or else the user's by import path."""
+    return AGENTS.get(settings.agent, _PLUGIN)
 
 
 def make_agent(setup: "AgentSetup") -> "Agent":
     """The agent that the settings name, yet to be initialised or loaded."""
-    agent: Agent = resolve_name(AGENTS[setup.settings.agent].path)(setup)
+    kind = agent_kind(setup.settings)
+    path = kind.discrete_path if setup.actions.discrete and kind.discrete_path else kind.path
+    agent: Agent = resolve_name(path)(setup)
     return agent
 
 
@@ -45,7 +59,7 @@ def read_policy(
     state: Mapping[str, np.ndarray], observation_size: int, actions: ActionSpace, settings: Settings
 ) -> Policy:
     """The policy in an agent's stored `policy_state`."""
-    if read := AGENTS[settings.agent].read_policy:
+    if read := agent_kind(settings).read_policy:
         return read(state, actions)
     import torch
 

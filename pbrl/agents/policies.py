@@ -4,11 +4,10 @@ Ours act in NumPy, since torch's overhead dwarfs a single observation. The same 
 torch's tensors when a policy is exported, so the two cannot drift apart.
 """
 
-from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 
@@ -23,33 +22,38 @@ LOG_STD_RADIUS = 3.5
 
 
 class Policy(Protocol):
-    """Maps observations to actions in [-1, 1]."""
+    """Maps observations to outputs, of which `ActionSpace.nearest` makes actions."""
 
     def draw_noise(self, shape: tuple[int, int], generator: np.random.Generator) -> np.ndarray:
         """The randomness for some decisions, (decisions, action size)."""
 
     def act(self, observation: np.ndarray, noise: np.ndarray | None = None) -> np.ndarray:
-        """The action for one observation and one row of noise; without noise, the likeliest."""
+        """The output for one observation and one row of noise; without noise, the likeliest."""
 
     def as_module(self) -> "nn.Module":
-        """For export: from (rows, observation size) to the actions without noise."""
+        """For export: from (rows, observation size) to the outputs without noise."""
 
 
 @dataclass(frozen=True)
 class MlpPolicy(Policy):
-    """A network of ReLU layers. A subclass says how its output becomes an action."""
+    """A multi-layer perceptron, to whose output a subclass's noise is added."""
 
     arrays: Sequence[Any]  # Each layer's weight, (in, out), and then its bias, (out,).
+    activation: Literal["relu", "tanh"] = "relu"
     library: ModuleType | None = None  # Of the arrays, if it is not NumPy.
+
+    squashes = False  # Whether the action is the tanh of the first half of the output.
 
     def draw_noise(self, shape: tuple[int, int], generator: np.random.Generator) -> np.ndarray:
         return generator.standard_normal(shape).astype(np.float32)
 
     def act(self, observation: Any, noise: Any = None) -> Any:
+        library = self.library or np
         hidden = observation
         for weight, bias in zip(self.arrays[:-2:2], self.arrays[1:-2:2], strict=True):
-            hidden = (hidden @ weight + bias).clip(min=0)
-        return self._action(hidden @ self.arrays[-2] + self.arrays[-1], noise, self.library or np)
+            hidden = hidden @ weight + bias
+            hidden = hidden.clip(min=0) if self.activation == "relu" else library.tanh(hidden)
+        return self._with_noise(hidden @ self.arrays[-2] + self.arrays[-1], noise, library)
 
     def as_module(self) -> "nn.Module":
         import torch
@@ -61,15 +65,16 @@ class MlpPolicy(Policy):
 
         return ArrayFunction(act, self.arrays)
 
-    @abstractmethod
-    def _action(self, output: Any, noise: Any, library: ModuleType) -> Any:
-        """From the last layer's output, (..., outputs)."""
+    def _with_noise(self, output: Any, noise: Any, library: ModuleType) -> Any:
+        return output if noise is None else output + noise
 
 
 class SquashedGaussianPolicy(MlpPolicy):
     """SAC's: the tanh of a Gaussian, whose mean and spread the network gives."""
 
-    def _action(self, output: Any, noise: Any, library: ModuleType) -> Any:
+    squashes = True
+
+    def _with_noise(self, output: Any, noise: Any, library: ModuleType) -> Any:
         size = output.shape[-1] // 2
         mean, spread = output[..., :size], output[..., size:]
         if noise is not None:
@@ -78,10 +83,46 @@ class SquashedGaussianPolicy(MlpPolicy):
         return library.tanh(mean)
 
 
+@dataclass(frozen=True, kw_only=True)
+class GaussianPolicy(MlpPolicy):
+    """PPO's: the network gives the mean, and the spread is the same in every state."""
+
+    std: np.ndarray  # (action size,)
+
+    def draw_noise(self, shape: tuple[int, int], generator: np.random.Generator) -> np.ndarray:
+        noise: np.ndarray = self.std * super().draw_noise(shape, generator)
+        return noise
+
+
+class CategoricalPolicy(MlpPolicy):
+    """For discrete actions. With Gumbel noise, the highest logit is a draw from their softmax."""
+
+    def draw_noise(self, shape: tuple[int, int], generator: np.random.Generator) -> np.ndarray:
+        return generator.gumbel(size=shape).astype(np.float32)
+
+
 def read_sac_policy(state: Mapping[str, np.ndarray], actions: ActionSpace) -> Policy:
-    """The policy in `Sac.policy_state`."""
+    """The policy in the `policy_state` of either kind of SAC."""
+    if actions.discrete:
+        return CategoricalPolicy(_linear_layers(state))
     arrays = []
     for layer in range(len(state) // 2):
         arrays += [state[f"policy.{layer}.weight"][0], state[f"policy.{layer}.bias"][0, 0]]
     arrays[-2] = np.asfortranarray(arrays[-2])  # As it lies in training, so that no bit differs.
     return SquashedGaussianPolicy(arrays)
+
+
+def read_ppo_policy(state: Mapping[str, np.ndarray], actions: ActionSpace) -> Policy:
+    """The policy in PPO's `policy_state`."""
+    if actions.discrete:
+        return CategoricalPolicy(_linear_layers(state), "tanh")
+    return GaussianPolicy(_linear_layers(state), "tanh", std=np.exp(state["log_std"]))
+
+
+def _linear_layers(state: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    """Of a `torch.nn.Sequential` that is stored as `policy`."""
+    places = sorted(int(name.split(".")[1]) for name in state if name.endswith(".weight"))
+    arrays = []
+    for place in places:
+        arrays += [state[f"policy.{place}.weight"].T, state[f"policy.{place}.bias"]]
+    return arrays

@@ -1,10 +1,22 @@
 """The replay as an agent sees it: a ring of transitions on the agent's device."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from pbrl.data.transitions import Transitions
+
+
+class Batch(NamedTuple):
+    """Some transitions, as float32 tensors with a row for each."""
+
+    observation: Tensor  # (rows, observation size)
+    action: Tensor  # (rows, action size): in [-1, 1], or one-hot
+    reward: Tensor  # (rows,)
+    next_observation: Tensor
+    terminal: Tensor  # (rows,): 1 where the task ended; 0 elsewhere, at time limits too
 
 
 class Replay:
@@ -23,12 +35,13 @@ class Replay:
         generator: torch.Generator | None = None,
     ) -> None:
         self.capacity = capacity
+        self._widths = [observation_size, action_size, observation_size, 1, 1]
         self.generator = generator  # On the device. All sampling draws on it.
         # QPA's hybrid replay: this share of each batch is from the latest episodes alone.
         self.recent_share = 0.0
         self.recent_episodes = 1
         # Observation, action, next observation, 1 unless the task ended there, and reward.
-        self._rows = torch.empty(capacity, 2 * observation_size + action_size + 2, device=device)
+        self._rows = torch.empty(capacity, sum(self._widths), device=device)
         self.reward = self._rows[:, -1]
         self._end = 0  # The run's next row.
         self._episode_starts: list[int] = []
@@ -49,6 +62,20 @@ class Replay:
             if not self._episode_starts or start > self._episode_starts[-1]:
                 self._episode_starts.append(start)
 
+    def sample(self, size: int) -> Batch:
+        """Uniformly drawn rows."""
+        return self._batch(self.sample_rows(1, size))
+
+    def latest(self, count: int) -> Batch:
+        """The last `count` rows in their order, or all that it holds if those are fewer."""
+        return self._batch(self._rows[self._last_rows(count) % self.capacity])
+
+    def episode_ends(self, count: int) -> Tensor:
+        """For each of the `latest` rows: whether it is the last of its episode, or of them all."""
+        following = self._last_rows(count) + 1
+        starts = torch.tensor([*self._episode_starts[-count:], self._end], device=following.device)
+        return torch.isin(following, starts)
+
     def sample_rows(self, batches: int, size: int) -> Tensor:
         """(batches * size, width): uniformly drawn rows as they lie here, batch after batch."""
         device = self._rows.device
@@ -63,3 +90,10 @@ class Replay:
             )
             places.view(batches, size)[:, :recent_rows] = recent % self.capacity
         return self._rows.index_select(0, places)
+
+    def _last_rows(self, count: int) -> Tensor:
+        return torch.arange(self._end - min(count, len(self)), self._end, device=self._rows.device)
+
+    def _batch(self, rows: Tensor) -> Batch:
+        observation, action, following, continues, reward = rows.split(self._widths, 1)
+        return Batch(observation, action, reward[:, 0], following, 1 - continues[:, 0])

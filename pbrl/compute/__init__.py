@@ -1,4 +1,4 @@
 """How and where numbers are computed: devices, optimisers, random streams, metrics and OpenGL.
 
-It imports only the settings.
+It imports only the settings and the plugins.
 """

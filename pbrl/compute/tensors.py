@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pbrl.plugins.state import OWN
+
 
 @torch.no_grad()
 def restore(live: Mapping[str, Tensor], saved: Mapping[str, Tensor]) -> None:
@@ -18,7 +20,8 @@ def restore(live: Mapping[str, Tensor], saved: Mapping[str, Tensor]) -> None:
 def require_finite(state: Mapping[str, Tensor]) -> None:
     """Raise FloatingPointError, naming the tensor, if any holds NaN or infinity."""
     for name, tensor in state.items():
-        if not tensor.isfinite().all():
+        # Users' parts may keep infinity on purpose, and are checked where they hand it over.
+        if not name.startswith(f"{OWN}.") and not tensor.isfinite().all():
             raise FloatingPointError(f"training diverged: NaN or infinity in {name}; lower the lr")
 
 
@@ -27,7 +30,9 @@ def digest(state: Mapping[str, Tensor]) -> str:
     fingerprint = hashlib.sha256()
     for name, tensor in sorted(state.items()):
         fingerprint.update(f"{name}{tuple(tensor.shape)}".encode())
-        fingerprint.update(tensor.detach().cpu().numpy().tobytes())
+        fingerprint.update(
+            tensor.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data
+        )
     return fingerprint.hexdigest()
 
 
@@ -45,3 +50,14 @@ class ArrayFunction(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """The function's result."""
         return self._function(list(self.arrays), x)
+
+
+def modules_of(owner: object) -> nn.Module:
+    """An object as a module: itself, or one that holds the modules among its attributes."""
+    if isinstance(owner, nn.Module):
+        return owner
+    found = nn.ModuleList()
+    for value in vars(owner).values():
+        members = value if isinstance(value, list | tuple) else [value]
+        found.extend(each for each in members if isinstance(each, nn.Module))
+    return found

@@ -1,7 +1,7 @@
 """A task's actions, and the one place where they are scaled.
 
-Agents, reward models and the replay have every action in [-1, 1]. Only the environment and what is
-exported speak in the task's own units.
+Agents, reward models and the replay have every action in [-1, 1], or one-hot. Only the environment
+and what is exported speak in the task's own units.
 """
 
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ class ActionSpace:
 
     low: Any  # (action size,)
     high: Any
+
+    discrete = False
 
     @property
     def size(self) -> int:
@@ -49,3 +51,46 @@ class ActionSpace:
     def sample(self, count: int, generator: np.random.Generator) -> np.ndarray:
         """(count, size) uniformly random actions."""
         return generator.uniform(-1, 1, (count, self.size)).astype(np.float32)
+
+    def nearest(self, output: np.ndarray) -> np.ndarray:
+        """The action that a policy's output, (size,), stands for."""
+        return output.clip(-1, 1)
+
+
+@dataclass(frozen=True)
+class DiscreteActions(ActionSpace):
+    """One of some whole numbers, from `low` to `high`. Within pbrl such an action is one-hot."""
+
+    choices: Any  # (size,): those numbers
+
+    discrete = True
+
+    @property
+    def size(self) -> int:
+        return len(self.choices)
+
+    def to_task(self, action: Any) -> Any:
+        """From (..., size) to the number with the highest score, (...)."""
+        return action.argmax(-1) + self.choices[0]
+
+    def from_task(self, action: Any) -> Any:
+        # With `low` for its type, since NumPy and torch share no way to make floats of bools.
+        return (action[..., None] == self.choices) * (0 * self.low + 1)
+
+    def sample(self, count: int, generator: np.random.Generator) -> np.ndarray:
+        chosen = generator.integers(self.size, size=(count, 1))
+        one_hot: np.ndarray = (chosen == np.arange(self.size)).astype(np.float32)
+        return one_hot
+
+    def nearest(self, output: np.ndarray) -> np.ndarray:
+        action = np.zeros(self.size, np.float32)
+        action[output.argmax()] = 1
+        return action
+
+
+def action_space(bounds: Any, *, discrete: bool) -> ActionSpace:
+    """The space with these `bounds`, as they are stored."""
+    low, high = np.asarray_chkfinite(bounds, np.float32)
+    if discrete:
+        return DiscreteActions(low, high, np.arange(int(low[0]), int(high[0]) + 1))
+    return ActionSpace(low, high)

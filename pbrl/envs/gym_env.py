@@ -3,8 +3,8 @@
 import inspect
 import math
 import os
-import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial, wraps
 from typing import Any
 
 import gymnasium
@@ -13,10 +13,12 @@ from gymnasium import spaces
 from PIL import Image, ImageOps
 
 from pbrl import plugins
-from pbrl.envs.actions import UNBOUNDED, ActionSpace
+from pbrl.envs.actions import UNBOUNDED, ActionSpace, action_space
 from pbrl.envs.base import Env, Step
 from pbrl.envs.scenes import Scene
 from pbrl.plugins import Unusable
+from pbrl.plugins.arguments import call_with, fitted
+from pbrl.plugins.part import seed_globals
 
 MOST_NUMBERS = 10_000  # In an observation or an action.
 
@@ -33,7 +35,7 @@ class GymEnv(Env):
     ) -> None:
         self._task = task
         self._action_repeat = action_repeat
-        _seed_globals(0)  # What it draws while it is made must be the same in every stage.
+        seed_globals(0)  # What it draws while it is made must be the same in every stage.
         self._gym = make(pixels > 0)
         if not isinstance(self._gym, gymnasium.Env):
             raise Unusable(
@@ -46,26 +48,18 @@ class GymEnv(Env):
         _require_supported(self._observation_space, self._action_space)
         self._observation_size = spaces.flatdim(self._observation_space)
         self.decision_seconds = _step_seconds(self._gym) * action_repeat
-
-        flat = spaces.flatten_space(self._action_space)
-        low, high = flat.low.astype(np.float64), flat.high.astype(np.float64)
-        no_low, no_high = low < -UNBOUNDED, high > UNBOUNDED
-        low = np.where(no_low, np.where(no_high, -1, high - 2), low)
-        self.actions = ActionSpace(low, np.where(no_high, low + 2, high))
-        if (no_low | no_high).any():
-            self.warnings = [
-                "where an action has no bound it is held to a range of 2; give it bounds"
-            ]
+        self.actions = self._adapt_actions()
 
     def reset(self, seed: int) -> np.ndarray:
-        _seed_globals(seed)
+        seed_globals(seed)
         found = self._gym.reset(seed=seed)
         if not isinstance(found, tuple) or len(found) != 2 or not isinstance(found[1], dict):
             raise Unusable(f"reset() of {self._task} must return an observation and a dictionary")
         return self._flat(found[0])
 
     def step(self, action: np.ndarray) -> Step:
-        control = self.actions.to_task(action)
+        # Gymnasium flattens a discrete action to one-hot, which is what we have.
+        control = action if self.actions.discrete else self.actions.to_task(action)
         total = 0.0
         for _ in range(self._action_repeat):
             found = self._gym.step(spaces.unflatten(self._action_space, control))
@@ -113,6 +107,20 @@ class GymEnv(Env):
         image = Image.fromarray(np.asarray(frame, np.uint8)[..., :3])
         return np.asarray(ImageOps.pad(image, (size, size)))
 
+    def _adapt_actions(self) -> ActionSpace:
+        space = self._action_space
+        if isinstance(space, spaces.Discrete):
+            return action_space([[space.start], [space.start + space.n - 1]], discrete=True)
+        flat = spaces.flatten_space(space)
+        low, high = flat.low.astype(np.float64), flat.high.astype(np.float64)
+        no_low, no_high = low < -UNBOUNDED, high > UNBOUNDED
+        if (no_low | no_high).any():
+            self.warnings = [
+                "where an action has no bound it is held to a range of 2; give it bounds"
+            ]
+        low = np.where(no_low, np.where(no_high, -1, high - 2), low)
+        return ActionSpace(low, np.where(no_high, low + 2, high))
+
     def _flat(self, observation: Any) -> np.ndarray:
         flat = np.array(spaces.flatten(self._observation_space, observation), np.float32)
         if len(flat) != self._observation_size:
@@ -125,7 +133,7 @@ class GymEnv(Env):
         return flat
 
 
-def make_gym(name: str, drawn: bool, *, registered: bool) -> Any:
+def make_gym(name: str, given: Mapping[str, Any], drawn: bool, *, registered: bool) -> Any:
     """Call `module:name`, or with `registered`, make an `ID` or `module:ID` from the registry."""
     # pygame would greet on standard output, and look for a screen and a sound card.
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
@@ -138,11 +146,32 @@ def make_gym(name: str, drawn: bool, *, registered: bool) -> Any:
     module, _, last = name.rpartition(":")
     if module and (not registered or hasattr(plugins.module(module), last)):
         make = plugins.load(name)
-        return make(**options) if _takes_render_mode(make) else make()
+        ours = options if _takes_render_mode(make) else {}
+        return call_with(make, "task", name, given, ours=ours)
     try:
-        return gymnasium.make(last, disable_env_checker=True, **options)
+        return _make_registered(last, given, options)
     except gymnasium.error.Error as error:
         raise Unusable(" ".join(str(error).split())) from None
+
+
+def _make_registered(name: str, given: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
+    """The arguments are those of the registered class, and `max_episode_steps`."""
+    if not given:
+        return gymnasium.make(name, disable_env_checker=True, **options)
+    spec = gymnasium.spec(name)
+    creator = spec.entry_point
+    if isinstance(creator, str):
+        creator = gymnasium.envs.registration.load_env_creator(creator)
+
+    def make(max_episode_steps: int | None = None, **arguments: Any) -> Any:
+        return gymnasium.make(name, max_episode_steps, disable_env_checker=True, **arguments)
+
+    theirs = {key: value for key, value in given.items() if key != "max_episode_steps"}
+    ours = {key: value for key, value in given.items() if key == "max_episode_steps"}
+    ours = fitted(make, "task", name, ours) | dict(options)
+    # With its signature, so that names and types are checked against the class's own.
+    checked = wraps(creator, assigned=(), updated=())(partial(make))
+    return call_with(checked, "task", name, theirs, ours=ours, optional=spec.kwargs)
 
 
 def _takes_render_mode(make: Callable[..., Any]) -> bool:
@@ -155,12 +184,6 @@ def _step_seconds(gym: Any) -> float:
     if isinstance(seconds, float) and _SHORTEST_STEP <= seconds <= _LONGEST_STEP:
         return seconds
     return max(1 / float(gym.metadata.get("render_fps") or _FRAMES_A_SECOND), _SHORTEST_STEP)
-
-
-def _seed_globals(seed: int) -> None:
-    """Many environments draw on the global generators, and not on their own."""
-    random.seed(seed)
-    np.random.seed(seed)
 
 
 def _draw_plainly(env: Any, pixels: int) -> None:
@@ -181,10 +204,11 @@ def _leaves(space: Any) -> Iterator[Any]:
 
 
 def _require_supported(observations: Any, actions: Any) -> None:
-    for space in _leaves(actions):
+    for space in () if isinstance(actions, spaces.Discrete) else _leaves(actions):
         if not isinstance(space, spaces.Box) or not np.issubdtype(space.dtype, np.floating):
             raise Unusable(
-                f"its actions are {str(space)[:80]}, and SAC needs continuous ones: a Box of floats"
+                f"its actions are {str(actions)[:80]}; they may be one Discrete, a Box of floats, "
+                "or a Dict or Tuple of such Boxes"
             )
     for space in _leaves(observations):
         if not isinstance(space, (spaces.Box, *_COUNTED)):

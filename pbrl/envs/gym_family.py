@@ -45,7 +45,12 @@ class GymFamily(TaskFamily):
         """Given `pixels`, it is made to be drawn, at about that size."""
         from pbrl.envs.gym_env import GymEnv, make_gym
 
-        make = partial(make_gym, task.removeprefix(GYM), registered=task.startswith(GYM))
+        make = partial(
+            make_gym,
+            task.removeprefix(GYM),
+            settings.arguments("task"),
+            registered=task.startswith(GYM),
+        )
         return GymEnv(task, make, settings.action_repeat, pixels)
 
     @contextmanager

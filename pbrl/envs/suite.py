@@ -2,8 +2,9 @@
 
 import importlib
 import logging
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from types import ModuleType
@@ -18,6 +19,7 @@ from pbrl.envs.base import Camera, Env, Step, TaskCost, TaskFamily
 from pbrl.envs.scenes import Scene
 from pbrl.envs.suite_tasks import TASKS, canonical
 from pbrl.plugins import Unusable
+from pbrl.plugins.arguments import call_with
 from pbrl.settings import Settings
 
 
@@ -32,11 +34,19 @@ def load_suite() -> ModuleType:
 
 
 class DmControlEnv(Env):
-    """Steps the physics and never renders. Time limits are the caller's business."""
+    """Steps the physics and never renders. It has a time limit only if it is given one."""
 
-    def __init__(self, task: str, action_repeat: int) -> None:
+    def __init__(
+        self, task: str, action_repeat: int, arguments: Mapping[str, Any] | None = None
+    ) -> None:
+        domain, name = TASKS[task]
+        make = getattr(load_suite(), domain).SUITE[name]
+        arguments = arguments or {}
         # The LQR tasks draw their model while loading: every run must get the same one.
-        self._suite = load_suite().load(*TASKS[task], task_kwargs={"random": 0})
+        self._suite = call_with(make, "task", task, arguments, ours={"random": 0})
+        seconds = float(arguments.get("time_limit") or math.inf)
+        self._step_limit = seconds / self._suite.control_timestep() - 1e-6
+        self._steps = 0
         self._task = self._suite.task
         self._physics = self._suite.physics
         # quadruped-escape uploads its terrain to `physics.contexts`, which would start OpenGL.
@@ -54,6 +64,7 @@ class DmControlEnv(Env):
     def reset(self, seed: int) -> np.ndarray:
         self._task.random.seed(seed)
         self._suite.reset()
+        self._steps = 0
         return self._observe()
 
     def step(self, action: np.ndarray) -> Step:
@@ -65,9 +76,11 @@ class DmControlEnv(Env):
             self._task.after_step(self._physics)
             reward += float(self._task.get_reward(self._physics))
             terminal = self._task.get_termination(self._physics) is not None
-            if terminal:
+            self._steps += 1
+            truncated = self._steps >= self._step_limit
+            if terminal or truncated:
                 break
-        return Step(self._observe(), reward, terminal)
+        return Step(self._observe(), reward, terminal, truncated)
 
     def pose(self) -> np.ndarray:
         """The joint positions."""
@@ -103,7 +116,7 @@ class SuiteFamily(TaskFamily):
         return task in TASKS
 
     def make(self, task: str, settings: Settings) -> DmControlEnv:
-        return DmControlEnv(task, settings.action_repeat)
+        return DmControlEnv(task, settings.action_repeat, settings.arguments("task"))
 
     @contextmanager
     def camera(self, task: str, settings: Settings, size: int) -> Iterator[Camera]:

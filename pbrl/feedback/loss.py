@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pbrl.plugins import metrics
 from pbrl.settings import RewardSettings
 
 
@@ -30,6 +31,10 @@ class LossBatch:
     rewards: Tensor  # (members, pairs, sides, length), with gradients
     label: Tensor  # (members, pairs): the probability that left is better, or the rating
     index: Tensor  # (members, pairs): each pair's lasting place among the run's labels
+    round: Tensor  # (members, pairs): the round that asked it, counted from 1
+    state: dict[str, Tensor]  # It is stored with the stage, and so lasts from round to round.
+
+    log = staticmethod(metrics.log)
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ LABELLERS: dict[str, Labeller] = {
 
 def labeller_of(settings: Settings) -> Labeller:
     """A condition's labeller: one of ours by name, or else the user's by import path."""
-    return LABELLERS.get(settings.labeller) or PluginTeacher(settings.labeller)
+    return LABELLERS.get(settings.labeller) or PluginTeacher()
 
 
 def condition_name(labeller: str) -> str:

@@ -11,18 +11,12 @@ class PluginTeacher(Labeller):
 
     needs_task_reward = False
 
-    def __init__(self, path: str) -> None:
-        self._path = path
-
     def answer(self, pairs: Pairs, setup: RoundSetup) -> Answers:
         segments = plugins.Segments(pairs.observation, pairs.action)
-        labels = plugins.numbers_from(
-            self._path, segments, pairs.true_reward.copy(), setup.generator
-        )
+        part = plugins.Part("labeller", setup.settings)
+        labels = part.number_for_each(segments, pairs.true_reward.copy(), setup.generator)
         least, most = feedback_of(setup.settings).label_range(setup.settings)
         outside = labels[(labels < least) | (labels > most)]
         if len(outside):
-            raise plugins.Unusable(
-                f"{self._path} gave the label {outside[0]:g}; a label is {least} to {most}, or NaN"
-            )
+            raise part.fault(f"gave the label {outside[0]:g}; a label is {least} to {most}, or NaN")
         return Answers(labels)

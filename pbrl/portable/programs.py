@@ -4,8 +4,9 @@ They speak in the task's own units of action, and take any number of rows.
 """
 
 import io
-from dataclasses import replace
+from dataclasses import fields, replace
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -21,11 +22,11 @@ class _InTaskUnits(nn.Module):
     def __init__(self, actions: ActionSpace) -> None:
         super().__init__()
         self._actions = actions
-        self.low = nn.Buffer(torch.tensor(actions.low))
-        self.high = nn.Buffer(torch.tensor(actions.high))
+        for field in fields(actions):
+            self.register_buffer(field.name, torch.tensor(getattr(actions, field.name)))
 
     def actions(self) -> ActionSpace:
-        return replace(self._actions, low=self.low, high=self.high)
+        return replace(self._actions, **dict(self.named_buffers(recurse=False)))
 
 
 class _Policy(_InTaskUnits):
@@ -50,19 +51,19 @@ class _Reward(_InTaskUnits):
 
 def policy_program(policy: Policy, observation_size: int, actions: ActionSpace) -> bytes:
     """From observations to the actions without noise."""
-    return _exported(_Policy(policy, actions), "policy", [observation_size])
+    return _exported(_Policy(policy, actions), "policy", torch.zeros(2, observation_size))
 
 
 def reward_program(learner: RewardLearner, actions: ActionSpace) -> bytes:
     """From observations and actions to the members' mean. The learner's training ends with this."""
-    sizes = [learner.setup.observation_size, learner.setup.action_size]
-    return _exported(_Reward(learner, actions), "reward network", sizes)
+    observation = torch.zeros(2, learner.setup.observation_size)
+    action = torch.tensor(actions.to_task(np.zeros((2, actions.size), np.float32)))
+    return _exported(_Reward(learner, actions), "reward model", observation, action)
 
 
 @torch.no_grad()
-def _exported(module: nn.Module, what: str, input_sizes: list[int]) -> bytes:
+def _exported(module: nn.Module, what: str, *examples: Tensor) -> bytes:
     rows = torch.export.Dim("rows")
-    examples = tuple(torch.zeros(2, size) for size in input_sizes)
     file = io.BytesIO()
     try:
         program = torch.export.export(

@@ -5,7 +5,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import flatdim, flatten
+from gymnasium.spaces import Discrete, flatdim, flatten
 
 
 class LearnedReward(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):  # type: ignore[misc]
@@ -18,12 +18,19 @@ class LearnedReward(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):  
         gymnasium.Wrapper.__init__(self, env)
         with open(path, "rb") as file:
             program = torch.export.load(file)
-        taken = [example.shape[1] for example in program.example_inputs[0]]
-        if taken != (given := [flatdim(env.observation_space), flatdim(env.action_space)]):
+        observations, actions = program.example_inputs[0]
+        self._discrete = actions.dim() == 1  # Then it takes the number of the action.
+        size = len(program.state_dict["choices"]) if self._discrete else actions.shape[1]
+        taken = [observations.shape[1], size]
+        given = [flatdim(env.observation_space), flatdim(env.action_space)]
+        if taken != given:
             raise ValueError(
                 f"{path} takes inputs of the sizes {taken}, but this environment's observations "
                 f"and actions have {given}"
             )
+        if self._discrete != isinstance(env.action_space, Discrete):
+            kind = "discrete" if self._discrete else "continuous"
+            raise ValueError(f"{path} takes {kind} actions, and this environment has others")
         self._model, self._tensor = program.module(), torch.tensor
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
@@ -34,7 +41,8 @@ class LearnedReward(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):  
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """As the environment's own, but for the reward."""
-        inputs = self._before, _row(self.env.action_space, action)
+        row = np.reshape(action, 1) if self._discrete else _row(self.env.action_space, action)
+        inputs = self._before, row
         learned = self._model(*map(self._tensor, inputs)).item()
         observation, true, terminal, truncated, info = self.env.step(action)
         self._before = _row(self.env.observation_space, observation)

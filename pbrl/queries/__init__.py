@@ -17,4 +17,4 @@ QUERIES: dict[str, Query] = {
 
 def query_of(settings: Settings) -> Query:
     """A condition's query: one of ours by name, or else the user's by import path."""
-    return QUERIES.get(settings.rounds.query) or PluginQuery(settings.rounds.query)
+    return QUERIES.get(settings.rounds.query) or PluginQuery(settings)

@@ -17,5 +17,6 @@ REWARD_LEARNERS = {
 
 def make_reward_learner(setup: "RewardSetup") -> "RewardLearner":
     """The learner that the settings name, yet to be initialised or loaded."""
-    learner: RewardLearner = resolve_name(REWARD_LEARNERS[setup.settings.reward.learner])(setup)
+    path = REWARD_LEARNERS.get(setup.settings.reward.learner, "pbrl.rewards.plugin:PluginLearner")
+    learner: RewardLearner = resolve_name(path)(setup)
     return learner

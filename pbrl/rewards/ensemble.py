@@ -14,6 +14,8 @@ from pbrl.data.pairs import LabelledPairs
 from pbrl.feedback import feedback_of
 from pbrl.feedback.augmenting import Unlabelled
 from pbrl.feedback.loss import Loss, LossBatch, LossSetup
+from pbrl.feedback.plugin_loss import PluginLoss
+from pbrl.plugins import Part, state
 from pbrl.rewards.base import ReadRows, RewardLearner, RewardSetup
 from pbrl.rewards.networks import MlpNetworks, Networks, Standardiser
 from pbrl.rewards.plugin_network import PluginNetworks
@@ -22,7 +24,7 @@ from pbrl.rewards.reed import ReedNetworks
 
 def _make_networks(setup: RewardSetup) -> Networks:
     if setup.settings.reward.network:
-        return PluginNetworks(setup, setup.settings.reward.network)
+        return PluginNetworks(setup)
     if setup.settings.reed.objective != "none":
         return ReedNetworks(setup)
     return MlpNetworks(setup, setup.observation_size + setup.action_size)
@@ -37,6 +39,7 @@ class Ensemble(RewardLearner):
         self._standardise = Standardiser(setup.observation_size, setup.device)
         self.networks = _make_networks(setup)
         self._adam = Adam(self.networks.parameters, self._settings.lr)
+        self._loss_state: dict[str, Tensor] = {}  # A user's loss may keep things here.
 
     def initialise(self, observation: np.ndarray, generator: torch.Generator) -> None:
         # In turn, so that no member depends on how many follow it.
@@ -58,6 +61,7 @@ class Ensemble(RewardLearner):
             torch.tensor(array, dtype=torch.float32, device=device)
             for array in (data.pairs.observation, data.pairs.action, data.label)
         )
+        rounds = torch.tensor(data.round, device=device)
         loss = self._make_loss(data, recent, generator)
         for epoch in range(1, settings.epochs + 1):  # noqa: B007
             members = range(settings.members)
@@ -66,7 +70,8 @@ class Ensemble(RewardLearner):
             for index in orders.to(device).split(settings.batch, 1):
                 with logger.timing("reward"), flushing_denormals():
                     rewards = self._segment_rewards(observation[index], action[index])
-                    value = loss(LossBatch(rewards, label[index], index))
+                    batch = LossBatch(rewards, label[index], index, rounds[index], self._loss_state)
+                    value = loss(batch)
                     self._descend(value.total)
                     summed_loss += value.logged * index.shape[1]
                 yield
@@ -91,12 +96,18 @@ class Ensemble(RewardLearner):
         return self.networks.model_state() | scaling
 
     def training_state(self) -> dict[str, Tensor]:
-        return self.networks.training_state() | self._adam.state()
+        tensors = self.networks.training_state() | self._adam.state()
+        if self._settings.loss:
+            with Part("reward.loss", self.setup.settings).running():
+                tensors |= state.pack(self._loss_state, "loss")
+        return tensors
 
     def load(self, saved: Mapping[str, Tensor], *, to_train: bool) -> None:
         restore(self.model_state(), saved)
         if to_train:
-            restore(self.training_state(), saved)
+            restore(self.networks.training_state() | self._adam.state(), saved)
+            if self._settings.loss:
+                self._loss_state = state.unpack(saved, "loss", self.setup.device)
 
     def freeze(self) -> nn.Module:
         for tensor in self.networks.parameters.values():
@@ -123,7 +134,10 @@ class Ensemble(RewardLearner):
         setup = LossSetup(
             data.label, self._settings, self.setup.device, generator, unlabelled_rewards
         )
-        return feedback_of(self.setup.settings).loss(setup)
+        usual = feedback_of(self.setup.settings).loss(setup)
+        if self._settings.loss:
+            return PluginLoss(Part("reward.loss", self.setup.settings), usual)
+        return usual
 
     def _descend(self, loss: Tensor) -> None:
         parameters = list(self.networks.parameters.values())

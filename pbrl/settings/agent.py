@@ -5,7 +5,8 @@ from functools import partial
 
 from pbrl.settings.declaring import FITTING, LEARNING, MOST_STEPS, setting
 
-_sac = partial(setting, affects=LEARNING)
+_sac = partial(setting, affects=LEARNING, when=lambda s: s.agent == "sac")
+_ppo = partial(setting, affects=LEARNING, when=lambda s: s.agent == "ppo")
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,25 @@ class SacSettings:
     temperature: float = _sac(0.1, gt=0, le=1000)
     temperature_lr: float = _sac(1e-4, ge=0, le=1)
     target_entropy: float = _sac(-1.0, ge=-100, le=0.69)
+    discrete_entropy: float = _sac(0.5, ge=0, lt=1)
     reset_updates: int = _sac(100, affects=["policy"], ge=0, le=1_000_000)
-    # The replay always holds the whole exploration, so this changes nothing until after it.
+    # Of any agent's replay. That always holds the whole exploration, so it matters only later.
     replay_steps: int = setting(1_000_000, affects=[*FITTING, "policy"], ge=1, le=MOST_STEPS)
+
+
+@dataclass(frozen=True)
+class PpoSettings:
+    """Proximal policy optimisation. The defaults are B-Pref's for the walker."""
+
+    width: int = _ppo(256, ge=1, le=8192)
+    depth: int = _ppo(3, ge=1, le=8)
+    rollout_steps: int = _ppo(16_000, ge=1, le=MOST_STEPS)
+    batch: int = _ppo(64, ge=1, le=1_000_000)
+    epochs: int = _ppo(10, ge=1, le=1000)
+    lr: float = _ppo(5e-5, gt=0, le=1e30)
+    discount: float = _ppo(0.99, ge=0, lt=1)
+    gae_lambda: float = _ppo(0.92, ge=0, le=1)
+    clip: float = _ppo(0.4, gt=0, le=1000)
+    entropy_weight: float = _ppo(0.0, ge=0, le=1000)
+    value_weight: float = _ppo(0.5, ge=0, le=1000)
+    max_grad_norm: float = _ppo(0.5, gt=0, le=1e30)

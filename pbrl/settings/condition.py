@@ -1,9 +1,10 @@
 """All the settings of one condition."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
-from pbrl.settings.agent import ExploreSettings, SacSettings
+from pbrl.settings.agent import ExploreSettings, PpoSettings, SacSettings
 from pbrl.settings.bandit import BanditSettings, MixtureSettings
 from pbrl.settings.declaring import FITTING, LEARNING, MOST_STEPS, Feature, Role, setting
 from pbrl.settings.labelling import (
@@ -53,6 +54,7 @@ class Settings:
     gpus: GpuSettings = GpuSettings()
     explore: ExploreSettings = ExploreSettings()
     sac: SacSettings = SacSettings()
+    ppo: PpoSettings = PpoSettings()
     rounds: RoundSettings = RoundSettings()
     reward: RewardSettings = RewardSettings()
     reed: ReedSettings = ReedSettings()
@@ -62,6 +64,12 @@ class Settings:
     crowd: CrowdSettings = CrowdSettings()
     bandit: BanditSettings = BanditSettings()
     mixture: MixtureSettings = MixtureSettings()
+    args: Mapping[str, Any] = field(default_factory=dict)  # By KIND.NAME: see `arguments.py`.
+
+    def arguments(self, kind: str) -> dict[str, Any]:
+        """The keyword arguments of one kind of part, such as "loss"."""
+        prefix = f"{kind}."
+        return {k.removeprefix(prefix): v for k, v in self.args.items() if k.startswith(prefix)}
 
     def decisions(self, steps: int) -> int:
         """How many decisions it takes to cover `steps`."""

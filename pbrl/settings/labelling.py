@@ -14,6 +14,10 @@ def _has_later_rounds(settings: Any) -> bool:
     return bool(settings.rounds.count > 1)
 
 
+def _samples_between_rounds(settings: Any) -> bool:
+    return _has_later_rounds(settings) and settings.agent != "ppo"
+
+
 def _feels_a_scale(settings: Any) -> bool:
     return bool(settings.feedback == "rating" or settings.labeller == "biased")
 
@@ -39,7 +43,7 @@ class RoundSettings:
     labels: int | None = _round(None, affects=["reward"], ge=1, le=10_000)
     segment_steps: int = _pairing(50, ge=1, le=1000)
     recent_episodes: int = _pairing(100, ge=1, le=100_000)
-    recent_replay: float = _round(0.0, affects=["policy"], when=_has_later_rounds, ge=0, le=1)
+    recent_replay: float = _round(0.0, affects=["policy"], when=_samples_between_rounds, ge=0, le=1)
     query: str = _round("disagreement", when=_has_later_rounds)
     candidates: int = _round(10, ge=1, le=1000)
     pairs_from: Literal["own", "lead", "all"] = _round("own")

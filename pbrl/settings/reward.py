@@ -11,16 +11,27 @@ _PAIRS = [Feature.LABELS, Feature.PREFERENCES]
 _PAIRS_AND_REPLAY = [*_PAIRS, Feature.REPLAY]
 
 
+def _is_ensemble(settings: Any) -> bool:
+    return bool(settings.reward.learner == "ensemble")
+
+
 def _has_our_network(settings: Any) -> bool:
-    return settings.reward.network is None
+    return _is_ensemble(settings) and settings.reward.network is None
 
 
-_network = partial(setting, affects=FITTING, needs=_LABELS)
-_fitting = partial(setting, affects=["reward"], needs=_LABELS)
+def _has_our_loss(settings: Any) -> bool:
+    return _is_ensemble(settings) and settings.reward.loss is None
+
+
+def _has_reed(settings: Any) -> bool:
+    return _has_our_network(settings) and settings.reed.objective != "none"
+
+
+_network = partial(setting, affects=FITTING, needs=_LABELS, when=_is_ensemble)
+_fitting = partial(setting, affects=["reward"], needs=_LABELS, when=_is_ensemble)
+_loss = partial(_fitting, needs=_PAIRS, when=_has_our_loss)
 _bonus = partial(setting, affects=["policy"], needs=_LABELS)
-_reed = partial(
-    setting, affects=["propose"], needs=_LABELS, when=lambda s: s.reed.objective != "none"
-)
+_reed = partial(setting, affects=["propose"], needs=_LABELS, when=_has_reed)
 
 
 @dataclass(frozen=True)
@@ -28,7 +39,8 @@ class RewardSettings:
     """The reward learner, and the switches of SURF, label smoothing and RUNE."""
 
     network: str | None = _network(None)
-    learner: str = _network("ensemble")
+    learner: str = _network("ensemble", when=None)
+    loss: str | None = _fitting(None)
     members: int = _network(3, ge=1, le=32)
     width: int = _network(256, when=_has_our_network, ge=1, le=4096)
     depth: int = _network(3, when=_has_our_network, ge=1, le=8)
@@ -37,12 +49,12 @@ class RewardSettings:
     batch: int = _fitting(100, ge=1, le=4096)
     epochs: int = _fitting(50, ge=1, le=10_000)
     stop_accuracy: float = _fitting(0.97, needs=_PAIRS, ge=0, le=1)
-    crops: int = _fitting(0, needs=_PAIRS, ge=0, le=100)
-    unlabelled: int = _fitting(0, needs=_PAIRS_AND_REPLAY, ge=0, le=32)
+    crops: int = _loss(0, ge=0, le=100)
+    unlabelled: int = _loss(0, needs=_PAIRS_AND_REPLAY, ge=0, le=32)
     confidence: float = _fitting(
         0.99, needs=_PAIRS_AND_REPLAY, when=lambda s: s.reward.unlabelled > 0, ge=0.5, lt=1
     )
-    smoothing: float = _fitting(0.0, needs=_PAIRS, ge=0, lt=0.5)
+    smoothing: float = _loss(0.0, ge=0, lt=0.5)
     bonus: float = _bonus(0.0, ge=0, le=1000)
     bonus_decay: float = _bonus(1e-5, when=lambda s: s.reward.bonus > 0, ge=0, lt=1)
 

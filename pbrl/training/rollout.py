@@ -14,6 +14,7 @@ from pbrl.envs.actions import ActionSpace
 from pbrl.envs.base import Env
 from pbrl.labellers import labeller_of
 from pbrl.plugins import Unusable
+from pbrl.plugins.metrics import Total
 from pbrl.settings import Settings
 
 
@@ -28,6 +29,10 @@ class Collector(Protocol):
 
     def evaluate(self, policy: Policy, episode: int) -> float:
         """The true return of one episode without action noise. Collecting ends with this."""
+
+    def take_logged(self) -> dict[str, Total]:
+        """What the environment has logged since the last call, if that was in another process."""
+        return {}
 
 
 class _Row(NamedTuple):
@@ -75,7 +80,7 @@ class Rollout(Collector):
             draws = self._env.actions.sample(decisions, self._noise)
         rows = []
         for draw in draws:
-            rows.append(self._step(policy.act(self._observation, draw) if policy else draw))
+            rows.append(self._step(self._act(policy, draw) if policy else draw))
             if self._ended:
                 self._reset(self._streams.short("episode", self._row))
         return _table(rows)
@@ -89,8 +94,11 @@ class Rollout(Collector):
         self._reset(self._streams.short("evaluation", episode))
         rows = []
         while not self._ended:
-            rows.append(self._step(policy.act(self._observation)))
+            rows.append(self._step(self._act(policy, None)))
         return _table(rows)
+
+    def _act(self, policy: Policy, noise: np.ndarray | None) -> np.ndarray:
+        return self._env.actions.nearest(policy.act(self._observation, noise))
 
     def _step(self, action: np.ndarray) -> _Row:
         pose = self._env.pose()

@@ -16,6 +16,7 @@ from pbrl.agents.replay import Replay
 from pbrl.compute.logger import MetricsLogger
 from pbrl.compute.streams import Streams
 from pbrl.data.transitions import Transitions
+from pbrl.plugins.metrics import take_means
 from pbrl.queries.schedule import round_steps
 from pbrl.rewards.base import RewardLearner
 from pbrl.settings import Settings
@@ -88,8 +89,10 @@ class PolicyTrainer:
         with logger.timing("load"):
             self.build(size)
             self.agent.initialise(self._streams)
+        self._log_custom()
         if logger.step == self._end:
             return
+        self._seed_torch()
         neighbours = settings.explore.neighbours
         entropy = StateEntropy(size, self.replay.capacity, neighbours, self._device)
 
@@ -120,6 +123,7 @@ class PolicyTrainer:
 
     def train(self) -> Iterator[None]:
         """Train on the reward, until the stage's end."""
+        self._seed_torch()
         if self._start == self._settings.explore.steps:
             yield from self._timed(self.agent.end_exploration(self.replay, self._streams))
         yield from self._collect_and_update(self.add_to_replay)
@@ -133,6 +137,7 @@ class PolicyTrainer:
             with self._logger.timing("evaluate"):
                 returns.append(self._rollout.evaluate(policy, episode))
             yield
+        take_means(self._rollout.take_logged())  # It is not of training, and so is dropped.
         self._logger.log("return/final", sum(returns) / len(returns))
 
     def collected(self) -> Transitions:
@@ -154,7 +159,16 @@ class PolicyTrainer:
             if logger.step // settings.episode_steps > episodes_before or logger.step == self._end:
                 for key, value in self.agent.statistics().items():
                     logger.log(key, value)
+                self._log_custom()
             yield
+
+    def _seed_torch(self) -> None:
+        """Users' parts draw on the global generator."""
+        torch.manual_seed(self._streams.short("own agent", self._start))
+
+    def _log_custom(self) -> None:
+        for key, mean in take_means(self._rollout.take_logged()).items():
+            self._logger.log(key, mean)
 
     def _collect(self, policy: Policy | None, decisions: int) -> Transitions:
         with self._logger.timing("rollout"):

@@ -22,6 +22,7 @@ from orchestrator.scheduling.executor import Ended, Event
 from orchestrator.storage.store import OUTAGE_SECONDS, open_store
 from pbrl.compute.streams import Streams
 from pbrl.envs.actions import ActionSpace
+from pbrl.plugins import metrics
 from pbrl.settings import Settings
 from pbrl.settings.declaring import StageKind
 from workers.executors import rollout_socket
@@ -112,9 +113,14 @@ class Rollout(pbrl.training.rollout.Rollout):
 
     def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> ActionSpace:
         """Begin a stage as any rollout does, and free the environment of the last one."""
+        metrics.start_collecting()
         actions = super().begin(task, settings, streams, step)
         gc.collect()  # The last stage's physics is large, and held by a cycle.
         return actions
+
+    def take_logged(self) -> dict[str, metrics.Total]:
+        """Hand over what the environment has logged in this process."""
+        return metrics.take_totals()
 
     def attempt(self, stage: str, attempt: str) -> Iterator[Event]:
         """Attempt a render stage, yielding its progress and then its end."""

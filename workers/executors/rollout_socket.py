@@ -21,6 +21,8 @@ from pbrl.agents.policies import Policy
 from pbrl.compute.streams import Streams
 from pbrl.data.transitions import Transitions
 from pbrl.envs.actions import ActionSpace
+from pbrl.plugins import describe_error
+from pbrl.plugins.metrics import Total
 from pbrl.settings import Settings
 from pbrl.training.rollout import Collector
 
@@ -55,7 +57,7 @@ def _answer(listener: Listener, rollout: Collector) -> None:
             try:
                 result = getattr(rollout, method)(*arguments)
             except Exception as error:
-                failure = f"{type(error).__name__}: {error}\n{traceback.format_exc()}"
+                failure = f"{describe_error(error)}\n{traceback.format_exc()}"
             connection.send((result, failure))
 
 
@@ -100,6 +102,11 @@ class RemoteRollout:
     def evaluate(self, policy: Policy, episode: int) -> float:
         """Call the Rollout's `evaluate`."""
         return float(self._call("evaluate", policy, episode))
+
+    def take_logged(self) -> dict[str, Total]:
+        """Call the Rollout's `take_logged`."""
+        totals: dict[str, Total] = self._call("take_logged")
+        return totals
 
     def _call(self, method: str, *arguments: Any) -> Any:
         try:

@@ -16,6 +16,8 @@ from orchestrator.formats.summaries import Summary
 from orchestrator.scheduling.executor import Ended, Event, Progress
 from orchestrator.storage.ledger import Attempt
 from pbrl.compute.logger import MetricsLogger
+from pbrl.plugins import PartError, describe_error, metrics
+from pbrl.plugins.part import seed_globals
 from pbrl.settings.declaring import StageKind
 from pbrl.training.rollout import Collector
 from workers.stages.context import StageContext, Working
@@ -58,9 +60,12 @@ def attempt_stage(
         ended = Ended(stage_id, str(error), lost=True)
     except PbrlError as error:
         ended = Ended(stage_id, str(error))
+    except PartError as error:
+        ended = Ended(stage_id, str(error), traceback.format_exc())
     except Exception as error:
-        first_line = str(error).strip().partition("\n")[0]
-        ended = Ended(stage_id, f"{type(error).__name__}: {first_line}", traceback.format_exc())
+        ended = Ended(stage_id, describe_error(error), traceback.format_exc())
+    finally:
+        metrics.stop_collecting()
     with suppress(StoreError):  # What is left is pruned when the stage commits.
         ended = replace(ended, commit=attempt.discard_unless_committed())
     yield ended
@@ -71,7 +76,11 @@ def _perform(context: StageContext) -> Iterator[Progress]:
     logger = context.logger
     started = time.time()
     clock = time.perf_counter()
+    seed_globals(context.streams.short(f"globals of {context.stage.kind}", context.stage.start))
+    metrics.start_collecting()
     summary = yield from _reporting(function(context), context)
+    for key, mean in metrics.take_means().items():
+        logger.log(key, mean)
     if logger.points:
         with logger.timing("save"):
             context.attempt.write(METRICS, tables.encode_points(logger.points))

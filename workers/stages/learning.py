@@ -9,6 +9,7 @@ from orchestrator.experiments.metrics import FOR_TASK
 from orchestrator.formats.files import POLICY, REPLAY, TRAINING
 from orchestrator.formats.summaries import LearningSummary
 from orchestrator.plan.graph import SHARED, Stage
+from pbrl.agents import agent_kind
 from pbrl.compute.device import prepare
 from pbrl.compute.tensors import digest
 from pbrl.data.transitions import Transitions
@@ -17,7 +18,7 @@ from pbrl.labellers import labeller_of
 from pbrl.queries.schedule import keeps_policy
 from pbrl.rewards import alarms
 from pbrl.settings.declaring import LEARNING
-from pbrl.training.rollout import rewards_under
+from pbrl.training.rollout import Rollout, rewards_under
 from pbrl.training.trainer import PolicyTrainer
 from workers.stages import models
 from workers.stages.context import StageContext, Working
@@ -64,12 +65,14 @@ def _trainer(context: StageContext) -> PolicyTrainer:
     device = prepare(context.settings)
     fitted = context.experiment.plan.parent(context.stage, "reward")
     model = models.load_reward(context, fitted, device, to_train=False) if fitted else None
+    # A policy that needs torch acts in this process, where its module and its generators are.
+    is_portable = agent_kind(context.settings).read_policy is not None
     return PolicyTrainer(
         context.task,
         context.settings,
         context.streams,
         end=context.stage.end,
-        rollout=context.rollout,
+        rollout=context.rollout if is_portable else Rollout(),
         device=device,
         logger=context.logger,
         reward_model=model,
@@ -139,6 +142,7 @@ def _save(
     return LearningSummary(
         sizes=[rows.observation.shape[1], rows.action.shape[1]],
         bounds=trainer.actions.bounds.tolist(),
+        discrete=trainer.actions.discrete or None,
         digest=digest(policy_state),
         last_return=context.logger.latest.get("return/true"),
     )

@@ -8,6 +8,7 @@ from orchestrator.labelling.rounds import SIDES
 from pbrl.envs.clips import film
 from pbrl.envs.scenes import Scene
 from pbrl.feedback import feedback_of
+from pbrl.plugins import metrics
 from workers.stages.context import StageContext, Working
 
 
@@ -25,4 +26,5 @@ def render(context: StageContext) -> Working[Summary]:
             if clip:
                 context.attempt.write(next(names), clip)
             yield
+    metrics.take_totals()  # The environment has logged these moments when they first happened.
     return Summary()

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from operator import attrgetter
 
+from orchestrator.plan.effects import uses
 from pbrl.feedback import feedback_of
 from pbrl.labellers import LABELLERS, labeller_of
+from pbrl.parts import displaced_switches, plugin_paths
 from pbrl.queries import query_of
 from pbrl.queries.schedule import round_steps
 from pbrl.settings import Settings
@@ -56,6 +58,13 @@ def _of_lengths(settings: Settings) -> Iterator[str]:
         )
     if settings.sac.replay_steps < explored:
         yield f"sac.replay_steps: must hold at least the {explored:,} steps of exploration"
+    if uses(settings, "ppo.rollout_steps"):
+        most = min(settings.steps - settings.explore.random_steps, settings.sac.replay_steps)
+        if settings.ppo.rollout_steps > most:
+            yield (
+                f"ppo.rollout_steps: PPO would never have {settings.ppo.rollout_steps:,} steps to "
+                f"learn from; lower it to {most:,}, or raise steps and sac.replay_steps"
+            )
 
 
 def _of_rounds(settings: Settings) -> Iterator[str]:
@@ -77,8 +86,12 @@ def _of_rounds(settings: Settings) -> Iterator[str]:
 
 
 def _of_reward(settings: Settings) -> Iterator[str]:
-    if settings.reward.network and settings.reed.objective != "none":
-        yield "reward.network: REED has a network of its own; set reed.objective to none"
+    for key, switch in displaced_switches(settings):
+        yield f"{key}: cannot go with {switch.name}; set {switch.key} to {switch.off}"
+    paths = plugin_paths(settings)
+    for key in ("reward.network", "reward.loss"):
+        if key in paths and "reward.learner" in paths:
+            yield f"{key}: is of our ensemble, which reward.learner replaces; set one of them only"
     if settings.rating.top <= settings.rating.bottom:
         yield f"rating.top: must be above rating.bottom ({settings.rating.bottom:g})"
     if settings.reward.bonus and settings.reward.members < 2:

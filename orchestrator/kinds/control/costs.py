@@ -3,9 +3,11 @@
 The rates are those of the machine in docs/performance.md. Other cores differ by a factor of two.
 """
 
+import json
 from functools import cache
 
 from orchestrator.system.plugin_errors import explained
+from pbrl.agents import agent_kind
 from pbrl.envs import family_of
 from pbrl.envs.base import TaskCost
 from pbrl.feedback import feedback_of
@@ -15,7 +17,7 @@ from pbrl.settings import Settings
 
 # Seconds.
 _MULTIPLY_ADD = 2.2e-11  # Within a matrix product.
-_SAC_OVERHEAD = 8e-4
+_STEP_OVERHEAD = 8e-4  # Of one gradient step.
 _REED_OVERHEAD = 1.5e-3
 _CHUNK_OVERHEAD = 2e-3
 _STAGE_OVERHEAD = 0.1
@@ -25,13 +27,13 @@ _STORED_BYTE = 8e-9  # To load or save one.
 
 _PIXEL_BYTES = 0.01
 _VOTE_BYTES = 4096  # A vote is a file: one block.
-_CHECKPOINT_BYTES = 44  # For each weight of one SAC network: five such, and Adam's moments.
 
 
 @cache
-def _task_cost(task: str, action_repeat: int) -> TaskCost:
+def _task_cost(task: str, action_repeat: int, args_as_json: str) -> TaskCost:
+    settings = Settings(action_repeat=action_repeat, args=json.loads(args_as_json))
     with explained(f"tasks: {task}"):
-        return family_of(task).cost(task, Settings(action_repeat=action_repeat))
+        return family_of(task).cost(task, settings)
 
 
 class RunCost:
@@ -39,10 +41,10 @@ class RunCost:
 
     def __init__(self, task: str, settings: Settings, cohort: int) -> None:
         self._settings = settings
-        self._task = sizes = _task_cost(task, settings.action_repeat)
-        sac, reward = settings.sac, settings.reward
+        self._task = sizes = _task_cost(task, settings.action_repeat, json.dumps(settings.args))
+        reward = settings.reward
         inputs = sizes.observation_size + sizes.action_size
-        self._sac_weights = sac.width * (inputs + (sac.depth - 1) * sac.width + sizes.action_size)
+        self._agent = agent_kind(settings).cost(settings, sizes.observation_size, sizes.action_size)
         member_weights = reward.width * (inputs + (reward.depth - 1) * reward.width)
         self._reward_weights = reward.members * member_weights
         self._row_bytes = 4 * (inputs + sizes.observation_size) + 8 * (sizes.pose_size + 2)
@@ -64,21 +66,21 @@ class RunCost:
         stages = 1 + max(len(self._rounds), settings.steps / settings.checkpoint_steps)
         reloaded = stages * settings.decisions(min(settings.steps // 2, sac.replay_steps))
 
-        # In passes through one network: nine for the critics' step, and seven for the policy's.
-        passes = 9 + 7 / sac.policy_every
-        update = _SAC_OVERHEAD + passes * sac.batch * self._sac_weights * _MULTIPLY_ADD
-        acting = self._sac_weights * 10 * _MULTIPLY_ADD / settings.action_repeat
+        update = (
+            self._agent.gradient_steps * _STEP_OVERHEAD + self._agent.multiply_adds * _MULTIPLY_ADD
+        )
+        acting = self._agent.weights * 10 * _MULTIPLY_ADD / settings.action_repeat
         step = self._task.step_microseconds * 1e-6 + acting
         explored = settings.decisions(settings.explore.steps)
         compared_states = explored**2 / 2 if settings.explore.entropy_steps else 0
-        checkpoints = stages * _CHECKPOINT_BYTES * self._sac_weights
+        checkpoints = stages * self._agent.stored_bytes
         predict = self._reward_weights * _MULTIPLY_ADD * 1.5 if self._rounds else 0
         return {
             "update": (trained + sac.reset_updates) * update,
             "rollout": settings.steps * step + chunks * _CHUNK_OVERHEAD,
             "evaluate": settings.eval_episodes * settings.episode_steps * step,
             "neighbours": compared_states * _DISTANCE,
-            "relabel": (decisions + reloaded) * predict + chunks * _SAC_OVERHEAD / 2,
+            "relabel": (decisions + reloaded) * predict + chunks * _STEP_OVERHEAD / 2,
             **self._round_seconds(predict),
             "load": reloaded * self._row_bytes * _STORED_BYTE + stages * _STAGE_OVERHEAD,
             "save": (self.stored_bytes() + checkpoints) * _STORED_BYTE,
@@ -88,11 +90,11 @@ class RunCost:
         """The replay, each round's pairs, policy and reward model, and the last checkpoint."""
         settings = self._settings
         replay = settings.decisions(settings.steps) * self._row_bytes
-        models = 4 * (self._sac_weights + self._reward_weights)
+        models = 4 * (self._agent.weights + self._reward_weights)
         rounds = len(self._rounds) * (settings.rounds.pairs * self._pair_bytes + models)
         votes = self._shown_pairs * settings.votes_per_pair * _VOTE_BYTES
         clips = self._pixels * _PIXEL_BYTES
-        return replay + rounds + votes + clips + _CHECKPOINT_BYTES * self._sac_weights
+        return replay + rounds + votes + clips + self._agent.stored_bytes
 
     def _round_seconds(self, predict: float) -> dict[str, float]:
         """`predict` is the time for the reward of one row. Training on one takes thrice that."""

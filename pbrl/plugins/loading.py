@@ -1,0 +1,54 @@
+"""Finding a user's part by its import path."""
+
+import importlib
+import os
+import re
+import sys
+from typing import Any
+
+from pbrl.plugins.errors import Unusable
+
+CODE = "PBRL_CODE"  # Where users' modules lie, for processes that work in another folder.
+
+_PATH = re.compile(r"((?:[A-Za-z_]\w*\.)*[A-Za-z_]\w*)[:.]([A-Za-z_]\w*)", re.ASCII)
+
+
+def import_path(text: str) -> str | None:
+    """`module:name`, if the text is that or `module.name`."""
+    return f"{match[1]}:{match[2]}" if (match := _PATH.fullmatch(text)) else None
+
+
+def is_plugin(value: str | None) -> bool:
+    """Whether a setting's value is an import path, and not the name of one of ours."""
+    return ":" in (value or "")
+
+
+def code_folder() -> str:
+    """Make users' modules importable. They come last, so that none stands in for one of ours."""
+    if (folder := os.environ.get(CODE) or os.getcwd()) not in sys.path:
+        sys.path.append(folder)
+        importlib.invalidate_caches()
+    return folder
+
+
+def module(name: str) -> Any:
+    """Import a user's module."""
+    folder = code_folder()
+    if name == "__main__":
+        raise Unusable("workers cannot import __main__; move the part into a module of its own")
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        remedy = f"work in its folder, or name that in {CODE}"
+        remedy = "leave out .py" if name.endswith(".py") else remedy
+        raise Unusable(f"no module {name} is installed, or in {folder}; {remedy}") from None
+
+
+def load(path: str) -> Any:
+    """The function or class at an import path."""
+    where, _, name = path.partition(":")
+    if not callable(found := getattr(source := module(where), name, None)):
+        raise Unusable(f"{source.__file__ or where} has no function or class {name}")
+    return found

@@ -1,0 +1,46 @@
+"""What users' teachers, queries and reward networks are given, and what they must give."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+
+from pbrl.plugins import metrics
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+@dataclass(frozen=True)
+class Segments:
+    """Each array is (pairs, sides, length, ...): left and right, or one side to be rated."""
+
+    observation: np.ndarray
+    action: np.ndarray  # Scaled into [-1, 1], or one-hot.
+
+    log = staticmethod(metrics.log)
+
+
+class Teacher(Protocol):
+    """A user's teacher: a function, or a class whose instances are called."""
+
+    def __call__(
+        self, segments: Segments, true_reward: np.ndarray, generator: np.random.Generator, /
+    ) -> np.ndarray:
+        """For each pair, the probability that left is better, or a rating; NaN for no answer."""
+
+
+class Query(Protocol):
+    """A user's query: a function, or a class whose instances are called."""
+
+    def __call__(
+        self, segments: Segments, predicted: np.ndarray, generator: np.random.Generator, /
+    ) -> np.ndarray:
+        """A score for each pair; the highest are asked. `predicted` has the members first."""
+
+
+class RewardNetwork(Protocol):
+    """A user's reward network: a `torch.nn.Module` class, or a function that makes one."""
+
+    def __call__(self, observations: int, actions: int, /) -> "nn.Module":
+        """One member, from (rows, observations) and (rows, actions) to a reward for each row."""

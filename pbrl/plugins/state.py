@@ -1,0 +1,75 @@
+"""A user's `state_dict()` as named tensors, which is all that the store takes, and back again.
+
+A state is tensors, arrays, numbers and text, in dicts, lists and tuples: as PyTorch's modules,
+optimisers and schedulers give it. Its shape and its plain values go into one tensor, as JSON.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pbrl.plugins.errors import Unusable
+
+OWN = "own"  # Begins the name of each tensor that a user's part has handed over.
+
+
+def pack(state: Any, name: str) -> dict[str, Tensor]:
+    """Copies of the state's tensors, and its layout, under names that begin with `own.NAME`."""
+    tensors: dict[str, Tensor] = {}
+
+    def describe(value: Any, path: str) -> Any:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, Tensor | np.ndarray):
+            key = f"{OWN}.{name}.{len(tensors)}{path}"
+            is_tensor = isinstance(value, Tensor)
+            tensors[key] = value.detach().clone() if is_tensor else torch.tensor(value.copy())
+            return {"tensor" if is_tensor else "array": key}
+        if isinstance(value, Mapping):
+            items = value.items()
+            return {"dict": [[describe(k, path), describe(v, f"{path}.{k}")] for k, v in items]}
+        if isinstance(value, list | tuple):
+            entries = [describe(each, f"{path}.{place}") for place, each in enumerate(value)]
+            return {"list" if isinstance(value, list) else "tuple": entries}
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        hint = "; hand over its state_dict()" if hasattr(value, "state_dict") else ""
+        raise Unusable(
+            f"its state holds a {type(value).__name__} at {path.removeprefix('.') or 'the top'}, "
+            f"and can hold tensors, arrays, numbers and text, in dicts, lists and tuples{hint}"
+        )
+
+    layout = json.dumps(describe(state, "")).encode()
+    return tensors | {f"{OWN}.{name}": torch.frombuffer(bytearray(layout), dtype=torch.uint8)}
+
+
+def unpack(saved: Mapping[str, Tensor], name: str, device: torch.device) -> Any:
+    """The state that `pack` was given. A tensor of one number stays on the CPU, as Adam's do."""
+
+    def rebuild(layout: Any) -> Any:
+        match layout:
+            case {"tensor": key}:
+                return saved[key].to(device if saved[key].dim() else "cpu", copy=True)
+            case {"array": key}:
+                return saved[key].cpu().numpy().copy()
+            case {"dict": items}:
+                return {rebuild(key): rebuild(value) for key, value in items}
+            case {"list": entries}:
+                return [rebuild(each) for each in entries]
+            case {"tuple": entries}:
+                return tuple(rebuild(each) for each in entries)
+        return layout
+
+    return rebuild(json.loads(saved[f"{OWN}.{name}"].numpy().tobytes()))
+
+
+def first_nan(state: Mapping[str, Tensor]) -> str | None:
+    """Where a packed state holds NaN, in the user's own keys."""
+    for name, tensor in state.items():
+        if tensor.isnan().any():
+            return name.split(".", 3)[-1]
+    return None
