@@ -22,7 +22,7 @@ from testbed.programs import free_ports
 from tests.support import TINY
 
 ROOT = Path(__file__).parent.parent
-PATIENCE = 240  # Seconds. It ends a test that hangs, and is no measure of speed.
+TIMEOUT_SECONDS = 240  # It ends a test that hangs, and is no measure of speed.
 
 
 def tiny_arguments(*changes, name="tiny"):
@@ -32,7 +32,7 @@ def tiny_arguments(*changes, name="tiny"):
 
 def until(condition):
     """Wait for the condition to give something true, and return that."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not (value := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.05)
@@ -76,7 +76,7 @@ class Shell:
 
     def finish(self, process, code=0):
         """Wait for a process to end with that code and no traceback. Gives all that it printed."""
-        assert process.wait(PATIENCE) == code, process.out() + process.errors()
+        assert process.wait(TIMEOUT_SECONDS) == code, process.out() + process.errors()
         assert "Traceback" not in process.errors()
         return process.out() + process.errors()
 

@@ -20,7 +20,7 @@ def opened(folder, *changes):
 
 
 def go_on(experiment):
-    drive(experiment, patience=RetryPolicy(for_people=False))
+    drive(experiment, retries=RetryPolicy(for_people=False))
     return experiment
 
 
@@ -76,7 +76,7 @@ def request(url, body=None):
 
 class Person:
     def __init__(self, url, participant=""):
-        self.url, self.query = url, f"?PROLIFIC_PID={participant}" * bool(participant)
+        self.url, self.query = url, f"?PROLIFIC_PID={participant}" if participant else ""
 
     def raw(self, path, body=None):
         return request(f"{self.url}/{path}{self.query}", body)

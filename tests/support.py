@@ -9,7 +9,10 @@ from orchestrator.scheduling.coordinator import Coordinator, RetryPolicy
 from orchestrator.spec.reader import read_spec
 from orchestrator.storage.store import LocalStore
 from orchestrator.submitting.storing import submit
+from pbrl.data.pairs import Pairs
 from pbrl.data.transitions import Transitions
+from pbrl.labellers import LABELLERS
+from pbrl.labellers.base import RoundSetup
 from workers.executors.inline import InlineExecutor
 
 # Explore to 40, rounds at 40 and 80, a checkpoint between rounds, the end at 140.
@@ -27,7 +30,7 @@ TINY = (
     "reward={width: 8, depth: 1, batch: 4, epochs: 2}",
     "reed={projection: 8, bottleneck: 4, batch: 16, epochs: 1}",
 )
-# The paper's graph, on top of that.
+# The graph of Metcalf et al. (2024), on top of that.
 STUDY = (
     "tasks=[walker-stand, walker-walk]",
     "seeds=0-1",
@@ -46,13 +49,13 @@ def tiny(folder, *changes, name="tiny"):
     return submit(LocalStore(folder), tiny_spec(*changes, name=name))
 
 
-def drive(experiment, executor=None, patience=None, show=lambda status: None):
-    """One coordinator's term, without Redis or MLflow. Returns what it said."""
+def drive(experiment, executor=None, retries=None, show=lambda status: None):
+    """One coordinator's session, without Redis or MLflow. Returns what it said."""
     said = []
     session = begin_session(experiment, [])
-    executor, patience = executor or InlineExecutor(experiment), patience or RetryPolicy()
+    executor, retries = executor or InlineExecutor(experiment), retries or RetryPolicy()
     try:
-        Coordinator(session, executor, patience, show=show, say=said.append).run()
+        Coordinator(session, executor, retries, show=show, say=said.append).run()
     finally:
         session.renew(ended=True)
     return said
@@ -114,3 +117,11 @@ def made_up_rows(count, episode_rows=20, first=0, seed=0, observations=3, action
         truncated=(row + 1) % episode_rows == 0,
         pose=np.zeros((count, 1)),
     )
+
+
+def teacher_labels(teacher, true_reward, settings, generator=None, replay=None):
+    """What a labeller says of segments with these rewards, (pairs, sides, length)."""
+    nothing = np.zeros((*true_reward.shape, 1), np.float32)
+    pairs = Pairs(np.zeros(true_reward.shape[:2], int), nothing, nothing, true_reward)
+    setup = RoundSetup(settings, generator, None, replay and replay.last_episodes)
+    return LABELLERS[teacher].answer(pairs, setup).labels

@@ -7,16 +7,18 @@ import av
 import gymnasium
 import numpy as np
 import pytest
-from orchestrator.report.study import NoData, Study
 
 import pbrl_api
 from orchestrator.errors import BadInput
 from orchestrator.experiments.status import read_status
 from orchestrator.labelling import sealed
-from orchestrator.report import film_strips, vote_figures
+from orchestrator.report.control import film_strips, vote_figures
+from orchestrator.report.control.study import ControlStudy
+from orchestrator.report.interface import NoData
 from orchestrator.submitting import plugin_trials
 from pbrl.data.pairs import segment_starts
-from pbrl.envs.gym_env import GymEnv
+from pbrl.envs import make_env
+from pbrl.settings import Settings
 from tests.commands import ROOT, tiny_arguments
 from tests.labelling import cast, go_on, opened, table, the_round
 from tests.pbrl.envs.test_suite import collect
@@ -28,22 +30,25 @@ COUNTER = f"{PARTS}:Counter"
 
 
 def test_stepping_equals_gymnasium_s_own_within_its_bounds():
-    theirs, ours = gymnasium.make("Pendulum-v1"), GymEnv("gym:Pendulum-v1", 2)
+    theirs, ours = (
+        gymnasium.make("Pendulum-v1"),
+        make_env("gym:Pendulum-v1", Settings(action_repeat=2)),
+    )
     np.testing.assert_array_equal(theirs.reset(seed=3)[0], ours.reset(3))
     for step, action in enumerate(np.random.default_rng(0).uniform(-1, 1, (100, 1)), 1):
         first, second = (theirs.step(np.float32(2 * action)) for _ in "12")
-        observation, reward, terminal = ours.step(action)
+        observation, reward, terminal, truncated = ours.step(action)
         np.testing.assert_array_equal(observation, second[0])
-        assert (reward, terminal, ours.truncated) == (first[1] + second[1], False, step == 100)
+        assert (reward, terminal, truncated) == (first[1] + second[1], False, step == 100)
     assert ours.decision_seconds == 0.1
 
 
 def test_a_dictionary_is_flattened_and_actions_reach_uneven_bounds():
-    environment = GymEnv(COUNTER, 1)
+    environment = make_env(COUNTER, Settings())
     side = environment.reset(0)[1:][-2:].tolist()
     assert environment.step(np.array([-1, 1]))[0].tolist() == [1, 0, -2, *side]
     assert environment.step(np.array([0.5, -1]))[0].tolist() == [2, 3, -8, *side]
-    assert GymEnv(f"{PARTS}:Open", 1).bounds.tolist() == [[-1, 3], [1, 5]]
+    assert make_env(f"{PARTS}:Open", Settings()).actions.bounds.tolist() == [[-1, 3], [1, 5]]
 
 
 @pytest.mark.parametrize(
@@ -77,7 +82,7 @@ def test_varying_episodes_are_logged_whole_and_warned_of(tmp_path):
     assert series(experiment, "return/true")[: len(ends)] == expected
     assert [step for step, _ in series(experiment, "return/per_stage")] == [80, 120, 140]
     assert ["leaks reward" in text for text in plugin_trials.check(experiment.spec)] == [True]
-    assert len(film_strips.film_strips(Study(experiment)).axes) == 2
+    assert len(film_strips.film_strips(ControlStudy(experiment)).axes) == 2
 
 
 @pytest.mark.parametrize("sharing", ["sac.replay_steps=43", "rounds.pairs_from=all"])
@@ -103,7 +108,7 @@ def test_people_label_a_task_with_no_reward_and_see_the_very_segments(tmp_path, 
     assert not series(experiment, "votes/oracle_matching")
     assert pbrl_api.load("tiny", store=tmp_path).pairs.matches_oracle.isna().all()
     with pytest.raises(NoData, match="no oracle"):
-        vote_figures.matching(Study(experiment))
+        vote_figures.matching(ControlStudy(experiment))
 
 
 def test_a_clip_that_would_show_another_episode_fails(tmp_path, monkeypatch):
@@ -165,7 +170,7 @@ def test_what_it_prints_stays_out_of_the_json(shell):
 
 @pytest.mark.parametrize("name", ["Slow", "Quick"])
 def test_a_pace_that_nobody_could_watch_gives_way_to_the_frame_rate(name):
-    assert GymEnv(f"{PARTS}:{name}", 1).decision_seconds == 0.1
+    assert make_env(f"{PARTS}:{name}", Settings()).decision_seconds == 0.1
 
 
 def test_gymnasium_s_mujoco_tasks_are_drawn_without_a_screen(shell):

@@ -7,6 +7,7 @@ import pytest
 
 from orchestrator.console import history
 from orchestrator.tracking.projection import Projection
+from pbrl.queries import QUERIES
 from pbrl.rewards import alarms
 from tests.commands import mlflow_runs
 from tests.support import finished
@@ -64,7 +65,7 @@ def test_misleading_teachers_raise_the_warnings_everywhere_and_a_sound_one_none(
     ],
 )
 def test_accuracy_is_pooled_over_the_latest_rounds(rounds, query, warns):
-    assert bool(alarms.near_chance(rounds, query)) == warns
+    assert bool(alarms.near_chance(rounds, QUERIES[query].difficulty)) == warns
 
 
 def test_only_a_clear_fall_under_a_clear_climb_is_gaming():

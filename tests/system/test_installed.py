@@ -57,7 +57,7 @@ def test_smoke_runs_from_an_installed_package_without_redis_or_gl(shell, tmp_pat
 
     shell.program = [home / "bin/pbrl"]
     # This back end fails at import, as EGL does where there is no GL library.
-    how = ["--executor=inline"] * (source == "git")  # Ray is tried on the wheel.
+    how = ["--executor=inline"] if source == "git" else []  # Ray is tried on the wheel.
     printed = shell.run("run", "smoke", *how, PATH=str(home / "bin"), MUJOCO_GL="none-such")
     assert "No redis-server on PATH" in printed and "smoke: done" in printed
 

@@ -10,7 +10,7 @@ from orchestrator.report.overview import write_curves
 from orchestrator.spec.reader import read_spec
 from orchestrator.storage.store import LocalStore
 from orchestrator.submitting.storing import submit
-from orchestrator.tracking import projection
+from orchestrator.tracking.client import connect, experiment_id
 from tests.support import drive, outcome
 from workers.executors.inline import InlineExecutor
 
@@ -38,7 +38,7 @@ def test_a_bad_sweep_is_refused_by_its_field(preset, change, message):
 
 def test_a_sweep_of_noise_compares_only_once():
     spec = read_spec("bandit", changes=["sweep.bandit.noise=[1, 2]"])
-    assert [each.rates for each in spec.conditions.values()] == [True, True, False]
+    assert [each.feedback for each in spec.conditions.values()] == ["rating"] * 2 + ["preference"]
 
 
 def test_bandits_and_control_tasks_cannot_be_added_to_each_other(tmp_path):
@@ -69,17 +69,15 @@ def test_a_sweep_resumed_on_ray_equals_an_unbroken_one_and_is_in_mlflow(tmp_path
     assert outcome(shell.experiment("bandit")) == outcome(unbroken)
     assert len({run.digest for run in read_status(unbroken).runs}) == 4
 
-    client = projection.connect(broken.store)
-    runs = {
-        r.info.run_name: r for r in client.search_runs([projection.experiment_id(client, broken)])
-    }
+    client = connect(broken.store)
+    runs = {r.info.run_name: r for r in client.search_runs([experiment_id(client, broken)])}
     parent = runs["bandit/preference"]
     means = client.get_metric_history(parent.info.run_id, "bandit/suboptimality_mean")
     assert len(runs) == 6 and sorted(point.step for point in means) == [30, 300]
     assert parent.data.params["bandit.trials"] == "5" and "sac.lr" not in parent.data.params
 
 
-def test_the_paper_s_preset_gives_its_five_figures_and_says_where_the_paper_errs(tmp_path, pbrl):
+def test_the_published_sweep_gives_five_figures_and_says_where_the_authors_err(tmp_path, pbrl):
     quick = ["seeds=[0]", "bandit={trials: 300, n: [20, 300, 5000]}"]
     for name in ("t1-gaussian", "t1-cubic", "t2-unbiased", "t2-biased", "t3-comparisons"):
         quick.append(f"conditions.{name}.bandit={{trials: 20, n: [200, 20000]}}")

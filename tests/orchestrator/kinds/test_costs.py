@@ -1,27 +1,29 @@
 import json
 
+import numpy as np
 import pytest
 
 from benchmarks import bare
 from orchestrator.experiments.status import read_status
-from orchestrator.kinds import costs
+from orchestrator.kinds import KINDS
 from pbrl.envs.suite import DmControlEnv
-from pbrl.envs.suite_tasks import TASKS
+from pbrl.envs.suite_tasks import COSTS, TASKS
 from tests.support import finished, tiny_spec
 
 
 @pytest.mark.parametrize("domain", sorted({domain for domain, _ in TASKS.values()}))
-def test_the_sizes_of_a_body_are_those_of_its_largest_task(domain):
-    bodies = [DmControlEnv(task, 1) for task in TASKS if TASKS[task][0] == domain]
-    sizes = [(len(body.reset(0)), body.action_size, len(body.pose())) for body in bodies]
-    assert costs.BODIES[domain][:3] == tuple(map(max, zip(*sizes, strict=True)))
+def test_the_sizes_of_a_domain_are_those_of_its_largest_task(domain):
+    envs = (DmControlEnv(task, 1) for task in TASKS if TASKS[task][0] == domain)
+    sizes = [(len(env.reset(0)), env.actions.size, len(env.pose())) for env in envs]
+    cost = COSTS[domain]
+    assert [cost.observation_size, cost.action_size, cost.pose_size] == np.max(sizes, 0).tolist()
 
 
 def test_the_disk_estimate_is_near_what_a_run_stores(tmp_path):
     changes = ("tasks=walker-walk", "explore.random_steps=3000", "steps=3200", "sac.width=128")
     experiment = finished(tmp_path, *changes, "episode_steps=1000", "rounds.pairs=100")
     stored = sum(path.stat().st_size for path in tmp_path.rglob("*.*"))
-    estimate = costs.run_bytes("walker-walk", experiment.spec.conditions["oracle"])
+    estimate = KINDS["control"].run_bytes("walker-walk", experiment.spec.conditions["oracle"])
     assert estimate == pytest.approx(stored, rel=0.2)
 
 

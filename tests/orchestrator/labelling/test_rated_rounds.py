@@ -6,14 +6,14 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from orchestrator.report.study import Study
 
 import pbrl_api
 from orchestrator.errors import BadInput
 from orchestrator.experiments.metrics import stored_points
 from orchestrator.experiments.status import read_status
 from orchestrator.labelling.vote_files import read_votes
-from orchestrator.report import answer, vote_figures
+from orchestrator.report.control import findings, vote_figures
+from orchestrator.report.control.study import ControlStudy
 from orchestrator.system import live
 from tests.labelling import Person, cast, go_on, link, opened, table, the_round
 from tests.support import drive, finished, series, tiny, tiny_spec
@@ -36,9 +36,9 @@ def test_one_spec_compares_ratings_and_preferences_at_equal_budgets(tmp_path):
     run = "cartpole-swingup/rating_simulated-crowd/seed-0"
     assert len(series(experiment, "votes/krippendorff_alpha", run)) == 2
     assert not series(experiment, "votes/fleiss_kappa", run)
-    study = Study(experiment)
+    study = ControlStudy(experiment)
     assert [len(axes.lines[0].get_xdata()) for axes in vote_figures.ratings(study).axes] == [8, 8]
-    said = {name: rest for name, *rest in answer.findings(study)}
+    said = {each.heading: each.paragraphs for each in findings.findings(study)}
     assert "that of preference_biased" in said["cartpole-swingup, rating_biased"][0]
 
 
@@ -55,7 +55,10 @@ def test_a_sweep_leaves_out_what_a_kind_of_feedback_ignores():
 
 def test_comparisons_are_not_held_against_an_oracle_that_rates(tmp_path):
     conditions = "conditions={stars: {feedback: rating}, noisy: {labeller: noisy}}"
-    said = {name: rest for name, *rest in answer.findings(Study(finished(tmp_path, conditions)))}
+    said = {
+        each.heading: each.paragraphs
+        for each in findings.findings(ControlStudy(finished(tmp_path, conditions)))
+    }
     assert "no policies to compare" in said["cartpole-swingup, noisy"][1]
 
 

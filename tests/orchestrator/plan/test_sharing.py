@@ -13,8 +13,9 @@ from orchestrator.kinds.planning import make_plan
 from orchestrator.results.frames import Results
 from orchestrator.spec.reader import read_spec
 from orchestrator.submitting.storing import submit
+from pbrl.envs import family_of
 from pbrl.envs.suite import DmControlEnv
-from pbrl.envs.suite_tasks import TASKS, body
+from pbrl.envs.suite_tasks import TASKS
 from tests.labelling import cast, go_on, opened, table, the_round
 from tests.support import STUDY, drive, finished, outcome, series, stages, tiny, tiny_spec
 from workers.executors.inline import InlineExecutor
@@ -47,7 +48,7 @@ def study(tmp_path_factory):
     return Results(experiment), executor.started
 
 
-def test_the_paper_is_ninety_runs_and_three_hundred_thousand_votes(pbrl):
+def test_the_published_study_is_ninety_runs_and_three_hundred_thousand_votes(pbrl):
     counts = json.loads(pbrl("plan", "paper", "--price-per-vote", "0.05", "--json")[1])
     assert (counts["runs"], counts["human_votes"], counts["cost"]) == (90, 300_000, 15_000)
     assert json.loads(pbrl("plan", "paper-table3", "--json")[1])["human_votes"] == 3 * 200 * 50
@@ -80,12 +81,15 @@ def test_each_task_has_its_own_reward_for_the_shared_exploration(study, tmp_path
         assert list(pairs[pairs.task == task].left_return) == list(own.left_return)
 
 
-@pytest.mark.parametrize("tasks", sorted({tuple(body(t)) for t in TASKS if len(body(t)) > 1}))
-def test_the_tasks_of_a_body_differ_in_their_reward_alone(tasks):
+VARIANTS = sorted({tuple(family_of(task).variants(task)) for task in TASKS})
+
+
+@pytest.mark.parametrize("tasks", [tasks for tasks in VARIANTS if len(tasks) > 1])
+def test_the_variants_of_a_task_differ_in_their_reward_alone(tasks):
     def path(task):
         environment = DmControlEnv(task, 1)
-        actions = np.random.default_rng(0).uniform(-1, 1, (5, environment.action_size))
-        return [environment.reset(3), *(environment.step(action)[0] for action in actions)]
+        actions = np.random.default_rng(0).uniform(-1, 1, (5, environment.actions.size))
+        return [environment.reset(3), *(environment.step(action).observation for action in actions)]
 
     first, *others = map(path, tasks)
     assert all(np.array_equal(first, other) for other in others)
@@ -111,9 +115,9 @@ def test_pairs_can_come_from_all_of_a_cohort(tmp_path):
 
 
 def test_a_failed_lead_blocks_its_cohort_visibly_and_no_other_run(tmp_path, monkeypatch):
-    def broken(work):
-        assert not work.stage.id.startswith("cartpole-swingup/oracle/seed-0"), "on purpose"
-        yield from policy(work)
+    def broken(context):
+        assert not context.stage.id.startswith("cartpole-swingup/oracle/seed-0"), "on purpose"
+        return (yield from policy(context))
 
     spec = (*COHORT, "conditions={oracle: {}, true-reward: {labeller: none}}")
     experiment, policy = tiny(tmp_path / "broken", *spec), learning.policy

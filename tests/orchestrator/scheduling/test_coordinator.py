@@ -80,10 +80,10 @@ def copied(experiment, folder):
 def test_one_seed_failing_leaves_the_others_to_finish_and_resume_reruns_only_it(
     tmp_path, monkeypatch
 ):
-    def broken(work):
-        if work.streams.seed == 1:
+    def broken(context):
+        if context.streams.seed == 1:
             raise ZeroDivisionError("on purpose")
-        yield from reward(work)
+        return (yield from reward(context))
 
     experiment, reward = tiny(tmp_path, "seeds=0-2"), rewarding.reward
     with monkeypatch.context() as patch:

@@ -7,6 +7,7 @@ import pytest
 from orchestrator.kinds.planning import make_plan
 from orchestrator.plan.spec import Spec
 from orchestrator.spec.reader import presets, read_spec
+from pbrl.queries.schedule import round_steps
 from pbrl.settings.keys import flatten
 from tests.commands import ROOT
 from tests.support import tiny_spec
@@ -174,7 +175,7 @@ def test_the_paper_preset_has_the_published_settings():
         "reed.epochs": 20,
     }
     assert published.items() <= flatten(settings).items()
-    assert list(settings.round_steps) == list(range(10_000, 190_001, 20_000))
+    assert list(round_steps(settings)) == list(range(10_000, 190_001, 20_000))
     assert (len(spec.tasks), len(spec.seeds)) == (3, 10)
 
 

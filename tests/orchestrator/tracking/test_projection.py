@@ -99,9 +99,9 @@ def test_the_status_in_mlflow_follows_the_truth_on_the_same_runs(store, monkeypa
         seen.update(run.info.run_id for run in runs.values())
         return [run.info.status for run in runs.values()]
 
-    def broken(work):
-        assert work.streams.seed == 0, "on purpose"
-        yield from reward(work)
+    def broken(context):
+        assert context.streams.seed == 0, "on purpose"
+        return (yield from reward(context))
 
     experiment, seen, reward = tiny(store, "seeds=0-1"), set(), rewarding.reward
     session = begin_session(experiment, [])

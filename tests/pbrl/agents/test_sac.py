@@ -6,11 +6,15 @@ import pytest
 import torch
 
 from benchmarks.eager import EagerSac
+from pbrl.agents.base import AgentSetup
 from pbrl.agents.mlp import Mlp, Pass
-from pbrl.agents.replay import Batch, Replay
-from pbrl.agents.sac import Sac
+from pbrl.agents.replay import Replay
+from pbrl.agents.sac import Columns, Sac
 from pbrl.compute.adam import Adam
-from pbrl.settings import SacSettings
+from pbrl.compute.logger import MetricsLogger
+from pbrl.compute.streams import Streams
+from pbrl.envs.actions import ActionSpace
+from pbrl.settings import SacSettings, Settings
 from tests.support import made_up_rows
 
 CPU = torch.device("cpu")
@@ -20,17 +24,27 @@ def seeded(number=0):
     return torch.Generator().manual_seed(number)
 
 
+def blank_sac(settings, precision="fp32", device=CPU):
+    actions = ActionSpace(-np.ones(2), np.ones(2))
+    settings = Settings(sac=settings, precision=precision)
+    return Sac(AgentSetup(3, actions, settings, device, MetricsLogger(0)))
+
+
 def make_sac(settings, precision="fp32"):
-    sac = Sac(3, 2, settings, CPU, precision)
-    sac.initialise(seeded())
+    sac = blank_sac(settings, precision)
+    sac.initialise(Streams(0, "test"))
     return sac
 
 
+def state(sac):
+    return sac.policy_state() | sac.training_state()
+
+
 def batches(settings, count):
-    rows, replay = made_up_rows(200), Replay(3, 2, 200, CPU)
+    rows, replay = made_up_rows(200), Replay(3, 2, 200, CPU, seeded(1))
     rows.terminal[::7] = True
     replay.add(rows, torch.tensor(rows.true_reward))
-    return replay.sample(count, settings.batch, seeded(1))
+    return blank_sac(settings).draw_batches(replay, count)
 
 
 @pytest.mark.parametrize("layer_norm", [False, True])
@@ -65,14 +79,15 @@ def test_the_written_out_backward_pass_equals_autograd(sizes, layer_norm):
 def test_updates_equal_a_textbook_sac_on_autograd(changes):
     settings = SacSettings(width=16, batch=32, lr=1e-2, temperature_lr=1e-2, **changes)
     sac, data = make_sac(settings), batches(settings, 12)
-    eager, before = EagerSac(sac, 3, 2, settings), copy.deepcopy(sac.state())
-    sac.update(data[:5])
-    sac.update(data[5:])
-    eager.update(data)
+    eager, before = EagerSac(sac, 3, 2, settings), copy.deepcopy(state(sac))
+    sac.update_on(data[:5])
+    sac.update_on(data[5:])
+    eager.update_on(data)
     for name, expected in eager.state().items():
         assert (expected - before[name]).abs().max() > 1e-4, name
-        torch.testing.assert_close(sac.state()[name], expected, rtol=1e-3, atol=2e-5, msg=name)
-    assert sac.statistics() == pytest.approx(eager.statistics(), rel=1e-3)
+        torch.testing.assert_close(state(sac)[name], expected, rtol=1e-3, atol=2e-5, msg=name)
+    expected = {f"sac/{name}": value for name, value in eager.statistics().items()}
+    assert sac.statistics() == pytest.approx(expected, rel=1e-3)
 
 
 def test_bf16_changes_the_gradient_by_rounding_only():
@@ -80,8 +95,8 @@ def test_bf16_changes_the_gradient_by_rounding_only():
     means = []
     for precision in ("fp32", "bf16"):
         sac = make_sac(settings, precision)
-        sac.update(batches(settings, 1))
-        means.append(sac.state()["adam.critics.mean"])
+        sac.update_on(batches(settings, 1))
+        means.append(state(sac)["adam.critics.mean"])
     assert 0 < (means[0] - means[1]).norm() / means[0].norm() < 0.05
 
 
@@ -100,17 +115,17 @@ def test_networks_start_orthogonal_with_zero_biases_and_equal_targets():
     for weight in sac.critics.weights[1]:
         torch.testing.assert_close(weight @ weight.T, torch.eye(16), atol=1e-5, rtol=0)
     assert not torch.equal(*sac.critics.weights[1])
-    assert not any(bias.any() for bias in sac.policy.biases + sac.critics.biases)
+    assert not any(bias.any() for bias in sac.actor.biases + sac.critics.biases)
     assert torch.equal(sac.targets.flat, sac.critics.flat)
 
 
 def test_the_critic_reset_spares_the_policy_and_temperature():
     settings = SacSettings(width=16, batch=8)
     sac = make_sac(settings)
-    sac.update(batches(settings, 3))
-    before = copy.deepcopy(sac.state())
+    sac.update_on(batches(settings, 3))
+    before = copy.deepcopy(state(sac))
     sac.reset_critics(seeded(5))
-    for name, tensor in sac.state().items():
+    for name, tensor in state(sac).items():
         if name.startswith("adam.critics"):
             assert not tensor.any()
         else:
@@ -121,29 +136,30 @@ def test_the_critic_reset_spares_the_policy_and_temperature():
 def test_a_loaded_state_goes_on_bit_for_bit():
     settings = SacSettings(width=16, batch=8, policy_every=2, target_every=3)
     unbroken, first, data = make_sac(settings), make_sac(settings), batches(settings, 9)
-    unbroken.update(data)
-    first.update(data[:5])
-    second = Sac(3, 2, settings, CPU)
-    second.load(first.state())
-    second.update(data[5:])
-    torch.testing.assert_close(second.state(), unbroken.state(), rtol=0, atol=0)
+    unbroken.update_on(data)
+    first.update_on(data[:5])
+    second = blank_sac(settings)
+    second.load(state(first), to_train=True)
+    second.update_on(data[5:])
+    torch.testing.assert_close(state(second), state(unbroken), rtol=0, atol=0)
 
 
 def test_the_acting_policy_squashes_its_deviation_into_the_published_range():
-    sac = Sac(3, 2, SacSettings(width=4, batch=4), CPU)
-    sac.policy.biases[-1][0, 0] = torch.tensor([0.5, -0.25, -100, 100])
-    policy, observation = sac.acting_policy(), np.ones(3, np.float32)
+    sac = blank_sac(SacSettings(width=4, batch=4))
+    sac.actor.biases[-1][0, 0] = torch.tensor([0.5, -0.25, -100, 100])
+    policy, observation = sac.policy(), np.ones(3, np.float32)
     assert policy.act(observation) == pytest.approx(np.tanh([0.5, -0.25]))
     expected = np.tanh([0.5 + math.exp(-5), -0.25 + 0.1 * math.exp(2)])
     assert policy.act(observation, np.array([1, 0.1])) == pytest.approx(expected)
 
 
 def test_the_replay_keeps_the_latest_rows_with_their_own_rewards():
-    replay, rows = Replay(3, 2, 50, CPU), made_up_rows(130)
+    replay, rows = Replay(3, 2, 50, CPU, seeded()), made_up_rows(130)
     rows.terminal[100] = True
     for start, stop in ((0, 30), (30, 110), (110, 130)):
         replay.add(rows[start:stop], torch.tensor(rows.row[start:stop]))
-    batch = Batch.of(replay.sample(1, 2000, seeded())[0].T, 3, 2)
+    sac = blank_sac(SacSettings(width=4, batch=2000))
+    batch = Columns.of(sac.draw_batches(replay, 1)[0].T, 3, 2)
     drawn = batch.reward[0].long().numpy()
     assert set(drawn) == set(range(80, 130))
     np.testing.assert_array_equal(batch.observation.T, rows.observation[drawn])

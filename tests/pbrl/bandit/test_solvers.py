@@ -1,4 +1,4 @@
-"""LCB and pessimistic MLE against brute force, written here from the paper with other tools."""
+"""LCB and pessimistic MLE against brute force, written here from the equations with other tools."""
 
 from itertools import product
 from types import SimpleNamespace

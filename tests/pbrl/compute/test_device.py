@@ -4,9 +4,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks import gpu
 from pbrl.agents.replay import Replay
-from pbrl.agents.sac import Sac
 from pbrl.compute.device import prepare
 from pbrl.settings import SacSettings, Settings
+from tests.pbrl.agents.test_sac import blank_sac
 from tests.support import finished, made_up_rows, series
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no GPU")
@@ -17,9 +17,9 @@ SMALL = SacSettings(width=64, batch=64, layer_norm=True, policy_every=2)
 def test_a_chunk_s_updates_never_read_the_device_or_mix_in_the_host(precision):
     """Meta tensors have no values, so whatever would synchronise with a GPU raises on them."""
     meta, rows = torch.device("meta"), made_up_rows(100)
-    sac, replay = Sac(3, 2, SMALL, meta, precision), Replay(3, 2, 100, meta)
+    sac, replay = blank_sac(SMALL, precision, meta), Replay(3, 2, 100, meta)
     replay.add(rows, torch.zeros(100))
-    batches, seen = replay.sample(4, SMALL.batch, None), []
+    batches, seen = sac.draw_batches(replay, 4), []
 
     class Devices(TorchDispatchMode):
         def __torch_dispatch__(self, func, types, args=(), kwargs=None):
@@ -28,7 +28,7 @@ def test_a_chunk_s_updates_never_read_the_device_or_mix_in_the_host(precision):
             return None if "adam" in func.__name__ else func(*args, **(kwargs or {}))
 
     with Devices():
-        sac.update(batches)
+        sac.update_on(batches)
     assert seen.count({"meta"}) > 200 and {"meta", "cpu"} not in seen
 
 

@@ -8,11 +8,12 @@ import pytest
 import torch
 
 from pbrl.compute.logger import MetricsLogger
-from pbrl.data.pairs import Pairs, random_starts
-from pbrl.feedback import rating_loss, ratings, votes
-from pbrl.labellers import teachers
+from pbrl.data.pairs import LabelledPairs, Pairs, random_starts
+from pbrl.feedback import FEEDBACK, ratings, votes
+from pbrl.rewards.base import RewardSetup
+from pbrl.rewards.ensemble import Ensemble
 from pbrl.settings import RatingSettings, ReedSettings, RewardSettings, Settings, TeacherSettings
-from tests.support import made_up_rows
+from tests.support import made_up_rows, teacher_labels
 
 RATING = Settings(feedback="rating")
 
@@ -28,17 +29,17 @@ def test_a_return_on_a_boundary_is_in_the_class_above_at_any_length(levels):
                 (-1e-4, [1, *range(1, levels + 1)]),
             ):
                 rewards = np.tile(((edges + shift) * repeat).astype(kind)[:, None, None], length)
-                assert ratings.rate("oracle", rewards, settings, None).tolist() == expected
+                assert teacher_labels("oracle", rewards, settings, None).tolist() == expected
 
 
 def test_the_biased_teacher_feels_a_power_of_the_reward_in_both_kinds_of_feedback():
     generator, rewards = np.random.default_rng(0), np.full((40_000, 2, 10), [[0.6], [0.2]])
     settings = Settings(teacher=TeacherSettings(rationality=0.5, noise=0.1))
-    wins = teachers.ask("biased", rewards, 0, settings, generator).mean()
+    wins = teacher_labels("biased", rewards, settings, generator).mean()
     assert wins == pytest.approx(1 / (1 + np.exp(-0.5 * 10 * (0.36 - 0.04))), abs=0.006)
     for teacher, share in (("biased", 0.3446), ("noisy", 0.9772)):  # Above 0.4, from 0.36 and 0.6.
-        rated = teachers.ask(
-            teacher, rewards[:, :1], 0, replace(settings, feedback="rating"), generator
+        rated = teacher_labels(
+            teacher, rewards[:, :1], replace(settings, feedback="rating"), generator
         )
         assert (rated >= 3).mean() == pytest.approx(share, abs=0.007)
 
@@ -46,7 +47,8 @@ def test_the_biased_teacher_feels_a_power_of_the_reward_in_both_kinds_of_feedbac
 def test_a_label_is_the_mean_rating_unless_most_cannot_tell():
     said = [["1", "4", "4"], ["2", "cannot_tell"], ["5", "cannot_tell", "cannot_tell"], []]
     rows = [(n, str(who), choice) for n, each in enumerate(said) for who, choice in enumerate(each)]
-    labels = votes.labels(votes.Votes.of(4, rows, votes.choices(RATING)), "plurality")
+    feedback = FEEDBACK["rating"]
+    labels = feedback.aggregate(votes.Votes.of(4, rows, feedback.choices(RATING)), "plurality")
     np.testing.assert_array_equal(labels, [3, 2, np.nan, np.nan])
 
 
@@ -74,13 +76,11 @@ def test_the_reward_is_learned_from_ratings():
     settings = replace(RATING, reward=reward, reed=ReedSettings(objective="none"))
     rows, generator, logger = made_up_rows(2000), np.random.default_rng(0), MetricsLogger(0)
     segments = Pairs.cut(rows, random_starts(rows, 200, 4, generator, 1), 4)
-    labels = ratings.rate("noisy", segments.true_reward, settings, generator)
-    model, shuffles = (
-        RewardModel(3, 2, settings, torch.device("cpu")),
-        torch.Generator().manual_seed(0),
-    )
+    labels = teacher_labels("noisy", segments.true_reward, settings, generator)
+    model = Ensemble(RewardSetup(3, 2, settings, torch.device("cpu"), logger))
+    shuffles = torch.Generator().manual_seed(0)
     model.initialise(rows.observation, shuffles)
-    list(rating_loss.fit(model, segments, labels, reward, shuffles, logger))
+    list(model.fit(LabelledPairs(segments, labels, np.ones(200, int)), lambda: rows, shuffles))
     fresh = made_up_rows(500, seed=1)
     learned = model.predict(fresh.observation, fresh.action).mean(0).numpy()
     assert np.corrcoef(learned, fresh.true_reward)[0, 1] > 0.95
@@ -90,7 +90,7 @@ def test_the_reward_is_learned_from_ratings():
 def test_a_scale_can_span_negative_rewards():
     settings = Settings(feedback="rating", rating=RatingSettings(levels=4, bottom=-16, top=0))
     rewards = np.array([-20, -12.1, -12, -0.1])[:, None, None]
-    assert ratings.rate("oracle", rewards, settings, np.random.default_rng()).tolist() == [
+    assert teacher_labels("oracle", rewards, settings, np.random.default_rng()).tolist() == [
         1,
         1,
         2,

@@ -3,13 +3,25 @@
 import numpy as np
 import pytest
 
-from pbrl.feedback import agreement
-from pbrl.feedback.votes import CHOICES, Votes, labels, mirrored
+from pbrl.feedback import FEEDBACK, agreement
+from pbrl.feedback.votes import CHOICES, Votes, mirrored
 from pbrl.labellers.crowd import SimulatedCrowd
-from pbrl.settings import CrowdSettings
+from pbrl.settings import CrowdSettings, RoundSettings, Settings
 
 RULES = ("plurality", "share", "dawid-skene")
 NAN = float("nan")
+
+
+def labels(votes, rule):
+    return FEEDBACK["preference"].aggregate(votes, rule)
+
+
+def crowd_votes(traits, gaps, votes_per_pair, generator):
+    """On pairs of single steps, whose left side earns the gap and whose right earns nothing."""
+    rounds = RoundSettings(segment_steps=1)
+    settings = Settings(crowd=traits, votes_per_pair=votes_per_pair, rounds=rounds)
+    rewards = np.stack([gaps, 0 * gaps], 1)[..., None]
+    return SimulatedCrowd(settings, generator).compare(rewards, generator)
 
 
 def from_counts(*counts):
@@ -80,9 +92,9 @@ def test_an_undefined_statistic_is_none_and_no_number(counts):
 
 def test_dawid_skene_sees_through_a_careless_majority():
     random = np.random.default_rng(0)
-    crowd = SimulatedCrowd(CrowdSettings(annotators=15, careless=0.7, noise=0.05), random)
+    traits = CrowdSettings(annotators=15, careless=0.7, noise=0.05)
     gaps = random.choice([-0.3, 0.3], 300)
-    votes = Votes.of(300, crowd.vote(gaps, 9, random))
+    votes = Votes.of(300, crowd_votes(traits, gaps, 9, random))
     wrong = {rule: np.mean(~(abs(labels(votes, rule) - (gaps > 0)) < 0.5)) for rule in RULES}
     assert wrong["dawid-skene"] < 0.05 < 0.1 < wrong["plurality"]
 
@@ -91,9 +103,7 @@ def test_each_trait_of_the_simulated_crowd_shows_in_its_votes():
     def shares(gap, **traits):
         quiet = dict.fromkeys(["noise", "bias", "ties", "abstentions", "careless"], 0.0)
         random = np.random.default_rng(1)
-        rows = SimulatedCrowd(CrowdSettings(**quiet | traits), random).vote(
-            np.full(100, gap), 30, random
-        )
+        rows = crowd_votes(CrowdSettings(**quiet | traits), np.full(100, gap), 30, random)
         assert len({row[:2] for row in rows}) == 3000
         assert all(name.startswith("simulated-") for _, name, _ in rows)
         return Votes.of(100, rows).counts().sum(0) / 3000

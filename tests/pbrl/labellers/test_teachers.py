@@ -5,16 +5,21 @@ import numpy as np
 import pytest
 
 from pbrl.data.pairs import random_starts
+from pbrl.feedback.preferences import win_probability
 from pbrl.labellers import teachers
-from pbrl.queries import choosing
+from pbrl.labellers.base import RoundSetup
+from pbrl.queries import QUERIES, choosing
+from pbrl.queries.base import Candidates
 from pbrl.settings import RoundSettings, Settings, TeacherSettings
-from tests.support import made_up_rows
+from tests.support import made_up_rows, teacher_labels
 
 
-def ask(teacher, left, right, threshold=0.0, copies=1):
+def ask(teacher, left, right, copies=1):
+    """The teachers that have a threshold find it to be 1."""
     rewards = np.tile(np.array([left, right], float), (copies, 1, 1))
-    generator = np.random.default_rng(0)
-    return teachers.answer(teacher, rewards, threshold, TeacherSettings(), generator).mean()
+    settings = Settings(teacher=TeacherSettings(threshold=1), rounds=RoundSettings(segment_steps=1))
+    replay = replace(made_up_rows(20), true_reward=np.ones(20))
+    return teacher_labels(teacher, rewards, settings, np.random.default_rng(0), replay).mean()
 
 
 @pytest.mark.parametrize(
@@ -32,7 +37,7 @@ def ask(teacher, left, right, threshold=0.0, copies=1):
     ],
 )
 def test_the_deterministic_teachers_follow_their_rules(teacher, left, right, expected):
-    assert ask(teacher, left, right, threshold=1) == pytest.approx(expected, nan_ok=True)
+    assert ask(teacher, left, right) == pytest.approx(expected, nan_ok=True)
 
 
 @pytest.mark.parametrize(("teacher", "share"), [("noisy", 0.75), ("mistake", 0.9)])
@@ -44,21 +49,24 @@ def test_the_threshold_is_a_tenth_of_a_segment_s_share_of_the_last_ten_returns()
     rows = made_up_rows(1500, episode_rows=100)
     rows = replace(rows, true_reward=np.where(rows.row < 500, 1.0, 0.4))
     settings = Settings(episode_steps=100, rounds=RoundSettings(segment_steps=25))
-    assert teachers.threshold(rows, settings) == pytest.approx(0.1 * (25 / 100) * 40)
+    setup = RoundSetup(settings, None, None, rows.last_episodes)
+    assert teachers.threshold(setup) == pytest.approx(0.1 * (25 / 100) * 40)
 
 
 def test_only_answered_pairs_are_drawn():
     labels, generator = np.array([1, np.nan, 0.5, 0, np.nan]), np.random.default_rng(0)
-    assert teachers.draw_usable(labels, None, generator).tolist() == [0, 2, 3]
-    drawn = {tuple(teachers.draw_usable(labels, 2, generator)) for _ in range(50)}
+    assert choosing.draw_usable(labels, None, generator).tolist() == [0, 2, 3]
+    drawn = {tuple(choosing.draw_usable(labels, 2, generator)) for _ in range(50)}
     assert drawn == {(0, 2), (0, 3), (2, 3)}
 
 
 def test_the_query_scores_have_their_worked_values():
-    assert choosing.win_probability(np.array([math.log(3), -1e9])) == pytest.approx([0.75, 0])
+    assert win_probability(np.array([math.log(3), -1e9])) == pytest.approx([0.75, 0])
     wins = np.array([[0.1, 0.5, 1.0], [0.9, 0.5, 1.0]])
-    assert choosing.disagreement(wins) == pytest.approx([0.4, 0, 0])
-    assert choosing.entropy(wins) == pytest.approx([math.log(2), math.log(2), 0], abs=1e-9)
+    candidates = Candidates(None, None, None, 1, expected=wins)
+    assert QUERIES["disagreement"].scores(candidates, None) == pytest.approx([0.4, 0, 0])
+    entropies = QUERIES["entropy"].scores(candidates, None)
+    assert entropies == pytest.approx([math.log(2), math.log(2), 0], abs=1e-9)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -77,7 +85,9 @@ def test_segments_lie_in_one_episode_and_never_meet_themselves(seed):
 def test_a_query_takes_the_best_of_its_candidates(query):
     rows, rewards = made_up_rows(400), np.random.default_rng(1).normal(size=(3, 400))
     settings = Settings(rounds=RoundSettings(candidates=10, segment_steps=4))
-    pairs, _ = choosing.choose(rows, rewards, query, 5, settings, np.random.default_rng(2))
+    generator = np.random.default_rng(2)
+    drawn = choosing.draw_candidates(rows, rewards, 5, settings, generator)
+    pairs = choosing.choose(drawn, QUERIES[query], 5, generator)
 
     def score(pair):
         left, right = (rewards[:, start : start + 4].sum(1) for start in pair)

@@ -14,6 +14,7 @@ from pbrl.compute.logger import MetricsLogger
 from pbrl.compute.streams import Streams
 from pbrl.feedback import preference_loss
 from pbrl.feedback.augmenting import Unlabelled, cropped_gaps, pseudo_labels
+from pbrl.feedback.loss import LossBatch, LossSetup
 from pbrl.training.rollout import Rollout
 from pbrl.training.trainer import PolicyTrainer
 from tests.commands import ROOT
@@ -52,32 +53,42 @@ def test_unlabelled_segments_lie_within_an_episode():
 
 
 def test_an_unlabelled_pair_teaches_as_if_it_had_the_member_s_own_label_or_not_at_all():
-    def gradients(*inputs, source=None, **changes):
-        settings = replace(REWARD, unlabelled=2, **changes)
-        return preference_loss.gradients(model, *inputs, settings, seeded(), source)[0][0]
+    def rewards(observation, action):
+        flat = model.networks(observation.flatten(1, 3), action.flatten(1, 3))
+        return flat.view(action.shape[:-1])
+
+    def gradients(observation, action, labels, source=None, **changes):
+        settings = replace(REWARD, unlabelled=2 if source else 0, **changes)
+        setup = LossSetup(
+            labels[0].numpy(), settings, CPU, seeded(), lambda n: rewards(*source.draw(3, n))
+        )
+        batch = LossBatch(rewards(observation, action), labels, index=None)
+        total = preference_loss.BradleyTerryLoss(setup)(batch).total
+        return torch.autograd.grad(total, model.networks.parameters["trunk.0.weight"])[0]
 
     model, sources = make_model(), [Unlabelled(ROWS, 5, seeded(), CPU) for _ in range(3)]
     asked = *Unlabelled(ROWS[:100], 5, seeded(), CPU).draw(3, 4), torch.ones(3, 4)
     unasked = sources[0].draw(3, 8)
-    own = (model.of_segments(*unasked).sum(-1).diff()[..., 0] < 0).float()
+    own = (rewards(*unasked).sum(-1).diff()[..., 0] < 0).float()
     both = gradients(*asked) + gradients(*unasked, own)
     torch.testing.assert_close(gradients(*asked, source=sources[1], confidence=0.5), both)
     torch.testing.assert_close(gradients(*asked, source=sources[2]), gradients(*asked))
 
 
 def test_smoothing_fits_a_sure_label_to_the_odds_that_it_leaves():
-    model, (pairs, _) = make_model(), oracle_pairs(1)
-    fit(model, pairs, np.array([1.0]), epochs=400, stop_accuracy=1, smoothing=0.2)
+    model, (pairs, _) = make_model(epochs=400, stop_accuracy=1, smoothing=0.2), oracle_pairs(1)
+    fit(model, pairs, np.array([1.0]))
     returns = model.predict(pairs.observation, pairs.action).sum(-1)[:, 0]
     assert (-returns.diff()).flatten().tolist() == pytest.approx([math.log(4)] * 3, abs=1e-3)
 
 
 @pytest.mark.parametrize(("episodes", "first"), [(2, 200), (50, 130)])
 def test_the_recent_part_of_a_batch_is_from_the_last_episodes_of_a_wrapped_replay(episodes, first):
-    replay, rows = Replay(3, 2, 100, CPU), made_up_rows(230)
+    replay, rows = Replay(3, 2, 100, CPU, seeded()), made_up_rows(230)
+    replay.recent_share, replay.recent_episodes = 3 / 8, episodes
     for start in range(0, 230, 7):
         replay.add(part := rows[start : start + 7], torch.tensor(part.row))
-    drawn = replay.sample(500, 8, seeded(), recent=3, episodes=episodes)[..., 9]  # The rewards.
+    drawn = replay.sample_rows(500, 8)[:, -1].view(500, 8)  # The rewards.
     assert set(drawn[:, :3].flatten().tolist()) == set(range(first, 230))
     assert set(drawn[:, 3:].flatten().tolist()) == set(range(130, 230))
 
@@ -88,15 +99,15 @@ def test_the_bonus_is_the_members_spread_decayed_and_stays_out_of_the_learned_re
     shared = {
         "rollout": Rollout(),
         "device": CPU,
-        "journal": MetricsLogger(3),
+        "logger": MetricsLogger(3),
         "reward_model": model,
     }
-    learner = PolicyTrainer("cartpole-swingup", settings, streams, end=40, **shared)
-    learner.build(3, 2)
+    trainer = PolicyTrainer("point-mass-easy", settings, streams, end=40, **shared)
+    trainer.build(3)
     members = model.predict(rows.observation, rows.action).numpy()
-    np.testing.assert_allclose(learner.remember(rows), members.mean(0), atol=1e-6)
+    np.testing.assert_allclose(trainer.add_to_replay(rows), members.mean(0), atol=1e-6)
     np.testing.assert_allclose(
-        learner.replay.reward, members.mean(0) + members.std(0) / 4, atol=1e-6
+        trainer.replay.reward, members.mean(0) + members.std(0) / 4, atol=1e-6
     )
 
 

@@ -3,7 +3,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.commands import PATIENCE
+from tests.commands import TIMEOUT_SECONDS
 
 # No name resolves, so the browser can reach nothing but the addresses that the tests give it.
 FLAGS = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
@@ -22,14 +22,14 @@ def visit():
         filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
     )
     assert program, "these tests need Chromium on PATH; `make test` installs it"
-    expect.set_options(timeout=PATIENCE * 1000)
+    expect.set_options(timeout=TIMEOUT_SECONDS * 1000)
     errors = []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=FLAGS)
 
         def open_page(url, **options):
             page = browser.new_page(**options)
-            page.set_default_timeout(PATIENCE * 1000)
+            page.set_default_timeout(TIMEOUT_SECONDS * 1000)
             page.on("pageerror", lambda error: errors.append(error))
             page.add_init_script(KEEP_BLOBS)
             page.goto(url)

@@ -7,7 +7,12 @@ import torch
 
 from orchestrator.experiments.status import read_status
 from orchestrator.formats import tables
+from pbrl.compute.logger import MetricsLogger
 from pbrl.labellers import teachers
+from pbrl.labellers.base import Answers
+from pbrl.rewards.base import RewardSetup
+from pbrl.rewards.ensemble import Ensemble
+from pbrl.rewards.networks import MlpNetworks
 from pbrl.training.trainer import PolicyTrainer
 from tests.support import drive, finished, outcome, series, stages, tiny
 
@@ -67,20 +72,21 @@ def test_a_run_does_not_depend_on_the_other_runs_of_its_experiment(tmp_path):
 
 
 def test_every_reward_in_a_wrapped_replay_is_the_current_model_s(tmp_path, monkeypatch):
-    held, improve = {}, PolicyTrainer.improve
+    held, train = {}, PolicyTrainer.train
 
-    def noting(learner):
-        yield from improve(learner)
-        held[learner._end] = learner.replay.reward.clone()
+    def noting(trainer):
+        yield from train(trainer)
+        held[trainer._end] = trainer.replay.reward.clone()
 
-    monkeypatch.setattr(PolicyTrainer, "improve", noting)
+    monkeypatch.setattr(PolicyTrainer, "train", noting)
     experiment = finished(tmp_path, "sac.replay_steps=70")
     observation, action = replay(experiment, "observation"), replay(experiment, "action")
     for stage in stages(experiment, "policy"):
         saved = experiment.ledger.read(
             experiment.plan.parent(stage, "reward").id, "reward.safetensors"
         )
-        model = RewardModel(5, 1, experiment.spec.conditions["oracle"], torch.device("cpu"))
+        settings = experiment.spec.conditions["oracle"]
+        model = Ensemble(RewardSetup(5, 1, settings, torch.device("cpu"), MetricsLogger(0)))
         model.load(safetensors.torch.load(saved), to_train=False)
         rows = np.arange(stage.end - 70, stage.end)
         expected = model.predict(observation[rows], action[rows]).mean(0)
@@ -89,18 +95,18 @@ def test_every_reward_in_a_wrapped_replay_is_the_current_model_s(tmp_path, monke
 
 def test_the_policy_never_sees_the_true_reward(tmp_path, monkeypatch):
     """Doubling it changes none of the oracle's labels, and so must change no tensor."""
-    plain, remember = final(finished(tmp_path / "plain")).digest, PolicyTrainer.remember
+    plain, add_to_replay = final(finished(tmp_path / "plain")).digest, PolicyTrainer.add_to_replay
     monkeypatch.setattr(
         PolicyTrainer,
-        "remember",
-        lambda self, r: remember(self, replace(r, true_reward=2 * r.true_reward)),
+        "add_to_replay",
+        lambda self, r: add_to_replay(self, replace(r, true_reward=2 * r.true_reward)),
     )
     assert final(finished(tmp_path / "doubled")).digest == plain
 
 
 def test_negating_the_reward_model_changes_no_label(tmp_path, monkeypatch):
-    plain, call = finished(tmp_path / "plain", "rounds.pairs=30"), RewardModel.__call__
-    monkeypatch.setattr(RewardModel, "__call__", lambda *arguments: -call(*arguments))
+    plain, call = finished(tmp_path / "plain", "rounds.pairs=30"), MlpNetworks.__call__
+    monkeypatch.setattr(MlpNetworks, "__call__", lambda *arguments: -call(*arguments))
     negated = finished(tmp_path / "negated", "rounds.pairs=30")
     assert final(negated).digest != final(plain).digest
     for experiment in (plain, negated):
@@ -126,10 +132,11 @@ def test_the_equal_teacher_ties_by_one_rule_in_every_round(tmp_path):
 
 
 def silent_at(monkeypatch, calls):
-    answer, count = teachers.answer, iter(range(1000))
-    monkeypatch.setattr(
-        teachers, "answer", lambda *a: answer(*a) * (np.nan if next(count) in calls else 1)
-    )
+    def sometimes(*arguments):
+        return Answers(answer(*arguments).labels * (np.nan if next(count) in calls else 1))
+
+    answer, count = teachers.ORACLE.answer, iter(range(1000))
+    monkeypatch.setattr(teachers.ORACLE, "answer", sometimes)
 
 
 def test_a_later_round_without_labels_keeps_the_model_and_warns(tmp_path, monkeypatch):
