@@ -9,7 +9,8 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -21,22 +22,58 @@ from orchestrator.spec.reader import read_spec
 from orchestrator.storage.store import DEFAULT_STORE, Store, open_store
 from orchestrator.submitting.forecast import forecast
 from orchestrator.submitting.storing import draft, submit
-from pbrl.plugins import Query, RewardNetwork, Segments, Teacher
+from pbrl.plugins import Query, RewardNetwork, Segments, Teacher, log
 from pbrl.portable.wrapper import LearnedReward
 
+if TYPE_CHECKING:
+    from pbrl.agents.plugin import UserAgent as Agent
+    from pbrl.agents.plugin import UserAgentSetup as AgentSetup
+    from pbrl.agents.replay import Batch, Replay
+    from pbrl.feedback.loss import LossBatch
+    from pbrl.rewards.plugin import Labels, LearnerSetup
+    from pbrl.rewards.plugin import UserLearner as RewardLearner
+
 __all__ = [
+    "Agent",
+    "AgentSetup",
+    "Batch",
     "Error",
     "Experiment",
+    "Labels",
     "LearnedReward",
+    "LearnerSetup",
+    "LossBatch",
     "Query",
+    "Replay",
+    "RewardLearner",
     "RewardNetwork",
     "Segments",
     "Teacher",
     "load",
+    "log",
     "plan",
     "run",
     "spec",
 ]
+
+# These are loaded on first use, since reading results has no need of torch.
+_WITH_TORCH = {
+    "Agent": "pbrl.agents.plugin:UserAgent",
+    "AgentSetup": "pbrl.agents.plugin:UserAgentSetup",
+    "Batch": "pbrl.agents.replay:Batch",
+    "Labels": "pbrl.rewards.plugin:Labels",
+    "LearnerSetup": "pbrl.rewards.plugin:LearnerSetup",
+    "LossBatch": "pbrl.feedback.loss:LossBatch",
+    "Replay": "pbrl.agents.replay:Replay",
+    "RewardLearner": "pbrl.rewards.plugin:UserLearner",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _WITH_TORCH:
+        raise AttributeError(f"module 'pbrl_api' has no attribute {name!r}")
+    return resolve_name(_WITH_TORCH[name])
+
 
 _SpecSource = Mapping[str, Any] | str | os.PathLike[str]
 _StorePath = str | os.PathLike[str] | None

@@ -80,7 +80,7 @@ def _changed(settings: Settings, changes: Sequence[str]) -> Settings:
     """With the user's changes, and without what needs a replay or cannot go with their parts."""
     stored = {k: v for k, v in flatten(settings).items() if k not in _NEEDING_A_REPLAY}
     stored["reed.objective"] = "none"
-    given = {}
+    given: dict[str, Any] = {}
     for change in changes:
         given |= read_change(change)
     allowed = [key for key in _OF_FITTING if key not in _NEEDING_A_REPLAY]

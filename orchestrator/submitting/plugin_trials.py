@@ -4,31 +4,42 @@ import os
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
+from pkgutil import resolve_name
 
 import numpy as np
 
 from orchestrator.plan.spec import Spec
 from orchestrator.system.plugin_errors import explained
 from pbrl import plugins
-from pbrl.compute.logger import MetricsLogger
 from pbrl.compute.streams import Streams
-from pbrl.data.pairs import Pairs
 from pbrl.data.transitions import Transitions
-from pbrl.envs import make_env
+from pbrl.envs import family_of, make_env
+from pbrl.envs.actions import ActionSpace
 from pbrl.envs.clips import cut_scene, stills
 from pbrl.feedback import feedback_of
 from pbrl.labellers import labeller_of
 from pbrl.labellers.base import RoundSetup
 from pbrl.parts import plugin_paths
+from pbrl.plugins import metrics
 from pbrl.queries import query_of
 from pbrl.queries.base import Candidates
-from pbrl.rewards import alarms, make_reward_learner
+from pbrl.rewards import alarms
 from pbrl.settings import Settings
 from pbrl.training.rollout import Rollout
 
 _STEPS = 300
 _PAIRS = 3
 _SHORTEST_CLIP = 0.5  # Seconds.
+
+# Each raises for a part that cannot work, and gives warnings. By path, since some need torch.
+_TRIALS = {
+    "labeller": f"{__name__}:try_labeller",
+    "rounds.query": f"{__name__}:try_query",
+    "reward.network": "orchestrator.submitting.learning_trials:try_network",
+    "reward.loss": "orchestrator.submitting.learning_trials:try_loss",
+    "reward.learner": "orchestrator.submitting.learning_trials:try_learner",
+    "agent": "orchestrator.submitting.learning_trials:try_agent",
+}
 
 
 def check(spec: Spec) -> list[str]:
@@ -38,18 +49,11 @@ def check(spec: Spec) -> list[str]:
     for task, family in spec.families.items():
         for settings in spec.conditions.values():
             paths = plugin_paths(settings)
-            case = task, settings.labeller, settings.feedback, *paths.values()
-            if case in tried or (family.is_built_in and not paths):
-                continue
-            tried.add(case)
-            with explained(f"tasks: {task}"):
-                rows = _random_rows(task, settings)
-                if not family.is_built_in:
-                    found = _try_environment(task, settings, rows)
-                    warnings += [f"warning: {task}: {text}" for text in found]
-            for key in paths:
-                with explained(key):
-                    _TRIALS[key](settings, rows)
+            is_known = family.is_built_in and not settings.arguments("task")
+            case = repr([task, settings.labeller, settings.feedback, paths, settings.args])
+            if case not in tried and (paths or not is_known):
+                tried.add(case)
+                warnings += _try_condition(task, settings)
     return list(dict.fromkeys(warnings))
 
 
@@ -58,15 +62,34 @@ def lend_folder() -> None:
     os.environ[plugins.CODE] = plugins.code_folder()
 
 
-def _random_rows(task: str, settings: Settings) -> Transitions:
+def _try_condition(task: str, settings: Settings) -> list[str]:
+    warnings = []
+    metrics.start_collecting()  # So that what the parts log is checked too.
+    try:
+        with explained(f"tasks: {task}"):
+            rows, actions = _random_rows(task, settings)
+            if not family_of(task).is_built_in:
+                found = _try_environment(task, settings, rows)
+                warnings += [f"warning: {task}: {text}" for text in found]
+        paths = plugin_paths(settings)
+        for key in (key for key in _TRIALS if key in paths):
+            with explained(key):
+                found = resolve_name(_TRIALS[key])(settings, rows, actions)
+                warnings += [f"warning: {key}: {text}" for text in found]
+    finally:
+        metrics.stop_collecting()
+    return warnings
+
+
+def _random_rows(task: str, settings: Settings) -> tuple[Transitions, ActionSpace]:
     with closing(Rollout()) as rollout:
-        rollout.begin(task, settings, Streams(0, "trial"), 0)
-        return rollout.collect(None, settings.decisions(_STEPS) + 2)
+        actions = rollout.begin(task, settings, Streams(0, "trial"), 0)
+        return rollout.collect(None, settings.decisions(_STEPS) + 2), actions
 
 
 def _try_environment(task: str, settings: Settings, rows: Transitions) -> Iterator[str]:
     labeller = labeller_of(settings)
-    again = _random_rows(task, settings)
+    again, _ = _random_rows(task, settings)
     if not all(map(np.array_equal, vars(rows).values(), vars(again).values())):
         unseeded = "the same seed and actions gave another episode"
         if labeller.needs_clips:
@@ -96,32 +119,14 @@ def _candidates(settings: Settings, rows: Transitions) -> Candidates:
     return Candidates(rows, rewards, starts, length, generator.random((members, _PAIRS)))
 
 
-def _some_pairs(settings: Settings, rows: Transitions) -> Pairs:
-    return _candidates(settings, rows).pairs()
-
-
-def _try_labeller(settings: Settings, rows: Transitions) -> None:
+def try_labeller(settings: Settings, rows: Transitions, actions: ActionSpace) -> Iterator[str]:
+    """One call."""
     setup = RoundSetup(settings, np.random.default_rng(0), partial(Streams, 0), rows.last_episodes)
-    labeller_of(settings).answer(_some_pairs(settings, rows), setup)
+    labeller_of(settings).answer(_candidates(settings, rows).pairs(), setup)
+    return iter(())
 
 
-def _try_query(settings: Settings, rows: Transitions) -> None:
+def try_query(settings: Settings, rows: Transitions, actions: ActionSpace) -> Iterator[str]:
+    """One call."""
     query_of(settings).scores(_candidates(settings, rows), np.random.default_rng(0))
-
-
-def _try_reward_network(settings: Settings, rows: Transitions) -> None:
-    import torch
-
-    from pbrl.rewards.base import RewardSetup
-
-    sizes = rows.observation.shape[1], rows.action.shape[1]
-    setup = RewardSetup(*sizes, settings, torch.device("cpu"), MetricsLogger(0))
-    pairs = _some_pairs(settings, rows)
-    make_reward_learner(setup).predict(pairs.observation, pairs.action)
-
-
-_TRIALS = {
-    "labeller": _try_labeller,
-    "rounds.query": _try_query,
-    "reward.network": _try_reward_network,
-}
+    return iter(())

@@ -24,11 +24,13 @@ def pack(state: Any, name: str) -> dict[str, Tensor]:
     def describe(value: Any, path: str) -> Any:
         if isinstance(value, np.generic):
             value = value.item()
-        if isinstance(value, Tensor | np.ndarray):
-            key = f"{OWN}.{name}.{len(tensors)}{path}"
-            is_tensor = isinstance(value, Tensor)
-            tensors[key] = value.detach().clone() if is_tensor else torch.tensor(value.copy())
-            return {"tensor" if is_tensor else "array": key}
+        key = f"{OWN}.{name}.{len(tensors)}{path}"
+        if isinstance(value, Tensor):
+            tensors[key] = value.detach().clone()
+            return {"tensor": key}
+        if isinstance(value, np.ndarray):
+            tensors[key] = torch.tensor(value.copy())
+            return {"array": key}
         if isinstance(value, Mapping):
             items = value.items()
             return {"dict": [[describe(k, path), describe(v, f"{path}.{k}")] for k, v in items]}

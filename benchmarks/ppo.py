@@ -1,0 +1,126 @@
+"""Our PPO beside Stable-Baselines3's: the same settings, the task's reward, and the same episodes.
+
+python -m benchmarks.ppo [--seeds 0-4] [TASK]...     prints each library's final returns
+"""
+
+import argparse
+import statistics
+import tempfile
+from collections import deque
+from typing import Any
+
+import gymnasium
+import numpy as np
+import stable_baselines3
+import torch
+
+from orchestrator.experiments.status import read_status
+from orchestrator.spec.reader import read_spec
+from orchestrator.storage.store import open_store
+from orchestrator.submitting.storing import submit
+from pbrl.compute.streams import Streams
+from pbrl.envs import make_env
+from pbrl.settings import Settings
+from pbrl.training.rollout import Rollout
+from workers.stages.attempts import attempt_stage
+
+TASKS = ("cartpole-swingup", "cheetah-run")
+# Stable-Baselines3's defaults, over 2,048 decisions between updates and 30 updates.
+SETTINGS = (
+    "labeller=none",
+    "agent=ppo",
+    "action_repeat=4",
+    "steps=245764",
+    "chunk_steps=512",
+    "checkpoint_steps=245760",
+    "explore={random_steps: 4, entropy_steps: 0}",
+    "ppo={width: 64, depth: 2, rollout_steps: 8192, batch: 64, epochs: 10, lr: 3e-4}",
+    "ppo={discount: 0.99, gae_lambda: 0.95, clip: 0.2}",
+)
+
+
+class _Gym(gymnasium.Env):  # type: ignore[misc, type-arg, unused-ignore]
+    """One of our environments, for Stable-Baselines3."""
+
+    def __init__(self, task: str, settings: Settings) -> None:
+        self._env = make_env(task, settings)
+        self._length = settings.decisions(settings.episode_steps)
+        self._decisions = 0
+        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, self._env.reset(0).shape)
+        self.action_space = gymnasium.spaces.Box(-1, 1, (self._env.actions.size,))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, Any]:
+        super().reset(seed=seed)
+        self._decisions = 0
+        return self._env.reset(int(self.np_random.integers(2**32))), {}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, Any]:
+        step = self._env.step(action)
+        self._decisions += 1
+        return step.observation, step.reward, step.terminal, self._decisions == self._length, {}
+
+
+class _TheirPolicy:
+    def __init__(self, model: Any) -> None:
+        self._model = model
+
+    def act(self, observation: np.ndarray, noise: None = None) -> Any:
+        return self._model.predict(observation, deterministic=True)[0]
+
+
+def ours(task: str, seed: int) -> float:
+    """The final return of one run of the product's own stages."""
+    spec = read_spec("laptop", seeds=str(seed), changes=[f"tasks={task}", *SETTINGS])
+    with tempfile.TemporaryDirectory() as folder:
+        experiment = submit(open_store(folder), spec)
+        for stage in experiment.plan.stages:
+            deque(attempt_stage(experiment, stage, "attempt-1", Rollout()), maxlen=0)
+        final = read_status(experiment).runs[0].final_return
+    assert final is not None
+    return final
+
+
+def theirs(task: str, seed: int) -> float:
+    """The final return of Stable-Baselines3's PPO, on the episodes that ours is judged on."""
+    (settings,) = read_spec("laptop", changes=[f"tasks={task}", *SETTINGS]).conditions.values()
+    ppo = settings.ppo
+    model = stable_baselines3.PPO(
+        "MlpPolicy",
+        _Gym(task, settings),
+        learning_rate=ppo.lr,
+        n_steps=settings.decisions(ppo.rollout_steps),
+        batch_size=ppo.batch,
+        n_epochs=ppo.epochs,
+        gamma=ppo.discount,
+        gae_lambda=ppo.gae_lambda,
+        clip_range=ppo.clip,
+        policy_kwargs={"net_arch": [ppo.width] * ppo.depth},
+        seed=seed,
+        device="cpu",
+    )
+    model.learn(settings.decisions(settings.steps - settings.explore.steps))
+    rollout = Rollout()
+    rollout.begin(task, settings, Streams(seed, task), 0)
+    policy: Any = _TheirPolicy(model)
+    return statistics.fmean(rollout.evaluate(policy, n) for n in range(settings.eval_episodes))
+
+
+def main() -> None:
+    """Print a line for each task and library."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="*", default=TASKS)
+    parser.add_argument("--seeds", default="0-4")
+    asked = parser.parse_args()
+    torch.set_num_threads(1)
+    for task in asked.tasks:
+        for name, train in (("pbrl", ours), ("Stable-Baselines3", theirs)):
+            found = [train(task, seed) for seed in read_spec("laptop", seeds=asked.seeds).seeds]
+            error = statistics.stdev(found) / len(found) ** 0.5 if len(found) > 1 else 0
+            each = ", ".join(f"{value:.0f}" for value in found)
+            print(
+                f"{task}, {name}: {statistics.fmean(found):.0f} ± {error:.0f} ({each})", flush=True
+            )
+
+
+if __name__ == "__main__":
+    main()
