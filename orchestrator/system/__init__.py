@@ -1,5 +1,5 @@
-"""The machine that we run on: helper processes, signals, Redis and libraries' telemetry.
+"""The machine that we run on: helper processes, signals, Redis, telemetry and users' source files.
 
-Nothing here knows what an experiment is. Of our own code it imports `orchestrator.errors` only,
+Nothing here knows what an experiment is. Of `orchestrator` it imports `errors` only,
 and `live` is the only module in the project that imports Redis.
 """

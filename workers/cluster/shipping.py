@@ -7,12 +7,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from orchestrator.errors import BadInput, quoted
-
-MOST_BYTES = 50 * 2**20
-MOST_FILES = 10_000
+from orchestrator.system.user_sources import MOST_BYTES, MOST_FILES, OUR_MODULES
 
 _MOST_NAMES_SHOWN = 20
-_OUR_MODULES = ("cli", "pbrl_api", "pbrl", "orchestrator", "workers")
 # A package's code and its MuJoCo models. Other files might hold secrets.
 _PACKAGE_SUFFIXES = (".py", ".xml", ".stl", ".obj", ".png")
 
@@ -61,7 +58,7 @@ def _travelling_files(folder: Path, say: Callable[[str], None]) -> Iterator[Path
 
 def _shadows_installed(name: str, folder: Path) -> bool:
     """Whether a module of the user's, such as `random.py`, would stand in for another on a node."""
-    if name in _OUR_MODULES:
+    if name in OUR_MODULES:
         return True
     if not name.isidentifier() or name == "__main__":
         return False
