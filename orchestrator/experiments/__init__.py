@@ -5,7 +5,15 @@
     status         how far it is: a `snapshot`, which `progress` works out from the commits
     metrics        its logged values, and their spread over seeds
     stored_report  its latest report
-    versions       the code and libraries that it ran with
+    versions       our code and the libraries that it ran with
+
+The user's own code is a part of the record:
+
+    code_usage      which of their modules a run names, and which of those a stage runs
+    code_copies     a version of those modules, and its copy in the store
+    code_history    the versions that have made a run, and whether they mix
+    code_recording  what a commit says of them
+    code_notices    what to tell a user whose code has changed, or is absent
 
 Of `orchestrator`, it may import `errors`, `system`, `formats`, `plan` and `storage`. `pbrl status`
 loads it, so no module here imports Arrow, pydantic or torch at its top.

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import IO
 
 from orchestrator.errors import BadInput, did_you_mean, quoted
+from orchestrator.experiments import code_usage
 from orchestrator.formats import layout
 from orchestrator.formats.experiment import ExperimentRecord
 from orchestrator.plan.graph import Plan, Run, Stage
@@ -36,6 +37,15 @@ class Experiment:
     def ledger(self) -> Ledger:
         """Its commits, and through them its files."""
         return Ledger(self.store, self.folder, self.plan)
+
+    @cached_property
+    def named_modules(self) -> dict[tuple[str, str], list[str]]:
+        """The modules that import paths name, by task and condition."""
+        return {
+            (task, condition): code_usage.named_modules(self.spec, task, condition)
+            for task in self.spec.tasks
+            for condition in self.spec.conditions
+        }
 
     def to_record(self) -> ExperimentRecord:
         """Return what is stored under `record_key`."""

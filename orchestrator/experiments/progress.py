@@ -1,10 +1,13 @@
 """Working out each run's status from the commits, the failures and what is running now."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from orchestrator.experiments import code_history
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.snapshot import Activity, RunStatus, Status, overall
+from orchestrator.formats.code import CodeUse, ConditionCode
 from orchestrator.formats.envelope import checksum
 from orchestrator.formats.sessions import Failure
 from orchestrator.formats.status import StageCounts, State
@@ -56,18 +59,20 @@ def summarise(
         for stage in (part.last_policy, part.last_reward)
         if stage
     )
+    histories = _code_histories(experiment, finished)
     runs = []
     for name, part in finished.items():
         remaining = plan.stages_of[name][len(part.stages) :]
         now = activity.get(name, _IDLE)
         standing = _standing(experiment, name, remaining, committed, state, errors, now)
-        runs.append(_run_status(experiment, part, standing))
+        runs.append(_run_status(experiment, part, standing, histories.get(part.run, [])))
     return Status(
         name=experiment.name,
         state=overall([run.state for run in runs], state),
         coordinated=state == "running",
         stages=StageCounts(done=len(committed), total=len(plan.stages)),
         runs=runs,
+        code=_code_by_condition(histories),
     )
 
 
@@ -82,6 +87,41 @@ def _last(stages: Sequence[Stage], *kinds: str) -> str | None:
         if stage.kind in kinds:
             return stage.id
     return None
+
+
+def _code_histories(
+    experiment: Experiment, finished: Mapping[str, _Finished]
+) -> dict[Run, list[CodeUse]]:
+    """Return the history of each run that names modules of the user's and has begun."""
+    named = experiment.named_modules
+    latest = {
+        part.run: _latest_read(part)
+        for part in finished.values()
+        if part.stages and named[part.run.task, part.run.condition]
+    }
+    experiment.ledger.fetch(latest.values())
+    return {
+        run: code_history.up_to(experiment, run, stage, named[run.task, run.condition])
+        for run, stage in latest.items()
+    }
+
+
+def _latest_read(part: _Finished) -> str:
+    """The latest stage whose commit can be had without reading a third for the run."""
+    return (part.last_reward and _last(part.stages, *LEARNING, "reward")) or part.stages[-1].id
+
+
+def _code_by_condition(histories: Mapping[Run, list[CodeUse]]) -> list[ConditionCode]:
+    uses: defaultdict[tuple[str, str], list[CodeUse]] = defaultdict(list)
+    for run, history in histories.items():
+        uses[run.task, run.condition] += history
+    joined = {key: code_history.joined(each) for key, each in uses.items() if each}
+    return [
+        ConditionCode(
+            task=task, condition=condition, mixed=code_history.is_mixed(history), uses=history
+        )
+        for (task, condition), history in joined.items()
+    ]
 
 
 def _standing(
@@ -111,7 +151,9 @@ def _standing(
     return _Standing(state, activity=activity)
 
 
-def _run_status(experiment: Experiment, finished: _Finished, standing: _Standing) -> RunStatus:
+def _run_status(
+    experiment: Experiment, finished: _Finished, standing: _Standing, code: Sequence[CodeUse]
+) -> RunStatus:
     run = finished.run
     now = standing.activity
     policy = _summary(experiment, finished.last_policy)
@@ -137,6 +179,7 @@ def _run_status(experiment: Experiment, finished: _Finished, standing: _Standing
         blocked=now.blocked,
         error=standing.error,
         warnings=[*reward.alarms.values(), *policy.alarms.values()],
+        code_versions=code_history.versions_in(code),
     )
 
 

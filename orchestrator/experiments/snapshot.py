@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from orchestrator.formats.code import ConditionCode
 from orchestrator.formats.status import RunStatusRecord, State, StatusRecord
 from orchestrator.plan.graph import run_id
 
@@ -35,6 +36,11 @@ class Status(StatusRecord):
     """How far an experiment is. `formats.status` describes its fields."""
 
     runs: Sequence[RunStatus]
+
+    @property
+    def mixed(self) -> list[ConditionCode]:
+        """The tasks and conditions whose runs mix versions of the user's code."""
+        return [each for each in self.code if each["mixed"]]
 
     def to_record(self) -> dict[str, Any]:
         """Return it as `pbrl status --json` prints it."""

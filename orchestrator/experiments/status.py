@@ -71,9 +71,11 @@ def _posted_status(
     copy = posted.status
     if copy.stages["total"] != len(experiment.plan.stages):
         return None  # Runs have been added since.
+    if state != "running" and not copy.code and experiment.spec.modules():
+        return None  # Release 0.1.0 posted nothing about the user's code.
     runs = []
     for run in map(RunStatus._make, copy.runs):
         if run.state == "running" and run.id in activity:
             run = run._replace(**activity[run.id]._asdict())
         runs.append(run)
-    return Status(copy.name, copy.state, copy.coordinated, copy.stages, runs)
+    return Status(copy.name, copy.state, copy.coordinated, copy.stages, runs, copy.code)

@@ -7,14 +7,16 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
 import pbrl
 from orchestrator.experiments.experiment import Experiment
-from pbrl import plugins
+from orchestrator.system import pinned_sources, user_sources
+
+# Every worker loads this module as it starts, before it can have imported any of the user's.
+pinned_sources.inherit()
 
 MACHINE = ("machine", "cpu")  # The keys that describe a machine, and not what is installed on it.
 
@@ -54,8 +56,11 @@ def current() -> dict[str, str]:
 
 
 def of(experiment: Experiment) -> dict[str, str]:
-    """With the files that its import paths name, but not what those import."""
-    return current() | {name: _own_code(name) for name in experiment.spec.modules()}
+    """With the installed modules that its import paths name, but not what those import."""
+    found = dict(current())
+    for name in experiment.spec.modules():
+        found |= _installed_module(name)
+    return found
 
 
 def change_notice(
@@ -98,10 +103,9 @@ def _cpu_type() -> str:
 
 
 @cache
-def _own_code(name: str) -> str:
-    plugins.code_folder()
-    with suppress(ImportError, OSError, ValueError):  # The stage that needs it will say so.
-        found = find_spec(name)
-        if found and found.origin:
-            return hashlib.sha256(Path(found.origin).read_bytes()).hexdigest()[:12]
-    return "absent"
+def _installed_module(name: str) -> dict[str, str]:
+    """The checksum of a named module's file, if it is a library's. The user's own are copied."""
+    with suppress(OSError):  # The stage that needs it will say so.
+        if (path := user_sources.locate(name)) and not user_sources.users_file(name):
+            return {name: hashlib.sha256(path.read_bytes()).hexdigest()[:12]}
+    return {}

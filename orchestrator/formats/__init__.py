@@ -8,6 +8,7 @@ needs a migration in `envelope.py`. Names anywhere else can change freely.
     record      the base class of JSON records
     experiment  the spec and the plan
     commits     a finished stage, with `summaries` for its results and `files` for its files' names
+    code        the copies of users' own code, and where each version was used
     sessions    a coordinator's lease, failures and requests to stop
     status      the copy of the status that a coordinator posts
     people      votes, links and exclusions

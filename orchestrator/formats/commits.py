@@ -1,9 +1,10 @@
 """`commits/STAGE.json`: the record whose existence means that a stage is finished."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
+from orchestrator.formats.code import CodeUse
 from orchestrator.formats.record import Record
 
 
@@ -26,4 +27,7 @@ class Commit(Record):
     seconds: Mapping[str, float]  # By phase of the work.
     started: float
     finished: float
-    versions: Mapping[str, str]  # Of the code and the libraries.
+    versions: Mapping[str, str]  # Of our code and the libraries.
+    # The user's code that has run in this stage and those before it. Release 0.1.0 has None, and
+    # the checksum of each named module's file in `versions`.
+    code: Sequence[CodeUse] | None = None

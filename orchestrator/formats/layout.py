@@ -34,6 +34,21 @@ def data(folder: str) -> str:
     return f"{folder}/data"
 
 
+def code(folder: str) -> str:
+    """Return the folder that has the copies of the user's code."""
+    return f"{folder}/code"
+
+
+def code_copy(folder: str, version: str) -> str:
+    """Return the folder that has the files of one version of the user's code."""
+    return f"{code(folder)}/{version}"
+
+
+def code_record(folder: str, version: str) -> str:
+    """Return the key of the list of those files."""
+    return f"{code_copy(folder, version)}.json"
+
+
 def sessions(folder: str) -> str:
     """Return the folder that has a numbered folder for each coordinator session."""
     return f"{folder}/terms"

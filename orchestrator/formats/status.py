@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self, TypedDict
 
+from orchestrator.formats.code import ConditionCode
 from orchestrator.formats.record import Record
 
 State = Literal[
@@ -31,6 +32,7 @@ class RunStatusRecord(NamedTuple):
     blocked: str | None  # Why its next stage fits no node.
     error: str | None
     warnings: list[str]  # That its reward may be wrong, as of its latest stages.
+    code_versions: Sequence[str] = ()  # Of the user's code that has made it, in order of use.
 
 
 class StageCounts(TypedDict):
@@ -49,6 +51,7 @@ class StatusRecord(Record):
     coordinated: bool  # A coordinator is alive.
     stages: StageCounts
     runs: Sequence[RunStatusRecord]
+    code: Sequence[ConditionCode] = ()  # For each task and condition that has run the user's code.
 
     def to_json(self) -> dict[str, Any]:
         """Return the record as it is stored, with an object for each run."""

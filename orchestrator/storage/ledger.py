@@ -2,10 +2,11 @@
 
 import uuid
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
 from orchestrator.formats import layout
+from orchestrator.formats.code import CodeUse
 from orchestrator.formats.commits import Commit as Commit
 from orchestrator.formats.commits import StoredFile
 from orchestrator.formats.envelope import checksum
@@ -165,6 +166,7 @@ class Attempt:
         started: float,
         finished: float,
         versions: Mapping[str, str],
+        code: Sequence[CodeUse] = (),
     ) -> None:
         """Finish the stage with the files written so far, unless another attempt already has."""
         commit = Commit(
@@ -177,6 +179,7 @@ class Attempt:
             started=started,
             finished=finished,
             versions=versions,
+            code=code,
         )
         records.create(self._ledger.store, self._ledger.commit_key(self._stage), commit)
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pkgutil import resolve_name
 
 from orchestrator.errors import PbrlError, StoreDown, StoreError, WorkerLost
-from orchestrator.experiments import versions
+from orchestrator.experiments import code_recording, versions
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.formats import tables
 from orchestrator.formats.files import METRICS
@@ -83,6 +83,7 @@ def _perform(context: StageContext) -> Iterator[Progress]:
         started=started,
         finished=time.time(),
         versions=versions.of(context.experiment),
+        code=code_recording.for_commit(context.experiment, context.stage),
     )
 
 
