@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import Any
 import pandas as pd
 
 from orchestrator.errors import PbrlError as Error
+from orchestrator.experiments import code_notices
 from orchestrator.experiments.experiment import open_experiment
 from orchestrator.plan.spec import Spec as _ResolvedSpec
 from orchestrator.results import frames
@@ -127,7 +129,7 @@ def run(
     if workers is not None:
         flags.append(f"--workers={workers}")
     exit_code = _command("resume", experiment.name, experiment.store, *flags)
-    found = load(experiment.name, store=store)
+    found = _open(experiment.name, store)  # The command has given any notice already.
     a_run_failed = exit_code == 1 and "failed" in set(found.runs.state)
     if exit_code != 0 and not a_run_failed:
         raise Error(f"{experiment.name} stopped early; the reason is printed above")
@@ -135,7 +137,18 @@ def run(
 
 
 def load(name: str, *, store: _StorePath = None) -> Experiment:
-    """Open what an experiment has stored so far, whether or not it is running."""
+    """Open what an experiment has stored so far, whether or not it is running.
+
+    It warns if your own modules differ from those that made the stored runs.
+    """
+    experiment = _open(name, store)
+    results = experiment._results
+    if notice := code_notices.changed(results.experiment, results.status):
+        warnings.warn(notice.removeprefix("warning: "), stacklevel=2)
+    return experiment
+
+
+def _open(name: str, store: _StorePath) -> Experiment:
     return Experiment(frames.Results(open_experiment(_store(store), name)))
 
 

@@ -15,19 +15,24 @@ from rich.text import Text
 from orchestrator.console.formatting import counted, duration, make_console, table
 from orchestrator.experiments.metrics import Spread
 from orchestrator.experiments.snapshot import RunStatus, Status
+from orchestrator.formats.code import ConditionCode
 from orchestrator.kinds import kind_of_task
 
 __all__ = [
+    "MIXED_MARK",
     "Watcher",
     "counted",
     "duration",
     "headline",
     "make_console",
+    "mixture",
     "overview",
     "results",
     "table",
     "watching",
 ]
+
+MIXED_MARK = "(mixed code)"  # Follows the name of a condition that mixes versions of users' code.
 
 _LINE_SECONDS = 10  # The least between two plain lines about one run.
 _COLOURS = {"running": "cyan", "done": "green", "failed": "red"}
@@ -90,7 +95,7 @@ def overview(status: Status, most: int | None = None) -> RenderableType:
         rows.append([run.id, phase, cells.step, cells.score, cells.labels, cells.time_left])
     notes = _placement_notes(status.runs)
     if most is None:
-        notes = [*_errors(runs), *notes, *_warnings(runs)]
+        notes = [*_errors(runs), *notes, *_warnings(runs), *_mixed_code(status)]
     columns = table(["run", "phase"], ["step", "return", "labels", "left"], rows)
     return Group(Text(headline(status)), columns, *notes)
 
@@ -120,11 +125,25 @@ def _warnings(runs: Sequence[RunStatus]) -> list[Text]:
     return notes
 
 
+def _mixed_code(status: Status) -> list[Text]:
+    return [
+        Text(f"{each['task']}/{each['condition']}: warning: {mixture(each)}", "yellow")
+        for each in status.mixed
+    ]
+
+
+def mixture(code: ConditionCode) -> str:
+    """Return which versions of the user's code a condition mixes, in words."""
+    versions = ", ".join(use["version"] or "one that has no copy" for use in code["uses"])
+    return f"its runs mix {len(code['uses'])} versions of your code ({versions})"
+
+
 def results(status: Status) -> Table | None:
     """Return a table of the final returns over seeds, or None if no run has finished."""
     groups: defaultdict[tuple[str, str], list[RunStatus]] = defaultdict(list)
     for run in status.runs:
         groups[run.task, run.condition].append(run)
+    mixed = {(each["task"], each["condition"]) for each in status.mixed}
     rows = []
     for (task, condition), runs in groups.items():
         finals = [run.final_return for run in runs if run.final_return is not None]
@@ -133,7 +152,8 @@ def results(status: Status) -> Table | None:
         spread = Spread.of(finals)
         error = "-" if spread.standard_error is None else _score(spread.standard_error, task)
         seeds = f"{len(finals)} of {len(runs)}"
-        rows.append([task, condition, seeds, _score(spread.mean, task), error])
+        label = f"{condition} {MIXED_MARK}" if (task, condition) in mixed else condition
+        rows.append([task, label, seeds, _score(spread.mean, task), error])
     numbers = ["seeds", "mean final return", "standard error"]
     return table(["task", "condition"], numbers, rows) if rows else None
 

@@ -11,6 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from pandas.io.formats.style import Styler
 
+from orchestrator.console.display import mixture
 from orchestrator.kinds import kind_of
 from orchestrator.plan.spec import Spec
 from orchestrator.report import drawing
@@ -62,6 +63,7 @@ def render_page(report: Report[StudyT], study: StudyT, sections: Sequence[Sectio
         error_bars=report.error_bars(study),
         unfinished=[run for run in status.runs if run.state != "done"],
         warned=[run for run in status.runs if run.warnings],
+        mixed={f"{each['task']}/{each['condition']}": mixture(each) for each in status.mixed},
         sections=sections,
         settings=_settings(study.spec),
     )

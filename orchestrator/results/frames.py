@@ -65,7 +65,8 @@ class Results:
         """A row for each run, with its state and its final return."""
         table = pd.DataFrame([run._asdict() for run in self.status.runs])
         own = ["state", "step", "steps", "labels", "final_return", "digest", "error", "warnings"]
-        return table[[*_RUN, *own]].astype({"final_return": float})
+        table["code_versions"] = table.code_versions.map(list)
+        return table[[*_RUN, *own, "code_versions"]].astype({"final_return": float})
 
     @cached_property
     def metrics(self) -> pd.DataFrame:

@@ -5,11 +5,13 @@ from typing import Any
 
 from orchestrator.console.display import duration
 from orchestrator.errors import BadInput
+from orchestrator.experiments import code_notices
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.kinds import kind_of
 from orchestrator.plan.spec import Spec
-from orchestrator.submitting import plugin_trials, reuse
+from orchestrator.submitting import plugin_trials, reuse, storing
 from orchestrator.system.processes import usable_cores
+from orchestrator.system.user_sources import read_sources
 
 _HIGHEST_PRICE = 10**9
 
@@ -29,7 +31,8 @@ def forecast(experiment: Experiment, price_per_vote: float | None) -> dict[str, 
     if price_per_vote is not None and not 0 <= price_per_vote <= _HIGHEST_PRICE:
         raise BadInput(f"--price-per-vote: expected 0 to {_HIGHEST_PRICE:,}; got {price_per_vote}")
     spec, plan = experiment.spec, experiment.plan
-    warnings = [*spec.warnings, *plugin_trials.check(spec)]
+    read_sources(spec.modules())  # It refuses code that is too large to keep.
+    warnings = [*spec.warnings, *plugin_trials.check(spec), *_code_changes(experiment)]
 
     kind = kind_of(spec)
     seconds, stored_bytes = [], []  # Of one run of each task and condition.
@@ -58,6 +61,13 @@ def forecast(experiment: Experiment, price_per_vote: float | None) -> dict[str, 
         "warnings": warnings,
         "spec": spec.to_record(),
     }
+
+
+def _code_changes(draft: Experiment) -> list[str]:
+    """The notice for an experiment of this name that was made by other code, if there is one."""
+    stored = storing.namesake(draft.store, draft.spec) if draft.spec.modules() else None
+    notice = code_notices.changed(stored) if stored else None
+    return [notice] if notice else []
 
 
 def describe(spec: Spec, counts: dict[str, Any]) -> str:

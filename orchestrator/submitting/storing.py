@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from orchestrator.errors import BadInput
+from orchestrator.experiments import code_copies, code_history, code_notices
 from orchestrator.experiments.experiment import Experiment, open_experiment, record_key
 from orchestrator.experiments.sessions import require_vacant
 from orchestrator.kinds import kind_of
@@ -14,6 +15,7 @@ from orchestrator.plan.spec import Spec
 from orchestrator.storage import records
 from orchestrator.storage.store import Store, require_atomic
 from orchestrator.submitting import plugin_trials, reuse
+from orchestrator.system.user_sources import read_sources
 
 _MOST_DIFFERENCES = 20
 
@@ -35,11 +37,12 @@ def submit(store: Store, spec: Spec, *, extend: bool = False) -> Experiment:
     With `extend`, its tasks, conditions, seeds and replicates are added to those that are there.
     """
     new = draft(store, spec)
-    plugin_trials.check(spec)
+    _try_own_code(store, spec)
     if store.remote:
         require_atomic(store)
     if store.read(record_key(spec.name)) is None:
         if spec.reuse:  # First, so that no coordinator can find the experiment without its votes.
+            _copy_reused_code(new)
             reuse.copy_start(new)
         records.create(store, record_key(spec.name), new.to_record())
     stored = open_experiment(store, spec.name)
@@ -61,6 +64,33 @@ def submit(store: Store, spec: Spec, *, extend: bool = False) -> Experiment:
     if both != stored.spec:  # Even without new runs, its reservations may have changed.
         records.save(store, record_key(spec.name), experiment.to_record())
     return experiment
+
+
+def namesake(store: Store, spec: Spec) -> Experiment | None:
+    """The experiment that is stored under the spec's name, if there is one."""
+    is_stored = store.read(record_key(spec.name)) is not None
+    return open_experiment(store, spec.name) if is_stored else None
+
+
+def _try_own_code(store: Store, spec: Spec) -> None:
+    """Refuse parts that cannot work, or are too large to keep."""
+    read_sources(spec.modules())
+    try:
+        plugin_trials.check(spec)
+    except BadInput as error:
+        stored = namesake(store, spec)
+        if stored and (offer := code_notices.absent_in(stored, str(error))):
+            raise BadInput(f"{error}\n{offer}") from None
+        raise
+
+
+def _copy_reused_code(experiment: Experiment) -> None:
+    """Copy the versions of the user's code that the reused commits name."""
+    earlier = reuse.reused_experiment(experiment.store, experiment.spec)
+    commits = [earlier.ledger.commit(stage.id) for stage in reuse.reusable_stages(experiment)]
+    uses = [use for commit in commits for use in commit.code or ()]
+    for version in set(code_history.versions_in(uses)):
+        code_copies.take_over(experiment, earlier, version)
 
 
 def _refusal(stored: Experiment, lines: list[str], *, addable: bool) -> BadInput:

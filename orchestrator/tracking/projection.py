@@ -7,7 +7,7 @@ which has their means, their standard errors and the report.
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from orchestrator.experiments import stored_report
+from orchestrator.experiments import code_history, stored_report
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.metrics import over_seeds, stored_points, timing_points
 from orchestrator.experiments.status import RunStatus, State, Status, overall, read_status
@@ -43,8 +43,11 @@ class Projection:
         if seen == self._last_seen:
             return
         committed = self._experiment.ledger.committed()
+        uses = {(each["task"], each["condition"]): each["uses"] for each in status.code}
         for place, seeds in enumerate(_by_task_and_condition(status)):
             parent = self._update_seeds(seeds, committed, status.state)
+            history = uses.get((seeds[0].task, seeds[0].condition), [])
+            parent.set_code_versions(code_history.versions_in(history))
             if report is not None and report != parent.report and place < _MOST_REPORTS:
                 parent.attach_report(stored_report.read(self._experiment), report)
         if kind_of(self._experiment.spec).has_policies:  # Last, since videos are slow.
@@ -103,6 +106,7 @@ class Projection:
         points = (point for stage in new_stages for point in self._points(stage, run.task))
         child.advance(len(done), points)
         child.set_warning("; ".join(run.warnings))
+        child.set_code_versions(run.code_versions)
         child.set_state(run.state, done, run.error or "")
 
     def _parent(self, name: str, params: Mapping[str, object], members: int) -> TrackedRun:

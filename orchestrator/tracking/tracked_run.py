@@ -18,6 +18,7 @@ PARENT_TAG = "mlflow.parentRunId"
 MEMBERS_TAG = "pbrl.members"
 _EXPERIMENT_TAG = "pbrl.experiment"
 _NAME_TAG = "pbrl.run"
+_CODE_TAG = "pbrl.code_versions"
 
 # MLflow's status for each of our states. Any other state is shown as KILLED.
 _ONGOING = {"pending": "SCHEDULED", "waiting": "SCHEDULED", "running": "RUNNING"}
@@ -43,6 +44,7 @@ class TrackedRun:
         self.members = tags.get(MEMBERS_TAG)  # Of a parent: how many runs its means are over.
         self._parent_id = tags.get(PARENT_TAG)
         self._warning = tags.get("pbrl.warning", "")
+        self._code_versions = tags.get(_CODE_TAG, "")
 
         sent = {} if afresh else tags
         self.stages = int(sent.get("pbrl.stages", 0))  # How many stages' points it has.
@@ -119,6 +121,13 @@ class TrackedRun:
         else:
             self._client.delete_tag(self.id, "pbrl.warning")
         self._warning = text
+
+    def set_code_versions(self, versions: Iterable[str]) -> None:
+        """Show the versions of the user's code that have made the run, if any, as a tag."""
+        text = ",".join(versions)[:_LONGEST_TAG]
+        if text and text != self._code_versions:
+            self._client.set_tag(self.id, _CODE_TAG, text)
+            self._code_versions = text
 
     def set_state(self, state: State, committed: Iterable[Stage], error: str = "") -> None:
         """Set the run's status. If it has ended, it did so with the last of those stages."""

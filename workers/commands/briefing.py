@@ -14,6 +14,7 @@ from orchestrator.console import display
 from orchestrator.experiments.experiment import Experiment, experiment_names, open_experiment
 from orchestrator.experiments.status import Status, read_status
 from orchestrator.storage.store import DEFAULT_STORE, Store
+from workers.commands import own_code
 
 if TYPE_CHECKING:
     from orchestrator.labelling.overview import Overview
@@ -68,6 +69,8 @@ def show_status(store: Store, name: str | None, *, as_json: bool) -> None:
         tell(console, experiments[-1], statuses[-1])
     else:
         print(f"No experiment in {store.uri}. Start one with: pbrl run quickstart")
+    for each, status in zip(experiments, statuses, strict=True):
+        own_code.tell_changes(each, display.make_console(stderr=as_json).print, status)
 
 
 def record(experiment: Experiment, status: Status) -> dict[str, Any]:

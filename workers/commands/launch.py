@@ -14,16 +14,16 @@ from rich.console import Console
 
 from orchestrator.console import display
 from orchestrator.errors import StoreError
-from orchestrator.experiments import versions
+from orchestrator.experiments import code_notices, code_recording, versions
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.sessions import CoordinatorSession, begin_session
 from orchestrator.experiments.status import Status, post, read_status
 from orchestrator.scheduling.coordinator import Coordinator, RetryPolicy
 from orchestrator.storage.store import OUTAGE_SECONDS, open_store
 from orchestrator.submitting import plugin_trials
-from orchestrator.system import live, signals
+from orchestrator.system import live, pinned_sources, signals
 from orchestrator.tracking import location, tracker
-from workers.commands import briefing
+from workers.commands import briefing, own_code
 from workers.executors.backends import BACKENDS, Backend
 from workers.executors.job_environment import this_job
 from workers.service import hosting
@@ -63,12 +63,14 @@ def launch(experiment: Experiment, options: Options, console: Console) -> Outcom
         plugin_trials.lend_folder()
     committed = experiment.ledger.committed()
     left = [stage for stage in experiment.plan.stages.values() if stage.id not in committed]
-    notices = _notices(experiment, committed, options.backend)
     tracks = _is_worth_tracking(experiment, options.backend)
 
     interrupted = True
     with ExitStack() as stack:
-        notices += stack.enter_context(options.backend.check(experiment, left))
+        sources = stack.enter_context(pinned_sources.pinned(experiment.spec.modules()))
+        notices = _notices(experiment, committed, options.backend)
+        with own_code.offering_copies(experiment):
+            notices += stack.enter_context(options.backend.check(experiment, left))
         session = begin_session(
             experiment,
             notices,
@@ -77,6 +79,8 @@ def launch(experiment: Experiment, options: Options, console: Console) -> Outcom
         )
         for notice in notices:
             console.print(notice)
+        if left:
+            code_recording.keep_all(experiment, sources)
         stack.enter_context(suppress(KeyboardInterrupt))  # One that comes while things are ending.
         stack.enter_context(signals.interruptible())
         if tracks:
@@ -103,6 +107,8 @@ def _notices(experiment: Experiment, committed: set[str], backend: Backend) -> l
     notices = list(experiment.spec.warnings)
     if changed := versions.change_notice(experiment, committed, runs_here=not backend.on_cluster):
         notices.append(changed)
+    if edited := code_notices.changed(experiment):
+        notices.append(edited)
     if trouble := live.outside_trouble():
         notices.append(f"warning: {trouble}; training goes on without it")
     # Elsewhere the tracker says so as it ends, but nobody reads a job's output.

@@ -26,10 +26,14 @@ def report(
     """Write the results so far as one page, with its tables and figures as files."""
     from orchestrator.console.display import make_console
     from orchestrator.report.publishing import publish
+    from workers.commands import own_code
 
     experiment = open_named(store, name)
     folder = out or Path(f"{experiment.name}-report")
-    written = publish(experiment, folder, make_console(stderr=as_json).print)
+    say = make_console(stderr=as_json).print
+    own_code.tell_changes(experiment, say)
+    written = publish(experiment, folder, say)
+    own_code.offer_for_pictures(experiment, say)
     if as_json:
         print(json.dumps(written))
 
@@ -43,11 +47,19 @@ def export(
 ) -> None:
     """Write the policies, reward models and preference data, for use without pbrl."""
     experiment = open_named(store, name)  # First, so that a wrong name is refused at once.
+    from orchestrator.console.display import make_console
+    from orchestrator.experiments import code_notices
     from orchestrator.export import writing
+    from workers.commands import own_code
 
     folder = out or Path(f"{experiment.name}-export")
-    index = writing.export(experiment, folder, only)
+    say = make_console(stderr=as_json).print
+    own_code.tell_changes(experiment, say)
+    with own_code.offering_copies(experiment):
+        index = writing.export(experiment, folder, only)
     print(json.dumps(index) if as_json else writing.describe(index, folder))
+    if offer := code_notices.absent_in(experiment, " ".join(index["left_out"].values())):
+        say(offer)
 
 
 def play(
@@ -64,11 +76,15 @@ def play(
     as_json: JsonOption = False,
 ) -> None:
     """Evaluate a run's policy at any round, and write a video of it."""
+    from orchestrator.console.display import make_console
     from orchestrator.export import playing
+    from workers.commands import own_code
 
     experiment = open_named(store, name)
     file = (out or Path(f"{experiment.name}.mp4")) if video else None
-    played = playing.play(experiment, only, number, episodes, file, size)
+    own_code.tell_changes(experiment, make_console(stderr=as_json).print)
+    with own_code.offering_copies(experiment):
+        played = playing.play(experiment, only, number, episodes, file, size)
     print(json.dumps(played) if as_json else playing.describe(played))
 
 

@@ -88,11 +88,13 @@ def run(
     """Run an experiment, or go on with it if it exists."""
     from orchestrator.spec.reader import read_spec
     from orchestrator.submitting import storing
+    from orchestrator.system.pinned_sources import pinned
 
     resolved = read_spec(spec, name=name, seeds=seeds, changes=changes or [])
     options = _launch_options(executor, workers, retries, stall_seconds, no_wait, port)
-    experiment = storing.submit(open_store(store), resolved, extend=extend)
-    _run_here(experiment, options, as_json)
+    with pinned(resolved.modules()):  # Before they are first tried, and so imported.
+        experiment = storing.submit(open_store(store), resolved, extend=extend)
+        _run_here(experiment, options, as_json)
 
 
 def submit(
@@ -240,14 +242,27 @@ def _run_on_cluster(
 ) -> NoReturn:
     """Hand the experiment to a cluster, and exit. With `wait`, first stay until its job stops."""
     from orchestrator.console.display import make_console
+    from orchestrator.experiments import code_notices
     from orchestrator.experiments.status import read_status
     from workers.cluster import submission
     from workers.commands import briefing
 
     console = make_console(stderr=as_json)
+    said = list(experiment.spec.warnings)
+    if changed := code_notices.changed(experiment):
+        said.append(changed)
+        if not options.modules and submission.last_submission(experiment):
+            said.append("The job runs the modules last submitted; `pbrl submit` sends those here.")
+    for notice in said:
+        console.print(notice)
+
+    def say_if_new(text: str) -> None:
+        if text not in said:  # The job's coordinator compares the code too.
+            console.print(text)
+
     job = None
     if not (wait and submission.left_to_the_user(experiment)):
-        job = submission.hand_over(experiment, jobs, options, console.print, wait=wait)
+        job = submission.hand_over(experiment, jobs, options, say_if_new, wait=wait)
         console.print(briefing.submitted(experiment, jobs.address, job))
         if wait:
             submission.await_end(experiment, jobs, job)

@@ -50,9 +50,16 @@ def ui(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Open MLflow on an experiment's runs."""
+    from orchestrator.experiments.experiment import experiment_names, open_experiment
     from orchestrator.tracking import viewer
+    from workers.commands import own_code
 
-    viewer.show(open_store(store), name, port, typer.echo, browser=browser, rebuild=rebuild)
+    opened = open_store(store)
+    for each in [name] if name else experiment_names(opened):
+        experiment = open_experiment(opened, each)
+        own_code.tell_changes(experiment, typer.echo)
+        own_code.offer_for_pictures(experiment, typer.echo)
+    viewer.show(opened, name, port, typer.echo, browser=browser, rebuild=rebuild)
 
 
 def doctor(store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> None:

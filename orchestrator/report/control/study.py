@@ -4,6 +4,7 @@ from functools import cached_property
 
 import pandas as pd
 
+from orchestrator.console.display import MIXED_MARK
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.report.interface import Study
 from orchestrator.results import normalised
@@ -26,11 +27,14 @@ class ControlStudy(Study):
         self.unit_columns = ["replicate"] if by_replicate else ["replicate", "seed"]
 
     def label(self, condition: str) -> str:
-        """The condition's name as it is shown, which never lets a simulated crowd pass as real."""
+        """The condition's name as it is shown, which hides no simulated crowd or mixed code."""
+        words = [condition]
         simulated = labeller_of(self.spec.conditions[condition]).is_simulated
         if simulated and "simulated" not in condition.lower():
-            return f"{condition} (simulated)"
-        return condition
+            words.append("(simulated)")
+        if any(each["condition"] == condition for each in self.results.status.mixed):
+            words.append(MIXED_MARK)
+        return " ".join(words)
 
     def place(self, condition: str) -> int:
         """The condition's place in the spec, which gives it the same look in every figure."""
