@@ -57,7 +57,7 @@ class Store(Protocol):
 def open_store(uri: str, *, outage_seconds: float = 0) -> Store:
     """Open a folder or `s3://BUCKET/FOLDER`.
 
-    The store waits out an outage for `outage_seconds` seconds, as training should and a command not.
+    The store waits out an outage for `outage_seconds`, as training should and a command not.
     """
     if uri.lower().startswith("s3://"):
         if not find_spec("botocore"):
