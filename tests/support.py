@@ -99,6 +99,13 @@ def stages(experiment, kind):
     return [stage for stage in experiment.plan.stages.values() if stage.kind == kind]
 
 
+def tensors(experiment, stage, name):
+    """What a stage has stored as `policy`, `reward` or `training`."""
+    import safetensors.torch
+
+    return safetensors.torch.load(experiment.ledger.read(stage.id, f"{name}.safetensors"))
+
+
 def made_up_rows(count, episode_rows=20, first=0, seed=0, observations=3, actions=2):
     """Random transitions, whose true reward is a smooth function of the observation."""
     generator = np.random.default_rng(seed)
