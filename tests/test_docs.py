@@ -33,15 +33,59 @@ def test_the_glossary_has_each_metric(tmp_path):
             assert f"`{point.key.removeprefix('time_share/')}`" in PAGES["metrics.md"]
 
 
-def test_the_manual_has_each_command_and_option():
-    manual, pending = "".join(PAGES.values()), [("pbrl", typer.main.get_command(cli.app))]
+def options_by_command():
+    """Such as {"label export": {"--out", ...}}."""
+    found, pending = {}, [("", typer.main.get_command(cli.app))]
     for words, command in pending:
-        assert words in manual
-        pending += [(f"{words} {k}", v) for k, v in getattr(command, "commands", {}).items()]
-        for option in command.params:
-            name = (option.secondary_opts or option.opts)[0]
-            assert not name.startswith("--") or name in manual, words
-    assert len(pending) > 9
+        inner = getattr(command, "commands", {})
+        pending += [(f"{words} {name}".strip(), each) for name, each in inner.items()]
+        if not inner:
+            names = ((option.secondary_opts or option.opts)[0] for option in command.params)
+            found[words] = {name for name in names if name.startswith("--")}
+    assert len(found) > 20
+    return found
+
+
+def options_in(text):
+    return set(re.findall(r"(?<![\w-])--[a-z][a-z-]*", text))
+
+
+def table_of_options():
+    """The commands that each option is said to be of, in the table of commands.md."""
+    found, commands = {}, []
+    for options, of in re.findall(r"^\| (`--.*?) \| (.*?) \|", PAGES["commands.md"], re.M):
+        commands = commands if of == "the same" else re.findall("`(.*?)`", of)
+        found |= dict.fromkeys(options_in(options), commands)
+    return found
+
+
+def test_the_table_of_options_names_the_commands_that_have_each():
+    commands = options_by_command()
+    for option, listed in table_of_options().items():
+        for name in listed:  # A group, such as `bandit`, stands for all its commands.
+            meant = [words for words in commands if f"{words} ".startswith(f"{name} ")]
+            assert meant and all(option in commands[words] for words in meant), (name, option)
+
+
+def test_each_option_is_in_that_table_or_on_a_page_that_shows_its_command():
+    # commands.md shows them all, so there an option must be on its command's own line.
+    parts = [text for page, text in PAGES.items() if page != "commands.md"]
+    parts += PAGES["commands.md"].splitlines()
+    table, missing = table_of_options(), []
+    for words, options in options_by_command().items():
+        showing = [part for part in parts if re.search(rf"pbrl {words}(?![\w-])", part)]
+        assert showing, words
+        names = {words, words.split()[0]}
+        in_table = {option for option, of in table.items() if not of or names & set(of)}
+        missing += [(words, each) for each in options - in_table - options_in(" ".join(showing))]
+    assert missing == []
+
+
+def test_each_command_line_in_the_manual_has_only_options_that_exist():
+    for words, options in options_by_command().items():
+        for page, text in PAGES.items():
+            for rest in re.findall(rf"pbrl {words} ([^`#|&;\n]*)", text):
+                assert options_in(rest) <= options | {"--help"}, (page, words, rest)
 
 
 def test_the_python_page_has_each_function_and_column(tmp_path):

@@ -1,13 +1,20 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import bare
 from orchestrator.experiments.status import read_status
 from orchestrator.kinds import KINDS
+from pbrl.agents.base import AgentSetup
+from pbrl.agents.sac import Sac
+from pbrl.envs.actions import ActionSpace
 from pbrl.envs.suite import DmControlEnv
 from pbrl.envs.suite_tasks import COSTS, TASKS
+from pbrl.settings import SacSettings, Settings
 from tests.support import finished, tiny_spec
 
 
@@ -27,14 +34,41 @@ def test_the_disk_estimate_is_near_what_a_run_stores(tmp_path):
     assert estimate == pytest.approx(stored, rel=0.2)
 
 
-def test_the_estimates_follow_the_work(pbrl):
-    def plan(*arguments):
-        return json.loads(pbrl("plan", *arguments, "--json")[1])
+def test_a_plan_of_four_seeds_costs_four_runs_on_as_many_cores_as_there_are(pbrl, monkeypatch):
+    def plan(seeds):
+        return json.loads(pbrl("plan", "laptop", "--seeds", seeds, "--json")[1])
 
-    one, four = plan("laptop", "--seeds", "0"), plan("laptop", "--seeds", "0-3")
-    for key in ("core_hours", "disk_gb"):
-        assert four[key] == pytest.approx(4 * one[key], rel=0.01)
-    assert one["hours"] == one["core_hours"] < plan("laptop", "--set", "sac.width=512")["hours"]
+    monkeypatch.setattr("orchestrator.submitting.forecast.usable_cores", lambda: 2)
+    one, four = plan("0"), plan("0-3")
+    assert one["hours"] == one["core_hours"] > 0
+    for key, times in (("core_hours", 4), ("disk_gb", 4), ("hours", 2)):
+        assert four[key] == pytest.approx(times * one[key], rel=0.01)
+
+
+def counted_operations(settings):
+    """In two updates on a walker, as torch counts them."""
+    actions = ActionSpace(-np.ones(6), np.ones(6))
+    sac = Sac(AgentSetup(24, actions, settings, torch.device("cpu"), None))
+    with FlopCounterMode(display=False) as counter:
+        sac.update_on(torch.zeros(2, settings.sac.batch, 2 * 24 + 3 * 6 + 2))
+    return counter.get_total_flops()
+
+
+@pytest.mark.parametrize("change", [{"width": 512}, {"depth": 4}, {"policy_every": 2}], ids=str)
+def test_the_estimated_time_of_updates_grows_as_their_counted_operations_do(change):
+    def growth(measure, **changes):
+        return measure(Settings(sac=replace(usual, **changes))) - measure(Settings(sac=usual))
+
+    def seconds(settings):
+        return KINDS["control"].run_seconds("walker-walk", settings)["update"]
+
+    usual = SacSettings(width=256, batch=64)
+    # Against a doubled batch, so that the machine's rate and the overhead of an update cancel.
+    estimated, counted = (
+        growth(measure, **change) / growth(measure, batch=128)
+        for measure in (seconds, counted_operations)
+    )
+    assert estimated == pytest.approx(counted, rel=0.1)
 
 
 def test_the_benchmark_s_bare_loop_is_the_product_s_arithmetic(tmp_path):

@@ -2,7 +2,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
 
 from orchestrator.experiments.status import read_status
@@ -13,8 +12,9 @@ from pbrl.labellers.base import Answers
 from pbrl.rewards.base import RewardSetup
 from pbrl.rewards.ensemble import Ensemble
 from pbrl.rewards.networks import MlpNetworks
+from pbrl.training.rollout import Rollout
 from pbrl.training.trainer import PolicyTrainer
-from tests.support import drive, finished, outcome, series, stages, tiny
+from tests.support import drive, finished, outcome, series, stages, tensors, tiny
 
 
 def table(experiment, stage, name):
@@ -26,10 +26,18 @@ def replay(experiment, column):
     return np.concatenate([table(experiment, s, "replay.parquet")[column] for s in learning])
 
 
+def reward_model(experiment, stage):
+    settings = experiment.settings_of(stage)
+    model = Ensemble(RewardSetup(5, 1, settings, torch.device("cpu"), MetricsLogger(0)))
+    model.load(tensors(experiment, stage, "reward"), to_train=False)
+    return model
+
+
 def final(experiment):
     return read_status(experiment).runs[0]
 
 
+@pytest.mark.slow
 def test_a_policy_learns_from_preferences(tmp_path):
     """Random actions score about 320 on this task, and perfect ones 1,000."""
     experiment = finished(
@@ -47,20 +55,112 @@ def test_a_policy_learns_from_preferences(tmp_path):
     assert series(experiment, "reward/correlation")[1][1] > 0.7
 
 
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    """The tiny experiment as it is. Tests only read it."""
+    return finished(tmp_path_factory.mktemp("plain"))
+
+
+def test_without_a_labeller_there_are_no_rounds_and_no_learned_reward(tmp_path):
+    experiment = finished(tmp_path, "labeller=none")
+    assert {stage.kind for stage in experiment.plan.stages.values()} == {"explore", "policy"}
+    assert len(series(experiment, "return/true")) == 7 and not series(experiment, "return/learned")
+
+
 @pytest.mark.parametrize(
-    "change",
+    ("flaw", "share"),
     [
-        *(f"labeller={name}" for name in ("none", "noisy", "mistake")),
-        *(f"reed.objective={name}" for name in ("none", "contrastive")),
-        *(f"rounds.query={name}" for name in ("uniform", "entropy")),
-        *("explore={random_steps: 40, entropy_steps: 0}", "chunk_steps=1", "precision=bf16"),
-        *("rounds.labels=2", "reward.standardise=true", "sac.reset_updates=0", "seeds=[1]"),
+        (("labeller=mistake", "teacher.mistake_rate=0.3"), 0.7),
+        (("labeller=noisy", "teacher.rationality=0"), 0.5),
     ],
 )
-def test_each_switch_of_the_method_runs_and_changes_the_result(tmp_path, change):
-    more = "rounds.pairs=20"
-    changed, plain = finished(tmp_path / "a", more, change), finished(tmp_path / "b", more)
-    assert final(changed).digest != final(plain).digest
+def test_a_flawed_teacher_s_stored_labels_are_right_as_often_as_was_set(tmp_path, flaw, share):
+    experiment = finished(tmp_path, *flaw, "rounds={count: 1, pairs: 1000}", "reward.batch=500")
+    (propose,), (label,) = (stages(experiment, kind) for kind in ("propose", "label"))
+    rewards = table(experiment, propose, "pairs.parquet")["true_reward/cartpole-swingup"]
+    left, right = rewards.sum(2).T
+    correct = table(experiment, label, "labels.parquet")["label"] == (left > right)
+    assert correct.mean() == pytest.approx(share, abs=0.05)
+
+
+def test_reed_trains_by_the_objective_that_is_set_or_not_at_all(tmp_path, plain):
+    def first_loss(experiment):
+        return series(experiment, "reed/loss")[0][1]
+
+    assert -1 <= first_loss(plain) <= 1  # Minus a cosine.
+    # An untrained network picks its target out of a batch of 16 by chance.
+    contrastive = finished(tmp_path / "contrastive", "reed.objective=contrastive")
+    assert first_loss(contrastive) == pytest.approx(np.log(16), abs=0.05)
+    without = finished(tmp_path / "none", "reed.objective=none")
+    first_layer = tensors(without, stages(without, "reward")[0], "reward")["trunk.0.weight"]
+    assert not series(without, "reed/loss") and first_layer.shape == (3, 5 + 1, 8)
+
+
+def test_each_query_asks_about_the_pairs_that_are_extreme_in_its_own_way(tmp_path):
+    def wins(query):
+        """(members, pairs): the chances for left in round 2, by the model of round 1."""
+        changes = (f"rounds={{query: {query}, pairs: 20, candidates: 50}}", "reed.objective=none")
+        experiment = finished(tmp_path / query, *changes)
+        pairs = table(experiment, stages(experiment, "propose")[1], "pairs.parquet")
+        model = reward_model(experiment, stages(experiment, "reward")[0])
+        return model.predict(pairs["observation"], pairs["action"]).sum(3).softmax(2)[..., 0]
+
+    uniform, disagreement, entropy = map(wins, ("uniform", "disagreement", "entropy"))
+    assert disagreement.std(0).min() > uniform.std(0).quantile(0.75)
+    assert (entropy.mean(0) - 0.5).abs().max() < (uniform.mean(0) - 0.5).abs().quantile(0.25)
+
+
+@pytest.mark.parametrize(
+    ("change", "updates"),
+    [
+        ("sac.reset_updates=0", 120),
+        ("sac.reset_updates=7", 120 + 7),
+        ("explore={random_steps: 40, entropy_steps: 0}", 100 + 2),
+    ],
+)
+def test_sac_updates_once_for_each_step_that_is_not_random_and_after_its_reset(
+    tmp_path, change, updates
+):
+    experiment = finished(tmp_path, change)
+    assert tensors(experiment, stages(experiment, "policy")[-1], "training")["updates"] == updates
+
+
+def test_with_chunks_of_one_step_each_action_comes_from_a_newer_policy(tmp_path, monkeypatch):
+    def noting(rollout, policy, decisions):
+        if policy:
+            chunks.append((decisions, policy.arrays[-1].tobytes()))
+        return collect(rollout, policy, decisions)
+
+    chunks, collect = [], Rollout.collect
+    monkeypatch.setattr(Rollout, "collect", noting)
+    finished(tmp_path, "chunk_steps=1")
+    assert [decisions for decisions, _ in chunks] == [1] * 120 and len(set(chunks)) == 120
+
+
+def test_bf16_changes_a_run_by_rounding_only(tmp_path, plain):
+    rounded = finished(tmp_path, "precision=bf16")
+    assert 0 < np.abs(replay(rounded, "action") - replay(plain, "action"))[:40].max() < 0.01
+
+
+def test_a_run_takes_as_many_of_a_round_s_labels_as_is_set(tmp_path):
+    experiment = finished(tmp_path, "rounds.labels=3")
+    assert series(experiment, "labels/asked") == [(40, 4), (80, 4)]
+    assert series(experiment, "labels/total") == [(40, 3), (80, 6)]
+
+
+def test_standardising_takes_the_mean_and_the_spread_of_the_exploration(tmp_path, plain):
+    experiment = finished(tmp_path, "reward.standardise=true")
+    explored = replay(experiment, "observation")[:40]
+    stored = tensors(experiment, stages(experiment, "reward")[-1], "reward")
+    np.testing.assert_allclose(stored["centre"], explored.mean(0), rtol=1e-5)
+    np.testing.assert_allclose(stored["scale"], explored.std(0).clip(min=0.05), rtol=1e-5)
+    assert not tensors(plain, stages(plain, "reward")[-1], "reward")["centre"].any()
+
+
+def test_two_seeds_share_no_episode_and_no_action(tmp_path, plain):
+    other = finished(tmp_path, "seeds=[1]")
+    for column in ("episode_seed", "action"):
+        assert not np.intersect1d(replay(other, column), replay(plain, column)).size
 
 
 def test_a_run_does_not_depend_on_the_other_runs_of_its_experiment(tmp_path):
@@ -82,26 +182,21 @@ def test_every_reward_in_a_wrapped_replay_is_the_current_model_s(tmp_path, monke
     experiment = finished(tmp_path, "sac.replay_steps=70")
     observation, action = replay(experiment, "observation"), replay(experiment, "action")
     for stage in stages(experiment, "policy"):
-        saved = experiment.ledger.read(
-            experiment.plan.parent(stage, "reward").id, "reward.safetensors"
-        )
-        settings = experiment.spec.conditions["oracle"]
-        model = Ensemble(RewardSetup(5, 1, settings, torch.device("cpu"), MetricsLogger(0)))
-        model.load(safetensors.torch.load(saved), to_train=False)
+        model = reward_model(experiment, experiment.plan.parent(stage, "reward"))
         rows = np.arange(stage.end - 70, stage.end)
         expected = model.predict(observation[rows], action[rows]).mean(0)
         torch.testing.assert_close(held[stage.end][rows % 70], expected)
 
 
-def test_the_policy_never_sees_the_true_reward(tmp_path, monkeypatch):
+def test_the_policy_never_sees_the_true_reward(tmp_path, monkeypatch, plain):
     """Doubling it changes none of the oracle's labels, and so must change no tensor."""
-    plain, add_to_replay = final(finished(tmp_path / "plain")).digest, PolicyTrainer.add_to_replay
+    add_to_replay = PolicyTrainer.add_to_replay
     monkeypatch.setattr(
         PolicyTrainer,
         "add_to_replay",
         lambda self, r: add_to_replay(self, replace(r, true_reward=2 * r.true_reward)),
     )
-    assert final(finished(tmp_path / "doubled")).digest == plain
+    assert final(finished(tmp_path / "doubled")).digest == final(plain).digest
 
 
 def test_negating_the_reward_model_changes_no_label(tmp_path, monkeypatch):
