@@ -1,17 +1,24 @@
-.PHONY: setup demo test lint bench
+.PHONY: setup demo check test lint bench dev
+
+PYTEST = PYTHONDONTWRITEBYTECODE= .venv/bin/python -m pytest -n 2
 
 setup:
 	@deploy/setup.sh
 
+dev:
+	@deploy/setup.sh dev
+
 demo: setup
 	@.venv/bin/pbrl run quickstart
 
-test:
-	@deploy/setup.sh dev
-	PYTHONDONTWRITEBYTECODE= .venv/bin/python -m pytest -n 2 --dist loadgroup $(ARGS)
+# The quick loop: the linters, and the tests that are not marked slow.
+check: lint
+	$(PYTEST) -m "not slow" $(ARGS)
 
-lint:
-	@deploy/setup.sh dev
+test: dev
+	$(PYTEST) $(ARGS)
+
+lint: dev
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy

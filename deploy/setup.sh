@@ -71,29 +71,33 @@ find_python() {
     }
 }
 
-packages=
-has redis-server || has valkey-server || packages="redis-server"
-if [ "$(uname)" = Linux ] && ! PATH="$PATH:/sbin" ldconfig -p | grep -q libOSMesa; then
-    packages="$packages libosmesa6" # Draws the clips for people, without a GPU or a screen.
-fi
-if [ "$extra" = dev ]; then
-    has chromium || has chromium-browser || has google-chrome || packages="$packages chromium"
-    has git || packages="$packages git"
-    if [ "$(uname)" = Linux ]; then
-        has strace || packages="$packages strace"
-        has ip || packages="$packages iproute2"
+install_programs() {
+    packages=
+    has redis-server || has valkey-server || packages="redis-server"
+    if [ "$(uname)" = Linux ] && ! PATH="$PATH:/sbin" ldconfig -p | grep -q libOSMesa; then
+        packages="$packages libosmesa6" # Draws the clips for people, without a GPU or a screen.
     fi
-fi
-if [ -n "$packages" ]; then
-    # shellcheck disable=SC2086
-    apt_install $packages || say "going on without; \`pbrl doctor\` says what that costs"
-fi
+    if [ "$extra" = dev ]; then
+        has chromium || has chromium-browser || has google-chrome || packages="$packages chromium"
+        has git || packages="$packages git"
+        if [ "$(uname)" = Linux ]; then
+            has strace || packages="$packages strace"
+            has ip || packages="$packages iproute2"
+        fi
+    fi
+    if [ -n "$packages" ]; then
+        # shellcheck disable=SC2086
+        apt_install $packages || say "going on without; \`pbrl doctor\` says what that costs"
+    fi
+}
 
-if [ "$extra" = dev ] && [ ! -x .tools/seaweedfs/bin/weed ] && ! has weed; then
-    # The tests' S3 server. Before 4.18, writers that race can all create the same file.
-    from_conda_forge seaweedfs 'seaweedfs>=4.18' ||
-        say "no SeaweedFS, which takes micromamba, mamba or conda: the S3 and cluster tests will skip"
-fi
+install_s3_server() {
+    if [ "$extra" = dev ] && [ ! -x .tools/seaweedfs/bin/weed ] && ! has weed; then
+        # The tests' S3 server. Before 4.18, writers that race can all create the same file.
+        from_conda_forge seaweedfs 'seaweedfs>=4.18' ||
+            say "no SeaweedFS, which takes micromamba, mamba or conda: the S3 and cluster tests will skip"
+    fi
+}
 
 # The folder is in the stamp, since a virtual environment cannot be moved.
 stamp="$PWD $(cat pyproject.toml deploy/constraints.txt | cksum)"
@@ -102,12 +106,26 @@ if ! suits .venv/bin/python || ! grep -qF "$PWD/.venv" .venv/bin/pip 2>/dev/null
     say "making .venv with $("$python" --version)"
     make_venv "$python" .venv
 fi
+
+# pip keeps one core busy for minutes, so the other installers work meanwhile. They stay in the
+# foreground, where sudo can ask for a password. A background job ignores Ctrl-C, hence the traps.
+pip=
+trap '[ -z "$pip" ] || kill "$pip" 2>/dev/null' EXIT
+trap 'exit 130' HUP INT TERM
 if [ "$(cat ".venv/installed-$extra" 2>/dev/null)" != "$stamp" ]; then
     say "installing pbrl${extra:+[$extra]} into .venv, as pinned in deploy/constraints.txt (minutes)"
     .venv/bin/python -m pip install --quiet --no-compile --constraint deploy/constraints.txt \
-        --editable ".${extra:+[$extra]}"
+        --editable ".${extra:+[$extra]}" &
+    pip=$!
+fi
+install_programs
+install_s3_server
+if [ -n "$pip" ]; then
+    wait "$pip" || { pip=; exit 1; }
+    pip=
     # On all cores, which pip cannot. Some packages carry files for other Pythons, and those fail.
-    .venv/bin/python -m compileall -qq -j0 .venv/lib 2>/dev/null || true
+    # Their own test suites are never imported.
+    .venv/bin/python -m compileall -qq -j0 -x 'site-packages/.*/tests/' .venv/lib 2>/dev/null || true
     echo "$stamp" | tee .venv/installed- >".venv/installed-$extra"
 fi
 say "ready. To have \`pbrl\` on your PATH: . .venv/bin/activate"

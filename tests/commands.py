@@ -57,6 +57,16 @@ class Shell:
         self.environment = os.environ | {"PBRL_TEST_MARK": self._mark, "SPT_NOENV": "1"}
         self.environment["TMPDIR"] = self._mark
 
+    def skip_mlflow(self):
+        """Later commands cannot import MLflow. pbrl takes that for an outage, and goes on."""
+        Path(self._mark, "modules").mkdir()
+        Path(self._mark, "modules/mlflow.py").write_text("raise ImportError('switched off')")
+        self.environment["PYTHONPATH"] = f"{self._mark}/modules"
+
+    def skip_videos(self):
+        """Later commands cannot draw, so no time goes into videos for MLflow."""
+        self.environment["MUJOCO_GL"] = "disable"
+
     def start(self, *arguments, before=(), **environment):
         """Start `pbrl`. The process's `out()` and `errors()` give what it has printed so far."""
         log = self.folder / f"{uuid.uuid4().hex}.log"

@@ -1,5 +1,9 @@
+import copy
 import os
 import shutil
+from contextlib import nullcontext
+from functools import lru_cache
+from pathlib import Path
 
 import pytest
 
@@ -7,6 +11,8 @@ from orchestrator.system import telemetry
 
 # Before any test imports Ray or MLflow; the user's own settings must not steer a test either.
 os.environ.update(telemetry.MLFLOW | telemetry.RAY, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+# Ray would give its workers a low priority, and they would starve beside the other tests.
+os.environ.update(RAY_worker_niceness="0")
 for name in (
     "MLFLOW_TRACKING_URI",
     "PBRL_CODE",
@@ -21,6 +27,56 @@ for name in (
 os.environ.update(AWS_ENDPOINT_URL="http://127.0.0.1:1", AWS_EC2_METADATA_DISABLED="true")
 
 pytest.register_assert_rewrite("tests.support", "tests.commands")
+
+
+# `make check` leaves out the tests that are marked slow. Those in these folders, and those that use
+# these fixtures, need no mark. The longest come first, so that pytest's workers end together.
+SLOW_FOLDERS = ("workers/cluster", "recovery", "system", "workers/browser", "released")
+SLOW_FIXTURES = {"new_shell", "empty_mlflow", "s3_server"}
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
+def pytest_collection_modifyitems(items):
+    def folder_rank(path):
+        inside = (path.is_relative_to(Path(__file__).parent / each) for each in SLOW_FOLDERS)
+        return [*inside, True].index(True)
+
+    for item in items:
+        if folder_rank(item.path) < len(SLOW_FOLDERS) or SLOW_FIXTURES & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+    slow_files = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: (folder_rank(item.path), item.path not in slow_files))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def models_compiled_once():
+    """Each stage compiles its task's MuJoCo model, which is half the time of a tiny experiment.
+
+    In this process it gets a copy instead. The tests of real commands show that no result differs.
+    """
+    from pbrl.envs.suite import load_suite
+
+    load_suite()  # It imports MuJoCo without OpenGL.
+    from mujoco import MjModel
+
+    compile_model = MjModel.from_xml_string
+
+    @lru_cache(maxsize=4)
+    def compiled(xml, assets):
+        return compile_model(xml, dict(assets))
+
+    def copied(xml, assets=None):
+        return copy.copy(compiled(xml, tuple((assets or {}).items())))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(MjModel, "from_xml_string", staticmethod(copied))
+        yield
+
+
+@pytest.fixture
+def no_tracker(monkeypatch):
+    """Commands in this process start no helper for MLflow."""
+    monkeypatch.setattr("orchestrator.tracking.tracker.tracked", lambda *_: nullcontext())
 
 
 @pytest.fixture(scope="session")
@@ -49,6 +105,13 @@ def shell(new_shell, empty_mlflow):
     """With MLflow's database there already, which takes seconds to make."""
     new_shell.store.mkdir(exist_ok=True)
     shutil.copy(empty_mlflow, new_shell.store)
+    return new_shell
+
+
+@pytest.fixture
+def untracked_shell(new_shell):
+    """Without MLflow, which adds several seconds to each command that trains."""
+    new_shell.skip_mlflow()
     return new_shell
 
 

@@ -163,6 +163,7 @@ def test_what_it_draws_while_it_is_made_is_the_same_each_time():
 
 
 def test_what_it_prints_stays_out_of_the_json(shell):
+    shell.skip_mlflow()
     changes = tiny_arguments(f"tasks={PARTS}:Goal", "labeller=none")
     done = shell.json("run", *changes, "--executor=inline", PBRL_CODE=str(ROOT), MUJOCO_GL="off")
     assert done["state"] == "done"

@@ -35,7 +35,8 @@ def replay(experiment, number=-1):
     return tables.decode(experiment.ledger.read(stage.id, REPLAY), experiment.spec.tasks[0])
 
 
-def test_the_manual_s_models_run_without_pbrl_and_act_alike(shell, tmp_path):
+def test_the_manual_s_models_run_without_pbrl_and_act_alike(shell, tmp_path, monkeypatch):
+    monkeypatch.setenv("MUJOCO_GL", "disable")  # No time goes into a video.
     experiment = finished(shell.store, "tasks=walker-walk", name="smoke")
     export(experiment, tmp_path / "results")
     Projection(experiment).update()
@@ -97,6 +98,7 @@ def test_people_s_data_join_up_and_hold_no_name(tmp_path):
     ] == []
 
 
+@pytest.mark.slow
 def test_another_library_s_agent_learns_the_task_from_a_reward_fitted_offline(tmp_path, pbrl):
     from stable_baselines3 import PPO
 

@@ -25,7 +25,7 @@ LEARNS = (
 
 
 def test_misleading_teachers_raise_the_warnings_everywhere_and_a_sound_one_none(
-    shell, pbrl, monkeypatch
+    shell, pbrl, monkeypatch, no_tracker
 ):
     monkeypatch.setattr("orchestrator.export.artifacts.videos", lambda *_: {})
     conditions = json.dumps(

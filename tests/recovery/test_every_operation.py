@@ -10,10 +10,13 @@ from orchestrator.experiments.sessions import latest_session
 from orchestrator.experiments.status import read_status
 from orchestrator.storage.store import LocalStore
 from orchestrator.submitting.storing import submit
-from tests.support import drive, outcome, tiny, tiny_spec
+from tests.support import drive, outcome, tiny_spec
 
-SHARDS = 4
-TASK = "tasks=gym:Pendulum-v1"  # Loading one of the suite's would be half of each run.
+# The tiny experiment's graph with a tenth of its steps, on a task that loads at once.
+LEAST = (
+    *("tasks=gym:Pendulum-v1", "steps=14", "episode_steps=2", "checkpoint_steps=4"),
+    *("explore={random_steps: 2, entropy_steps: 2}", "rounds={every: 4, segment_steps: 1}"),
+)
 
 
 class Killed(BaseException):
@@ -56,26 +59,25 @@ def files(experiment):
     return [[part for part in key.split("/") if not part.startswith("attempt-")] for key in keys]
 
 
-@pytest.mark.parametrize("shard", range(SHARDS))
 @pytest.mark.parametrize("how", ["killed", "refused", "unanswered"])
-def test_an_interruption_at_any_store_operation_changes_nothing(tmp_path, monkeypatch, how, shard):
+def test_an_interruption_at_any_store_operation_changes_nothing(tmp_path, monkeypatch, how):
     monkeypatch.setattr("os.fsync", lambda descriptor: None)  # No power is cut here.
     # With nothing on a timer, the operations come in the same order each time.
     monkeypatch.setattr("orchestrator.scheduling.coordinator._TICK_SECONDS", 1e12)
     monkeypatch.setattr("orchestrator.scheduling.coordinator.HEARTBEAT_SECONDS", 1e12)
     counting = Faulty(tmp_path / "unbroken")
-    drive(unbroken := submit(counting, spec := tiny_spec(TASK)))
+    drive(unbroken := submit(counting, spec := tiny_spec(*LEAST)))
     operations, expected, kept = list(counting.done), outcome(unbroken), files(unbroken)
-    assert len(operations) > 100
+    assert len(operations) > 100 and len(unbroken.plan.stages) == 10
 
-    for at in range(shard, len(operations), SHARDS):
+    for at in range(len(operations)):
         if how == "unanswered" and operations[at] in ("read", "keys", "folders"):
             continue  # They have no effect, so this is "refused" again.
         store = Faulty(tmp_path / "broken", how, at)
         with suppress(Killed, StoreError):
             drive(submit(store, spec))
         assert len(store.done) > at
-        experiment = tiny(store.root, TASK)
+        experiment = submit(LocalStore(store.root), spec)
         latest_session(experiment).renew(ended=True)  # As the death of its process would.
         assert read_status(experiment).state != "running"
         drive(experiment)

@@ -3,11 +3,18 @@
 import re
 from contextlib import suppress
 
+import pytest
+
 from orchestrator.experiments.status import read_status
 from orchestrator.labelling.rounds import read_rounds
 from tests.commands import tiny_arguments, until
 from tests.labelling import HUMAN, Person, link, opened, table
 from tests.support import stages
+
+
+@pytest.fixture
+def shell(untracked_shell):
+    return untracked_shell
 
 
 def offered(voter):

@@ -21,7 +21,7 @@ def unbroken(tmp_path_factory):
 
 @pytest.fixture
 def shell(shell):
-    shell.environment["MUJOCO_GL"] = "disable"  # No time goes into videos for MLflow.
+    shell.skip_videos()
     return shell
 
 
@@ -33,26 +33,21 @@ def await_commits(experiment, count):
     until(lambda: len(experiment.ledger.committed()) >= count)
 
 
-def test_killed_actors_are_replaced_and_change_nothing(shell, unbroken):
-    coordinator, experiment = start(shell)
+def test_killed_and_hung_actors_are_replaced_and_change_nothing(shell, unbroken):
+    coordinator, experiment = start(shell, "--stall-seconds", "20")
     for commits, role in ((1, "RewardTrainer"), (5, "Learner"), (6, "Labeller"), (10, "Rollout")):
         await_commits(experiment, commits)
         for actor in until(lambda role=role: shell.processes(f"ray::{role}")):
             actor.kill()
-    assert "trying again" in shell.finish(coordinator)
+    await_commits(experiment, len(experiment.ledger.committed()) + 2)
+    for actor in until(lambda: shell.processes("ray::Learner")):
+        actor.suspend()
+    assert "trying again: no progress for 20 s" in shell.finish(coordinator)
     reasons = [failure.reason for failure in latest_session(experiment).failures()]
-    assert len(reasons) >= 3 and "its Rollout actor died" in reasons
+    deaths = [reason for reason in reasons if "no progress" not in reason]
+    assert len(deaths) >= 3 and "its Rollout actor died" in deaths
     assert outcome(experiment) == unbroken and not shell.processes()
     assert_projected_once(experiment)
-
-
-def test_a_hung_actor_is_ended_by_the_deadline(shell, unbroken):
-    coordinator, experiment = start(shell, "--stall-seconds", "30")
-    await_commits(experiment, 5)
-    for actor in shell.processes("ray::Learner"):
-        actor.suspend()
-    assert "trying again: no progress for 30 s" in shell.finish(coordinator)
-    assert outcome(experiment) == unbroken and not shell.processes()
 
 
 def test_a_killed_coordinator_leaves_no_process_and_resumes_exactly(shell, unbroken):
@@ -76,6 +71,7 @@ def test_a_killed_coordinator_leaves_no_process_and_resumes_exactly(shell, unbro
 
 
 def test_ctrl_c_stops_cleanly_and_says_how_to_resume(shell, unbroken):
+    shell.skip_mlflow()
     coordinator, experiment = start(shell)
     await_commits(experiment, 5)
     coordinator.send_signal(signal.SIGINT)

@@ -87,6 +87,7 @@ def test_smoke_on_ray_stays_on_loopback_leaves_nothing_and_equals_inline(
 
 @linux
 def test_ui_rebuilds_mlflow_and_serves_it_on_loopback(shell):
+    shell.skip_videos()
     experiment, port = finished(shell.store), free_port()
     viewer = shell.start("ui", "--port", port, "--no-browser", before=traced(shell))
     until(lambda: "MLflow: " in viewer.out() or viewer.poll() is not None)
@@ -104,6 +105,7 @@ def test_ui_rebuilds_mlflow_and_serves_it_on_loopback(shell):
 
 
 def test_runs_that_cannot_be_placed_or_diverge_fail_alone_and_say_why(shell):
+    shell.skip_mlflow()
     conditions = "conditions={huge: {threads: 256}, wild: {sac.lr: 1e30}, fine: {}}"
     status = shell.json("run", *tiny_arguments(conditions), code=1)
     huge, wild, fine = status["runs"]
@@ -115,13 +117,17 @@ def test_runs_that_cannot_be_placed_or_diverge_fail_alone_and_say_why(shell):
 
 
 def test_two_experiments_started_at_once_on_a_new_store_both_run(new_shell):
+    new_shell.skip_videos()
     both = {name: new_shell.start("run", *tiny_arguments(name=name)) for name in ("one", "two")}
     for name, process in both.items():
         assert "warning" not in new_shell.finish(process)
         assert_projected_once(new_shell.experiment(name))
 
 
-def test_training_outlasts_an_mlflow_outage_and_the_points_arrive_later_once(new_shell):
+def test_training_outlasts_an_mlflow_outage_and_the_points_arrive_later_once(
+    new_shell, empty_mlflow
+):
+    new_shell.skip_videos()
     with socket.create_server(("127.0.0.1", 0)) as mute:  # It accepts, and never answers.
         port = mute.getsockname()[1]
         new_shell.environment["MLFLOW_TRACKING_URI"] = uri = f"http://127.0.0.1:{port}"
@@ -133,6 +139,7 @@ def test_training_outlasts_an_mlflow_outage_and_the_points_arrive_later_once(new
     assert "MLflow is behind" in new_shell.finish(coordinator)
 
     program, new_shell.program = new_shell.program, [sys.executable, "-m", "mlflow"]
+    shutil.copy(empty_mlflow, new_shell.folder / "server.db")
     database = ("--backend-store-uri", f"sqlite:///{new_shell.folder}/server.db")
     options = ("--host", "127.0.0.1", "--port", port, "--workers", 1, *database)
     server = new_shell.start("server", *options, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
@@ -154,6 +161,7 @@ def test_doctor_tries_each_part_and_gives_remedies(shell):
 
 
 def test_under_a_cap_clips_for_people_go_before_training_that_reserves_otherwise(shell):
+    shell.skip_mlflow()
     long = "{labeller: none, steps: 4e5, checkpoint_steps: 2000, cpus.learner: 0.5}"
     changes = (f"conditions={{people: {{labeller: human}}, long: {long}}}", "page.clip_size=32")
     process = shell.start("run", *tiny_arguments(*changes), "--workers", 1, "--no-wait")

@@ -57,7 +57,10 @@ def test_smoke_runs_from_an_installed_package_without_redis_or_gl(shell, tmp_pat
 
     shell.program = [home / "bin/pbrl"]
     # This back end fails at import, as EGL does where there is no GL library.
-    how = ["--executor=inline"] if source == "git" else []  # Ray is tried on the wheel.
+    how = ["--seeds=0"]
+    if source == "git":  # Ray and MLflow are tried on the wheel.
+        how.append("--executor=inline")
+        shell.skip_mlflow()
     printed = shell.run("run", "smoke", *how, PATH=str(home / "bin"), MUJOCO_GL="none-such")
     assert "No redis-server on PATH" in printed and "smoke: done" in printed
 

@@ -77,6 +77,8 @@ def test_a_sweep_resumed_on_ray_equals_an_unbroken_one_and_is_in_mlflow(tmp_path
     assert parent.data.params["bandit.trials"] == "5" and "sac.lr" not in parent.data.params
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("no_tracker")
 def test_the_published_sweep_gives_five_figures_and_says_where_the_authors_err(tmp_path, pbrl):
     quick = ["seeds=[0]", "bandit={trials: 300, n: [20, 300, 5000]}"]
     for name in ("t1-gaussian", "t1-cubic", "t2-unbiased", "t2-biased", "t3-comparisons"):

@@ -191,6 +191,7 @@ def test_a_sealed_round_s_statistics_and_clips_reach_mlflow(shell):
     experiment = opened(shell.store, "rounds.count=1")
     for name in "abc":
         cast(experiment, ["left", "right", "left", "equal"], name)
+    shell.skip_videos()  # The clips are drawn already.
     shell.run("resume", "tiny", "--executor", "inline", "--no-wait")
     client, runs = mlflow_runs(experiment)
     child = runs["cartpole-swingup/human/seed-0"]

@@ -12,6 +12,7 @@ from orchestrator.experiments.status import read_status
 from orchestrator.kinds.planning import make_plan
 from orchestrator.results.frames import Results
 from orchestrator.spec.reader import read_spec
+from orchestrator.storage.store import LocalStore
 from orchestrator.submitting.storing import submit
 from pbrl.envs import family_of
 from pbrl.envs.suite import DmControlEnv
@@ -132,10 +133,11 @@ def test_a_failed_lead_blocks_its_cohort_visibly_and_no_other_run(tmp_path, monk
     assert outcome(experiment) == outcome(finished(tmp_path / "unbroken", *spec))
 
 
+@pytest.mark.slow
 def test_resume_is_exact_with_sharing(study, tmp_path):
-    interruptions = 0
+    interruptions, spec = 0, tiny_spec(*STUDY)
     for _ in study[0].experiment.plan.stages:
-        experiment = tiny(tmp_path, *STUDY)
+        experiment = submit(LocalStore(tmp_path), spec)
         try:
             drive(experiment, Counting(experiment, most=1))
         except KeyboardInterrupt:
@@ -150,6 +152,7 @@ def test_replicates_share_nothing():
     assert all(len({plan.runs[r].replicate for r in s.runs}) == 1 for s in plan.stages.values())
 
 
+@pytest.mark.slow
 def test_a_finished_experiment_is_extended_without_redoing_its_work(tmp_path):
     first = (*STUDY, "tasks=walker-stand", "seeds=[0]", "conditions={oracle: {}}")
     before = finished(tmp_path / "extended", *first)

@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 import sys
-from contextlib import nullcontext
 from itertools import pairwise
 from pathlib import Path
 
@@ -20,9 +19,8 @@ from workers.stages import learning
 
 
 @pytest.fixture
-def report(pbrl, monkeypatch):
+def report(pbrl, monkeypatch, no_tracker):
     """Of the store in the test's folder, without MLflow or OpenGL. Gives the JSON and the page."""
-    monkeypatch.setattr("orchestrator.tracking.tracker.tracked", lambda *_: nullcontext())
     monkeypatch.setattr("pbrl.compute.gl.back_end", lambda: None)
 
     def call(*arguments):
@@ -34,9 +32,12 @@ def report(pbrl, monkeypatch):
     return call
 
 
-def test_the_smoke_study_gives_table_1_and_every_figure(shell):
+def test_the_smoke_study_gives_table_1_and_every_figure(shell, monkeypatch):
     arguments = {"store": shell.store, "executor": "inline"}
-    experiment = pbrl_api.run(pbrl_api.spec("smoke-study", seeds=range(2)), **arguments)
+    with monkeypatch.context() as patch:
+        patch.setenv("MUJOCO_GL", "disable")  # No time goes into videos for MLflow.
+        spec = pbrl_api.spec("smoke-study", seeds=range(2), steps=800, eval_episodes=1)
+        experiment = pbrl_api.run(spec, **arguments)
     page = experiment.report(out := shell.folder / "out").read_text()
     for number in range(2, 9):
         assert (out / f"figure{number}.pdf").read_bytes().startswith(b"%PDF")
@@ -99,6 +100,7 @@ def test_a_report_names_failed_runs_and_keeps_their_errors_as_text(tmp_path, rep
     assert r"a\_b" in (tmp_path / "tiny-report/final-returns.tex").read_text()
 
 
+@pytest.mark.slow
 def test_a_study_s_report_has_the_ablations_that_reuse_its_votes(tmp_path, report):
     small = (*STUDY, "tasks=walker-walk", "seeds=[0]", "rounds.count=1")
     finished(tmp_path, *small)
@@ -119,6 +121,7 @@ def test_a_study_s_report_has_the_ablations_that_reuse_its_votes(tmp_path, repor
     assert list(second.normalised_return) == pytest.approx(list(expected))
 
 
+@pytest.mark.slow
 def test_a_report_on_control_tasks_does_not_import_cvxpy(tmp_path):
     tiny(tmp_path)
     script = """

@@ -10,7 +10,7 @@ from orchestrator.spec.reader import presets, read_spec
 from pbrl.queries.schedule import round_steps
 from pbrl.settings.keys import flatten
 from tests.commands import ROOT
-from tests.support import tiny_spec
+from tests.support import finished, tiny_spec
 
 BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
     f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(9)
@@ -211,8 +211,6 @@ def test_plan_counts_the_work_and_starts_nothing(pbrl, tmp_path):
 
 @pytest.mark.parametrize("command", ["--help", "status", "plan smoke"])
 def test_the_quick_commands_import_nothing_heavy(tmp_path, command):
-    from tests.support import finished
-
     finished(tmp_path / "pbrl-runs")
     call = [sys.executable, "-X", "importtime", ROOT / "cli.py", *command.split()]
     log = subprocess.run(call, cwd=tmp_path, capture_output=True, text=True, check=True).stderr

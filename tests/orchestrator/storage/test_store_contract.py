@@ -12,11 +12,9 @@ from orchestrator.submitting.storing import submit
 from testbed import network, services
 from tests.support import drive, finished, outcome, tiny_spec
 
-pytestmark = pytest.mark.xdist_group("s3")
-
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
+def s3_server(tmp_path_factory):
     if not services.weed():
         pytest.skip(services.NO_WEED)
     with network.private_network() as host, services.s3(host, tmp_path_factory.mktemp("s3")) as s3:
@@ -25,11 +23,11 @@ def server(tmp_path_factory):
 
 
 @pytest.fixture
-def s3(server):
+def s3(s3_server):
     return open_store(f"s3://{services.BUCKET}/{uuid.uuid4().hex}/my runs+é/")
 
 
-@pytest.fixture(params=["folder", "s3"])
+@pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.slow)])
 def store(request, tmp_path):
     on_s3 = request.param == "s3"
     return request.getfixturevalue("s3") if on_s3 else open_store(str(tmp_path / "new"))
@@ -45,7 +43,8 @@ def test_a_store_lists_what_was_written_and_not_deleted(store):
     assert (store.read("a/c/d"), store.read("a/c/f")) == (b"a/c/d", None)
 
 
-def test_a_long_listing_is_whole(store):
+def test_a_long_listing_is_whole(store, monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)
     keys = [f"a/{number:04d}/x" for number in range(1010)]  # S3 gives 1,000 at a time.
     overlapped(store, lambda key: store.write(key, b""), keys)
     assert store.keys("a") == keys and store.folders("a") == [key[2:6] for key in keys]

@@ -15,7 +15,8 @@ PARENT = "cartpole-swingup/oracle"
 
 
 @pytest.fixture
-def store(tmp_path, empty_mlflow):
+def store(tmp_path, empty_mlflow, monkeypatch):
+    monkeypatch.setenv("MUJOCO_GL", "disable")  # No time goes into videos.
     shutil.copy(empty_mlflow, tmp_path)
     return tmp_path
 

@@ -16,6 +16,11 @@ URL.createObjectURL = (blob) => { const url = make(blob); blobs[url] = blob; ret
 
 
 @pytest.fixture
+def shell(untracked_shell):
+    return untracked_shell
+
+
+@pytest.fixture
 def visit():
     """Opens an address in a browser of its own person. A script's error fails the test."""
     program = next(

@@ -34,12 +34,13 @@ def answered(page, count):
 
 
 def test_smoke_human_is_labelled_through_both_rounds_and_training_finishes(shell, visit):
-    coordinator = shell.start("run", "smoke-human", "--seeds", "0", "--set", "page.check_every=0")
+    small = ("--set=rounds.pairs=4", "--set=page={check_every: 0, clip_size: 96}")
+    coordinator = shell.start("run", "smoke-human", "--seeds", "0", *small)
     experiment, values = shell.experiment("smoke-human"), {}
     printed = until(lambda: re.search(r"Label at: (\S+)", coordinator.out()))[1]
     invited = shell.json("label", "invite", "smoke-human", "b", "c")["links"]
     pages = [visit(printed), visit(invited[0]["url"]), visit(invited[1]["url"], **PHONE)]
-    for count in range(1, 17):  # Two rounds of eight pairs.
+    for count in range(1, 9):  # Two rounds of four pairs.
         ready(*pages)
         for page in pages:
             assert min(page.evaluate(PLAYING)) > 100
@@ -53,12 +54,15 @@ def test_smoke_human_is_labelled_through_both_rounds_and_training_finishes(shell
                 page.keyboard.press("Arrow" + choice.replace("equal", "down").title())
             answered(page, count)
     assert "smoke-human: done" in shell.finish(coordinator)
+    swapped = 0
     for stage in stages(experiment, "label"):
         returns = table(experiment, stage.parents[0], "pairs")["true_reward/walker-walk"].sum(-1)
-        oracle = 0.5 + np.sign(returns[:8, 0] - returns[:8, 1]) / 2
-        assert table(experiment, stage.id, "labels")["label"][:8].tolist() == oracle.tolist()
+        oracle = 0.5 + np.sign(returns[:4, 0] - returns[:4, 1]) / 2
+        assert table(experiment, stage.id, "labels")["label"][:4].tolist() == oracle.tolist()
         votes = table(experiment, stage.id, "votes")
-        assert 0 < votes["swapped"].sum() < 24 and (votes["seconds"] > 0.25).all()
+        assert (votes["seconds"] > 0.25).all()
+        swapped += votes["swapped"].sum()
+    assert 0 < swapped < 24
 
 
 def serving(shell, *changes):

@@ -1,3 +1,4 @@
+import os
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -19,14 +20,16 @@ def site(tmp_path_factory):
             "redis": stack.enter_context(services.redis(host)),
             "mlflow": stack.enter_context(services.mlflow(host, tmp_path_factory.mktemp("mlflow"))),
         }
+        # Only a job whose submitter names the server is tracked.
+        mlflow_uri = os.environ.pop("MLFLOW_TRACKING_URI")
         cluster = stack.enter_context(nodes.cluster(host))
         for server in servers.values():
             server.wait()
-        yield SimpleNamespace(**servers, cluster=cluster, host=host)
+        yield SimpleNamespace(**servers, cluster=cluster, host=host, mlflow_uri=mlflow_uri)
 
 
 @pytest.fixture
-def laptop(site, tmp_path, request):
+def laptop(site, tmp_path):
     """A user's machine, with a store of its own in the bucket."""
     shell = Shell(tmp_path)
     shell.environment["PBRL_STORE"] = shell.uri = f"s3://{services.BUCKET}/{tmp_path.name}"

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -17,8 +18,6 @@ from tests.commands import assert_projected_once, mlflow_runs, tiny_arguments, u
 from tests.labelling import HUMAN, cast
 from tests.support import finished, outcome
 from workers.cluster.jobs import Jobs
-
-pytestmark = pytest.mark.xdist_group("cluster")
 
 JOB = ("seeds=0-1", "device=cpu", "steps=1240", "checkpoint_steps=100", "rounds.every=600")
 JOB += ("episode_steps=100",)
@@ -65,45 +64,29 @@ def reservations(site, state="CREATED"):
     return [each for each in site.cluster.state("placement_groups") if each["state"] == state]
 
 
-def test_a_job_spreads_over_the_nodes_takes_modules_along_and_equals_a_local_run(
-    site, laptop, local
-):
-    # These answer as the oracle and the disagreement query do, so the results must be the same.
-    (laptop.folder / "mine.py").write_text(
+def write_own_modules(folder):
+    """Gives the conditions that use them. They answer as the oracle and the default query do."""
+    (folder / "mine.py").write_text(
         "import numpy as np\n"
         "def teacher(_, true, generator): return 0.5 - np.sign(np.diff(true.sum(2))[:, 0]) / 2\n"
         "def query(_, r, generator): return np.tanh(np.diff(r.sum(3, float))[..., 0] / 2).std(0)\n"
     )
-    own = "conditions={oracle: {labeller: mine:teacher, rounds.query: mine:query}}"
     for name in ("workers", "random", "ray"):
-        (laptop.folder / f"{name}.py").write_text("raise SystemExit('a namesake of the user')")
-    (laptop.folder / "keys.txt").write_text("not a module")
-    experiment = submit(site, laptop, "spread", *JOB, own)
+        (folder / f"{name}.py").write_text("raise SystemExit('a namesake of the user')")
+    (folder / "keys.txt").write_text("not a module")
+    return "conditions={oracle: {labeller: mine:teacher, rounds.query: mine:query}}"
+
+
+def assert_spread_with_only_its_own_module(site):
     for worker in site.cluster.workers:
         learner = until(lambda worker=worker: worker.members("ray::Learner"))[0]
         first = learner.environ()["PYTHONPATH"].split(":")[0]
         assert set(os.listdir(f"/proc/{learner.pid}/root{first}")) - {"__pycache__"} == {"mine.py"}
     assert not site.cluster.head.members("ray::Learner")
-    assert outcome(ended(experiment)) == local
-    until(lambda: not site.cluster.head.members("orchestrator.tracking.tracker"))
-    assert_projected_once(experiment, os.environ["MLFLOW_TRACKING_URI"])
-
-    told = laptop.run("logs", "spread") + laptop.run("status", "spread")
-    assert "as the Ray job pbrl-spread-" in told and "spread: done" in told
-    store = experiment.store
-    kept = told.encode() + b"".join(map(store.read, store.keys(experiment.folder)))
-    kept += json.dumps(site.cluster.state("jobs")).encode()
-    job = all_sessions(experiment)[-1].lease().job
-    kept += Jobs(site.cluster.address).outcome(job).output.encode()
-    _, runs = mlflow_runs(experiment, os.environ["MLFLOW_TRACKING_URI"])
-    kept += repr([run.to_dictionary() for run in runs.values()]).encode()
-    password = os.environ["PBRL_REDIS_URL"].split("@")[0].rpartition(":")[2]
-    for secret in (password, os.environ["AWS_SECRET_ACCESS_KEY"], os.environ["RAY_AUTH_TOKEN"]):
-        assert secret.encode() not in kept
 
 
-def test_outages_of_redis_mlflow_and_the_store_cost_nothing(site, laptop, local):
-    experiment = submit(site, laptop, "outages", *JOB)
+def interrupt_each_service(site, laptop, experiment):
+    """Gives the attempts that had won before the store went."""
     under_way(experiment, 2)
     site.mlflow.kill()
     for _ in range(2):  # The progress is there, and is so again after a wipe.
@@ -113,15 +96,43 @@ def test_outages_of_redis_mlflow_and_the_store_cost_nothing(site, laptop, local)
     before = under_way(experiment, len(experiment.ledger.committed()) + 3)
     site.s3.kill()
     site.mlflow.start()
-    assert "does not answer" in laptop.run("status", "outages", code=1)
+    assert "does not answer" in laptop.run("status", experiment.name, code=1)
     site.redis.restart()
     site.mlflow.wait()
     site.s3.restart()
+    return before
+
+
+def assert_no_secret_is_kept(site, experiment, told):
+    store = experiment.store
+    kept = told.encode() + b"".join(map(store.read, store.keys(experiment.folder)))
+    kept += json.dumps(site.cluster.state("jobs")).encode()
+    job = all_sessions(experiment)[-1].lease().job
+    kept += Jobs(site.cluster.address).outcome(job).output.encode()
+    _, runs = mlflow_runs(experiment, site.mlflow_uri)
+    kept += repr([run.to_dictionary() for run in runs.values()]).encode()
+    password = os.environ["PBRL_REDIS_URL"].split("@")[0].rpartition(":")[2]
+    for secret in (password, os.environ["AWS_SECRET_ACCESS_KEY"], os.environ["RAY_AUTH_TOKEN"]):
+        assert secret.encode() not in kept
+
+
+def test_a_job_spreads_with_its_modules_outlasts_outages_and_equals_a_local_run(
+    site, laptop, local, empty_mlflow
+):
+    laptop.environment["MLFLOW_TRACKING_URI"] = site.mlflow_uri
+    experiment = submit(site, laptop, "spread", *JOB, write_own_modules(laptop.folder))
+    assert_spread_with_only_its_own_module(site)
+    before = interrupt_each_service(site, laptop, experiment)
     assert_unharmed(experiment, local, before, most_lost=0)
     until(lambda: not site.cluster.head.members("orchestrator.tracking.tracker"))
-    assert_projected_once(experiment, os.environ["MLFLOW_TRACKING_URI"])
+    assert_projected_once(experiment, site.mlflow_uri)
 
-    empty = f"sqlite:///{laptop.folder}/empty.db"
+    told = laptop.run("logs", "spread") + laptop.run("status", "spread")
+    assert "as the Ray job pbrl-spread-" in told and "spread: done" in told
+    assert_no_secret_is_kept(site, experiment, told)
+
+    laptop.skip_videos()
+    empty = f"sqlite:///{shutil.copy(empty_mlflow, laptop.folder)}"
     viewer = laptop.start("ui", "--rebuild", "--no-browser", MLFLOW_TRACKING_URI=empty)
     until(lambda: laptop.processes("mlflow server") or viewer.poll() is not None)
     assert_projected_once(experiment, empty)
@@ -211,7 +222,7 @@ def test_a_wrong_address_token_bucket_key_or_version_is_explained(site, laptop):
         return printed
 
     assert "no Ray dashboard answers" in refusal(f"{site.host}:1")
-    assert "is not a Ray dashboard" in refusal(os.environ["MLFLOW_TRACKING_URI"])
+    assert "is not a Ray dashboard" in refusal(site.mlflow_uri)
     assert "not like http://HEAD:8265" in refusal(f"ray://{site.host}:10001")
     assert "refuses this token" in refusal(RAY_AUTH_TOKEN="s3cr3t")
     assert "wants a token" in refusal(RAY_AUTH_TOKEN="", HOME=str(laptop.folder))
