@@ -13,10 +13,7 @@ import numpy as np
 
 import pbrl
 from orchestrator.experiments.experiment import Experiment
-from orchestrator.system import pinned_sources, user_sources
-
-# Every worker loads this module as it starts, before it can have imported any of the user's.
-pinned_sources.inherit()
+from orchestrator.system import user_sources
 
 MACHINE = ("machine", "cpu")  # The keys that describe a machine, and not what is installed on it.
 

@@ -3,7 +3,8 @@
 This is Eq. 3 of Metcalf et al. (2024). `runs` and `returns` are the tables of `frames.Results`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,16 +22,22 @@ _RUN = [*_GROUP, "replicate", "seed"]
 def nearest(spec: Spec, condition: str, suits: Callable[[Settings], bool]) -> str | None:
     """The condition that differs from this one in the fewest settings.
 
-    Only those that `suits` accepts, and whose episodes are as long, are considered.
+    Only those are considered that `suits` accepts, and whose returns can be compared: their
+    episodes are as long, and their tasks have the same arguments.
     """
     ours = spec.conditions[condition]
-    our_values = flatten(ours)
     differences = {
-        name: [key for key, value in flatten(theirs).items() if value != our_values[key]]
+        name: _count_differences(flatten(ours), flatten(theirs))
         for name, theirs in spec.conditions.items()
-        if suits(theirs) and theirs.episode_steps == ours.episode_steps
+        if suits(theirs)
+        and theirs.episode_steps == ours.episode_steps
+        and theirs.arguments("task") == ours.arguments("task")
     }
-    return min(differences, key=lambda name: len(differences[name]), default=None)
+    return min(differences, key=differences.__getitem__, default=None)
+
+
+def _count_differences(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> int:
+    return sum(ours.get(key) != theirs.get(key) for key in ours | theirs)
 
 
 def reference(spec: Spec, condition: str) -> str | None:

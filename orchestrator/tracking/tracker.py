@@ -14,7 +14,7 @@ from orchestrator.experiments.experiment import Experiment, open_experiment
 from orchestrator.experiments.sessions import latest_session
 from orchestrator.storage.records import checksum
 from orchestrator.storage.store import OUTAGE_SECONDS, open_store
-from orchestrator.system import processes
+from orchestrator.system import pinned_sources, processes
 from orchestrator.tracking import location
 
 _PASS_SECONDS = 3
@@ -90,6 +90,7 @@ def _await_death(experiment: Experiment) -> None:
 
 
 if __name__ == "__main__":
+    pinned_sources.inherit()
     code = _follow(*sys.argv[1:])
     sys.stdout.flush()
     os._exit(code)  # The owner is waiting, and MLflow takes a second to unload.

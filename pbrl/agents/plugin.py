@@ -146,8 +146,7 @@ class PluginAgent(Agent):
                 yield from steps
 
     def _packed(self, owner: UserAgent | nn.Module, name: str) -> dict[str, Tensor]:
-        with self.part.running():
-            packed = state.pack(owner.state_dict(), name)
+        packed = self.part.packed_state(owner, name)
         if place := state.first_nan(packed):
             raise self.part.fault(
                 f"has diverged: its {name} holds NaN at {place}", self.inner.update

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from pbrl.plugins.errors import PartError, Unusable, describe_error, where_defin
 from pbrl.plugins.loading import load
 from pbrl.plugins.protocols import Segments
 from pbrl.settings import Settings
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class Part:
@@ -39,6 +42,17 @@ class Part:
             raise PartError(f"{self.key}: {self.path}: {error}") from error
         except (Exception, SystemExit) as error:
             raise PartError(f"{self.key}: {self.path}: {describe_error(error)}") from error
+
+    def packed_state(self, owner: Any, name: str) -> "dict[str, Tensor]":
+        """The `state_dict()` of the part, or of something that it holds, as the store takes it."""
+        from pbrl.plugins import state  # It needs torch, which a teacher or a task does not.
+
+        with self.running():
+            handed_over = owner.state_dict()
+        try:
+            return state.pack(handed_over, name)
+        except Unusable as error:
+            raise self.fault(str(error), owner.state_dict) from None
 
     def fault(self, text: str, code: Any = None) -> PartError:
         """The error for a wrong result of `code`, which is by default the part as a whole."""

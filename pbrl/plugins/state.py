@@ -41,8 +41,8 @@ def pack(state: Any, name: str) -> dict[str, Tensor]:
             return value
         hint = "; hand over its state_dict()" if hasattr(value, "state_dict") else ""
         raise Unusable(
-            f"its state holds a {type(value).__name__} at {path.removeprefix('.') or 'the top'}, "
-            f"and can hold tensors, arrays, numbers and text, in dicts, lists and tuples{hint}"
+            f"has a state that holds a {type(value).__name__} at {path[1:] or 'the top'}. "
+            f"It can hold tensors, arrays, numbers and text, in dicts, lists and tuples{hint}"
         )
 
     layout = json.dumps(describe(state, "")).encode()

@@ -107,8 +107,7 @@ class PluginLearner(RewardLearner):
         return (rewards if rewards.dim() == 2 else rewards[None]).float()
 
     def model_state(self) -> dict[str, Tensor]:
-        with self.part.running():
-            packed = state.pack(self.inner.state_dict(), "learner")
+        packed = self.part.packed_state(self.inner, "learner")
         if place := state.first_nan(packed):
             raise self.part.fault(f"has diverged: its state holds NaN at {place}", self.inner.fit)
         return packed

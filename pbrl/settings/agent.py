@@ -55,7 +55,7 @@ class PpoSettings:
     depth: int = _ppo(3, ge=1, le=8)
     rollout_steps: int = _ppo(16_000, ge=1, le=MOST_STEPS)
     batch: int = _ppo(64, ge=1, le=1_000_000)
-    epochs: int = _ppo(10, ge=1, le=1000)
+    epochs: int = _ppo(20, ge=1, le=1000)
     lr: float = _ppo(5e-5, gt=0, le=1e30)
     discount: float = _ppo(0.99, ge=0, lt=1)
     gae_lambda: float = _ppo(0.92, ge=0, le=1)

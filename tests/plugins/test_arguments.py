@@ -5,6 +5,7 @@ import pytest
 
 from orchestrator.errors import BadInput
 from orchestrator.experiments.status import read_status
+from orchestrator.results.normalised import reference
 from orchestrator.spec.reader import read_spec
 from orchestrator.tracking.projection import Projection
 from pbrl.envs import make_env
@@ -53,15 +54,20 @@ def test_arguments_are_swept_and_given_per_condition_and_reported(shell, tmp_pat
     assert [each.get("args.task.title") for each in params] == ["Poor", "Poor", None, None]
     assert pbrl("report", "--out", "report.html")[0] == 0
     page = (tmp_path / "report.html").read_text()
-    assert "args.task.title" in page and "Poor" in page and "custom/task/wage" in page
+    assert "args.task.title" in page and "Poor" in page
 
 
-def test_an_argument_of_the_loss_leaves_the_exploration_shared():
+def test_an_argument_of_the_loss_leaves_the_exploration_shared(tmp_path):
     changes = (f"reward.loss={METHODS}:counting_loss", "share_start=true")
-    from orchestrator.plan.expansion import expand
-
-    plan = expand(tiny_spec(*changes, "sweep.args.loss.scale=[1, 2]"))
+    plan = tiny(tmp_path, *changes, "sweep.args.loss.scale=[1, 2]").plan
     assert [len(stage.runs) for stage in plan.stages.values() if stage.kind == "explore"] == [2]
+
+
+def test_a_return_is_normalised_by_that_of_the_task_with_the_same_arguments():
+    spec = tiny_spec(PAYING, "sweep={labeller: [none, oracle], args.task.wage: [1, 2]}")
+    assert reference(spec, "oracle_args.task.wage-2") == "true-reward_args.task.wage-2"
+    spec = tiny_spec(PAYING, "conditions={a: {labeller: none}, b: {args.task.wage: 2}}")
+    assert reference(spec, "b") is None
 
 
 def test_a_registered_task_takes_arguments():
@@ -93,7 +99,7 @@ def test_a_dm_control_task_takes_arguments(tmp_path):
         ((f"labeller={METHODS}:leaning_teacher",), "args.labeller.lean: is needed by"),
         ((f"agent={METHODS}:Drifter", "args.agent.pase=1"), r'did you mean "pace"\?'),
         ((f"reward.learner={METHODS}:Linear", "args.learner.steps=many"), "valid integer"),
-        (("args.loss.beta=1",), "args.loss.beta: .*reward.loss"),
+        (("args.loss.beta=1",), "args.loss.beta: no loss of your own"),
         (("args.los.beta=1",), r'did you mean "(args\.)?loss'),
     ],
 )

@@ -65,11 +65,12 @@ def test_own_parts_are_played_exported_and_logged_as_ours_are(shell, tmp_path, p
 
     Projection(experiment).update()
     client, runs = mlflow_runs(experiment)
-    folder = client.download_artifacts(runs[run["run"]].info.run_id, "policy", tmp_path)
+    logged = runs[next(iter(experiment.plan.runs))]
+    folder = client.download_artifacts(logged.info.run_id, "policy", tmp_path)
     actions = torch.export.load(out / run["policy"]).module()(observation)
     assert 0 < actions.abs().min() <= actions.abs().max() <= 2
     np.testing.assert_allclose(mlflow.pyfunc.load_model(folder).predict(observation), actions)
-    assert "custom/updates" in runs[run["run"]].data.metrics
+    assert "custom/updates" in logged.data.metrics
 
 
 def test_fit_takes_a_loss_or_a_learner_with_their_arguments(tmp_path, pbrl):

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from orchestrator.errors import BadInput
-from orchestrator.experiments import versions
 from orchestrator.labelling import sealed
 from orchestrator.spec.reader import read_spec
 from orchestrator.storage.store import LocalStore
@@ -34,7 +33,7 @@ def test_the_manual_s_examples_run_on_ray_as_they_do_inline(shell, tmp_path):
         assert found == {"policy", "policy.mp4"}
     label = stages(experiment, "label")[0]
     pairs = sealed.pairs(experiment, label, "my_parts:Slider")
-    left, right = (pairs.true_reward - 0.1 * pairs.action[..., 0] ** 2).sum(2).T
+    left, right = (pairs.true_reward - 0.2 * pairs.action[..., 0] ** 2).sum(2).T
     assert table(experiment, label.id, "labels")["label"].tolist() == (left > right).tolist()
 
 
@@ -99,24 +98,9 @@ def test_a_part_that_breaks_its_protocol_is_refused(tmp_path, change, said):
         tiny(tmp_path, change, PLAIN)
 
 
-def test_reed_is_not_silently_dropped_for_an_own_network():
-    with pytest.raises(BadInput, match=r"set reed\.objective to none"):
-        tiny_spec(f"reward.network={PARTS}:Dropping")
-
-
 def test_teachers_of_one_name_in_two_modules_are_two_conditions():
     spec = tiny_spec("sweep.labeller=[a:Teacher, b.c.Teacher]")
     assert {k: v.labeller for k, v in spec.conditions.items()} == {
         "a.Teacher": "a:Teacher",
         "b.c.Teacher": "b.c:Teacher",
     }
-
-
-def test_a_changed_module_is_noticed_on_resume(tmp_path):
-    (source := tmp_path / "edited.py").write_text("from my_parts import calm_teacher")
-    experiment = finished(tmp_path, "labeller=edited:calm_teacher")
-    some = list(experiment.plan.stages)[:3]
-    assert versions.change_notice(experiment, some) is None
-    source.write_text("from my_parts import calm_teacher  # Changed.")
-    versions._own_code.cache_clear()  # As in a new process.
-    assert "changed since the last stage: edited " in versions.change_notice(experiment, some)

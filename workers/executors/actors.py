@@ -20,6 +20,7 @@ from orchestrator.experiments import versions
 from orchestrator.experiments.experiment import Experiment, open_experiment
 from orchestrator.scheduling.executor import Ended, Event
 from orchestrator.storage.store import OUTAGE_SECONDS, open_store
+from orchestrator.system import pinned_sources
 from pbrl.compute.streams import Streams
 from pbrl.envs.actions import ActionSpace
 from pbrl.plugins import metrics
@@ -71,10 +72,11 @@ def open_on_this_node(ref: ExperimentRef, *, wait_out_outages: bool = True) -> E
 
 
 def _restore_environment() -> None:
-    """Leave the embedded Ray's private home for the user's, and take on the job's settings."""
+    """Leave the embedded Ray's private home for the user's, and take on the job's settings and code."""
     if home := os.environ.get(USER_HOME):
         os.environ["HOME"] = home
     adopt_settings()
+    pinned_sources.inherit()
 
 
 def _require_version_of_job() -> None:

@@ -1,0 +1,93 @@
+"""PPO against worked values, and against Stable-Baselines3."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import norm
+
+from pbrl.agents.base import AgentSetup
+from pbrl.agents.ppo import Ppo, advantages, clipped_log_prob
+from pbrl.agents.replay import Replay
+from pbrl.compute.logger import MetricsLogger
+from pbrl.compute.streams import Streams
+from pbrl.envs.actions import action_space
+from tests.support import finished, made_up_rows, series, tiny_spec
+
+CPU = torch.device("cpu")
+
+
+def test_advantages_decay_and_stop_at_an_episode_s_end():
+    ends = torch.tensor([False, False, True, False, True])
+    found = advantages(torch.tensor([1.0, 2, 4, 8, 16]), ends, 0.5)
+    assert found.tolist() == [3, 4, 4, 16, 16]
+
+
+def test_an_action_on_a_bound_has_the_probability_of_the_tail():
+    action = torch.tensor([[-1.0], [0.2], [1.0]])
+    found = clipped_log_prob(action, torch.full((3, 1), 0.5), torch.tensor([2.0]).log())
+    wanted = [norm.logcdf(-1, 0.5, 2), norm.logpdf(0.2, 0.5, 2), norm.logsf(1, 0.5, 2)]
+    np.testing.assert_allclose(found, wanted, rtol=1e-5)
+
+
+def test_an_update_moves_the_networks_as_stable_baselines3_s_does():
+    import gymnasium
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.logger import Logger
+
+    changes = "ppo={width: 8, depth: 2, rollout_steps: 40, batch: 40, epochs: 6, lr: 0.02}"
+    more = "ppo={clip: 0.1, gae_lambda: 0.9, entropy_weight: 0.01}"
+    settings = tiny_spec("agent=ppo", changes, more).conditions["oracle"]
+    actions = action_space([[-1, -1], [1, 1]], discrete=False)
+    ours = Ppo(AgentSetup(3, actions, settings, CPU, MetricsLogger(0)))
+    ours.initialise(Streams(0, "test"))
+
+    env = gymnasium.Env()
+    env.observation_space = gymnasium.spaces.Box(-9, 9, (3,))
+    env.action_space = gymnasium.spaces.Box(-1, 1, (2,))
+    options = {"n_steps": 40, "batch_size": 40, "n_epochs": 6, "gae_lambda": 0.9, "ent_coef": 0.01}
+    networks = {"net_arch": [8, 8], "optimizer_kwargs": {"eps": 1e-8}}
+    theirs = PPO("MlpPolicy", env, 0.02, clip_range=0.1, policy_kwargs=networks, **options)
+    theirs.set_logger(Logger(None, []))
+    policy = theirs.policy
+    layers = [policy.mlp_extractor.policy_net, policy.action_net]
+    their_tensors = [each for layer in layers for each in layer.parameters()] + [policy.log_std]
+    their_tensors += [*policy.mlp_extractor.value_net.parameters(), *policy.value_net.parameters()]
+    our_tensors = [*ours.policy_state().values(), *ours.training_state().values()]
+    twins = list(zip(our_tensors, their_tensors, strict=False))
+    for our, their in twins:
+        their.data.copy_(our)
+    before = [our.detach().clone() for our, _ in twins]
+
+    rows = made_up_rows(40)  # Two episodes, each ended by its time limit.
+    rows.next_observation[:19], rows.next_observation[20:39] = (
+        rows.observation[1:20],
+        rows.observation[21:],
+    )
+    observation, action = torch.tensor(rows.observation), torch.tensor(rows.action)
+    with torch.no_grad():
+        values, log_probs, _ = policy.evaluate_actions(observation, action)
+        following = policy.predict_values(torch.tensor(rows.next_observation))[:, 0].numpy()
+    rewards = rows.true_reward + 0.99 * rows.truncated * following  # As it treats time limits.
+    for n in range(40):
+        row = rows.observation[n], rows.action[n], rewards[n], n % 20 == 0
+        theirs.rollout_buffer.add(*row, values[n], log_probs[n])
+    theirs.rollout_buffer.compute_returns_and_advantage(torch.zeros(1), np.ones(1))
+    theirs.train()
+
+    replay = Replay(3, 2, 100, CPU)
+    for half in (rows[:20], rows[20:]):
+        replay.add(half, torch.tensor(half.true_reward))
+        list(ours.update(replay, 20))
+    assert ours.statistics()["ppo/clipped_share"] > 0.2
+    for (our, their), first in zip(twins, before, strict=True):
+        assert (our - first).abs().max() > 0.01
+        torch.testing.assert_close(our, their, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("checkpoint_steps", [20, 200])
+def test_rows_wait_for_their_update_across_stages(tmp_path, checkpoint_steps):
+    changes = ("agent=ppo", "ppo={width: 8, rollout_steps: 60, batch: 20}", "steps=220")
+    experiment = finished(
+        tmp_path, *changes, "explore.entropy_steps=0", f"checkpoint_steps={checkpoint_steps}"
+    )
+    assert [step for step, _ in series(experiment, "ppo/value_loss")] == [80, 140, 200]
