@@ -72,7 +72,7 @@ def open_on_this_node(ref: ExperimentRef, *, wait_out_outages: bool = True) -> E
 
 
 def _restore_environment() -> None:
-    """Leave the embedded Ray's private home for the user's, and take on the job's settings and code."""
+    """Leave the embedded Ray's home for the user's, and take on the job's settings and code."""
     if home := os.environ.get(USER_HOME):
         os.environ["HOME"] = home
     adopt_settings()
