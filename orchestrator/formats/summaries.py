@@ -24,6 +24,7 @@ class RunSummary(Summary):
     labels: int | None = None  # How many the run has learned from.
     last_return: float | None = None  # Of the latest whole training episode.
     final_return: float | None = None  # Only the run's last stage has one.
+    final_success: float | None = None  # The same, and only if the task reports success.
     alarms: Mapping[str, str] = field(default_factory=dict)  # Signs of a wrong reward, by name.
 
 

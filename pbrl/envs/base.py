@@ -19,6 +19,7 @@ class Step(NamedTuple):
     reward: float  # Summed over the action's repeats. NaN if the task gives none.
     terminal: bool  # The task has ended, and nothing more can be earned.
     truncated: bool = False  # The task's own time limit has ended the episode.
+    success: bool | None = None  # The task is solved at this moment. None if it does not say.
 
 
 class Env(Protocol):
