@@ -102,7 +102,8 @@ def theirs(task: str, seed: int) -> float:
     rollout = Rollout()
     rollout.begin(task, settings, Streams(seed, task), 0)
     policy: Any = _TheirPolicy(model)
-    return statistics.fmean(rollout.evaluate(policy, n) for n in range(settings.eval_episodes))
+    episodes = range(settings.eval_episodes)
+    return statistics.fmean(rollout.evaluate(policy, n).true_return for n in episodes)
 
 
 def main() -> None:

@@ -95,7 +95,7 @@ def _episodes(
     with explained(run.task), closing(Rollout()) as rollout:
         rollout.begin(run.task, experiment.spec.conditions[run.condition], streams, 0)
         first = rollout.play(policy, 0)
-        later = [rollout.evaluate(policy, episode) for episode in range(1, count)]
+        later = [rollout.evaluate(policy, episode).true_return for episode in range(1, count)]
     return first, [float(sum(first.true_reward)), *later]
 
 

@@ -23,6 +23,7 @@ from pbrl.plugins.part import seed_globals
 MOST_NUMBERS = 10_000  # In an observation or an action.
 
 _COUNTED = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_SUCCESS_KEYS = ("success", "is_success")  # Meta-World's, and Gymnasium-Robotics'.
 _FRAMES_A_SECOND = 30  # Where the environment does not say.
 _SHORTEST_STEP, _LONGEST_STEP = 1e-3, 0.5  # Seconds. Beyond them, nobody watches at true speed.
 
@@ -61,15 +62,19 @@ class GymEnv(Env):
         # Gymnasium flattens a discrete action to one-hot, which is what we have.
         control = action if self.actions.discrete else self.actions.to_task(action)
         total = 0.0
+        success = None
         for _ in range(self._action_repeat):
             found = self._gym.step(spaces.unflatten(self._action_space, control))
             if len(found) != 5:
                 raise Unusable(f"step() of {self._task} must return five values, as in Gymnasium")
-            observation, reward, terminal, truncated, _ = found
+            observation, reward, terminal, truncated, info = found
+            for key in _SUCCESS_KEYS:
+                if isinstance(info, Mapping) and key in info:
+                    success = bool(success or np.all(info[key]))
             total += math.nan if reward is None else np.asarray(reward, np.float64).item()
             if terminal or truncated:
                 break
-        return Step(self._flat(observation), total, bool(terminal), bool(truncated))
+        return Step(self._flat(observation), total, bool(terminal), bool(truncated), success)
 
     def pose(self) -> np.ndarray:
         """It has none to give. A moment is drawn again by playing its episode again."""

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,6 +63,17 @@ def stop_collecting() -> None:
     """Let `log` do nothing."""
     global _totals
     _totals = None
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """Let `log` do nothing for a while, and keep what it has."""
+    global _totals
+    kept, _totals = _totals, None
+    try:
+        yield
+    finally:
+        _totals = kept
 
 
 def take_totals() -> dict[str, Total]:

@@ -93,3 +93,14 @@ def seed_globals(seed: int) -> None:
     """Seed Python's and NumPy's global generators, on which much of users' code draws."""
     random.seed(seed)
     np.random.seed(seed)
+
+
+@contextmanager
+def globals_kept() -> Iterator[None]:
+    """Put those generators back afterwards, as they were."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)

@@ -45,6 +45,7 @@ class Settings:
     chunk_steps: int = setting(50, affects=LEARNING, ge=1, le=10_000)
     checkpoint_steps: int = setting(20_000, affects=["policy"], ge=1, le=MOST_STEPS)
     eval_episodes: int = setting(10, affects=["policy"], ge=1, le=1000)
+    eval_every: int = setting(0, affects=["policy"], ge=0, le=MOST_STEPS)
     device: Literal["auto", "cpu", "cuda"] = setting(
         "auto", affects=[*LEARNING, *FITTING, "simulate"], role=Role.CONDUCT
     )

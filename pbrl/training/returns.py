@@ -1,6 +1,8 @@
 """Keeping track of what a stage's episodes earn, under the true reward and the learned one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 import torch
@@ -8,6 +10,20 @@ from torch import Tensor
 
 from pbrl.compute.logger import MetricsLogger
 from pbrl.data.transitions import Transitions
+
+Successes = Sequence[bool | None]  # Of each episode. None where the task did not say.
+
+_LEAST_SPREAD = 1e-6  # Of the largest reward, or of 1 if that is more. Below it lies rounding.
+
+
+def log_success_rate(logger: MetricsLogger, key: str, successes: Successes) -> None:
+    """Log nothing of a task that never says. Some say so only when they have been solved."""
+    if any(success is not None for success in successes):
+        logger.log(key, sum(map(bool, successes)) / len(successes))
+
+
+def _varies(rewards: np.ndarray) -> bool:
+    return bool(np.ptp(rewards) > _LEAST_SPREAD * max(1, np.abs(rewards).max()))
 
 
 class ReturnLog:
@@ -18,11 +34,14 @@ class ReturnLog:
         self._action_repeat = action_repeat
         self._so_far = np.zeros(2)  # The true and the learned return of the episode in progress.
         self._true_returns: list[float] = []
+        self._successes: list[bool | None] = []
         self._true_rewards: list[np.ndarray] = []
         self._learned_rewards: list[np.ndarray] = []
 
-    def add(self, rows: Transitions, learned: np.ndarray | None = None) -> None:
-        """Take the next rows, with the learned reward of each if there is one."""
+    def add(
+        self, rows: Transitions, learned: np.ndarray | None = None, successes: Successes = ()
+    ) -> None:
+        """Take the next rows, with any learned reward of each, and how their episodes ended."""
         logger = self._logger
         rewards = np.zeros((len(rows), 2))
         rewards[:, 0] = rows.true_reward
@@ -31,13 +50,17 @@ class ReturnLog:
             self._true_rewards.append(rows.true_reward)
             self._learned_rewards.append(learned)
         start = 0
-        for stop in (np.flatnonzero(rows.truncated | rows.terminal) + 1).tolist():
+        stops = (np.flatnonzero(rows.truncated | rows.terminal) + 1).tolist()
+        self._successes += successes
+        for stop, success in zip_longest(stops, successes):
             true_return, learned_return = self._so_far + rewards[start:stop].sum(0)
             step = logger.step + stop * self._action_repeat
             self._true_returns.append(float(true_return))
             logger.log("return/true", true_return, step)
             if learned is not None:
                 logger.log("return/learned", learned_return, step)
+            if success is not None:
+                logger.log("success/train", success, step)
             self._so_far = np.zeros(2)
             start = stop
         self._so_far += rewards[start:].sum(0)
@@ -47,10 +70,11 @@ class ReturnLog:
         """Log the stage's mean return, and how the learned reward went with the true one."""
         if self._true_returns:
             self._logger.log("return/per_stage", sum(self._true_returns) / len(self._true_returns))
+        log_success_rate(self._logger, "success/per_stage", self._successes)
         if self._learned_rewards:
             true = np.concatenate(self._true_rewards)
             learned = np.concatenate(self._learned_rewards)
-            if np.ptp(true) > 0 and np.ptp(learned) > 0:
+            if _varies(true) and _varies(learned):
                 self._logger.log("reward/correlation", np.corrcoef(true, learned)[0, 1])
 
 

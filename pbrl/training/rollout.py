@@ -13,9 +13,17 @@ from pbrl.envs import make_env
 from pbrl.envs.actions import ActionSpace
 from pbrl.envs.base import Env
 from pbrl.labellers import labeller_of
-from pbrl.plugins import Unusable
+from pbrl.plugins import Unusable, metrics
 from pbrl.plugins.metrics import Total
+from pbrl.plugins.part import globals_kept
 from pbrl.settings import Settings
+
+
+class Outcome(NamedTuple):
+    """How an episode went."""
+
+    true_return: float
+    success: bool | None  # Whether the task was solved at any step. None if it does not say.
 
 
 class Collector(Protocol):
@@ -27,8 +35,14 @@ class Collector(Protocol):
     def collect(self, policy: Policy | None, decisions: int) -> Transitions:
         """The next rows, under `policy` or, without one, under uniformly random actions."""
 
-    def evaluate(self, policy: Policy, episode: int) -> float:
-        """The true return of one episode without action noise. Collecting ends with this."""
+    def take_successes(self) -> list[bool | None]:
+        """Of each episode that has ended since the last call."""
+
+    def evaluate(self, policy: Policy, episode: int) -> Outcome:
+        """One episode without action noise. Collecting ends with this."""
+
+    def evaluate_aside(self, policy: Policy, episode: int) -> Outcome:
+        """The same on a second environment, so that collecting goes on as if nothing had been."""
 
     def take_logged(self) -> dict[str, Total]:
         """What the environment has logged since the last call, if that was in another process."""
@@ -55,11 +69,15 @@ class Rollout(Collector):
 
     _env: Env
     _observation: np.ndarray
+    _aside: "Rollout | None" = None
+    succeeded: bool | None = None  # Of the latest episode, so far.
 
     def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> ActionSpace:
         self.close()
         self._env = make_env(task, settings)
         self._task = task
+        self._settings = settings
+        self._successes: list[bool | None] = []
         self._needs_reward = labeller_of(settings).needs_task_reward
         self._episode_rows = settings.decisions(settings.episode_steps)
         self._streams = streams
@@ -72,6 +90,8 @@ class Rollout(Collector):
         """Close the environment, if there is one."""
         if env := vars(self).pop("_env", None):
             env.close()
+        if aside := vars(self).pop("_aside", None):
+            aside.close()
 
     def collect(self, policy: Policy | None, decisions: int) -> Transitions:
         if policy:
@@ -82,11 +102,24 @@ class Rollout(Collector):
         for draw in draws:
             rows.append(self._step(self._act(policy, draw) if policy else draw))
             if self._ended:
+                self._successes.append(self.succeeded)
                 self._reset(self._streams.short("episode", self._row))
         return _table(rows)
 
-    def evaluate(self, policy: Policy, episode: int) -> float:
-        return float(sum(self.play(policy, episode).true_reward))
+    def take_successes(self) -> list[bool | None]:
+        taken, self._successes = self._successes, []
+        return taken
+
+    def evaluate(self, policy: Policy, episode: int) -> Outcome:
+        rows = self.play(policy, episode)
+        return Outcome(float(sum(rows.true_reward)), self.succeeded)
+
+    def evaluate_aside(self, policy: Policy, episode: int) -> Outcome:
+        with globals_kept(), metrics.paused():
+            if self._aside is None:
+                self._aside = Rollout()
+                self._aside.begin(self._task, self._settings, self._streams, 0)
+            return self._aside.evaluate(policy, episode)
 
     def play(self, policy: Policy, episode: int) -> Transitions:
         """The rows of the episode that `evaluate` sums."""
@@ -124,6 +157,8 @@ class Rollout(Collector):
         )
         self._observation = step.observation
         self._row += 1
+        if step.success is not None:
+            self.succeeded = self.succeeded or step.success
         self._ended = row.terminal or row.truncated
         return row
 
@@ -131,6 +166,7 @@ class Rollout(Collector):
         self._episode = self._row
         self._seed = seed
         self._ended = False
+        self.succeeded = None
         self._observation = self._env.reset(seed)
 
 

@@ -21,8 +21,8 @@ from pbrl.queries.schedule import round_steps
 from pbrl.rewards.base import RewardLearner
 from pbrl.settings import Settings
 from pbrl.training.exploration import StateEntropy
-from pbrl.training.returns import ReplayReturns, ReturnLog
-from pbrl.training.rollout import Collector
+from pbrl.training.returns import ReplayReturns, ReturnLog, log_success_rate
+from pbrl.training.rollout import Collector, Outcome
 
 _RANDOM_DECISIONS = 1000  # Collected at a time.
 
@@ -82,7 +82,7 @@ class PolicyTrainer:
         """Take random steps, and then train on the entropy of the states, as PEBBLE does."""
         settings, logger = self._settings, self._logger
         while left := settings.decisions(settings.explore.random_steps - logger.step):
-            self._return_log.add(self._collect(None, min(left, _RANDOM_DECISIONS)))
+            self._log_returns(self._collect(None, min(left, _RANDOM_DECISIONS)))
             yield
         random_rows = self.collected()
         size = random_rows.observation.shape[1]
@@ -126,41 +126,52 @@ class PolicyTrainer:
         self._seed_torch()
         if self._start == self._settings.explore.steps:
             yield from self._timed(self.agent.end_exploration(self.replay, self._streams))
-        yield from self._collect_and_update(self.add_to_replay)
+        yield from self._collect_and_update(self.add_to_replay, self._settings.eval_every)
         self._return_log.log_stage()
 
     def evaluate(self) -> Iterator[None]:
-        """Log the final return: the mean of some episodes without action noise."""
-        policy = self.agent.policy()
-        returns = []
-        for episode in range(self._settings.eval_episodes):
-            with self._logger.timing("evaluate"):
-                returns.append(self._rollout.evaluate(policy, episode))
-            yield
+        """Log the final return and success: the means of some episodes without action noise."""
+        yield from self._evaluate("final", self._rollout.evaluate)
         take_means(self._rollout.take_logged())  # It is not of training, and so is dropped.
-        self._logger.log("return/final", sum(returns) / len(returns))
 
     def collected(self) -> Transitions:
         """The rows that this stage has added to the run."""
         return Transitions.join(self._chunks)
 
     def _collect_and_update(
-        self, add_to_replay: Callable[[Transitions], np.ndarray | None]
+        self, add_to_replay: Callable[[Transitions], np.ndarray | None], eval_every: int = 0
     ) -> Iterator[None]:
         settings, logger = self._settings, self._logger
         while left := settings.decisions(self._end - logger.step):
-            episodes_before = logger.step // settings.episode_steps
+            before = logger.step
             with logger.timing("update"):  # A GPU finishes its updates when asked for this.
                 policy = self.agent.policy()
             rows = self._collect(policy, min(left, settings.decisions(settings.chunk_steps)))
             learned = add_to_replay(rows)
             yield from self._timed(self.agent.update(self.replay, len(rows)))
-            self._return_log.add(rows, learned)
-            if logger.step // settings.episode_steps > episodes_before or logger.step == self._end:
+            self._log_returns(rows, learned)
+            if _has_passed(settings.episode_steps, before, logger.step) or logger.step == self._end:
                 for key, value in self.agent.statistics().items():
                     logger.log(key, value)
                 self._log_custom()
+            if eval_every and _has_passed(eval_every, before, logger.step):
+                yield from self._evaluate("eval", self._rollout.evaluate_aside)
             yield
+
+    def _evaluate(self, name: str, play: Callable[[Policy, int], Outcome]) -> Iterator[None]:
+        policy = self.agent.policy()
+        outcomes = []
+        for episode in range(self._settings.eval_episodes):
+            with self._logger.timing("evaluate"), torch.random.fork_rng([]):
+                outcomes.append(play(policy, episode))
+            yield
+        returns, successes = zip(*outcomes, strict=True)
+        self._logger.log(f"return/{name}", sum(returns) / len(returns))
+        log_success_rate(self._logger, f"success/{name}", successes)
+
+    def _log_returns(self, rows: Transitions, learned: np.ndarray | None = None) -> None:
+        any_ended = (rows.terminal | rows.truncated).any()  # Asking may cross to another process.
+        self._return_log.add(rows, learned, self._rollout.take_successes() if any_ended else ())
 
     def _seed_torch(self) -> None:
         """Users' parts draw on the global generator."""
@@ -183,3 +194,8 @@ class PolicyTrainer:
                 if next(updates, finished) is finished:
                     return
             yield
+
+
+def _has_passed(interval: int, before: int, now: int) -> bool:
+    """Whether a multiple of `interval` lies after `before`, and up to `now`."""
+    return now // interval > before // interval

@@ -24,7 +24,7 @@ from pbrl.envs.actions import ActionSpace
 from pbrl.plugins import describe_error
 from pbrl.plugins.metrics import Total
 from pbrl.settings import Settings
-from pbrl.training.rollout import Collector
+from pbrl.training.rollout import Collector, Outcome
 
 _LIBC = ctypes.CDLL(None)
 
@@ -99,9 +99,17 @@ class RemoteRollout:
         rows: Transitions = self._call("collect", policy, decisions)
         return rows
 
-    def evaluate(self, policy: Policy, episode: int) -> float:
+    def take_successes(self) -> list[bool | None]:
+        """Call the Rollout's `take_successes`."""
+        return list(self._call("take_successes"))
+
+    def evaluate(self, policy: Policy, episode: int) -> Outcome:
         """Call the Rollout's `evaluate`."""
-        return float(self._call("evaluate", policy, episode))
+        return Outcome(*self._call("evaluate", policy, episode))
+
+    def evaluate_aside(self, policy: Policy, episode: int) -> Outcome:
+        """Call the Rollout's `evaluate_aside`."""
+        return Outcome(*self._call("evaluate_aside", policy, episode))
 
     def take_logged(self) -> dict[str, Total]:
         """Call the Rollout's `take_logged`."""

@@ -57,6 +57,7 @@ def policy(context: StageContext) -> Working[LearningSummary]:
         _save(context, trainer),
         last_return=latest.get("return/true", earlier.last_return),
         final_return=latest.get("return/final"),
+        final_success=latest.get("success/final"),
         alarms=_alarms(context, trainer, before),
     )
 
