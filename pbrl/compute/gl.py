@@ -45,7 +45,7 @@ def back_end() -> str | None:
 class Canvas:
     """Draws a MuJoCo model without shadows, reflections or multisampling, which cost eightfold."""
 
-    def __init__(self, model: Any, size: int) -> None:
+    def __init__(self, model: Any, size: int, camera: str | None = None) -> None:
         import mujoco
 
         self._mujoco, self._model = mujoco, model
@@ -59,7 +59,10 @@ class Canvas:
         self._options.flags[mujoco.mjtVisFlag.mjVIS_RANGEFINDER] = False
         self._view, self._camera = mujoco.MjrRect(0, 0, size, size), mujoco.MjvCamera()
         mujoco.mjv_defaultFreeCamera(model, self._camera)
-        if model.ncam:  # The first that follows the body, or else the first.
+        if camera is not None:
+            self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
+            self._camera.fixedcamid = model.camera(camera).id
+        elif model.ncam:  # The first that follows the body, or else the first.
             follows = model.cam_mode == mujoco.mjtCamLight.mjCAMLIGHT_TRACKCOM
             self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
             self._camera.fixedcamid = int(follows.argmax())
@@ -83,13 +86,13 @@ class Canvas:
 
 
 @contextmanager
-def canvas(name: str, model: Any, size: int) -> Iterator[Canvas]:
-    """A canvas for `model` on the back end `name`, freed on leaving."""
+def canvas(name: str, model: Any, size: int, camera: str | None = None) -> Iterator[Canvas]:
+    """A canvas for `model` on the back end `name`, freed on leaving. `camera` is the model's."""
     os.environ["PYOPENGL_PLATFORM"] = name
     os.environ.setdefault("LP_NUM_THREADS", "0")  # Mesa would draw on every core, not only ours.
     gl = importlib.import_module(f"mujoco.{name}").GLContext(size, size)
     gl.make_current()
-    made = Canvas(model, size)
+    made = Canvas(model, size, camera)
     try:
         yield made
     finally:

@@ -23,6 +23,7 @@ OTHER_VALUES = {
     "labeller": "noisy",
     "feedback": "rating",
     "instructions": "Choose the calmer one.",
+    "page.camera": "back",
     "rounds.query": "uniform",
     "rounds.labels": 2,
     "rounds.match": "another",
