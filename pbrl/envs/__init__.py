@@ -5,11 +5,13 @@ To add a family of tasks, implement `base.TaskFamily` in a new file and put it i
 
 from pbrl.envs.base import Env, TaskFamily
 from pbrl.envs.gym_family import GymFamily
+from pbrl.envs.meta_world import MetaWorldFamily
 from pbrl.envs.suite import SuiteFamily
 from pbrl.settings import Settings
 
 FAMILIES: dict[str, TaskFamily] = {
     "dm_control": SuiteFamily(),
+    "meta-world": MetaWorldFamily(),
     "gymnasium": GymFamily(),  # Last, since it takes any import path.
 }
 

@@ -78,6 +78,10 @@ class TaskFamily(Protocol):
     def has(self, task: str) -> bool:
         """Whether a task, in its one spelling, is of this family."""
 
+    def missing(self) -> str | None:
+        """What must be installed before its tasks can be made, and how, if anything must."""
+        return None
+
     def make(self, task: str, settings: Settings) -> Env:
         """A new environment."""
 

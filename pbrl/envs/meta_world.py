@@ -1,0 +1,143 @@
+"""The 50 manipulation tasks of Meta-World (Yu et al. 2019), which is installed separately."""
+
+import importlib
+import importlib.util
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pbrl.compute import gl
+from pbrl.envs.actions import ActionSpace
+from pbrl.envs.base import Camera, Env, Step, TaskCost, TaskFamily
+from pbrl.envs.meta_world_tasks import GOALS, HOW_TO_JUDGE, NAMES, PREFIX
+from pbrl.envs.scenes import Scene
+from pbrl.envs.suite import load_suite
+from pbrl.plugins import Unusable
+from pbrl.settings import Settings
+
+# It pins an older MuJoCo than dm_control needs, and works on ours. So pip must ignore its pins.
+INSTALL = "-m pip install --no-deps metaworld==3.1.2 imageio"
+
+# Our view is from the front and to one side, above the table. It takes the place of this camera.
+_CAMERA = "corner"
+_EYE, _FOCUS, _DEGREES = np.array([0.85, 0.1, 0.75]), np.array([0, 0.65, 0.1]), 45
+
+
+class MetaWorldEnv(Env):
+    """An episode has 500 steps and its own goal, which is the end of the observation."""
+
+    actions = ActionSpace(-np.ones(4), np.ones(4))
+
+    def __init__(self, task: str, action_repeat: int) -> None:
+        load_suite()  # It imports MuJoCo without OpenGL.
+        classes = importlib.import_module("metaworld.env_dict")
+        name = f"{task.removeprefix(PREFIX)}-v3-goal-observable"
+        self._sawyer = classes.ALL_V3_ENVIRONMENTS_GOAL_OBSERVABLE[name](seed=0)
+        # Otherwise it would keep its first goal, or draw from NumPy's global generator.
+        self._sawyer._freeze_rand_vec = False
+        self._sawyer.seeded_rand_vec = True
+        self._action_repeat = action_repeat
+        self.model: Any = self._sawyer.model
+        self.data: Any = self._sawyer.data
+        self.decision_seconds = self._sawyer.dt * action_repeat
+
+    def reset(self, seed: int) -> np.ndarray:
+        self._sawyer.seed(seed)  # Its `reset` takes a seed, and ignores it.
+        observation, _ = self._sawyer.reset()
+        return np.array(observation, np.float32)
+
+    def step(self, action: np.ndarray) -> Step:
+        total, success = 0.0, False
+        for _ in range(self._action_repeat):
+            observation, reward, _, truncated, info = self._sawyer.step(action)
+            total += float(reward)
+            success |= bool(info["success"])
+            if truncated:
+                break
+        return Step(np.array(observation, np.float32), total, False, truncated, success)
+
+    def pose(self) -> np.ndarray:
+        """The joint positions."""
+        return np.array(self.data.qpos)
+
+    def close(self) -> None:
+        """It holds nothing but memory."""
+
+
+class MetaWorldFamily(TaskFamily):
+    """Tasks that are named as `metaworld-button-press` is."""
+
+    names = tuple(PREFIX + name for name in NAMES)
+    is_built_in = True
+    draws_from_poses = True
+    performer = "robot arm"
+
+    def has(self, task: str) -> bool:
+        return task in self.names
+
+    def missing(self) -> str | None:
+        if all(map(importlib.util.find_spec, ("metaworld", "imageio"))):
+            return None
+        return f"Meta-World is not installed. Run: {shlex.quote(sys.executable)} {INSTALL}"
+
+    def make(self, task: str, settings: Settings) -> MetaWorldEnv:
+        if missing := self.missing():
+            raise Unusable(missing)
+        for name in settings.arguments("task"):
+            raise Unusable(f"takes no arguments, so leave out args.task.{name}")
+        return MetaWorldEnv(task, settings.action_repeat)
+
+    @contextmanager
+    def camera(self, task: str, settings: Settings, size: int) -> Iterator[Camera]:
+        back_end = gl.back_end()
+        if not back_end:
+            raise Unusable(f"no OpenGL back end works; {gl.REMEDY}")
+        env = self.make(task, settings)
+        _turn_cameras_upright(env.model)
+        if settings.page.camera is None:
+            _aim(env.model.camera(_CAMERA))
+        with gl.canvas(back_end, env.model, size, settings.page.camera or _CAMERA) as canvas:
+            yield Camera(partial(_draw_poses, env, canvas), env.decision_seconds)
+
+    def cost(self, task: str, settings: Settings) -> TaskCost:
+        return TaskCost(observation_size=39, action_size=4, pose_size=16, step_microseconds=700)
+
+    def title(self, task: str) -> str:
+        return task.removeprefix(PREFIX).replace("-", " ")
+
+    def instructions(self, task: str, feedback: str) -> str | None:
+        goal = GOALS.get(task.removeprefix(PREFIX))
+        return goal and f"The robot arm should {goal}. {HOW_TO_JUDGE[feedback]}"
+
+
+def _turn_cameras_upright(model: Any) -> None:
+    """Its corner cameras are all upside down."""
+    import mujoco
+
+    for name in ("corner", "corner2", "corner3", "corner4"):
+        quaternion = model.camera(name).quat
+        mujoco.mju_mulQuat(quaternion, quaternion.copy(), np.array([0.0, 0, 0, 1]))
+
+
+def _aim(camera: Any) -> None:
+    import mujoco
+
+    back = (_EYE - _FOCUS) / np.linalg.norm(_EYE - _FOCUS)
+    right = np.cross([0, 0, 1], back) / np.linalg.norm(back[:2])
+    axes = np.column_stack([right, np.cross(back, right), back])
+    camera.pos, camera.fovy = _EYE, _DEGREES
+    mujoco.mju_mat2Quat(camera.quat, axes.ravel())
+
+
+def _draw_poses(env: MetaWorldEnv, canvas: gl.Canvas, scene: Scene) -> Iterator[np.ndarray]:
+    for row, pose in enumerate(scene.pose):
+        if scene.begins[row]:  # That places the furniture, and the mark of the goal.
+            env.reset(int(scene.episode_seed[row]))
+        if scene.shown[row]:
+            env.data.qpos[:] = pose
+            yield canvas.draw(env.data)
