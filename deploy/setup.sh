@@ -1,7 +1,7 @@
 #!/bin/sh
 # Install pbrl into .venv, with the system programs that it needs.
 #
-#   deploy/setup.sh [dev | bench]     `dev` adds the test tools, `bench` the benchmark's peers.
+#   deploy/setup.sh [dev | bench]     `dev` adds the test tools and Meta-World, `bench` the benchmark's peers.
 #
 # PYTHON names the interpreter to build .venv from. Running it again changes only what is missing.
 set -eu
@@ -100,7 +100,7 @@ install_s3_server() {
 }
 
 # The folder is in the stamp, since a virtual environment cannot be moved.
-stamp="$PWD $(cat pyproject.toml deploy/constraints.txt | cksum)"
+stamp="$PWD $(cat pyproject.toml deploy/constraints.txt deploy/setup.sh | cksum)"
 if ! suits .venv/bin/python || ! grep -qF "$PWD/.venv" .venv/bin/pip 2>/dev/null; then
     find_python
     say "making .venv with $("$python" --version)"
@@ -123,6 +123,9 @@ install_s3_server
 if [ -n "$pip" ]; then
     wait "$pip" || { pip=; exit 1; }
     pip=
+    if [ "$extra" = dev ]; then # Meta-World pins an older MuJoCo, and works on ours.
+        .venv/bin/python -m pip install --quiet --no-compile --no-deps metaworld==3.1.2 imageio
+    fi
     # On all cores, which pip cannot. Some packages carry files for other Pythons, and those fail.
     # Their own test suites are never imported.
     .venv/bin/python -m compileall -qq -j0 -x 'site-packages/.*/tests/' .venv/lib 2>/dev/null || true

@@ -22,6 +22,9 @@ _MOST_DIFFERENCES = 20
 
 def draft(store: Store, spec: Spec) -> Experiment:
     """As it would be if submitted now. Nothing is written."""
+    for task, family in spec.families.items():
+        if missing := family.missing():
+            raise BadInput(f"tasks: {task}: {missing}")
     reused = []
     if spec.reuse:
         with suppress(BadInput):  # It may be gone once this one is stored. If needed, it is missed.

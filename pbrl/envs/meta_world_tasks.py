@@ -25,7 +25,7 @@ GOALS = {
     "hammer": "pick up the hammer and drive the nail in",
     "plate-slide": "slide the plate into the goal",
     "soccer": "push the ball into the goal",
-    "sweep-into": "move the block into the hole in the table",
+    "sweep-into": "move the block into the hole in the table, which the blue dot marks",
     "window-close": "slide the window shut by its handle",
     "window-open": "slide the window open by its handle",
 }

@@ -91,6 +91,10 @@ def changed(settings, keys):
     return unflatten(flat | others)
 
 
+def keys_of(kind):
+    return [key for key in DECLARATIONS if effects.affects(key, kind.stages, *Role)]
+
+
 def result(folder, spec):
     drive(experiment := submit(LocalStore(folder), spec))
     return outcome(experiment)
@@ -106,7 +110,7 @@ def test_the_settings_that_a_condition_does_not_use_change_nothing(tmp_path, cas
     kind, ((name, settings),) = kind_of(spec), spec.conditions.items()
     unused = [
         key
-        for key in effects.keys_affecting(kind.stages, *Role)
+        for key in keys_of(kind)
         # A value that the spec refuses can do no harm.
         if not effects.uses(settings, key) and not any(kind.problems(changed(settings, [key])))
     ]
@@ -132,7 +136,7 @@ def test_exploration_feels_only_the_settings_that_declare_it(tmp_path, shared):
         conditions = {"oracle": changed(experiment.spec.conditions["oracle"], keys)}
         return explored(replace(experiment, spec=replace(experiment.spec, conditions=conditions)))
 
-    control = effects.keys_affecting(kind_of(tiny_spec()).stages, *Role)
+    control = keys_of(kind_of(tiny_spec()))
     others = [key for key in control if "explore" not in DECLARATIONS[key].affects]
     plain = explored_with("plain", [])
     assert len(others) > 50 and explored_with("others", others) == plain

@@ -94,7 +94,7 @@ def test_one_seed_failing_leaves_the_others_to_finish_and_resume_reruns_only_it(
         "failed",
         ["done", "failed", "done"],
     )
-    assert status.runs[1].error == "ZeroDivisionError: on purpose"
+    assert status.runs[1].error.startswith(f"ZeroDivisionError: on purpose ({__file__}, line ")
     assert "in broken" in "\n".join(history.lines(experiment, run="seed-1"))
     assert "in broken" not in "\n".join(history.lines(experiment, run="seed-0"))
 

@@ -18,7 +18,7 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
 BAD = {
     "stepz: 5": 'stepz: unknown key; did you mean "steps"?',
     "sac: {learning: 1}": "sac.learning: unknown key",
-    "lr: 3e-4": 'did you mean "sac.lr" or "reward.lr" or "reed.lr"?',
+    "lr: 3e-4": 'did you mean "sac.lr" or "ppo.lr" or "reward.lr" or "reed.lr"?',
     "tasks: [fish-swim,walker-wlak]": 'tasks[1]: no task "walker-wlak"; did you mean "walker-walk',
     "tasks: []": "tasks: give at least one",
     "tasks: [walker-walk, walker_walk]": "tasks: walker-walk is given twice",

@@ -62,7 +62,7 @@ def test_an_unlabelled_pair_teaches_as_if_it_had_the_member_s_own_label_or_not_a
         setup = LossSetup(
             labels[0].numpy(), settings, CPU, seeded(), lambda n: rewards(*source.draw(3, n))
         )
-        batch = LossBatch(rewards(observation, action), labels, index=None)
+        batch = LossBatch(rewards(observation, action), labels, None, None, {})
         total = preference_loss.BradleyTerryLoss(setup)(batch).total
         return torch.autograd.grad(total, model.networks.parameters["trunk.0.weight"])[0]
 
