@@ -23,7 +23,7 @@ from pbrl.settings import Settings
 # It pins an older MuJoCo than dm_control needs, and works on ours. So pip must ignore its pins.
 INSTALL = "-m pip install --no-deps metaworld==3.1.2 imageio"
 
-# Our view is from one side of the table, where the arm hides least. It takes the place of this camera.
+# Our view is from one side of the table, where the arm hides least. It replaces this camera.
 _CAMERA = "corner"
 _EYE, _FOCUS, _DEGREES = np.array([0.9, 0.3, 0.7]), np.array([0, 0.68, 0.1]), 45
 

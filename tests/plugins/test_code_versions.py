@@ -222,7 +222,10 @@ def test_status_reads_two_commits_a_run_and_imports_neither_torch_nor_the_code(p
 
 
 def test_a_worker_runs_the_text_that_its_coordinator_read(pbrl):
-    script = "import workers.executors.actors as a; a._restore_environment(); import weights; print(weights.EFFORT, weights.__file__)"
+    script = (
+        "from workers.executors import actors; actors._restore_environment();"
+        "import weights; print(weights.EFFORT, weights.__file__)"
+    )
     with pinned_sources.pinned(["teacher"]):
         Path("weights.py").write_text("EFFORT = 9.9\n")
         said = subprocess.check_output([sys.executable, "-P", "-c", script], text=True)
