@@ -99,8 +99,13 @@ class Experiment:
 
     @property
     def returns(self) -> pd.DataFrame:
-        """One row for each training episode, with its true and its learned return."""
+        """One row for each training episode, with its returns and whether it succeeded."""
         return self._results.returns.copy()
+
+    @property
+    def evaluations(self) -> pd.DataFrame:
+        """One row for each evaluation of a run, with its mean return and its success rate."""
+        return self._results.evaluations.copy()
 
     @property
     def metrics(self) -> pd.DataFrame:

@@ -52,6 +52,15 @@ def _score(value: float, task: str) -> str:
     return f"{value:.{kind_of_task(task).return_decimals}f}"
 
 
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.0%}"
+
+
+def _any_success(status: Status) -> bool:
+    """Whether the tables need columns for the success rate."""
+    return any(run.final_success is not None for run in status.runs)
+
+
 def _phase(run: RunStatus) -> str:
     if run.votes_missing:
         return f"waiting for {counted(run.votes_missing, 'vote')}"
@@ -88,15 +97,18 @@ def overview(status: Status, most: int | None = None) -> RenderableType:
     runs = list(status.runs)
     if most is not None and len(runs) > most:
         runs = sorted(runs, key=lambda run: (not run.phase, run.state != "failed"))[:most]
+    with_success = _any_success(status)
     rows: list[list[str | Text]] = []
     for run in runs:
         cells = _cells(run)
         phase = Text(cells.phase, _COLOURS.get(run.state, "yellow"))
-        rows.append([run.id, phase, cells.step, cells.score, cells.labels, cells.time_left])
+        scores = [cells.score, _percent(run.final_success)] if with_success else [cells.score]
+        rows.append([run.id, phase, cells.step, *scores, cells.labels, cells.time_left])
     notes = _placement_notes(status.runs)
     if most is None:
         notes = [*_errors(runs), *notes, *_warnings(runs), *_mixed_code(status)]
-    columns = table(["run", "phase"], ["step", "return", "labels", "left"], rows)
+    score_names = ["return", "success"] if with_success else ["return"]
+    columns = table(["run", "phase"], ["step", *score_names, "labels", "left"], rows)
     return Group(Text(headline(status)), columns, *notes)
 
 
@@ -139,11 +151,12 @@ def mixture(code: ConditionCode) -> str:
 
 
 def results(status: Status) -> Table | None:
-    """Return a table of the final returns over seeds, or None if no run has finished."""
+    """Return a table of the final results over seeds, or None if no run has finished."""
     groups: defaultdict[tuple[str, str], list[RunStatus]] = defaultdict(list)
     for run in status.runs:
         groups[run.task, run.condition].append(run)
     mixed = {(each["task"], each["condition"]) for each in status.mixed}
+    with_success = _any_success(status)
     rows = []
     for (task, condition), runs in groups.items():
         finals = [run.final_return for run in runs if run.final_return is not None]
@@ -153,9 +166,26 @@ def results(status: Status) -> Table | None:
         error = "-" if spread.standard_error is None else _score(spread.standard_error, task)
         seeds = f"{len(finals)} of {len(runs)}"
         label = f"{condition} {MIXED_MARK}" if (task, condition) in mixed else condition
-        rows.append([task, label, seeds, _score(spread.mean, task), error])
+        success = [_success_cell(runs)] if with_success else []
+        rows.append([task, label, seeds, _score(spread.mean, task), error, *success])
     numbers = ["seeds", "mean final return", "standard error"]
+    if with_success:
+        numbers.append("success")
     return table(["task", "condition"], numbers, rows) if rows else None
+
+
+def _success_cell(runs: Sequence[RunStatus]) -> str:
+    """The runs' mean final success rate, with its standard error if there is one."""
+    rates = [run.final_success for run in runs if run.final_success is not None]
+    if not rates:
+        return "-"
+    spread = Spread.of(rates)
+    text = _percent(spread.mean)
+    if spread.standard_error is not None:
+        text += f" ± {_percent(spread.standard_error)}"
+    if len(rates) < sum(run.final_return is not None for run in runs):
+        text += f" (reported by {len(rates)})"
+    return text
 
 
 class Watcher:

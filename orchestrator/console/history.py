@@ -80,6 +80,8 @@ def _commit_event(experiment: Experiment, stage: Stage) -> _Event:
     }
     facts = [f"step {stage.end:,}" if stage.kind in LEARNING else f"round {stage.round}"]
     facts += [f"{name} {value:.0f}" for name, value in figures.items() if value is not None]
+    if summary.final_success is not None:
+        facts.append(f"final success {summary.final_success:.0%}")
     seconds = commit.finished - commit.started
     head = f"{stage.id} committed after {seconds:.1f} s: {', '.join(facts)}"
     warnings = [f"warning: {warning}" for warning in commit.warnings]

@@ -173,6 +173,7 @@ def _run_status(
         labels=labels or 0,
         last_return=policy.last_return if now.last_return is None else now.last_return,
         final_return=policy.final_return,
+        final_success=policy.final_success,
         digest=checksum(digests.encode()) if digests else None,
         seconds_left=now.seconds_left,
         votes_missing=now.votes_missing,

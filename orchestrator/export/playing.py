@@ -16,7 +16,7 @@ from orchestrator.user_files.outputs import write_out
 from pbrl.compute.streams import Streams
 from pbrl.data.transitions import Transitions
 from pbrl.envs.clips import cut_scene, film
-from pbrl.training.rollout import Rollout
+from pbrl.training.rollout import Outcome, Rollout
 
 _FRAMES_A_SECOND = 30
 # Of a video for MLflow.
@@ -35,14 +35,18 @@ def play(
     """Evaluate the first run that matches `only`, and film its first episode into `out`."""
     run, stage = _chosen(experiment, only, number)
     settings = experiment.spec.conditions[run.condition]
-    first, returns = _episodes(experiment, run, stage, episodes or settings.eval_episodes)
+    first, outcomes = _episodes(experiment, run, stage, episodes or settings.eval_episodes)
     if out:
         try:
             video = _video(experiment, run, first, size + size % 2)
         except BadInput as error:
             raise BadInput(f"{error}. --no-video gives the returns alone") from None
         write_out(out.parent, {out.name: video})
+    returns = [outcome.true_return for outcome in outcomes]
     spread = Spread.of(returns)
+    # An episode that says nothing of success has failed, if the task's other episodes do say.
+    reports_success = any(outcome.success is not None for outcome in outcomes)
+    successes = [bool(outcome.success) for outcome in outcomes] if reports_success else None
     return {
         "run": run.id,
         "round": stage.round,
@@ -50,6 +54,8 @@ def play(
         "returns": returns,
         "mean_return": spread.mean,
         "standard_error": spread.standard_error,
+        "successes": successes,
+        "success_rate": sum(successes) / len(successes) if successes else None,
         "video": out and str(out),
     }
 
@@ -63,6 +69,8 @@ def describe(played: dict[str, Any]) -> str:
     if played["standard_error"] is not None:
         text += f" ± {played['standard_error']:,.1f}"
     text += f" in {len(played['returns']):,} episodes"
+    if played["successes"]:
+        text += f", of which {sum(played['successes']):,} succeeded ({played['success_rate']:.0%})"
     if played["video"]:
         text += f"\nVideo of the first: {played['video']}"
     return text
@@ -88,15 +96,16 @@ def _chosen(experiment: Experiment, only: str, number: int | None) -> tuple[Run,
 
 def _episodes(
     experiment: Experiment, run: Run, stage: Stage, count: int
-) -> tuple[Transitions, list[float]]:
-    """The first, and the returns of all. They are the episodes behind the final return."""
+) -> tuple[Transitions, list[Outcome]]:
+    """The first, and the outcomes of all. They are the episodes behind the final return."""
     policy = trained.read_trained(experiment, stage).policy
     streams = Streams(run.seed, run.scope(run.task))
     with explained(run.task), closing(Rollout()) as rollout:
         rollout.begin(run.task, experiment.spec.conditions[run.condition], streams, 0)
         first = rollout.play(policy, 0)
-        later = [rollout.evaluate(policy, episode) for episode in range(1, count)]
-    return first, [float(sum(first.true_reward)), *later]
+        outcomes = [Outcome(float(sum(first.true_reward)), rollout.succeeded)]
+        outcomes += [rollout.evaluate(policy, episode) for episode in range(1, count)]
+    return first, outcomes
 
 
 def _video(experiment: Experiment, run: Run, rows: Transitions, size: int) -> bytes:

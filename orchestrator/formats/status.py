@@ -33,6 +33,7 @@ class RunStatusRecord(NamedTuple):
     error: str | None
     warnings: list[str]  # That its reward may be wrong, as of its latest stages.
     code_versions: Sequence[str] = ()  # Of the user's code that has made it, in order of use.
+    final_success: float | None = None  # From 0 to 1, and only if the task reports success.
 
 
 class StageCounts(TypedDict):

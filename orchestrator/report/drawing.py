@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -30,6 +31,23 @@ def dashes(place: int) -> str:
 def marker(place: int) -> str:
     """The marker that tells this line from the others of its colour."""
     return _MARKERS[place % MOST_SHOWN // len(_COLOURS)]
+
+
+def places(families: Sequence[str]) -> list[int]:
+    """The place of each line, given the family that each belongs to.
+
+    Lines get a colour each. If there are too few colours for that, and enough styles, each family
+    gets a colour, and its members differ in their dashes.
+    """
+    sizes = Counter(families)
+    fit = len(sizes) <= len(_COLOURS) and max(sizes.values()) <= len(_DASHES)
+    if len(families) <= len(_COLOURS) or not fit:
+        return list(range(len(families)))
+    order = list(sizes)
+    return [
+        order.index(family) + len(_COLOURS) * families[:line].count(family)
+        for line, family in enumerate(families)
+    ]
 
 
 def new_figure() -> Figure:

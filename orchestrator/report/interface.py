@@ -37,6 +37,9 @@ class Part(Generic[StudyT]):
     make: Callable[[StudyT], pd.DataFrame | Figure]  # It may raise `NoData`.
     caption: str
     ablation: bool = False  # An experiment that reuses this one's votes may supply it instead.
+    decimals: int = 2  # To which a table is rounded for reading. Its CSV file is not rounded.
+    # Where this is false of a study, its report has no such part, and does not mention it.
+    applies: Callable[[StudyT], bool] | None = None
 
 
 @dataclass(frozen=True)

@@ -38,9 +38,9 @@ def render_section(part: Part[Any], content: pd.DataFrame | Figure, note: str = 
         return Section(part, files, picture=base64.b64encode(png).decode(), note=note)
     files = {
         f"{part.name}.csv": content.to_csv(index=False).encode(),
-        f"{part.name}.tex": _styled(content, "latex").to_latex(hrules=True).encode(),
+        f"{part.name}.tex": _styled(content, "latex", part.decimals).to_latex(hrules=True).encode(),
     }
-    html = _styled(content, "html").set_uuid(part.name).to_html()
+    html = _styled(content, "html", part.decimals).set_uuid(part.name).to_html()
     return Section(part, files, table=html, note=note)
 
 
@@ -69,24 +69,18 @@ def render_page(report: Report[StudyT], study: StudyT, sections: Sequence[Sectio
     )
 
 
-def _styled(table: pd.DataFrame, escape: str) -> Styler:
+def _styled(table: pd.DataFrame, escape: str, decimals: int) -> Styler:
     """The table for reading: rounded, and without any column that is empty throughout."""
     shown = table.dropna(axis=1, how="all").rename(columns=lambda name: name.replace("_", " "))
+    precision = 4 if "suboptimality" in shown else decimals  # Suboptimalities are small.
     styled = shown.style.hide().format(
-        precision=_decimals(shown), thousands=",", na_rep="-", escape=escape
+        precision=precision, thousands=",", na_rep="-", escape=escape
     )
     if escape == "html":
         text_columns = list(shown.select_dtypes(exclude="number"))
         align_left = [{"selector": "", "props": "text-align: left"}]
         styled.set_table_styles(dict.fromkeys(text_columns, align_left))
     return styled
-
-
-def _decimals(table: pd.DataFrame) -> int:
-    """Returns run into the hundreds, and suboptimalities are small."""
-    if "interquartile mean" in table:
-        return 1
-    return 4 if "suboptimality" in table else 2
 
 
 def _settings(spec: Spec) -> dict[str, str]:

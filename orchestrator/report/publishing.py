@@ -24,7 +24,8 @@ def publish(experiment: Experiment, out: Path, say: Callable[[str], None]) -> di
     report = report_for(experiment.spec)
     study = report.study(experiment)
     follow_ups = [report.study(other) for other in _experiments_reusing(experiment)]
-    sections = [_make_section(report, part, study, follow_ups) for part in report.parts]
+    parts = [part for part in report.parts if part.applies is None or part.applies(study)]
+    sections = [_make_section(report, part, study, follow_ups) for part in parts]
 
     page = render_page(report, study, sections)
     files = {PAGE: page.encode()}

@@ -47,6 +47,8 @@ _VOTES = {
 }
 _LABELS = {**_RUN, **_PAIR, "label": float}
 
+_POINT = [*_RUN, "step"]  # The columns that tell one point of a metric from the others.
+
 
 class Results:
     """Tables of the stages that had committed when this was made. Each is read when first used."""
@@ -62,11 +64,12 @@ class Results:
 
     @cached_property
     def runs(self) -> pd.DataFrame:
-        """A row for each run, with its state and its final return."""
+        """A row for each run, with its state, its final return and its final success rate."""
         table = pd.DataFrame([run._asdict() for run in self.status.runs])
         own = ["state", "step", "steps", "labels", "final_return", "digest", "error", "warnings"]
         table["code_versions"] = table.code_versions.map(list)
-        return table[[*_RUN, *own, "code_versions"]].astype({"final_return": float})
+        table = table[[*_RUN, *own, "code_versions", "final_success"]]
+        return table.astype({"final_return": float, "final_success": float})
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
@@ -88,15 +91,36 @@ class Results:
 
     @cached_property
     def returns(self) -> pd.DataFrame:
-        """A row for each training episode, with its true, learned and normalised return."""
+        """A row for each training episode, with its returns and whether it succeeded."""
+        table = self._column("return/true", "true_return")
+        table = table.merge(self._column("return/learned", "learned_return"), "left", _POINT)
+        table["normalised_return"] = normalised.normalised(self.experiment.spec, self.runs, table)
+        table = table.merge(self._column("success/train", "success"), "left", _POINT)
+        return self.with_unsaid_failures(table, "success")
+
+    @cached_property
+    def evaluations(self) -> pd.DataFrame:
+        """A row for each evaluation: those that `eval_every` asks for, and each run's final one."""
 
         def of_kind(kind: str) -> pd.DataFrame:
-            rows = self.metrics[self.metrics.metric == f"return/{kind}"]
-            return rows.drop(columns="metric").rename(columns={"value": f"{kind}_return"})
+            returns = self._column(f"return/{kind}", "true_return")
+            table = returns.merge(self._column(f"success/{kind}", "success"), "left", _POINT)
+            return table.assign(final=kind == "final")
 
-        table = of_kind("true").merge(of_kind("learned"), "left", [*_RUN, "step"])
-        table["normalised_return"] = normalised.normalised(self.experiment.spec, self.runs, table)
-        return table
+        both = pd.concat([of_kind("eval"), of_kind("final")]).drop_duplicates(_POINT, keep="last")
+        table = self.runs[list(_RUN)].merge(both.sort_values("step"))  # In the order of the runs.
+        return self.with_unsaid_failures(table, "success")
+
+    def with_unsaid_failures(self, table: pd.DataFrame, column: str) -> pd.DataFrame:
+        """The table, with 0 for a missing success of any task that speaks only when it is solved.
+
+        A mean over its reported episodes alone would always be 1. Where a task does report
+        failures, a missing value is unknown, as in the stages of a release that logged none.
+        """
+        points = self.metrics[self.metrics.metric.str.startswith("success/")]
+        failures = points[(points.metric == "success/train") & (points.value == 0)]
+        unsaid = table.task.isin(set(points.task) - set(failures.task)) & table[column].isna()
+        return table.assign(**{column: table[column].mask(unsaid, 0.0)})
 
     @cached_property
     def pairs(self) -> pd.DataFrame:
@@ -138,6 +162,11 @@ class Results:
             identity = label_columns.identity(self.experiment, label_stage, drawn["pair"])
             parts.append(vars(run) | drawn | identity)
         return _table(parts, _LABELS)
+
+    def _column(self, metric: str, name: str) -> pd.DataFrame:
+        """One metric's points, with their values in a column of this name."""
+        rows = self.metrics[self.metrics.metric == metric]
+        return rows.drop(columns="metric").rename(columns={"value": name})
 
     def _stages(self, kind: str) -> list[tuple[Run, Stage]]:
         return [(run, s) for run, stages in self.done.items() for s in stages if s.kind == kind]

@@ -14,7 +14,8 @@ from pbrl.labellers import labeller_of
 from pbrl.settings import Settings
 from pbrl.settings.keys import flatten
 
-_LEAST_REFERENCE = 1e-6
+LEAST_REFERENCE = 1e-6  # A ratio to zero is infinite, and one to less ranks the worst run first.
+
 _GROUP = ["task", "condition"]
 _RUN = [*_GROUP, "replicate", "seed"]
 
@@ -78,5 +79,5 @@ def normalised(spec: Spec, runs: pd.DataFrame, returns: pd.DataFrame) -> np.ndar
             for _, run in theirs.groupby(["replicate", "seed"])
         ]
         mean = np.mean(curves, 0)
-        ratios[rows] = ours.true_return / np.where(mean > _LEAST_REFERENCE, mean, np.nan)
+        ratios[rows] = ours.true_return / np.where(mean > LEAST_REFERENCE, mean, np.nan)
     return ratios

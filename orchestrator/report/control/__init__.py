@@ -1,8 +1,8 @@
 """The report on control tasks, in the form of the results section of Metcalf et al. (2024).
 
 `parts` lists what it shows, and `study` selects the runs and pairs behind that. `findings` writes
-the opening. `tables`, `return_figures`, `vote_figures` and `film_strips` make the parts, with
-intervals from `inference` and the paper's own numbers from `published`.
+the opening. `tables`, `scores`, `curves`, `return_figures`, `vote_figures` and `film_strips` make
+the parts, with intervals from `inference` and the paper's own numbers from `published`.
 
 This folder may import what `orchestrator.report` may, except `pbrl.bandit`, which needs cvxpy.
 """
@@ -12,9 +12,8 @@ from collections.abc import Iterable, Sequence
 from matplotlib.figure import Figure
 
 from orchestrator.experiments.experiment import Experiment
-from orchestrator.report.control import findings
+from orchestrator.report.control import curves, findings
 from orchestrator.report.control.parts import PARTS
-from orchestrator.report.control.return_figures import learning_curves
 from orchestrator.report.control.study import ControlStudy
 from orchestrator.report.interface import Finding, Part, Report
 
@@ -42,8 +41,8 @@ class ControlReport:
         return findings.error_bars(study)
 
     def overview(self, study: ControlStudy) -> Figure | None:
-        """Draw the learning curves."""
-        return learning_curves(study) if study.episodes else None
+        """Draw the learning curves, with any success rates and evaluations."""
+        return curves.all_curves(study) if study.episodes else None
 
 
 REPORT: Report[ControlStudy] = ControlReport()

@@ -16,7 +16,7 @@ from pbrl.envs.clips import cut_scene, stills
 from pbrl.settings.declaring import LEARNING
 
 SECONDS_APART = 0.1
-MOST_STRIPS = 12
+MOST_STRIPS = 13  # The conditions of B-Pref's protocol.
 _FRAMES = 8
 _PIXELS = 160
 

@@ -1,7 +1,8 @@
 """Intervals for few runs.
 
-The interquartile mean and the probability of improvement follow Agarwal et al. (NeurIPS 2021).
-Their intervals come from a stratified bootstrap, which resamples the runs within each task.
+The mean, the interquartile mean and the probability of improvement follow Agarwal et al.
+(NeurIPS 2021). Their intervals come from a stratified bootstrap, which resamples the runs within
+each task.
 """
 
 import warnings
@@ -24,10 +25,16 @@ class Estimate(NamedTuple):
     high: float
 
 
+def mean(scores: Scores) -> Estimate:
+    """The mean of the tasks' mean scores."""
+    value = float(np.mean([runs.mean() for runs in scores]))
+    resampled = np.mean([runs.mean(1) for runs in _resampled(scores)], 0)
+    return _with_percentile_interval(value, resampled, scores)
+
+
 def interquartile_mean(scores: Scores) -> Estimate:
     """The mean of the middle half of all the tasks' scores."""
-    generator = np.random.default_rng(0)
-    resampled = np.hstack([generator.choice(runs, (_RESAMPLES, len(runs))) for runs in scores])
+    resampled = np.hstack(_resampled(scores))
     value = stats.trim_mean(np.concatenate(scores), 0.25)
     return _with_percentile_interval(value, stats.trim_mean(resampled, 0.25, axis=1), scores)
 
@@ -63,6 +70,12 @@ def difference_of_means(ours: np.ndarray, theirs: np.ndarray) -> Estimate:
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         interval = stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval(0.95)
     return Estimate(gap, interval.low, interval.high)
+
+
+def _resampled(scores: Scores) -> list[np.ndarray]:
+    """For each task, (resamples, runs): its scores drawn with replacement, alike at every call."""
+    generator = np.random.default_rng(0)
+    return [generator.choice(runs, (_RESAMPLES, len(runs))) for runs in scores]
 
 
 def _with_percentile_interval(value: float, resampled: np.ndarray, scores: Scores) -> Estimate:

@@ -1,6 +1,13 @@
 """The report's parts, in order. Tables and figures are numbered as in Metcalf et al. (2024)."""
 
-from orchestrator.report.control import film_strips, return_figures, tables, vote_figures
+from orchestrator.report.control import (
+    curves,
+    film_strips,
+    return_figures,
+    scores,
+    tables,
+    vote_figures,
+)
 from orchestrator.report.control.study import ControlStudy
 from orchestrator.report.drawing import MOST_SHOWN
 from orchestrator.report.interface import Part
@@ -21,8 +28,44 @@ PARTS: tuple[Part[ControlStudy], ...] = (
     Part(
         "figure3",
         "Figure 3. Learning curves",
-        return_figures.learning_curves,
+        curves.learning_curves,
         f"Of training episodes: mean and standard error, for up to {MOST_SHOWN} conditions.",
+    ),
+    Part(
+        "success-curves",
+        "Success in training",
+        curves.success_curves,
+        "The share of training episodes that succeed at some step: mean and standard error.",
+        applies=lambda study: study.has_success,
+    ),
+    Part(
+        "evaluation-curves",
+        "Evaluations during the run",
+        curves.evaluation_curves,
+        "Of episodes without action noise: mean and standard error.",
+        applies=lambda study: bool(study.evaluations),
+    ),
+    Part(
+        "scores",
+        "Normalised scores",
+        scores.normalised_scores,
+        "As in B-Pref: each run's final success rate, or its return where the task reports no "
+        "success, over the reference, which is the task-reward runs' mean and is taken as exact. "
+        f"The mean and the interquartile mean are each followed by a {_BOOTSTRAP}.",
+    ),
+    Part(
+        "score-intervals",
+        "Normalised scores, drawn",
+        return_figures.score_intervals,
+        "The scores and 95% intervals of the table above. The task reward's mean is at 1.",
+    ),
+    Part(
+        "final-success",
+        "Final success rates",
+        tables.final_success,
+        "The share of the final evaluation's episodes that succeed. Low and high bound the "
+        f"mean's {_BOOTSTRAP}.",
+        applies=lambda study: study.has_success,
     ),
     Part(
         "final-returns",
@@ -30,6 +73,7 @@ PARTS: tuple[Part[ControlStudy], ...] = (
         tables.final_returns,
         "Of the finished runs, without action noise. Low and high bound the interquartile "
         f"mean's {_BOOTSTRAP}.",
+        decimals=1,
     ),
     Part(
         "final-intervals",

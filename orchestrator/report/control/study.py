@@ -6,6 +6,7 @@ import pandas as pd
 
 from orchestrator.console.display import MIXED_MARK
 from orchestrator.experiments.experiment import Experiment
+from orchestrator.report import drawing
 from orchestrator.report.interface import Study
 from orchestrator.results import normalised
 from pbrl.labellers import labeller_of
@@ -25,6 +26,8 @@ class ControlStudy(Study):
         by_replicate = seeds_share_stages and self.spec.replicates > 1
         self.unit = "replicate" if by_replicate else "run"
         self.unit_columns = ["replicate"] if by_replicate else ["replicate", "seed"]
+        labellers = [each.labeller for each in self.spec.conditions.values()]
+        self._places = dict(zip(self.spec.conditions, drawing.places(labellers), strict=True))
 
     def label(self, condition: str) -> str:
         """The condition's name as it is shown, which hides no simulated crowd or mixed code."""
@@ -37,8 +40,8 @@ class ControlStudy(Study):
         return " ".join(words)
 
     def place(self, condition: str) -> int:
-        """The condition's place in the spec, which gives it the same look in every figure."""
-        return list(self.spec.conditions).index(condition)
+        """The condition's place among the lines, which gives it the same look in every figure."""
+        return self._places[condition]
 
     @cached_property
     def episodes(self) -> Groups:
@@ -46,9 +49,22 @@ class ControlStudy(Study):
         return self._grouped(normalised.comparable(self.results.runs, self.results.returns))
 
     @cached_property
+    def evaluations(self) -> Groups:
+        """The evaluations that a mean can rest on, of the conditions that evaluate as they run."""
+        rows = normalised.comparable(self.results.runs, self.results.evaluations)
+        return {key: group for key, group in self._grouped(rows).items() if not group.final.all()}
+
+    @property
+    def has_success(self) -> bool:
+        """Whether some task has reported success or failure so far."""
+        reported = (self.results.returns.success, self.results.runs.final_success)
+        return any(column.notna().any() for column in reported)
+
+    @cached_property
     def finished_runs(self) -> Groups:
         """The runs that have a final return."""
-        return self._grouped(self.results.runs.dropna(subset="final_return"))
+        runs = self.results.runs.dropna(subset="final_return")
+        return self._grouped(self.results.with_unsaid_failures(runs, "final_success"))
 
     @cached_property
     def voted_pairs(self) -> Groups:

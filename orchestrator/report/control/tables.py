@@ -92,6 +92,30 @@ def final_returns(study: ControlStudy) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def final_success(study: ControlStudy) -> pd.DataFrame:
+    """The mean success rate of the final evaluations, for the tasks that report success."""
+    rows = []
+    for (task, condition), runs in study.finished_runs.items():
+        rates = study.unit_means(runs, "final_success")
+        if rates.empty:
+            continue
+        estimate = inference.mean([rates.to_numpy()])
+        rows.append(
+            {
+                "task": task,
+                "condition": study.label(condition),
+                f"{study.unit}s": len(rates),
+                "success_rate": estimate.value,
+                "standard_error": rates.sem(),
+                "low": estimate.low,
+                "high": estimate.high,
+            }
+        )
+    if not rows:
+        raise NoData("no run has finished on a task that reports success")
+    return pd.DataFrame(rows)
+
+
 def improvements(study: ControlStudy) -> pd.DataFrame:
     """The probability that a run of one condition beats a run of another with a lower mean."""
     rows = []

@@ -11,9 +11,10 @@ from orchestrator.experiments import stored_report
 from orchestrator.experiments.sessions import latest_session
 from orchestrator.experiments.status import post, read_status
 from orchestrator.formats import columns, envelope
+from orchestrator.formats.exports import About
 from orchestrator.formats.people import Vote, VoteBatch
 from orchestrator.formats.sessions import Failure
-from orchestrator.formats.summaries import RunSummary
+from orchestrator.formats.summaries import LearningSummary, RunSummary
 from orchestrator.labelling import annotators
 from orchestrator.spec.reader import read_spec
 from orchestrator.storage import records
@@ -25,7 +26,9 @@ from tests.support import drive, stages
 HASH = "[0-9a-f]"
 RECORDS = {
     r"experiment\.json": "id created spec plan",
-    r"commits/.+\.json": "stage attempt files summary warnings seconds started finished versions",
+    r"commits/.+\.json": (
+        "stage attempt files summary warnings seconds started finished versions code"
+    ),
     r"terms/00000\d/lease\.json": (
         "host machine pid process_start started heartbeat ended live notices mlflow job lost"
     ),
@@ -110,11 +113,11 @@ def test_the_records_within_records_have_their_keys(experiment):
         "pair annotator choice time source swapped seconds check revision"
     )
     status = first(r".*/status\.json")["status"]
-    assert keys(status) == "name state coordinated stages runs"
+    assert keys(status) == "name state coordinated stages runs code"
     assert keys(status["stages"]) == "done total"
     assert keys(status["runs"][0]) == (
         "task condition seed replicate state phase step steps labels last_return final_return "
-        "digest seconds_left votes_missing blocked error warnings"
+        "digest seconds_left votes_missing blocked error warnings code_versions final_success"
     )
 
 
@@ -134,6 +137,21 @@ def test_a_summary_is_read_with_its_type(experiment):
     (reward,) = stages(experiment, "reward")
     summary = experiment.ledger.summary(reward.id, RunSummary)
     assert (summary.labels, summary.final_return) == (4, None)
+
+
+def test_a_learning_stage_s_summary_has_the_keys_of_what_it_has_to_tell():
+    always = {"sizes": [3, 2], "bounds": [[0], [1]], "digest": "a"}
+    assert keys(LearningSummary(**always).to_json()) == "digest alarms sizes bounds"
+    results = {"last_return": 0.0, "final_return": 0.0, "final_success": 0.0}
+    assert keys(LearningSummary(**always, **results, discrete=True).to_json()) == (
+        "digest last_return final_return final_success alarms sizes bounds discrete"
+    )
+
+
+def test_an_export_s_about_json_has_its_keys():
+    assert keys(About(action_bounds=[[0], [1]], settings={}).to_json()) == (
+        "format experiment task condition labeller action_bounds discrete settings"
+    )
 
 
 def test_a_missing_key_reads_as_its_default_and_an_unknown_one_is_passed_over():

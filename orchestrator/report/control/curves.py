@@ -1,0 +1,134 @@
+"""Learning curves: returns and success rates, of training episodes and of evaluations."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, PercentFormatter
+
+from orchestrator.report.control.study import ControlStudy, Groups
+from orchestrator.report.drawing import MOST_SHOWN, colour, dashes, new_figure, panels
+from orchestrator.report.interface import NoData
+from pbrl.queries.schedule import round_steps
+
+_MOST_POINTS = 100  # Of a curve of returns, or of evaluations.
+_MOST_SUCCESS_POINTS = 40  # An episode's success is 0 or 1, so a point needs more episodes.
+_MOST_ROUND_LINES = 50
+
+
+@dataclass(frozen=True)
+class _Measure:
+    """What the curves in a panel are of."""
+
+    evaluated: bool  # Of evaluations, and not of training episodes.
+    success: bool  # The success rate, and not the true return.
+
+    @property
+    def column(self) -> str:
+        return "success" if self.success else "true_return"
+
+    @property
+    def title(self) -> str:
+        quantity = "success" if self.success else "return"
+        return f"{quantity} in {'evaluation' if self.evaluated else 'training'}"
+
+    def groups(self, study: ControlStudy) -> Groups:
+        """The rows that have this measure."""
+        groups = study.evaluations if self.evaluated else study.episodes
+        measured = {key: rows.dropna(subset=self.column) for key, rows in groups.items()}
+        return {key: rows for key, rows in measured.items() if len(rows)}
+
+
+_RETURN = _Measure(evaluated=False, success=False)
+_SUCCESS = _Measure(evaluated=False, success=True)
+_EVALUATED = (_Measure(evaluated=True, success=False), _Measure(evaluated=True, success=True))
+
+
+def learning_curves(study: ControlStudy) -> Figure:
+    """Figure 3: the true return of training episodes, with a panel for each task."""
+    return _figure(study, [_RETURN])
+
+
+def success_curves(study: ControlStudy) -> Figure:
+    """The share of training episodes that succeed, for each task that reports it."""
+    return _figure(study, [_SUCCESS])
+
+
+def evaluation_curves(study: ControlStudy) -> Figure:
+    """The return and any success rate of the evaluations that `eval_every` asks for."""
+    return _figure(study, _EVALUATED)
+
+
+def all_curves(study: ControlStudy) -> Figure:
+    """The panels of all three figures, as far as the runs have them."""
+    return _figure(study, [_RETURN, _SUCCESS, *_EVALUATED])
+
+
+def _figure(study: ControlStudy, measures: Sequence[_Measure]) -> Figure:
+    """A panel for each task and each of these measures that the task has."""
+    groups = {measure: found for measure in measures if (found := measure.groups(study))}
+    if not groups:
+        raise NoData("no run has finished an episode")
+    contents = {
+        task if len(groups) == 1 else f"{task}\n{measure.title}": (task, measure)
+        for task in study.spec.tasks
+        for measure, found in groups.items()
+        if any(task == their_task for their_task, _ in found)
+    }
+    shown = list(study.spec.conditions)[:MOST_SHOWN]
+    rounds = {step for name in shown for step in round_steps(study.spec.conditions[name])}
+    figure = new_figure()
+    columns = 2 if len(groups) in (2, 4) else 3  # A return is then beside its success rate.
+    with panels(
+        figure, list(contents), "Environment steps", "True return", columns=columns
+    ) as grid:
+        for title, axes in grid.items():
+            task, measure = contents[title]
+            for condition in shown:
+                if (rows := groups[measure].get((task, condition))) is not None:
+                    _draw_curve(axes, study, condition, rows, measure)
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+            axes.set_xlim(left=0)
+            if measure.success:
+                axes.set(ylabel="Success rate", ylim=(-0.03, 1.03))
+                axes.yaxis.set_major_formatter(PercentFormatter(1))
+            if len(rounds) <= _MOST_ROUND_LINES:
+                _mark_rounds(axes, rounds)
+    return figure
+
+
+def _draw_curve(
+    axes: Axes, study: ControlStudy, condition: str, rows: pd.DataFrame, measure: _Measure
+) -> None:
+    """Draw one condition's mean, in a band of one standard error."""
+    if measure.evaluated:
+        position = rows.step.rank(method="dense")
+    else:  # Episodes are averaged within windows, since seeds need not end them on the same steps.
+        position = rows.step / study.spec.conditions[condition].episode_steps
+    most_points = _MOST_SUCCESS_POINTS if measure == _SUCCESS else _MOST_POINTS
+    window = np.ceil(position / math.ceil(position.max() / most_points))
+    window_end = rows.step.groupby(window).transform("max")
+    by_step = rows.groupby([window_end, *study.unit_columns])[measure.column].mean().groupby("step")
+    mean, error = by_step.mean(), by_step.sem()
+
+    place = study.place(condition)
+    axes.plot(
+        mean,
+        marker="o" if len(mean) == 1 else "",  # A line through one point would not show.
+        color=colour(place),
+        linestyle=dashes(place),
+        label=study.label(condition),
+    )
+    axes.fill_between(
+        mean.index, mean - error, mean + error, color=colour(place), alpha=0.2, linewidth=0
+    )
+
+
+def _mark_rounds(axes: Axes, rounds: set[int]) -> None:
+    for step in rounds:
+        if step <= axes.get_xlim()[1]:
+            axes.axvline(step, c="0.7", ls="--", lw=0.6, zorder=0, label="feedback round")
