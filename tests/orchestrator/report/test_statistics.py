@@ -31,7 +31,7 @@ def study_of(folder, curves, *changes, states=None):
         returns[run].drop_duplicates().assign(state=[(states or {}).get(k, "done") for k in curves])
     )
     returns["normalised_return"] = normalised(study.spec, runs, returns)
-    study.results = SimpleNamespace(runs=runs, returns=returns)
+    study.results = SimpleNamespace(runs=runs, returns=returns, status=study.results.status)
     return study
 
 

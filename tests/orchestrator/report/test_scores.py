@@ -1,0 +1,109 @@
+"""B-Pref's normalised scores and the final success rates, against worked values."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from orchestrator.report.control import inference, return_figures, scores, tables
+from orchestrator.report.control.parts import PARTS
+from orchestrator.report.control.study import ControlStudy
+from orchestrator.report.drawing import colour, dashes, places
+from orchestrator.report.interface import NoData
+from orchestrator.report.page import render_section
+from tests.support import tiny
+
+BOTH = "conditions={true-reward: {labeller: none}, oracle: {}}"
+POLE, WALKER = "cartpole-swingup", "walker-walk"
+RETURNS = {(POLE, "true-reward"): [100, 300], (POLE, "oracle"): [0, 100, 140, 400]}
+
+
+def study_of(folder, returns, successes=None, conditions=BOTH):
+    """`returns` and `successes` have each seed's final value, by (task, condition)."""
+    tasks = ", ".join(dict.fromkeys(task for task, _ in returns))
+    study = ControlStudy(tiny(folder, conditions, f"tasks=[{tasks}]"))
+    rows = [
+        (*key, 0, seed, value, (successes or {}).get(key, [np.nan] * len(values))[seed])
+        for key, values in returns.items()
+        for seed, value in enumerate(values)
+    ]
+    columns = ["task", "condition", "replicate", "seed", "final_return", "final_success"]
+    study.results.runs = pd.DataFrame(rows, columns=columns)
+    return study
+
+
+def scores_of(*arguments, **options):
+    table = scores.normalised_scores(study_of(*arguments, **options))
+    return table.set_index(["task", "condition"])
+
+
+def test_a_score_is_the_final_return_over_the_task_reward_runs_mean(tmp_path):
+    table = scores_of(tmp_path, RETURNS)
+    row = table.loc[POLE, "oracle"]  # The scores are 0, 0.5, 0.7 and 2.
+    assert (row.measure, row.runs, row.reference) == ("return", 4, 200)
+    assert (row["mean"], row.interquartile_mean) == pytest.approx((0.8, 0.6))
+    own = table.loc[POLE, "true-reward"]  # A resample's mean is 0.5, 1 or 1.5.
+    assert (own.mean_low, own["mean"], own.mean_high) == (0.5, 1, 1.5)
+    assert len(table) == 2
+
+
+def test_each_task_is_scored_by_its_own_measure_and_weighs_the_same(tmp_path):
+    returns = RETURNS | {(WALKER, "true-reward"): [5, 5], (WALKER, "oracle"): [50, 50]}
+    successes = {(WALKER, "true-reward"): [0.6, 1], (WALKER, "oracle"): [0.2, 0.6]}
+    table = scores_of(tmp_path, returns, successes).xs("oracle", level="condition")
+    assert list(table.measure) == ["return", "success rate", ""]
+    assert list(table["mean"]) == pytest.approx([0.8, 0.5, 0.65])
+    # Of 0, 0.25, 0.5, 0.7, 0.75 and 2, one is dropped at each end.
+    assert table.interquartile_mean["all tasks"] == pytest.approx(2.2 / 4)
+
+
+def test_returns_are_scored_if_some_runs_have_no_success_rate(tmp_path):
+    table = scores_of(tmp_path, RETURNS, {(POLE, "oracle"): [1, 1, 1, 1]})
+    assert list(table["mean"]) == pytest.approx([1, 0.8])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("reference", "why"), [([0, 0], "not above zero"), ([-9, 1], "not above zero"), ([], "no task")]
+)
+def test_a_task_without_a_usable_reference_gets_a_reason_and_no_score(tmp_path, reference, why):
+    unusable = {(WALKER, "true-reward"): reference, (WALKER, "oracle"): [3, 4]}
+    with pytest.raises(NoData, match=why):
+        scores_of(tmp_path / "alone", unusable)
+    study = study_of(tmp_path / "beside", RETURNS | unusable)
+    table = scores.normalised_scores(study).query("condition == 'oracle'")
+    assert list(table.task) == [POLE, WALKER] and why in table.note.iloc[1]
+    assert list(table["mean"]) == pytest.approx([0.8, np.nan], nan_ok=True)
+    assert len(return_figures.score_intervals(study).axes) == 2
+
+
+def test_without_a_task_reward_condition_it_says_how_to_add_one(tmp_path):
+    with pytest.raises(NoData, match=r"labeller: none.*--extend"):
+        scores_of(tmp_path, {(POLE, "oracle"): [1, 2]}, conditions="labeller=oracle")
+
+
+def test_scores_are_shown_to_two_decimals_and_returns_to_one(tmp_path):
+    study, parts = study_of(tmp_path, RETURNS), {part.name: part for part in PARTS}
+    for name, cell in (("scores", ">0.80<"), ("final-returns", ">160.0<")):
+        assert cell in render_section(parts[name], parts[name].make(study)).table
+
+
+def test_the_final_success_table_has_only_the_tasks_that_report_it(tmp_path):
+    returns = RETURNS | {(WALKER, "oracle"): [50, 50]}
+    study = study_of(tmp_path, returns, {(WALKER, "oracle"): [0.2, 0.6]})
+    (row,) = tables.final_success(study).itertuples(index=False)
+    assert row[:3] == (WALKER, "oracle", 2) and row[3:] == pytest.approx((0.4, 0.2, 0.2, 0.6))
+
+
+def test_the_mean_s_bootstrap_is_seeded_and_stays_within_each_task():
+    assert inference.mean([np.zeros(5), np.ones(5)]) == (0.5, 0.5, 0.5)
+    coin = [np.repeat([0.0, 1], 200)]  # The standard error of its mean is 0.025.
+    assert inference.mean(coin) == pytest.approx((0.5, 0.451, 0.549), abs=0.005)
+    spread = [np.arange(9.0) ** 0.5]
+    assert inference.mean(spread) == inference.mean(spread)
+
+
+def test_a_teacher_keeps_its_colour_at_both_of_b_pref_s_budgets():
+    found = places(["none", *"abcdef", *"fedcba"])
+    assert [colour(p) for p in found[1:7]] == [colour(p) for p in found[:6:-1]]
+    assert len({(colour(p), dashes(p)) for p in found}) == 13
+    assert places(["a", "a", "b"]) == [0, 1, 2] and places(["a"] * 9) == list(range(9))
