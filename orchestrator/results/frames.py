@@ -48,6 +48,7 @@ _VOTES = {
 _LABELS = {**_RUN, **_PAIR, "label": float}
 
 _POINT = [*_RUN, "step"]  # The columns that tell one point of a metric from the others.
+_SUCCESSES = ("success/train", "success/eval", "success/final")
 
 
 class Results:
@@ -117,7 +118,7 @@ class Results:
         A mean over its reported episodes alone would always be 1. Where a task does report
         failures, a missing value is unknown, as in the stages of a release that logged none.
         """
-        points = self.metrics[self.metrics.metric.str.startswith("success/")]
+        points = self.metrics[self.metrics.metric.isin(_SUCCESSES)]
         failures = points[(points.metric == "success/train") & (points.value == 0)]
         unsaid = table.task.isin(set(points.task) - set(failures.task)) & table[column].isna()
         return table.assign(**{column: table[column].mask(unsaid, 0.0)})

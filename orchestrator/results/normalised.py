@@ -38,7 +38,7 @@ def nearest(spec: Spec, condition: str, suits: Callable[[Settings], bool]) -> st
 
 
 def _count_differences(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> int:
-    return sum(ours.get(key) != theirs.get(key) for key in ours | theirs)
+    return sum(ours.get(key) != theirs.get(key) for key in {*ours, *theirs})
 
 
 def reference(spec: Spec, condition: str) -> str | None:

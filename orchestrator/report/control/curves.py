@@ -15,7 +15,7 @@ from orchestrator.report.drawing import MOST_SHOWN, colour, dashes, new_figure, 
 from orchestrator.report.interface import NoData
 from pbrl.queries.schedule import round_steps
 
-_MOST_POINTS = 100  # Of a curve of returns, or of evaluations.
+_MOST_POINTS = 100  # Of a curve of returns.
 _MOST_SUCCESS_POINTS = 40  # An episode's success is 0 or 1, so a point needs more episodes.
 _MOST_ROUND_LINES = 50
 
@@ -109,7 +109,7 @@ def _draw_curve(
         position = rows.step.rank(method="dense")
     else:  # Episodes are averaged within windows, since seeds need not end them on the same steps.
         position = rows.step / study.spec.conditions[condition].episode_steps
-    most_points = _MOST_SUCCESS_POINTS if measure == _SUCCESS else _MOST_POINTS
+    most_points = _MOST_SUCCESS_POINTS if measure.success else _MOST_POINTS
     window = np.ceil(position / math.ceil(position.max() / most_points))
     window_end = rows.step.groupby(window).transform("max")
     by_step = rows.groupby([window_end, *study.unit_columns])[measure.column].mean().groupby("step")

@@ -99,7 +99,8 @@ PARTS: tuple[Part[ControlStudy], ...] = (
         "Figure 4. Label matching",
         vote_figures.matching,
         "The share of a round's pairs whose most-voted answer is the oracle's. Pairs with tied "
-        "votes, or where most could not tell, are left out.",
+        "votes, or where most could not tell, are left out. Past "
+        f"{vote_figures.MOST_ROUNDS} rounds, neighbouring ones are pooled.",
     ),
     Part(
         "table2",

@@ -20,6 +20,7 @@ from pbrl.feedback.votes import CHOICES
 
 _KAPPA_BANDS = ("slight", "fair", "moderate", "substantial", "almost perfect")  # Landis and Koch's.
 _MOST_VIOLINS = 20
+MOST_ROUNDS = 40  # Points of a line of Figure 4. Past that, their markers hide the other lines.
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ def matching(study: ControlStudy) -> Figure:
             if task not in grid:
                 continue
             axes = grid[task]
-            _draw_line(axes, study, condition, pairs.groupby("round").matches_oracle.mean())
+            shares = pairs.groupby(_pooled(pairs["round"])).matches_oracle.mean()
+            _draw_line(axes, study, condition, shares)
             settings = study.spec.conditions[condition]
             in_paper = published.value(task, settings, published.FIRST_MATCHING)
             if not math.isnan(in_paper):
@@ -142,6 +144,12 @@ def _panel_contents(study: ControlStudy, groups: Groups) -> dict[str, _Panel]:
         f"{task}\n{study.label(condition)}": _Panel(rows, colour(study.place(condition)))
         for (task, condition), rows in groups.items()
     }
+
+
+def _pooled(rounds: pd.Series) -> pd.Series:
+    """Each round's own number or, where there are too many, the last of its run of neighbours."""
+    window = np.ceil(rounds / math.ceil(rounds.max() / MOST_ROUNDS))
+    return rounds.groupby(window).transform("max")
 
 
 def _strength(labels: pd.Series) -> np.ndarray:

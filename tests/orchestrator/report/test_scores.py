@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from orchestrator.report.control import inference, return_figures, scores, tables
+from orchestrator.report.control import inference, return_figures, scores, tables, vote_figures
 from orchestrator.report.control.parts import PARTS
 from orchestrator.report.control.study import ControlStudy
 from orchestrator.report.drawing import colour, dashes, places
@@ -100,6 +100,14 @@ def test_the_mean_s_bootstrap_is_seeded_and_stays_within_each_task():
     assert inference.mean(coin) == pytest.approx((0.5, 0.451, 0.549), abs=0.005)
     spread = [np.arange(9.0) ** 0.5]
     assert inference.mean(spread) == inference.mean(spread)
+
+
+def test_the_matching_of_two_hundred_rounds_is_drawn_five_rounds_to_a_point(tmp_path):
+    study, rounds = study_of(tmp_path, RETURNS), np.arange(1, 201)
+    pairs = {"round": rounds, "oracle_label": 1.0, "matches_oracle": rounds % 5 > 0}
+    study.pairs_to_match = {(POLE, "oracle"): pd.DataFrame(pairs)}
+    (line,) = vote_figures.matching(study).axes[0].lines
+    assert line.get_xydata().tolist() == [[last, 0.8] for last in range(5, 201, 5)]
 
 
 def test_a_teacher_keeps_its_colour_at_both_of_b_pref_s_budgets():
