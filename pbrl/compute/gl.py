@@ -5,11 +5,13 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
 import numpy as np
+
+from pbrl.compute.viewpoints import Framing, Viewpoint
 
 REMEDY = "install libosmesa6 or libegl1 (`make setup` does), and leave MUJOCO_GL unset"
 
@@ -45,10 +47,11 @@ def back_end() -> str | None:
 class Canvas:
     """Draws a MuJoCo model without shadows, reflections or multisampling, which cost eightfold."""
 
-    def __init__(self, model: Any, size: int, camera: str | None = None) -> None:
+    def __init__(self, model: Any, size: int, camera: str | Framing | None = None) -> None:
         import mujoco
 
         self._mujoco, self._model = mujoco, model
+        self._viewpoint = Viewpoint(model, camera)
         model.vis.global_.offwidth = model.vis.global_.offheight = size
         model.vis.quality.offsamples = model.vis.quality.shadowsize = 0
         self.context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
@@ -57,23 +60,15 @@ class Canvas:
         self._scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
         self._scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
         self._options.flags[mujoco.mjtVisFlag.mjVIS_RANGEFINDER] = False
-        self._view, self._camera = mujoco.MjrRect(0, 0, size, size), mujoco.MjvCamera()
-        mujoco.mjv_defaultFreeCamera(model, self._camera)
-        if camera is not None:
-            self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
-            self._camera.fixedcamid = model.camera(camera).id
-        elif model.ncam:  # The first that follows the body, or else the first.
-            follows = model.cam_mode == mujoco.mjtCamLight.mjCAMLIGHT_TRACKCOM
-            self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
-            self._camera.fixedcamid = int(follows.argmax())
+        self._view = mujoco.MjrRect(0, 0, size, size)
 
     def draw(self, data: Any) -> np.ndarray:
         """(size, size, 3) bytes, from the top row down."""
         mujoco, pixels = self._mujoco, np.empty((self._view.height, self._view.width, 3), np.uint8)
         mujoco.mj_fwdPosition(self._model, data)
-        everything = mujoco.mjtCatBit.mjCAT_ALL
+        everything, camera = mujoco.mjtCatBit.mjCAT_ALL, self._viewpoint.aimed(data)
         mujoco.mjv_updateScene(
-            self._model, data, self._options, None, self._camera, everything, self._scene
+            self._model, data, self._options, None, camera, everything, self._scene
         )
         mujoco.mjr_render(self._view, self._scene, self.context)
         mujoco.mjr_readPixels(pixels, None, self._view, self.context)
@@ -86,18 +81,19 @@ class Canvas:
 
 
 @contextmanager
-def canvas(name: str, model: Any, size: int, camera: str | None = None) -> Iterator[Canvas]:
-    """A canvas for `model` on the back end `name`, freed on leaving. `camera` is the model's."""
+def canvas(
+    name: str, model: Any, size: int, camera: str | Framing | None = None
+) -> Iterator[Canvas]:
+    """A canvas for `model` on the back end `name`, freed on leaving. `camera` may be a name."""
     os.environ["PYOPENGL_PLATFORM"] = name
     os.environ.setdefault("LP_NUM_THREADS", "0")  # Mesa would draw on every core, not only ours.
     gl = importlib.import_module(f"mujoco.{name}").GLContext(size, size)
     gl.make_current()
-    made = Canvas(model, size, camera)
-    try:
+    with ExitStack() as freeing:
+        freeing.callback(gl.free)
+        made = Canvas(model, size, camera)
+        freeing.callback(made.context.free)
         yield made
-    finally:
-        made.context.free()
-        gl.free()
 
 
 def _probe(name: str) -> bool:

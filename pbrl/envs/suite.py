@@ -18,6 +18,7 @@ from pbrl.envs.actions import UNBOUNDED, ActionSpace
 from pbrl.envs.base import Camera, Env, Step, TaskCost, TaskFamily
 from pbrl.envs.scenes import Scene
 from pbrl.envs.suite_tasks import TASKS, canonical
+from pbrl.envs.suite_views import view_of
 from pbrl.plugins import Unusable
 from pbrl.plugins.arguments import call_with
 from pbrl.settings import Settings
@@ -124,7 +125,8 @@ class SuiteFamily(TaskFamily):
         if not back_end:
             raise Unusable(f"no OpenGL back end works; {gl.REMEDY}")
         env = self.make(task, settings)
-        with gl.canvas(back_end, env.model, size) as canvas:
+        view = settings.page.camera or view_of(task)
+        with gl.canvas(back_end, env.model, size, view) as canvas:
             yield Camera(partial(_draw_poses, env, canvas), env.decision_seconds)
 
     def cost(self, task: str, settings: Settings) -> TaskCost:

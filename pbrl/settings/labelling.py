@@ -81,7 +81,8 @@ class PageSettings:
     """The page on which people label."""
 
     clip_size: int = _page(256, affects=["render"], ge=32, le=1024, multiple_of=2)
-    camera: str | None = _page(None, affects=["render"])
+    # Every condition uses it, since `pbrl play`, the report and MLflow film any run.
+    camera: str | None = _page(None, affects=["render"], needs=[])
     lease_seconds: float = _page(120.0, role=Role.CONDUCT, ge=1, le=86_400)
     check_every: int = _page(20, role=Role.CONDUCT, ge=0, le=10_000)
 
