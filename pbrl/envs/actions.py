@@ -89,8 +89,13 @@ class DiscreteActions(ActionSpace):
 
 
 def action_space(bounds: Any, *, discrete: bool) -> ActionSpace:
-    """The space with these `bounds`, as they are stored."""
+    """The space with these `bounds`, as they are stored, in float32."""
     low, high = np.asarray_chkfinite(bounds, np.float32)
     if discrete:
         return DiscreteActions(low, high, np.arange(int(low[0]), int(high[0]) + 1))
-    return ActionSpace(low, high)
+    # Inwards, since the nearest float32 may be an action that the task's own bounds forbid.
+    exact_low, exact_high = np.asarray(bounds, np.float64)
+    inner_low = np.where(low < exact_low, np.nextafter(low, np.float32(np.inf)), low)
+    inner_high = np.where(high > exact_high, np.nextafter(high, np.float32(-np.inf)), high)
+    has_room = inner_low <= inner_high  # Not so from 0.1 to 0.1.
+    return ActionSpace(np.where(has_room, inner_low, low), np.where(has_room, inner_high, high))
