@@ -2,20 +2,19 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import closing
 from functools import partial
 from pkgutil import resolve_name
 
 import numpy as np
 
 from orchestrator.plan.spec import Spec
+from orchestrator.submitting import environment_trials
 from orchestrator.system.plugin_errors import explained
 from pbrl import plugins
 from pbrl.compute.streams import Streams
 from pbrl.data.transitions import Transitions
-from pbrl.envs import family_of, make_env
+from pbrl.envs import family_of
 from pbrl.envs.actions import ActionSpace
-from pbrl.envs.clips import cut_scene, stills
 from pbrl.feedback import feedback_of
 from pbrl.labellers import labeller_of
 from pbrl.labellers.base import RoundSetup
@@ -23,13 +22,9 @@ from pbrl.parts import plugin_paths
 from pbrl.plugins import metrics
 from pbrl.queries import query_of
 from pbrl.queries.base import Candidates
-from pbrl.rewards import alarms
 from pbrl.settings import Settings
-from pbrl.training.rollout import Rollout
 
-_STEPS = 300
 _PAIRS = 3
-_SHORTEST_CLIP = 0.5  # Seconds.
 
 # Each raises for a part that cannot work, and gives warnings. By path, since some need torch.
 _TRIALS = {
@@ -54,6 +49,7 @@ def check(spec: Spec) -> list[str]:
             if case not in tried and (paths or not is_known):
                 tried.add(case)
                 warnings += _try_condition(task, settings)
+        _try_cameras(task, spec)
     return list(dict.fromkeys(warnings))
 
 
@@ -62,14 +58,22 @@ def lend_folder() -> None:
     os.environ[plugins.CODE] = plugins.code_folder()
 
 
+def _try_cameras(task: str, spec: Spec) -> None:
+    by_camera = {settings.page.camera: settings for settings in spec.conditions.values()}
+    for camera, settings in by_camera.items():
+        if camera:
+            with explained(f"page.camera: {task}"):
+                environment_trials.try_camera(task, settings, camera)
+
+
 def _try_condition(task: str, settings: Settings) -> list[str]:
     warnings = []
     metrics.start_collecting()  # So that what the parts log is checked too.
     try:
         with explained(f"tasks: {task}"):
-            rows, actions = _random_rows(task, settings)
+            rows, actions = environment_trials.random_rows(task, settings)
             if not family_of(task).is_built_in:
-                found = _try_environment(task, settings, rows)
+                found = environment_trials.try_environment(task, settings, rows)
                 warnings += [f"warning: {task}: {text}" for text in found]
         paths = plugin_paths(settings)
         for key in (key for key in _TRIALS if key in paths):
@@ -79,34 +83,6 @@ def _try_condition(task: str, settings: Settings) -> list[str]:
     finally:
         metrics.stop_collecting()
     return warnings
-
-
-def _random_rows(task: str, settings: Settings) -> tuple[Transitions, ActionSpace]:
-    with closing(Rollout()) as rollout:
-        actions = rollout.begin(task, settings, Streams(0, "trial"), 0)
-        return rollout.collect(None, settings.decisions(_STEPS) + 2), actions
-
-
-def _try_environment(task: str, settings: Settings, rows: Transitions) -> Iterator[str]:
-    labeller = labeller_of(settings)
-    again, _ = _random_rows(task, settings)
-    if not all(map(np.array_equal, vars(rows).values(), vars(again).values())):
-        unseeded = "the same seed and actions gave another episode"
-        if labeller.needs_clips:
-            raise plugins.Unusable(f"{unseeded}, so clips cannot be drawn; use self.np_random")
-        yield f"{unseeded}, so a resumed run will differ from an unbroken one"
-    with closing(make_env(task, settings)) as env:
-        yield from env.warnings
-        seconds = settings.decisions(settings.rounds.segment_steps) * env.decision_seconds
-    if labeller.needs_clips and seconds < _SHORTEST_CLIP:
-        yield f"a clip lasts {seconds:.2g} s, which is hard to judge; raise rounds.segment_steps"
-    lengths = (rows.row - rows.episode)[rows.terminal | rows.truncated]
-    if labeller.gives_labels and len(set(lengths)) > 1:
-        yield alarms.VARYING_EPISODES
-    if labeller.needs_task_reward and not np.ptp(rows.true_reward):
-        yield "its reward did not vary in a short trial; if it has none, set labeller to human"
-    if labeller.needs_clips:
-        stills(task, settings, 32, cut_scene(task, rows, 1, 1), count=1, apart=1)
 
 
 def _candidates(settings: Settings, rows: Transitions) -> Candidates:

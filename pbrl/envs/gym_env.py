@@ -1,7 +1,6 @@
 """A Gymnasium environment with flat observations, actions in [-1, 1] and seeded episodes."""
 
 import inspect
-import math
 import os
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial, wraps
@@ -13,9 +12,11 @@ from gymnasium import spaces
 from PIL import Image, ImageOps
 
 from pbrl import plugins
+from pbrl.compute.viewpoints import camera_index
 from pbrl.envs.actions import UNBOUNDED, ActionSpace, action_space
 from pbrl.envs.base import Env, Step
-from pbrl.envs.scenes import Scene
+from pbrl.envs.gym_values import observation_reader, read_flag, read_reward, read_success
+from pbrl.envs.scenes import Scene, looks_alike
 from pbrl.plugins import Unusable
 from pbrl.plugins.arguments import call_with, fitted
 from pbrl.plugins.part import seed_globals
@@ -23,7 +24,6 @@ from pbrl.plugins.part import seed_globals
 MOST_NUMBERS = 10_000  # In an observation or an action.
 
 _COUNTED = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-_SUCCESS_KEYS = ("success", "is_success")  # Meta-World's, and Gymnasium-Robotics'.
 _FRAMES_A_SECOND = 30  # Where the environment does not say.
 _SHORTEST_STEP, _LONGEST_STEP = 1e-3, 0.5  # Seconds. Beyond them, nobody watches at true speed.
 
@@ -47,7 +47,7 @@ class GymEnv(Env):
         self._observation_space = self._gym.observation_space
         self._action_space = self._gym.action_space
         _require_supported(self._observation_space, self._action_space)
-        self._observation_size = spaces.flatdim(self._observation_space)
+        self._read_observation = observation_reader(self._observation_space)
         self.decision_seconds = _step_seconds(self._gym) * action_repeat
         self.actions = self._adapt_actions()
 
@@ -61,20 +61,20 @@ class GymEnv(Env):
     def step(self, action: np.ndarray) -> Step:
         # Gymnasium flattens a discrete action to one-hot, which is what we have.
         control = action if self.actions.discrete else self.actions.to_task(action)
-        total = 0.0
-        success = None
+        total, success = 0.0, None
         for _ in range(self._action_repeat):
             found = self._gym.step(spaces.unflatten(self._action_space, control))
-            if len(found) != 5:
+            if not isinstance(found, tuple | list) or len(found) != 5:
                 raise Unusable(f"step() of {self._task} must return five values, as in Gymnasium")
             observation, reward, terminal, truncated, info = found
-            for key in _SUCCESS_KEYS:
-                if isinstance(info, Mapping) and key in info:
-                    success = bool(success or np.all(info[key]))
-            total += math.nan if reward is None else np.asarray(reward, np.float64).item()
+            total += read_reward(reward)
+            terminal = read_flag(terminal, "terminated")
+            truncated = read_flag(truncated, "truncated")
+            if (solved := read_success(info)) is not None:
+                success = success or solved
             if terminal or truncated:
                 break
-        return Step(self._flat(observation), total, bool(terminal), bool(truncated), success)
+        return Step(self._flat(observation), total, terminal, truncated, success)
 
     def pose(self) -> np.ndarray:
         """It has none to give. A moment is drawn again by playing its episode again."""
@@ -83,13 +83,32 @@ class GymEnv(Env):
     def close(self) -> None:
         self._gym.close()
 
+    @property
+    def model(self) -> Any:
+        """MuJoCo's own `MjModel`, if it is one of Gymnasium's MuJoCo tasks, or else None."""
+        inner = self._gym.unwrapped
+        return inner.model if hasattr(inner, "mujoco_renderer") else None
+
+    @property
+    def wrappers(self) -> list[str]:
+        """The names of its wrappers' classes, from the outermost."""
+        names, layer = [], self._gym
+        while isinstance(layer, gymnasium.Wrapper):
+            names.append(type(layer).__name__)
+            layer = layer.env
+        return names
+
+    def look_through(self, camera: str) -> None:
+        """Draw its pictures with this camera of its model."""
+        self._gym.unwrapped.mujoco_renderer.camera_id = camera_index(self.model, camera)
+
     def play_again(self, scene: Scene) -> Iterator[None]:
         """Repeat the scene's actions, and pause at each moment that is shown."""
         for row, action in enumerate(scene.action):
             if scene.begins[row]:
                 observation = self.reset(int(scene.episode_seed[row]))
             # Else people would judge one thing, and the reward model learn it of another.
-            if not np.allclose(observation, scene.observation[row], rtol=1e-3, atol=1e-3):
+            if not looks_alike(observation, scene.observation[row]):
                 raise Unusable(
                     "an episode went otherwise when it was played again for its clip; "
                     "the seed of reset() and the actions must decide all that happens"
@@ -127,15 +146,7 @@ class GymEnv(Env):
         return ActionSpace(low, np.where(no_high, low + 2, high))
 
     def _flat(self, observation: Any) -> np.ndarray:
-        flat = np.array(spaces.flatten(self._observation_space, observation), np.float32)
-        if len(flat) != self._observation_size:
-            raise Unusable(
-                f"{self._task} gave an observation of {len(flat)} numbers, "
-                f"and its observation_space has {self._observation_size}"
-            )
-        if not np.isfinite(flat).all():
-            raise Unusable(f"{self._task} gave an observation with NaN or infinity")
-        return flat
+        return np.array(self._read_observation(observation), np.float32)
 
 
 def make_gym(name: str, given: Mapping[str, Any], drawn: bool, *, registered: bool) -> Any:

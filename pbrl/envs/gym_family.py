@@ -58,6 +58,8 @@ class GymFamily(TaskFamily):
         if back_end := gl.back_end():  # Gymnasium's MuJoCo tasks would look for a screen.
             os.environ["MUJOCO_GL"] = os.environ["PYOPENGL_PLATFORM"] = back_end
         with closing(self.make(task, settings, pixels=size)) as env:
+            if settings.page.camera:
+                env.look_through(settings.page.camera)
 
             def frames(scene: Scene) -> Iterator[np.ndarray]:
                 return (env.picture(size) for _ in env.play_again(scene))

@@ -8,6 +8,11 @@ import numpy as np
 from pbrl.data.transitions import Transitions
 
 
+def looks_alike(observation: np.ndarray, stored: np.ndarray) -> bool:
+    """Whether a moment that is played again is near enough to the stored one to stand for it."""
+    return np.allclose(observation, stored, rtol=1e-3, atol=1e-3)
+
+
 @dataclass(frozen=True)
 class Scene:
     """A row for each decision. Those before the first that is shown lead up to it."""

@@ -37,7 +37,7 @@ def test_stepping_equals_gymnasium_s_own_within_its_bounds():
     np.testing.assert_array_equal(theirs.reset(seed=3)[0], ours.reset(3))
     for step, action in enumerate(np.random.default_rng(0).uniform(-1, 1, (100, 1)), 1):
         first, second = (theirs.step(np.float32(2 * action)) for _ in "12")
-        observation, reward, terminal, truncated = ours.step(action)
+        observation, reward, terminal, truncated, _ = ours.step(action)
         np.testing.assert_array_equal(observation, second[0])
         assert (reward, terminal, truncated) == (first[1] + second[1], False, step == 100)
     assert ours.decision_seconds == 0.1
@@ -121,7 +121,6 @@ def test_a_clip_that_would_show_another_episode_fails(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("task", "said"),
     [
-        ("gym:CartPole-v1", "actions are Discrete(2), and SAC needs continuous"),
         ("gym:Pendulim-v1", "Did you mean: `Pendulum`"),
         ("Pendulum-v1", 'did you mean "gym:Pendulum-v1"'),
         ("gym:../up", "no task"),
@@ -133,7 +132,7 @@ def test_a_clip_that_would_show_another_episode_fails(tmp_path, monkeypatch):
         (f"{PARTS}:Pixels", "hold pictures"),
         (f"{PARTS}:Wordy", "hold a Text"),
         (f"{PARTS}:Vast", "10,001 numbers"),
-        (f"{PARTS}:Longer", "of 3 numbers, and its observation_space has 5"),
+        (f"{PARTS}:Longer", "observation['step'] has 1 numbers, and its space has 3"),
         ("my_parts.py:Slider", "leave out .py"),
         ("walker.wlk", 'did you mean "walker-walk"'),
         (f"{PARTS}:Old", "five values"),

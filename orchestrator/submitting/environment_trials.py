@@ -1,0 +1,154 @@
+"""Trying a user's environment, and the camera that a spec names, before any training."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from enum import IntEnum
+
+import numpy as np
+
+from pbrl.compute.streams import Streams
+from pbrl.compute.viewpoints import camera_index
+from pbrl.data.transitions import Transitions
+from pbrl.envs import make_env
+from pbrl.envs.actions import ActionSpace
+from pbrl.envs.base import Env
+from pbrl.envs.clips import cut_scene, stills
+from pbrl.envs.scenes import looks_alike
+from pbrl.labellers import labeller_of
+from pbrl.plugins import Unusable
+from pbrl.rewards import alarms
+from pbrl.settings import Settings
+from pbrl.training.rollout import Rollout
+
+_STEPS = 300
+_LONGEST_EPISODE = 1000  # Steps, of the episode that makes an environment a used one.
+_OTHER_SEEDS = 20  # So many that a task with only two starts shows both.
+_OPENING = 10  # The decisions that are compared under each of those seeds.
+_SHORTEST_CLIP = 0.5  # Seconds.
+
+
+class _Difference(IntEnum):
+    """How far episodes that were played again are from the first time."""
+
+    NONE = 0
+    UNSEEN = 1  # In their rewards or their last digits, which no clip shows.
+    VISIBLE = 2
+
+
+def random_rows(task: str, settings: Settings) -> tuple[Transitions, ActionSpace]:
+    """A few hundred steps of a new environment, with the same seeds and actions at each call."""
+    with closing(Rollout()) as rollout:
+        actions = rollout.begin(task, settings, Streams(0, "trial"), 0)
+        return rollout.collect(None, settings.decisions(_STEPS) + 2), actions
+
+
+def try_camera(task: str, settings: Settings, name: str) -> None:
+    """Refuse a camera that the task lacks. It draws nothing, and so needs no OpenGL."""
+    with closing(make_env(task, settings)) as env:
+        model = getattr(env, "model", None)
+        if model is None:
+            raise Unusable("only a MuJoCo task has cameras to choose from; leave it null")
+        camera_index(model, name)
+
+
+def try_environment(task: str, settings: Settings, rows: Transitions) -> Iterator[str]:
+    """Gives warnings, and raises Unusable. `rows` are from `random_rows`."""
+    labeller = labeller_of(settings)
+    yield from _try_seeding(task, settings, rows)
+    with closing(make_env(task, settings)) as env:
+        yield from env.warnings
+        seconds = settings.decisions(settings.rounds.segment_steps) * env.decision_seconds
+    if labeller.needs_clips and seconds < _SHORTEST_CLIP:
+        yield f"a clip lasts {seconds:.2g} s, which is hard to judge; raise rounds.segment_steps"
+    lengths = (rows.row - rows.episode)[rows.terminal | rows.truncated]
+    if labeller.gives_labels and len(set(lengths)) > 1:
+        yield alarms.VARYING_EPISODES
+    if labeller.needs_task_reward and not np.ptp(rows.true_reward):
+        yield "its reward did not vary in a short trial; if it has none, set labeller to human"
+    if labeller.needs_clips:
+        stills(task, settings, 32, cut_scene(task, rows, 1, 1), count=1, apart=1)
+
+
+def _try_seeding(task: str, settings: Settings, rows: Transitions) -> Iterator[str]:
+    """Whether the seed and the actions decide an episode, and whether the seed matters at all."""
+    needs_clips = labeller_of(settings).needs_clips
+    again, _ = random_rows(task, settings)
+    if not all(map(np.array_equal, vars(rows).values(), vars(again).values())):
+        fault = "the same seed and actions gave another episode"
+        remedy = "call super().reset(seed=seed) in reset(), and draw only on self.np_random"
+        if needs_clips:
+            raise Unusable(f"{fault}, so clips cannot be drawn; {remedy}")
+        yield f"{fault}, so a resumed run will differ from an unbroken one; {remedy}"
+        return
+    with closing(make_env(task, settings)) as env:
+        _play_an_episode(env, settings)
+        difference = _play_again(env, settings, rows)
+        if not difference:
+            if not _seeds_matter(env, settings, rows):
+                yield (
+                    "every seed gave the same episode; unless it is meant to have a fixed start, "
+                    "draw on self.np_random after super().reset(seed=seed)"
+                )
+            return
+        normaliser = _normaliser(env)
+    fault = "an episode depends on those before it"
+    cause = _cause(task, settings, rows, normaliser)
+    if needs_clips and difference is _Difference.VISIBLE:
+        raise Unusable(f"{fault}, so clips cannot be drawn; {cause}")
+    yield f"{fault}, so each stage starts afresh and `pbrl play` may give other returns; {cause}"
+
+
+def _play_an_episode(env: Env, settings: Settings) -> None:
+    """To its end, since that is where a curriculum moves on."""
+    decisions = settings.decisions(min(settings.episode_steps, _LONGEST_EPISODE))
+    env.reset(0)
+    for action in env.actions.sample(decisions, np.random.default_rng(0)):
+        step = env.step(action)
+        if step.terminal or step.truncated:
+            break
+
+
+def _play_again(env: Env, settings: Settings, rows: Transitions, shift: int = 0) -> _Difference:
+    """Repeat the actions of `rows`, with `shift` added to each episode's seed."""
+    worst, last = _Difference.NONE, settings.decisions(settings.episode_steps) - 1
+    for row, age in enumerate(rows.row - rows.episode):
+        if age == 0:
+            start = env.reset(int(rows.episode_seed[row]) + shift)
+            worst = max(worst, _compared(start, rows.observation[row]))
+        step = env.step(rows.action[row])
+        worst = max(worst, _compared(step.observation, rows.next_observation[row]))
+        ends = step.terminal, step.truncated or age == last
+        if worst is _Difference.VISIBLE or ends != (rows.terminal[row], rows.truncated[row]):
+            return _Difference.VISIBLE
+        if np.isfinite(step.reward) and step.reward != rows.true_reward[row]:
+            worst = _Difference.UNSEEN
+    return worst
+
+
+def _compared(observation: np.ndarray, before: np.ndarray) -> _Difference:
+    if np.array_equal(observation, before):
+        return _Difference.NONE
+    return _Difference.UNSEEN if looks_alike(observation, before) else _Difference.VISIBLE
+
+
+def _seeds_matter(env: Env, settings: Settings, rows: Transitions) -> bool:
+    trials = [rows[:_OPENING]] * _OTHER_SEEDS + [rows]
+    return any(_play_again(env, settings, each, shift) for shift, each in enumerate(trials, 1))
+
+
+def _normaliser(env: Env) -> str | None:
+    """The name of a wrapper of it that keeps running statistics, as Gymnasium names those."""
+    return next((name for name in getattr(env, "wrappers", ()) if "Normalize" in name), None)
+
+
+def _cause(task: str, settings: Settings, rows: Transitions, normaliser: str | None) -> str:
+    """The likeliest reason that a used environment acts otherwise than a new one."""
+    if normaliser:
+        return f"{normaliser} keeps its statistics across resets: scale by constants instead"
+    with closing(make_env(task, settings)) as env:
+        if _play_again(env, settings, rows, shift=1):
+            return "it seems to keep state across resets: set all of that anew in reset()"
+    return (
+        "it seems to ignore the seed of reset(): draw on self.np_random after "
+        "super().reset(seed=seed), and set all other state anew there"
+    )
