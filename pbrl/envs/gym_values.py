@@ -73,14 +73,9 @@ def _dict_reader(space: Any, where: str) -> _Reader:
     def read(value: Any) -> np.ndarray:
         if not isinstance(value, Mapping):
             raise Unusable(f"its {where} is {_described(value)}, and its space is a Dict")
-        if value.keys() != readers.keys():
-            if missing := [key for key in readers if key not in value]:
-                raise Unusable(f"its {where} lacks the key {missing[0]!r}, which its space has")
-            extra = next(key for key in value if key not in readers)
-            raise Unusable(
-                f"its {where} has the key {extra!r}, which its space lacks, so the agent would "
-                "never see it; declare it, or put it in info"
-            )
+        for key in readers:  # Any others are left out, as its space says.
+            if key not in value:
+                raise Unusable(f"its {where} lacks the key {key!r}, which its space has")
         return np.concatenate([reader(value[key]) for key, reader in readers.items()])
 
     return read

@@ -194,7 +194,6 @@ PAIR = Dict(a=ONE, b=Box(-1, 1, (2,)))
         (Discrete(3), np.array([0, 1]), "has 2 numbers, and its space has 1"),
         (MultiDiscrete([2, 4]), np.array([2, 0]), "holds 2, where .* has 0 to 1"),
         (PAIR, {"a": [0]}, "lacks the key 'b'"),
-        (PAIR, {"a": [0], "b": [0, 0], "c": 1}, "has the key 'c'"),
         (PAIR, {"a": [0, 0], "b": [0]}, r"observation\['a'\] has 2 numbers"),
         (PAIR, np.zeros(3), "its space is a Dict"),
         (Tuple([ONE, ONE]), ([0], [0], [0]), "a tuple of 3, and its space is a Tuple of 2"),
@@ -222,6 +221,7 @@ def test_an_observation_that_its_space_would_change_is_refused_at_a_step(space, 
         (MultiDiscrete([[2, 3], [4, 2]], start=[[0, -1], [5, 0]]), np.array([[1, -1], [8, 0]])),
         (Tuple([Discrete(2), Discrete(3)]), np.array([1, 2])),
         (Dict(b=MultiBinary(2), a=Tuple([ONE, Discrete(2)])), {"a": [[0.1], 1], "b": [1, 0]}),
+        (PAIR, {"a": [0], "b": [0, 0], "undeclared": 1}),
     ],
 )
 def test_any_other_is_flattened_as_gymnasium_does(space, value):
