@@ -22,7 +22,7 @@ from pbrl.envs import family_of
 from pbrl.labellers import labeller_of
 from pbrl.labellers.base import RoundSetup
 from pbrl.queries import QUERIES, choosing, query_of
-from pbrl.queries.schedule import recent_window, round_steps
+from pbrl.queries.schedule import pairs_asked, recent_window, round_steps
 from pbrl.rewards import make_reward_learner
 from pbrl.rewards.base import RewardSetup
 from pbrl.settings import Settings
@@ -53,15 +53,17 @@ def train(task: str, settings: Settings, seed: int) -> float:
 
     for number, (start, stop) in enumerate(pairwise([*round_steps(settings), settings.steps]), 1):
         finish(model.pretrain(lambda: rows, streams.torch("reed", number)))  # noqa: B023
-        recent, count = read_recent(), settings.rounds.pairs
+        recent, count = read_recent(), pairs_asked(settings, number)
         rewards = model.predict(recent.observation, recent.action).cpu().numpy()
         generator = streams.numpy("pairs", number)
-        candidates = choosing.draw_candidates(recent, rewards, count, settings, generator)
+        candidates = choosing.draw_candidates(
+            recent, rewards, count, settings, generator, lambda: (each.pairs for each in labelled)
+        )
         query = query_of(settings) if labelled else QUERIES["uniform"]
         pairs = choosing.choose(candidates, query, count, generator)
 
         generator = streams.numpy("teacher", number)
-        setup = RoundSetup(settings, generator, partial(Streams, seed), rows.last_episodes)
+        setup = RoundSetup(settings, generator, partial(Streams, seed), rows.last_episodes, number)
         labels = labeller_of(settings).answer(pairs, setup).labels
         labelled.append(LabelledPairs(pairs, labels, np.full(count, number)))
         shuffles = streams.torch("reward batches", number)

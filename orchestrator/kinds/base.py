@@ -30,6 +30,10 @@ class ExperimentKind(Protocol):
     def problems(self, settings: Settings) -> Iterator[str]:
         """The settings that cannot go together, each with its key first."""
 
+    def warnings(self, settings: Settings) -> Iterator[str]:
+        """What is doubtful in settings that have no problems, each with its key first."""
+        return iter(())
+
     def count_stages(self, settings: Settings) -> int:
         """Of one run, with those that it shares, and without making them."""
 

@@ -148,8 +148,7 @@ class Round:
         cached = self._cached
         if cached and cached.votes_seen == votes_seen and cached.excluded == names:
             return cached.tally
-        first_round = self.stage.round <= 1
-        tally = count(answers, names, self.settings, pairs=self.pairs, first_round=first_round)
+        tally = count(answers, names, self.settings, pairs=self.pairs, number=self.stage.round)
         self._cached = _CachedTally(votes_seen, names, tally)
         return tally
 

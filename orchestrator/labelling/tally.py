@@ -8,6 +8,7 @@ import numpy as np
 
 from orchestrator.formats.people import Vote
 from pbrl.feedback import feedback_of, votes
+from pbrl.queries.schedule import pairs_asked
 from pbrl.settings import Settings
 
 
@@ -46,13 +47,14 @@ def count(
     settings: Settings,
     *,
     pairs: int,
-    first_round: bool,
+    number: int,
 ) -> Tally:
-    """Count a round's answers. Imported ones all count, and the page's in order up to the quota.
+    """Count round `number`. Imported answers all count, and the page's in order up to the quota.
 
     `pairs` includes the first round's reserve, which is asked only if the others give no label.
     """
     quota = settings.votes_per_pair
+    first_round = number <= 1
     feedback = feedback_of(settings)
     in_order = sorted(answers, key=lambda answer: (answer.first.time, answer.first.annotator))
 
@@ -69,7 +71,7 @@ def count(
         sealable = (
             not first_round or not np.isnan(feedback.aggregate(arrays, settings.aggregation)).all()
         )
-        asked = settings.rounds.pairs
+        asked = pairs_asked(settings, number)
         reserve_has_votes = any(filled[asked:])
         if reserve_has_votes or (not sealable and min(filled[:asked]) >= quota):
             asked = pairs

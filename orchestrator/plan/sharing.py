@@ -6,12 +6,14 @@ in those share it, and it has the same id in any experiment that could use it.
 
 import json
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from orchestrator.formats.envelope import checksum
 from orchestrator.plan.effects import affects, changes, uses
 from orchestrator.plan.graph import SHARED, Plan, Run, replicate_part
 from orchestrator.plan.spec import Spec
 from pbrl.envs import family_of
+from pbrl.queries.schedule import round_sizes
 from pbrl.settings import Settings
 from pbrl.settings.declaring import Role, StageKind
 from pbrl.settings.keys import flatten
@@ -23,6 +25,14 @@ _UP_TO_PAIRS: list[StageKind] = [*_UP_TO_EXPLORE, "gather"]
 _UP_TO_LABELS: list[StageKind] = [*_UP_TO_PAIRS, "render", "label"]
 
 
+def _as_of_the_start(settings: Settings) -> Settings:
+    """All that a shared start feels of a schedule is the size of its first round."""
+    sizes = round_sizes(settings)
+    if not sizes:
+        return settings
+    return replace(settings, rounds=replace(settings.rounds, pairs=sizes[0], schedule="constant"))
+
+
 def _mark(
     settings: Settings, stages: Sequence[StageKind], earlier: Sequence[StageKind] = ()
 ) -> str:
@@ -30,6 +40,7 @@ def _mark(
 
     Defaults are left out, so that a setting which a later release adds changes no id.
     """
+    settings = _as_of_the_start(settings)
     own = {
         key: value
         for key, value in flatten(settings).items()
@@ -87,4 +98,5 @@ class SharedFolders:
 def differences(theirs: Settings, ours: Settings, *, labels: bool) -> list[str]:
     """What keeps the two from sharing their first pairs, or those pairs' labels too."""
     stages = _UP_TO_LABELS if labels else _UP_TO_PAIRS
+    theirs, ours = _as_of_the_start(theirs), _as_of_the_start(ours)
     return changes(theirs, ours, lambda key: affects(key, stages, Role.RESULT))

@@ -7,6 +7,7 @@ from orchestrator.labelling import sealed
 from orchestrator.labelling.rounds import pair_id, round_key
 from orchestrator.plan.graph import Run, Stage
 from pbrl.feedback import agreement, votes
+from pbrl.queries.schedule import pairs_asked
 
 Columns = dict[str, object]  # By name: an array, or one value for every row.
 
@@ -67,7 +68,7 @@ def _only_asked(
 ) -> Columns:
     """Drop the reserve pairs that nobody was shown, and add the identity of the others."""
     numbers = np.arange(len(voted))
-    in_reserve = numbers >= experiment.settings_of(stage).rounds.pairs
+    in_reserve = numbers >= pairs_asked(experiment.settings_of(stage), stage.round)
     asked = ~in_reserve | ~np.isnan(columns["label"]) | voted
     kept: Columns = {name: column[asked] for name, column in columns.items()}
     return kept | identity(experiment, stage, numbers[asked])

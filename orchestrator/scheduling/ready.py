@@ -10,6 +10,7 @@ from orchestrator.experiments.experiment import Experiment
 from orchestrator.plan.graph import Stage
 from orchestrator.scheduling.executor import ResourceRequest, Waiting, request_of
 from pbrl.labellers import labeller_of
+from pbrl.queries.schedule import round_sizes
 from pbrl.settings import Settings
 
 
@@ -83,7 +84,7 @@ class ReadyQueue:
 def _priority(stage: Stage, settings: Settings) -> _Priority:
     if stage.kind == "render":
         return _Priority.CLIPS
-    before_a_round = stage.round < settings.rounds.count or stage.kind in ("propose", "gather")
+    before_a_round = stage.round < len(round_sizes(settings)) or stage.kind in ("propose", "gather")
     if labeller_of(settings).is_waited_for and before_a_round:
         return _Priority.LEADS_TO_A_ROUND
     return _Priority.ORDINARY

@@ -8,6 +8,7 @@ from orchestrator.plan import sharing
 from orchestrator.plan.effects import affects
 from orchestrator.plan.spec import Spec
 from pbrl.labellers import labeller_of
+from pbrl.settings import Settings
 from pbrl.settings.declaring import Role
 from pbrl.settings.keys import flatten
 
@@ -38,6 +39,18 @@ def refuse_idle_arguments(
             f"{idle[0]}: no {kind} of your own would take it; name one as module:name, since ours "
             "have settings in place of arguments"
         )
+
+
+def condition_warnings(kind: ExperimentKind, conditions: Mapping[str, Settings]) -> list[str]:
+    """Each warning once, with the conditions that it is about unless that is all of them."""
+    about: dict[str, list[str]] = {}
+    for name, settings in conditions.items():
+        for text in kind.warnings(settings):
+            about.setdefault(text, []).append(name)
+    return [
+        f"warning: {text}" + (f" (in {', '.join(names)})" if len(names) < len(conditions) else "")
+        for text, names in about.items()
+    ]
 
 
 def check_sharing(spec: Spec) -> None:

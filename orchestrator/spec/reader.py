@@ -12,7 +12,12 @@ from orchestrator.kinds import kind_of_task
 from orchestrator.plan.effects import uses
 from orchestrator.plan.spec import Spec, checked_name
 from orchestrator.spec import arguments, grid, values, yaml_text
-from orchestrator.spec.checks import check_sharing, refuse_foreign_keys, refuse_idle_arguments
+from orchestrator.spec.checks import (
+    check_sharing,
+    condition_warnings,
+    refuse_foreign_keys,
+    refuse_idle_arguments,
+)
 from orchestrator.spec.sweeps import MOST_CONDITIONS, Crossed, cross
 from orchestrator.spec.yaml_text import Value
 from pbrl.parts import displaced_switches
@@ -164,7 +169,7 @@ class _Draft:
             conditions,
             **self.sharing,
             unswept=frozenset(crossed.unswept),
-            warnings=tuple(notes),
+            warnings=(*notes, *condition_warnings(kind, conditions)),
         )
         check_sharing(spec)
         refuse_idle_arguments(spec, self.shared, named)

@@ -71,6 +71,6 @@ def _word(key: str, value: Any) -> str:
         return condition_name(value)
     if key in ("feedback", "bandit.instance"):
         return str(value)
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         value = "-".join(map(str, value))
     return f"{key}-{re.sub(r'[^a-z0-9._-]', '', str(value).lower().replace(':', '.'))}"

@@ -17,8 +17,10 @@ from pbrl.envs import listed_tasks
 from pbrl.envs.suite_tasks import canonical
 from pbrl.parts import CHOICES, Choice
 from pbrl.plugins import import_path
+from pbrl.queries.schedule import SCHEDULES
 from pbrl.settings.bandit import MOST_ANSWERS
 from pbrl.settings.keys import DECLARATIONS, GROUPS, TYPES, is_argument
+from pbrl.settings.labelling import MOST_ROUNDS
 
 LONGEST_INSTRUCTIONS = 10_000
 
@@ -36,6 +38,8 @@ def setting(key: str, value: Value, where: str) -> Any:
         return argument(value, where)
     if key == "instructions":
         return _instructions(value, where)
+    if key == "rounds.schedule":
+        return _schedule(value, where)
     if key == "bandit.n":
         sizes = [_checked(_reader(key), text, where) for text in entries(value, where, ", |;")]
         refuse_repeats(sizes, where)
@@ -106,6 +110,17 @@ def _chosen(choice: Choice, value: str | None, where: str) -> str | None:
     names: Any = Literal[tuple(choice.ours)]
     or_else = ", or an import path (module:name)" if choice.takes_plugins else ""
     return str(_checked(TypeAdapter(names), value, where, or_else))
+
+
+def _schedule(value: Value, where: str) -> str | tuple[int, ...]:
+    if not isinstance(value, list | dict):
+        names: Any = Literal[tuple(SCHEDULES)]
+        or_else = ", or a list of each round's pairs, as in [100, 50, 50]"
+        return str(_checked(TypeAdapter(names), value, where, or_else))
+    sizes = entries(value, where, ", |;")
+    if len(sizes) > MOST_ROUNDS:
+        raise BadInput(f"{where}: lists more than {MOST_ROUNDS:,} rounds, which is the limit")
+    return tuple(_checked(_reader("rounds.pairs"), text, where) for text in sizes)
 
 
 def _instructions(value: Value, where: str) -> str | dict[str, str] | None:

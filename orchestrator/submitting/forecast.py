@@ -12,6 +12,7 @@ from orchestrator.plan.spec import Spec
 from orchestrator.submitting import plugin_trials, reuse, storing
 from orchestrator.system.processes import usable_cores
 from orchestrator.system.user_sources import read_sources
+from pbrl.queries.schedule import pairs_asked
 
 _HIGHEST_PRICE = 10**9
 
@@ -19,11 +20,11 @@ _HIGHEST_PRICE = 10**9
 def human_votes(experiment: Experiment, spared: Collection[str] = ()) -> int:
     """How many votes people must give, leaving out the label stages in `spared`."""
     asked = [
-        experiment.settings_of(stage)
+        (experiment.settings_of(stage), stage.round)
         for stage in experiment.plan.stages.values()
         if experiment.awaits_people(stage) and stage.id not in spared
     ]
-    return sum(settings.rounds.pairs * settings.votes_per_pair for settings in asked)
+    return sum(pairs_asked(each, number) * each.votes_per_pair for each, number in asked)
 
 
 def forecast(experiment: Experiment, price_per_vote: float | None) -> dict[str, Any]:
@@ -52,7 +53,7 @@ def forecast(experiment: Experiment, price_per_vote: float | None) -> dict[str, 
         "runs": len(plan.runs),
         "stages": len(plan.stages),
         "steps": sum(stages[-1].end for stages in plan.stages_of.values()),
-        "pairs": sum(experiment.settings_of(stage).rounds.pairs for stage in rounds),
+        "pairs": sum(pairs_asked(experiment.settings_of(stage), stage.round) for stage in rounds),
         "human_votes": votes,
         "cost": None if price_per_vote is None else round(votes * price_per_vote, 2),
         "core_hours": round(core_seconds / 3600, 4),

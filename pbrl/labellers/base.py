@@ -21,6 +21,7 @@ class RoundSetup:
     generator: np.random.Generator  # Of this round.
     streams_in: Callable[[str], Streams]  # The run's streams in a scope, the same in each round.
     last_episodes: Callable[[int], Transitions]  # So many of the replay's latest.
+    number: int = 1  # Of the round, counted from 1.
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,10 @@ def threshold(setup: RoundSetup) -> float:
     settings = setup.settings
     reward = setup.last_episodes(_THRESHOLD_EPISODES).true_reward.mean()
     length = settings.decisions(settings.rounds.segment_steps)
-    return float(settings.teacher.threshold * length * reward)
+    share = settings.teacher.threshold
+    if settings.teacher.threshold_twice and setup.number > 1:  # As B-Pref's code has it.
+        share *= share
+    return float(share * length * reward)
 
 
 def _compare_exactly(rewards: np.ndarray, setup: RoundSetup) -> np.ndarray:

@@ -4,6 +4,7 @@ To add a query, implement `base.Query` in a new file and put it in `QUERIES`.
 """
 
 from pbrl.queries.base import Query
+from pbrl.queries.coverage import KCentre, UncertainKCentre
 from pbrl.queries.plugin import PluginQuery
 from pbrl.queries.uncertainty import Disagreement, Entropy, Uniform
 from pbrl.settings import Settings
@@ -12,6 +13,9 @@ QUERIES: dict[str, Query] = {
     "uniform": Uniform(),
     "disagreement": Disagreement(),
     "entropy": Entropy(),
+    "k-centre": KCentre(),
+    "k-centre-disagreement": UncertainKCentre(Disagreement()),
+    "k-centre-entropy": UncertainKCentre(Entropy()),
 }
 
 

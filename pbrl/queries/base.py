@@ -1,6 +1,6 @@
 """The interface of a query: the rule that picks the pairs to ask about."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Protocol
@@ -10,6 +10,9 @@ import numpy as np
 from pbrl.data.pairs import Pairs
 from pbrl.data.transitions import Transitions
 from pbrl.settings import Settings
+
+# Reads the pairs that have labels already, in parts, so that they need not all be in memory.
+Labelled = Callable[[], Iterable[Pairs]]
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class Candidates:
     starts: np.ndarray  # (candidates, sides): where in `rows` each segment begins
     length: int
     expected: np.ndarray  # (members, candidates): each member's win probability, or mean reward
+    wanted: int = 1  # How many of them will be asked.
+    labelled: Labelled = tuple
 
     def pairs(self) -> Pairs:
         """The candidates with their data, which takes memory."""

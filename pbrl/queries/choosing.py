@@ -5,7 +5,7 @@ import numpy as np
 from pbrl.data.pairs import Pairs, random_starts
 from pbrl.data.transitions import Transitions
 from pbrl.feedback import feedback_of
-from pbrl.queries.base import Candidates, Query
+from pbrl.queries.base import Candidates, Labelled, Query
 from pbrl.settings import Settings
 
 
@@ -24,15 +24,17 @@ def draw_candidates(
     count: int,
     settings: Settings,
     generator: np.random.Generator,
+    labelled: Labelled = tuple,
 ) -> Candidates:
     """The candidates for `count` pairs, given each member's rewards for `rows`, (members, rows)."""
     feedback = feedback_of(settings)
     length = settings.decisions(settings.rounds.segment_steps)
-    wanted = count * settings.rounds.candidates
-    starts = random_starts(rows, wanted, length, generator, feedback.sides)
+    drawn = count * settings.rounds.candidates
+    starts = random_starts(rows, drawn, length, generator, feedback.sides)
     running = np.pad(rewards.cumsum(1, dtype=np.float64), ((0, 0), (1, 0)))
     returns = running[:, starts + length] - running[:, starts]
-    return Candidates(rows, rewards, starts, length, feedback.expected_answers(returns, length))
+    expected = feedback.expected_answers(returns, length)
+    return Candidates(rows, rewards, starts, length, expected, count, labelled)
 
 
 def choose(

@@ -1,5 +1,7 @@
 """When a condition's rounds open, and how much they ask."""
 
+from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 from pbrl.labellers import labeller_of
@@ -9,6 +11,16 @@ from pbrl.settings import Settings
 # first round has these in reserve, which are asked if no other pair gives a label.
 RESERVE_PAIRS = 5
 
+# Given `rounds.pairs`, a round's step and the run's steps, how many pairs that round asks.
+Schedule = Callable[[int, int, int], int]
+
+SCHEDULES: dict[str, Schedule] = {
+    "constant": lambda pairs, step, steps: pairs,
+    # B-Pref's two, rounded down as in its code.
+    "decay": lambda pairs, step, steps: pairs * (steps - step) // steps,
+    "increase": lambda pairs, step, steps: pairs * steps // (steps - step + 1),
+}
+
 
 class Window(NamedTuple):
     """The end of the replay from which pairs are cut."""
@@ -17,18 +29,47 @@ class Window(NamedTuple):
     least_rows: int  # It reaches back further, should those episodes be very short.
 
 
+def round_sizes(settings: Settings) -> tuple[int, ...]:
+    """How many pairs each round asks. A budget that outlasts the run is left unspent."""
+    rounds = settings.rounds
+    if not labeller_of(settings).gives_labels:
+        return ()
+    if not isinstance(rounds.schedule, str):
+        return rounds.schedule
+    openings = range(settings.explore.steps, settings.steps, rounds.every)
+    return _spend(rounds.schedule, rounds.count, rounds.pairs, openings, settings.steps)
+
+
+@lru_cache(maxsize=1024)  # It is asked for at every stage of a plan.
+def _spend(schedule: str, count: int, pairs: int, openings: range, steps: int) -> tuple[int, ...]:
+    """Each round asks at least one pair, and the last only what is left of the budget."""
+    sizes = []
+    left = count * pairs
+    for step in openings:
+        sizes.append(min(left, max(1, SCHEDULES[schedule](pairs, step, steps))))
+        left -= sizes[-1]
+        if not left:
+            break
+    return tuple(sizes)
+
+
 def round_steps(settings: Settings) -> range:
     """The steps at which rounds open. The first does when exploration ends."""
-    count = settings.rounds.count if labeller_of(settings).gives_labels else 0
+    count = len(round_sizes(settings))
     first = settings.explore.steps
     return range(first, first + count * settings.rounds.every, settings.rounds.every)
+
+
+def pairs_asked(settings: Settings, number: int) -> int:
+    """How many pairs a round asks, without any reserve. Rounds count from 1."""
+    return round_sizes(settings)[number - 1]
 
 
 def pairs_in_round(settings: Settings, number: int) -> int:
     """How many pairs are prepared for a round, with any reserve. Rounds count from 1."""
     if number == 1 and labeller_of(settings).is_waited_for:
-        return settings.rounds.pairs + RESERVE_PAIRS
-    return settings.rounds.pairs
+        return pairs_asked(settings, number) + RESERVE_PAIRS
+    return pairs_asked(settings, number)
 
 
 def recent_window(settings: Settings) -> Window:

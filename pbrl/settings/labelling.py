@@ -6,12 +6,24 @@ from typing import Any, Literal
 
 from pbrl.settings.declaring import MOST_STEPS, Feature, Role, labeller_is, setting
 
+MOST_ROUNDS = 10_000
+MOST_PAIRS = 10_000  # In a round.
+
 _PAIRS = [Feature.LABELS, Feature.PREFERENCES]
 _RATINGS = [Feature.LABELS, Feature.RATINGS]
 
 
+def _has_a_budget(settings: Any) -> bool:
+    """Whether `rounds.count` and `rounds.pairs` hold, which a list of pairs per round replaces."""
+    return isinstance(settings.rounds.schedule, str)
+
+
 def _has_later_rounds(settings: Any) -> bool:
-    return bool(settings.rounds.count > 1)
+    rounds = settings.rounds
+    if not _has_a_budget(settings):
+        return len(rounds.schedule) > 1
+    # A schedule may spread even one round's budget over several.
+    return bool(rounds.count > 1 or rounds.schedule != "constant")
 
 
 def _samples_between_rounds(settings: Any) -> bool:
@@ -37,9 +49,11 @@ _crowd = partial(
 class RoundSettings:
     """When rounds open, and which pairs they ask about."""
 
-    count: int = _round(10, affects=["policy"], ge=1, le=10_000)
+    count: int = _round(10, affects=["policy"], when=_has_a_budget, ge=1, le=MOST_ROUNDS)
     every: int = _round(20_000, affects=["policy"], when=_has_later_rounds, ge=1, le=MOST_STEPS)
-    pairs: int = _pairing(100, ge=1, le=10_000)
+    pairs: int = _pairing(100, when=_has_a_budget, ge=1, le=MOST_PAIRS)
+    # The name of a way to spend count x pairs, or else the pairs of each round.
+    schedule: str | tuple[int, ...] = _round("constant", affects=["propose", "gather", "policy"])
     labels: int | None = _round(None, affects=["reward"], ge=1, le=10_000)
     segment_steps: int = _pairing(50, ge=1, le=1000)
     recent_episodes: int = _pairing(100, ge=1, le=100_000)
@@ -62,6 +76,7 @@ class TeacherSettings:
     mistake_rate: float = _teacher(0.1, when=labeller_is("mistake"), ge=0, le=1)
     discount: float = _teacher(0.9, when=labeller_is("myopic"), gt=0, le=1)
     threshold: float = _teacher(0.1, when=labeller_is("skip", "equal"), ge=0, le=1e6)
+    threshold_twice: bool = _teacher(False, when=labeller_is("skip", "equal"))
     bias: float = _teacher(2.0, needs=[Feature.LABELS], when=labeller_is("biased"), ge=0.1, le=10)
     noise: float = _rater(0.025, ge=0, le=1000)
     noise_degree: int = _rater(1, ge=1, le=9)

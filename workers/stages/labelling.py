@@ -19,6 +19,7 @@ from pbrl.feedback.votes import CastVote, Votes
 from pbrl.labellers import labeller_of
 from pbrl.labellers.base import Answers, RoundSetup
 from pbrl.queries.choosing import random_pairs
+from pbrl.queries.schedule import pairs_asked
 from workers.stages.context import StageContext, Working
 
 MOST_EXTRA_BATCHES = 10
@@ -93,6 +94,7 @@ def _ask(context: StageContext, pairs: Pairs) -> Working[_Outcome]:
         generator=context.streams.numpy("teacher", context.stage.round),
         streams_in=context.streams_in,
         last_episodes=partial(context.read_replay, of=context.source),
+        number=context.stage.round,
     )
 
     def ask(some: Pairs) -> Answers:
@@ -107,14 +109,14 @@ def _ask_as_in(context: StageContext, matched: Stage, prepared: int, ask: _Ask) 
     """`rounds.match`: label the pairs that another condition has labelled, and only those."""
     pairs = sealed.pairs(context.experiment, matched, context.task)
     dropped = np.isnan(context.read_table(matched, LABELS)["label"])
-    reserve = prepared - context.settings.rounds.pairs
+    reserve = prepared - pairs_asked(context.settings, context.stage.round)
     return _Outcome(pairs, np.where(dropped, np.nan, ask(pairs).labels), len(pairs) - reserve)
 
 
 def _ask_until_usable(context: StageContext, pairs: Pairs, ask: _Ask) -> Working[_Outcome]:
     """A later round can do without labels. The first has no earlier model to fall back on."""
     settings = context.settings
-    count = settings.rounds.pairs
+    count = pairs_asked(settings, context.stage.round)
     reserve = len(pairs) - count  # It is for people.
     answers = ask(pairs[np.arange(count)])
     labels = np.concatenate([answers.labels, np.full(reserve, np.nan)])

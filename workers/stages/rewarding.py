@@ -1,6 +1,6 @@
 """The RewardTrainer's stages: choosing a round's pairs, and learning from their labels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -12,11 +12,12 @@ from orchestrator.labelling import sealed
 from orchestrator.plan.graph import Stage
 from pbrl.compute.device import prepare
 from pbrl.compute.tensors import digest
-from pbrl.data.pairs import LabelledPairs
+from pbrl.data.pairs import LabelledPairs, Pairs
 from pbrl.feedback import agreement, feedback_of
 from pbrl.feedback.preferences import TIE
 from pbrl.labellers import labeller_of
 from pbrl.queries import QUERIES, choosing, query_of
+from pbrl.queries.schedule import pairs_asked
 from pbrl.rewards import alarms, make_reward_learner
 from pbrl.rewards.base import RewardLearner, RewardSetup
 from workers.stages import models
@@ -40,11 +41,13 @@ def propose(context: StageContext) -> Working[RewardSummary]:
 
     yield from learner.pretrain(context.read_replay, streams.torch("reed", number))
     own_share = len(range(*context.stage.pairs))
-    count = own_share or settings.rounds.pairs  # Without a share, it still measures disagreement.
+    # Without a share, it still measures disagreement.
+    count = own_share or pairs_asked(settings, number)
     with context.logger.timing("queries"):
         generator = streams.numpy("pairs", number)
         rewards = learner.predict(recent.observation, recent.action).cpu().numpy()
-        candidates = choosing.draw_candidates(recent, rewards, count, settings, generator)
+        labelled = partial(_labelled_so_far, context)
+        candidates = choosing.draw_candidates(recent, rewards, count, settings, generator, labelled)
         query = query_of(settings) if before else QUERIES["uniform"]
         pairs = choosing.choose(candidates, query, count, generator)
     context.logger.log("reward/disagreement", candidates.expected.std(0).mean())
@@ -132,6 +135,12 @@ def _labelled_pairs(
         pairs = sealed.pairs(context.experiment, context.parent("label", of=stage), context.task)
     rounds = np.full(len(drawn["pair"]), stage.round)
     return LabelledPairs(pairs[drawn["pair"]], drawn["label"], rounds)
+
+
+def _labelled_so_far(context: StageContext) -> Iterator[Pairs]:
+    """The pairs that the run has drawn in each earlier round, read one round at a time."""
+    for stage in context.experiment.plan.lineage(context.stage, "reward"):
+        yield _labelled_pairs(context, stage, context.read_table(stage, DRAWN)).pairs
 
 
 def _alarms(

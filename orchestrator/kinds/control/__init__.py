@@ -29,6 +29,9 @@ class Control(ExperimentKind):
     def problems(self, settings: Settings) -> Iterator[str]:
         return checks.problems(settings)
 
+    def warnings(self, settings: Settings) -> Iterator[str]:
+        return checks.warnings(settings)
+
     def count_stages(self, settings: Settings) -> int:
         return stages.count_stages(settings)
 

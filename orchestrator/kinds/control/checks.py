@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from operator import attrgetter
 
+from orchestrator.kinds.control.stages import longest_policy_stage
 from orchestrator.plan.effects import uses
 from pbrl.feedback import feedback_of
 from pbrl.labellers import LABELLERS, labeller_of
 from pbrl.parts import displaced_switches, plugin_paths
 from pbrl.queries import query_of
-from pbrl.queries.schedule import round_steps
+from pbrl.queries.schedule import round_sizes
 from pbrl.settings import Settings
+from pbrl.settings.labelling import MOST_PAIRS
 
 MOST_VOTES = 100_000  # In a round.
 
@@ -38,6 +40,19 @@ def problems(settings: Settings) -> Iterator[str]:
     yield from feedback_of(settings).problems(settings)
     yield from labeller.problems(settings)
     yield from _of_labels(settings)
+
+
+def warnings(settings: Settings) -> Iterator[str]:
+    """Of settings that can run, but are hardly what was meant."""
+    longest = longest_policy_stage(settings)
+    if longest < settings.episode_steps:
+        when = "after exploration" if settings.explore.steps >= settings.episode_steps else "at all"
+        yield (
+            f"episode_steps: a stage's end ends the episode, and no stage of training has more "
+            f"than {longest:,} of its {settings.episode_steps:,} steps. Unless the task ends "
+            f"episodes sooner, no training return will be logged {when}; lower episode_steps, or "
+            "raise checkpoint_steps, rounds.every or steps"
+        )
 
 
 def _not_whole_decisions(settings: Settings, *keys: str) -> Iterator[str]:
@@ -70,18 +85,48 @@ def _of_lengths(settings: Settings) -> Iterator[str]:
 def _of_rounds(settings: Settings) -> Iterator[str]:
     yield from _not_whole_decisions(settings, "rounds.every", "rounds.segment_steps")
     rounds, explored = settings.rounds, settings.explore.steps
-    last = round_steps(settings)[-1]
-    if last >= settings.steps:
-        fitting = len(range(explored, settings.steps, rounds.every))
-        yield (
-            f"rounds.count: round {rounds.count} would open at step {last:,}, but training ends at "
-            f"step {settings.steps:,}; lower rounds.count to {fitting}, lower rounds.every, "
-            "or raise steps"
-        )
+    yield from _of_schedule(settings)
     if explored < 2 * rounds.segment_steps:
         yield (
             f"rounds.segment_steps: the {explored:,} steps of exploration must hold two segments; "
             "shorten the segments or raise explore.random_steps"
+        )
+
+
+def _of_schedule(settings: Settings) -> Iterator[str]:
+    rounds, sizes = settings.rounds, round_sizes(settings)
+    fitting = len(range(settings.explore.steps, settings.steps, rounds.every))
+    budget = rounds.count * rounds.pairs
+
+    def too_late(number: int) -> str:
+        step = settings.explore.steps + (number - 1) * rounds.every
+        return (
+            f"round {number} would open at step {step:,}, but training ends at "
+            f"step {settings.steps:,}"
+        )
+
+    if not isinstance(rounds.schedule, str):
+        if len(sizes) > fitting:
+            yield (
+                f"rounds.schedule: {too_late(len(sizes))}; list {fitting} rounds at most, "
+                "lower rounds.every, or raise steps"
+            )
+    elif rounds.schedule == "constant":
+        if rounds.count > fitting:
+            yield (
+                f"rounds.count: {too_late(rounds.count)}; lower rounds.count to {fitting}, "
+                "lower rounds.every, or raise steps"
+            )
+    elif sum(sizes) < budget:
+        yield (
+            f"rounds.schedule: {rounds.schedule} asks only {sum(sizes):,} of the {budget:,} pairs "
+            "(rounds.count x rounds.pairs) before training ends; lower rounds.count or "
+            "rounds.every, or raise steps"
+        )
+    elif max(sizes) > MOST_PAIRS:
+        yield (
+            f"rounds.schedule: {rounds.schedule} would ask {max(sizes):,} pairs in one round, and "
+            f"the limit is {MOST_PAIRS:,}; lower rounds.pairs"
         )
 
 
@@ -101,11 +146,13 @@ def _of_reward(settings: Settings) -> Iterator[str]:
 def _of_labels(settings: Settings) -> Iterator[str]:
     rounds, votes = settings.rounds, settings.votes_per_pair
     has_votes = labeller_of(settings).gives_votes
-    if has_votes and votes * rounds.pairs > MOST_VOTES:
-        yield f"votes_per_pair: times rounds.pairs, it is above the limit of {MOST_VOTES:,} a round"
+    pairs = max(round_sizes(settings), default=rounds.pairs)
+    source = "rounds.pairs" if rounds.schedule == "constant" else "the largest round's pairs"
+    if has_votes and votes * pairs > MOST_VOTES:
+        yield f"votes_per_pair: times {source}, it is above the limit of {MOST_VOTES:,} a round"
     if has_votes and settings.aggregation == "dawid-skene" and votes < 3:
         yield "aggregation: dawid-skene compares annotators; set votes_per_pair to 3 or more"
-    if rounds.labels is not None and rounds.labels > rounds.pairs:
-        yield f"rounds.labels: {rounds.labels} is more than the {rounds.pairs} of rounds.pairs"
+    if rounds.labels is not None and rounds.labels > pairs:
+        yield f"rounds.labels: {rounds.labels} is more than the {pairs} of {source}"
     if rounds.pick != "random" and not (has_votes and votes > 1 and rounds.labels):
         yield "rounds.pick: needs a crowd, votes_per_pair above 1, and rounds.labels"

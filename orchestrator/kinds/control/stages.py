@@ -7,7 +7,7 @@ from itertools import pairwise
 from orchestrator.plan.building import PlanBuilder
 from orchestrator.plan.graph import Run, Stage, replicate_part
 from pbrl.labellers import labeller_of
-from pbrl.queries.schedule import RESERVE_PAIRS, pairs_in_round, round_steps
+from pbrl.queries.schedule import RESERVE_PAIRS, pairs_asked, pairs_in_round, round_steps
 from pbrl.settings import Settings
 from pbrl.settings.declaring import StageKind
 
@@ -87,7 +87,7 @@ class Cohort:
         """Of a shared start. Its pairs have people's reserve, since people may be added later."""
         lead, settings, folders = self._lead, self._settings, self._builder.folders
         folder = folders.pairs(lead, settings)
-        count = settings.rounds.pairs + RESERVE_PAIRS
+        count = pairs_asked(settings, 1) + RESERVE_PAIRS
         source = self._add(f"{folder}/", "gather", [explore], pairs=(0, count))
         parents = [source, *self._add_renders(f"{folder}/clips-{settings.page.clip_size}/", source)]
         if match := settings.rounds.match:
@@ -126,9 +126,14 @@ def count_stages(settings: Settings) -> int:
     count = 1 + len(range(last_start, settings.steps, settings.checkpoint_steps))
     if rounds:
         between = len(range(0, settings.rounds.every, settings.checkpoint_steps))
-        first, later = (3 + len(_render_shares(settings, number)) for number in (1, 2))
-        count += first + (len(rounds) - 1) * (between + later)
+        count += 3 * len(rounds) + (len(rounds) - 1) * between
+        count += sum(_count_renders(settings, number + 1) for number in range(len(rounds)))
     return count
+
+
+def longest_policy_stage(settings: Settings) -> int:
+    """In steps."""
+    return max(min(each.step, each.stop - each.start) for each in _stretches(settings))
 
 
 def _stretches(settings: Settings) -> Iterator[range]:
@@ -137,10 +142,16 @@ def _stretches(settings: Settings) -> Iterator[range]:
     return (range(start, end, settings.checkpoint_steps) for start, end in pairwise(marks))
 
 
+def _count_renders(settings: Settings, number: int) -> int:
+    if not labeller_of(settings).needs_clips:
+        return 0
+    return -(-pairs_in_round(settings, number) // _RENDER_PAIRS)
+
+
 def _render_shares(settings: Settings, number: int) -> list[tuple[int, int]]:
     """The range of a round's pairs that each of its render stages draws."""
-    if not labeller_of(settings).needs_clips:
+    stages = _count_renders(settings, number)
+    if not stages:
         return []
     count = pairs_in_round(settings, number)
-    stages = -(-count // _RENDER_PAIRS)
     return list(pairwise(count * place // stages for place in range(stages + 1)))

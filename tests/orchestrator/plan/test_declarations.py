@@ -24,6 +24,7 @@ OTHER_VALUES = {
     "feedback": "rating",
     "instructions": "Choose the calmer one.",
     "rounds.query": "uniform",
+    "rounds.schedule": "decay",
     "rounds.labels": 2,
     "rounds.match": "another",
     "rounds.recent_episodes": 1,
@@ -56,6 +57,7 @@ CONTROL = {
     "no REED": ["reed.objective=none"],
     "contrastive REED": ["reed.objective=contrastive"],
     "one round, after random steps": ["rounds.count=1", "explore.entropy_steps=0"],
+    "one listed round": ["rounds.schedule=[3]"],
     "shared start": ["share_start=true"],
 }
 BANDITS = {
