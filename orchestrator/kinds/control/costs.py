@@ -5,6 +5,7 @@ The rates are those of the machine in docs/performance.md. Other cores differ by
 
 import json
 from functools import cache
+from itertools import accumulate
 
 from orchestrator.system.plugin_errors import explained
 from pbrl.agents import agent_kind
@@ -12,18 +13,22 @@ from pbrl.envs import family_of
 from pbrl.envs.base import TaskCost
 from pbrl.feedback import feedback_of
 from pbrl.labellers import labeller_of
-from pbrl.queries.schedule import round_steps
+from pbrl.queries.schedule import round_sizes, round_steps
 from pbrl.settings import Settings
 
 # Seconds.
-_MULTIPLY_ADD = 2.2e-11  # Within a matrix product.
-_STEP_OVERHEAD = 8e-4  # Of one gradient step.
+_MULTIPLY_ADD = 3e-11  # Within a matrix product. Steps at widths 128 to 1024 agree on it.
+_STEP_OVERHEAD = 6e-4  # Of one gradient step.
 _REED_OVERHEAD = 1.5e-3
 _CHUNK_OVERHEAD = 2e-3
 _STAGE_OVERHEAD = 0.1
 _PIXEL = 8.5e-8  # To draw and encode one.
 _DISTANCE = 4e-8  # To compare two states.
 _STORED_BYTE = 8e-9  # To load or save one.
+
+# Fitting to comparisons stops early. With up to 1,000 labels that is after about a third of its
+# epochs. More labels are harder to fit, so from this many on all the epochs are counted.
+_LABELS_FOR_ALL_EPOCHS = 3000
 
 _PIXEL_BYTES = 0.01
 _VOTE_BYTES = 4096  # A vote is a file: one block.
@@ -52,9 +57,13 @@ class RunCost:
         self._rounds = round_steps(settings)
         segment_rows = settings.decisions(settings.rounds.segment_steps)
         self._pair_rows = feedback_of(settings).sides * segment_rows
-        self._pair_bytes = self._pair_rows * (4 * inputs + 8) / cohort
-        asked = len(self._rounds) * settings.rounds.pairs / cohort
-        self._shown_pairs = asked if labeller_of(settings).needs_clips else 0
+        self._pair_bytes = self._pair_rows * (4 * inputs + 8)
+        self._cohort = cohort
+        self._asked = round_sizes(settings)
+        # How many labels the run has after each round.
+        drawn = (min(pairs, settings.rounds.labels or pairs) for pairs in self._asked)
+        self._labels = list(accumulate(drawn))
+        self._shown_pairs = sum(self._asked) / cohort if labeller_of(settings).needs_clips else 0
         self._pixels = self._shown_pairs * self._pair_rows * settings.page.clip_size**2
 
     def seconds(self) -> dict[str, float]:
@@ -75,14 +84,18 @@ class RunCost:
         compared_states = explored**2 / 2 if settings.explore.entropy_steps else 0
         checkpoints = stages * self._agent.stored_bytes
         predict = self._reward_weights * _MULTIPLY_ADD * 1.5 if self._rounds else 0
+        loaded = reloaded * self._row_bytes + sum(self._labels) * self._pair_bytes
         return {
             "update": (trained + sac.reset_updates) * update,
             "rollout": settings.steps * step + chunks * _CHUNK_OVERHEAD,
-            "evaluate": settings.eval_episodes * settings.episode_steps * step,
+            "evaluate": self._evaluations()
+            * settings.eval_episodes
+            * settings.episode_steps
+            * step,
             "neighbours": compared_states * _DISTANCE,
             "relabel": (decisions + reloaded) * predict + chunks * _STEP_OVERHEAD / 2,
             **self._round_seconds(predict),
-            "load": reloaded * self._row_bytes * _STORED_BYTE + stages * _STAGE_OVERHEAD,
+            "load": loaded * _STORED_BYTE + stages * _STAGE_OVERHEAD,
             "save": (self.stored_bytes() + checkpoints) * _STORED_BYTE,
         }
 
@@ -91,10 +104,22 @@ class RunCost:
         settings = self._settings
         replay = settings.decisions(settings.steps) * self._row_bytes
         models = 4 * (self._agent.weights + self._reward_weights)
-        rounds = len(self._rounds) * (settings.rounds.pairs * self._pair_bytes + models)
+        rounds = sum(self._asked) * self._pair_bytes / self._cohort + len(self._rounds) * models
         votes = self._shown_pairs * settings.votes_per_pair * _VOTE_BYTES
         clips = self._pixels * _PIXEL_BYTES
         return replay + rounds + votes + clips + self._agent.stored_bytes
+
+    def _evaluations(self) -> int:
+        """The last, and those at the multiples of `eval_every` between exploration and that."""
+        settings, every = self._settings, self._settings.eval_every
+        return 1 + ((settings.steps - 1) // every - settings.explore.steps // every if every else 0)
+
+    def _epochs(self, labels: int) -> float:
+        """How many a round is expected to take over this many labels."""
+        epochs = self._settings.reward.epochs
+        if not feedback_of(self._settings).is_comparison:
+            return epochs
+        return epochs * min(1, max(1 / 3, labels / _LABELS_FOR_ALL_EPOCHS))
 
     def _round_seconds(self, predict: float) -> dict[str, float]:
         """`predict` is the time for the reward of one row. Training on one takes thrice that."""
@@ -103,10 +128,8 @@ class RunCost:
         held = [settings.decisions(min(step, settings.sac.replay_steps)) for step in self._rounds]
         recent = settings.decisions(rounds.recent_episodes * settings.episode_steps)
         # Each round fits all the labels so far.
-        labels = (rounds.labels or rounds.pairs) * len(held) * (len(held) + 1) / 2
-        # Fitting to comparisons stops early, after about a third of its epochs.
-        epochs = reward.epochs / 3 if feedback_of(settings).is_comparison else reward.epochs
-        fitted_rows = labels * self._pair_rows * epochs * (1 + reward.unlabelled)
+        fitted_pairs = sum(labels * self._epochs(labels) for labels in self._labels)
+        fitted_rows = fitted_pairs * self._pair_rows * (1 + reward.unlabelled)
         reed_rows = 0 if reed.objective == "none" else sum(held) * reed.replay_share * reed.epochs
         return {
             "reward": fitted_rows * 3 * predict,
