@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -9,12 +10,14 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks import bare
 from orchestrator.experiments.status import read_status
 from orchestrator.kinds import KINDS
+from orchestrator.spec.reader import read_spec
 from pbrl.agents.base import AgentSetup
 from pbrl.agents.sac import Sac
 from pbrl.envs.actions import ActionSpace
 from pbrl.envs.suite import DmControlEnv
 from pbrl.envs.suite_tasks import COSTS, TASKS
-from pbrl.settings import SacSettings, Settings
+from pbrl.settings import ExploreSettings, SacSettings, Settings
+from tests.commands import ROOT
 from tests.support import finished, tiny_spec
 
 
@@ -43,6 +46,48 @@ def test_a_plan_of_four_seeds_costs_four_runs_on_as_many_cores_as_there_are(pbrl
     assert one["hours"] == one["core_hours"] > 0
     for key, times in (("core_hours", 4), ("disk_gb", 4), ("hours", 2)):
         assert four[key] == pytest.approx(times * one[key], rel=0.01)
+
+
+def documented(pattern):
+    return float(re.search(pattern, (ROOT / "docs/performance.md").read_text(), re.M)[1])
+
+
+def phases(preset, *changes):
+    changes = ("conditions={oracle: {}}", *changes)
+    settings = read_spec(preset, changes=changes).conditions["oracle"]
+    return KINDS["control"].run_seconds("walker-walk", settings)
+
+
+@pytest.mark.parametrize("width", [128, 256, 1024])
+def test_a_step_is_priced_as_it_was_measured(width):
+    settings = Settings(
+        explore=ExploreSettings(entropy_steps=0), sac=SacSettings(width=width, batch=width)
+    )
+    seconds = KINDS["control"].run_seconds("walker-walk", settings)
+    milliseconds = 1000 * (seconds["update"] + seconds["rollout"]) / settings.steps
+    assert milliseconds == pytest.approx(documented(rf"^\| {width} \| ([\d.]+) \|"), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("preset", "pattern", "unit"),
+    [("paper", r"one run would take (\d+) hours", 3600), ("laptop", r"MLflow \| (\d+) s,", 1)],
+)
+def test_a_whole_run_is_priced_as_it_was_measured(preset, pattern, unit):
+    assert sum(phases(preset).values()) / unit == pytest.approx(documented(pattern), rel=0.06)
+
+
+def test_each_evaluation_is_priced():
+    # At steps 20,000 to 500,000. Exploration ends at 10,000.
+    during = phases("paper", "eval_every=10000")["evaluate"]
+    assert during == pytest.approx(49 * phases("paper")["evaluate"])
+
+
+def test_fitting_is_priced_by_all_the_labels_so_far_and_many_take_all_their_epochs():
+    def fitting(schedule):
+        return phases("bpref-walker", f"rounds.schedule={schedule}")["reward"]
+
+    assert fitting([300, 100]) / fitting([100, 300]) == pytest.approx(700 / 500)
+    assert fitting([10_000]) / fitting([100]) == pytest.approx(100 * 3)
 
 
 def counted_operations(settings):

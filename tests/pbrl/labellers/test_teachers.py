@@ -11,7 +11,8 @@ from pbrl.labellers.base import RoundSetup
 from pbrl.queries import QUERIES, choosing
 from pbrl.queries.base import Candidates
 from pbrl.settings import RoundSettings, Settings, TeacherSettings
-from tests.support import made_up_rows, teacher_labels
+from tests.labelling import table
+from tests.support import finished, made_up_rows, stages, teacher_labels
 
 
 def ask(teacher, left, right, copies=1):
@@ -51,6 +52,25 @@ def test_the_threshold_is_a_tenth_of_a_segment_s_share_of_the_last_ten_returns()
     settings = Settings(episode_steps=100, rounds=RoundSettings(segment_steps=25))
     setup = RoundSetup(settings, None, None, rows.last_episodes)
     assert teachers.threshold(setup) == pytest.approx(0.1 * (25 / 100) * 40)
+
+
+@pytest.mark.parametrize(("number", "expected"), [(1, 5), (2, 0.5), (3, 0.5)])
+def test_b_pref_s_threshold_is_a_hundredth_after_the_first_round(number, expected):
+    rows = replace(made_up_rows(20), true_reward=np.ones(20))
+    settings = Settings(teacher=TeacherSettings(threshold_twice=True))
+    setup = RoundSetup(settings, None, None, rows.last_episodes, number)
+    assert teachers.threshold(setup) == pytest.approx(expected)
+
+
+def test_b_pref_s_threshold_differs_from_the_second_round_on(tmp_path):
+    def labels(twice):
+        changes = ("labeller=equal", "rounds.pairs=40", "teacher.threshold=0.3")
+        experiment = finished(tmp_path / twice, *changes, f"teacher.threshold_twice={twice}")
+        found = (table(experiment, stage.id, "labels") for stage in stages(experiment, "label"))
+        return [(each["label"] == 0.5).sum() for each in found]
+
+    once, twice = labels("false"), labels("true")
+    assert twice[0] == once[0] and twice[1] < once[1]
 
 
 def test_only_answered_pairs_are_drawn():
