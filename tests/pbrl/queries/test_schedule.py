@@ -91,7 +91,8 @@ def test_plan_counts_the_pairs_votes_and_stages_of_a_schedule(pbrl):
 def test_conditions_share_a_first_round_just_if_it_has_the_same_size():
     conditions = (
         "conditions={a: {rounds.pairs: 10}, b: {rounds.schedule: [10, 3]}, "
-        "c: {rounds: {pairs: 14, schedule: decay}}, d: {rounds: {count: 1, pairs: 10, schedule: decay}}}"
+        "c: {rounds: {pairs: 14, schedule: decay}}, "
+        "d: {rounds: {count: 1, pairs: 10, schedule: decay}}}"
     )
     plan = make_plan(tiny_spec(ROOMY, "share_start=true", conditions))
     first = (each for each in plan.stages.values() if each.kind == "label" and each.round == 1)
