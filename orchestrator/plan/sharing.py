@@ -95,6 +95,13 @@ class SharedFolders:
         return self._stored.get((name, run.condition)) or self._stored.get((name, None), name)
 
 
+def clips_folder(settings: Settings) -> str:
+    """Within the folder of a shared start's pairs: that of the stages which draw them."""
+    camera = settings.page.camera  # Any text, so it cannot stand in a path.
+    view = f"-{checksum(camera.encode())[:10]}" if camera else ""
+    return f"clips-{settings.page.clip_size}{view}"
+
+
 def differences(theirs: Settings, ours: Settings, *, labels: bool) -> list[str]:
     """What keeps the two from sharing their first pairs, or those pairs' labels too."""
     stages = _UP_TO_LABELS if labels else _UP_TO_PAIRS

@@ -17,8 +17,8 @@ _BLOCK = 1024  # Labelled pairs that are compared with the candidates at a time.
 class KCentre(Query):
     """Picks, one at a time, the candidate farthest from all pairs labelled or picked so far.
 
-    This is the greedy k-centre rule. The first pick scores
-    `candidates.wanted`, the last 1, and the other candidates 0.
+    This is the greedy k-centre rule. The first pick scores `candidates.wanted`, the last 1, and
+    the other candidates 0.
     """
 
     difficulty = Difficulty.TYPICAL

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from orchestrator.plan.building import PlanBuilder
 from orchestrator.plan.graph import Run, Stage, replicate_part
+from orchestrator.plan.sharing import clips_folder
 from pbrl.labellers import labeller_of
 from pbrl.queries.schedule import RESERVE_PAIRS, pairs_asked, pairs_in_round, round_steps
 from pbrl.settings import Settings
@@ -89,7 +90,7 @@ class Cohort:
         folder = folders.pairs(lead, settings)
         count = pairs_asked(settings, 1) + RESERVE_PAIRS
         source = self._add(f"{folder}/", "gather", [explore], pairs=(0, count))
-        parents = [source, *self._add_renders(f"{folder}/clips-{settings.page.clip_size}/", source)]
+        parents = [source, *self._add_renders(f"{folder}/{clips_folder(settings)}/", source)]
         if match := settings.rounds.match:
             theirs = self._builder.spec.conditions[match]
             parents.append(f"{folders.labels(replace(lead, condition=match), theirs)}/label")

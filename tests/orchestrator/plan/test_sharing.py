@@ -212,3 +212,11 @@ def test_the_ablations_reuse_people_s_votes(tmp_path):
 
     shutil.rmtree(tmp_path / earlier.folder)
     assert len(Results(experiment).votes) == 18
+
+
+def test_conditions_with_different_cameras_share_pairs_but_not_clips():
+    sweep = "sweep={page.camera: [side, back]}"
+    spec = read_spec("smoke-human", seeds="0", changes=["share_start=true", sweep])
+    shared = [each for each in make_plan(spec).stages.values() if each.round == 1]
+    assert [len(each.runs) for each in shared if each.kind == "gather"] == [2]
+    assert {len(each.runs) for each in shared if each.kind == "render"} == {1}
