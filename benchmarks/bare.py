@@ -54,7 +54,7 @@ def train(task: str, settings: Settings, seed: int) -> float:
     for number, (start, stop) in enumerate(pairwise([*round_steps(settings), settings.steps]), 1):
         finish(model.pretrain(lambda: rows, streams.torch("reed", number)))  # noqa: B023
         recent, count = read_recent(), pairs_asked(settings, number)
-        rewards = model.predict(recent.observation, recent.action).cpu().numpy()
+        rewards = model.beliefs(recent.observation, recent.action).cpu().numpy()
         generator = streams.numpy("pairs", number)
         candidates = choosing.draw_candidates(
             recent, rewards, count, settings, generator, lambda: (each.pairs for each in labelled)

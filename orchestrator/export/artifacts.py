@@ -40,6 +40,7 @@ def write_model(experiment: Experiment, run: str, folder: Path) -> ModelFiles:
             bounds=trained.actions.bounds,
             discrete=trained.actions.discrete,
             activation=trained.policy.activation,
+            layer_norm=trained.policy.layer_norm,
             squashes=trained.policy.squashes,
         )
         loader = Path(__file__).with_name("pbrl_policy.py")

@@ -12,6 +12,7 @@ class _Model:
             self._arrays = [saved[f"arr_{place}"] for place in range(count)]
             self._low, self._high = saved["bounds"]
             self._activation = str(saved["activation"])
+            self._layer_norm = bool(saved["layer_norm"])
             self._discrete = bool(saved["discrete"])
             self._squashes = bool(saved["squashes"])
 
@@ -21,9 +22,13 @@ class _Model:
         size = len(self._arrays[0])
         if hidden.shape[-1:] != (size,):
             raise ValueError(f"an observation has {size} numbers; got the shape {hidden.shape}")
-        for weight, bias in zip(self._arrays[::2], self._arrays[1::2], strict=True):
-            output = hidden @ weight + bias
-            hidden = np.maximum(output, 0) if self._activation == "relu" else np.tanh(output)
+        for weight, bias in zip(self._arrays[:-2:2], self._arrays[1:-2:2], strict=True):
+            hidden = hidden @ weight + bias
+            if self._layer_norm:
+                spread = np.sqrt(hidden.var(-1, keepdims=True) + 1e-5)
+                hidden = (hidden - hidden.mean(-1, keepdims=True)) / spread
+            hidden = np.maximum(hidden, 0) if self._activation == "relu" else np.tanh(hidden)
+        output = hidden @ self._arrays[-2] + self._arrays[-1]
         low, high = self._low, self._high
         if self._discrete:
             return output.argmax(-1) + int(low[0])

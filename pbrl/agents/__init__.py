@@ -27,7 +27,7 @@ class AgentKind:
     path: str  # Of its class, so that a spec can be checked without loading torch.
     # Reads its stored policy without torch, whose LLVM can clash with Mesa's where videos are
     # drawn. Without this, the agent is made and asked for its policy, and acts in its own process.
-    read_policy: Callable[[Mapping[str, np.ndarray], ActionSpace], Policy] | None = None
+    read_policy: Callable[[Mapping[str, np.ndarray], ActionSpace, Settings], Policy] | None = None
     cost: Callable[[Settings, int, int], AgentCost] = sac_cost
     discrete_path: str | None = None  # Of another class, if discrete actions need one.
 
@@ -60,7 +60,7 @@ def read_policy(
 ) -> Policy:
     """The policy in an agent's stored `policy_state`."""
     if read := agent_kind(settings).read_policy:
-        return read(state, actions)
+        return read(state, actions, settings)
     import torch
 
     from pbrl.agents.base import AgentSetup

@@ -14,15 +14,16 @@ from pbrl.agents.base import Agent, AgentSetup
 from pbrl.agents.networks import Descent, draw_orthogonal, perceptron, policy_arrays
 from pbrl.agents.policies import Policy, read_sac_policy
 from pbrl.agents.replay import Batch, Replay
+from pbrl.agents.scaling import ObservationScaling
 from pbrl.compute.streams import Streams
 from pbrl.compute.tensors import restore
 
 
 class _TwinCritics(nn.Module):
-    def __init__(self, sizes: list[int], layer_norm: bool) -> None:
+    def __init__(self, sizes: list[int], normalised: int) -> None:
         super().__init__()
-        self.first = perceptron(sizes, nn.ReLU, layer_norm=layer_norm)
-        self.second = perceptron(sizes, nn.ReLU, layer_norm=layer_norm)
+        self.first = perceptron(sizes, nn.ReLU, normalised=normalised)
+        self.second = perceptron(sizes, nn.ReLU, normalised=normalised)
 
     def forward(self, observation: Tensor) -> Tensor:
         """(2, rows, actions)"""
@@ -34,20 +35,21 @@ class DiscreteSac(Agent):
 
     def __init__(self, setup: AgentSetup) -> None:
         self._settings = settings = setup.settings.sac
-        self._actions = setup.actions
+        self._setup = setup
         device = setup.device
         sizes = [setup.observation_size, *[settings.width] * settings.depth, setup.actions.size]
-        self._actor = perceptron(sizes, nn.ReLU).to(device)
-        self._critics = _TwinCritics(sizes, settings.layer_norm).to(device)
+        self._actor = perceptron(sizes, nn.ReLU, normalised=settings.normalised_policy_layers).to(device)
+        self._critics = _TwinCritics(sizes, settings.normalised_critic_layers).to(device)
         self._targets = deepcopy(self._critics).requires_grad_(False)
         self._log_temperature = torch.tensor(
             math.log(settings.temperature), device=device, requires_grad=True
         )
         self._target_entropy = settings.discrete_entropy * math.log(setup.actions.size)
         self._updates = torch.zeros((), dtype=torch.int64)
+        self._scaling = ObservationScaling(sizes[0], device, enabled=settings.standardise)
 
-        self._actor_descent = Descent(self._actor.named_parameters("policy"), settings.lr)
-        self._critic_descent = Descent(self._critics.named_parameters("critics"), settings.lr)
+        self._actor_descent = Descent(self._actor.named_parameters("policy"), settings.lr, weight_decay=settings.weight_decay)
+        self._critic_descent = Descent(self._critics.named_parameters("critics"), settings.lr, weight_decay=settings.weight_decay)
         self._temperature_descent = Descent(
             [("temperature", self._log_temperature)], settings.temperature_lr
         )
@@ -59,12 +61,15 @@ class DiscreteSac(Agent):
         self._reset_critics(generator)
 
     def policy(self) -> Policy:
-        return read_sac_policy(policy_arrays(self.policy_state(), "sac.lr"), self._actions)
+        arrays = policy_arrays(self.policy_state(), "sac.lr")
+        return read_sac_policy(arrays, self._setup.actions, self._setup.settings)
 
     def update(self, replay: Replay, new_rows: int) -> Iterator[None]:
         settings = self._settings
+        self._scaling.refresh(replay)
         for _ in range(new_rows):
             batch = replay.sample(settings.batch)
+            self._scaling.apply(batch.observation, batch.next_observation)
             self._update_critics(batch)
             if self._updates % settings.policy_every == 0:
                 self._update_actor(batch)
@@ -81,7 +86,7 @@ class DiscreteSac(Agent):
         return {f"sac/{name}": float(value.detach()) for name, value in self._statistics.items()}
 
     def policy_state(self) -> dict[str, Tensor]:
-        return dict(self._actor.named_parameters("policy"))
+        return dict(self._actor.named_parameters("policy")) | self._scaling.policy_state()
 
     def training_state(self) -> dict[str, Tensor]:
         return {
@@ -89,6 +94,7 @@ class DiscreteSac(Agent):
             **dict(self._targets.named_parameters("targets")),
             "log_temperature": self._log_temperature,
             "updates": self._updates,
+            **self._scaling.training_state(),
             **self._actor_descent.adam.state(),
             **self._critic_descent.adam.state(),
             **self._temperature_descent.adam.state(),
@@ -114,9 +120,10 @@ class DiscreteSac(Agent):
             target.lerp_(critic, rate)
 
     def _soft_value(self, log_probs: Tensor, q: Tensor) -> Tensor:
-        """The policy's mean of min Q - temperature * log p, for each row."""
+        """The policy's mean of Q - temperature * log p, for each row."""
         temperature = self._log_temperature.detach().exp()
-        return (log_probs.exp() * (q.amin(0) - temperature * log_probs)).sum(-1)
+        value = q.amin(0) if self._settings.critic_value == "min" else q.mean(0)
+        return (log_probs.exp() * (value - temperature * log_probs)).sum(-1)
 
     def _update_critics(self, batch: Batch) -> None:
         with torch.no_grad():

@@ -10,6 +10,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from pbrl.agents.policies import NORM_EPSILON
+
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
 _layer_norm_backward = torch.ops.aten.native_layer_norm_backward.default
 
@@ -52,13 +54,13 @@ class Pass:
     Inputs and outputs have the batch as their *last* axis. They are only a few numbers wide, and
     BLAS and the elementwise kernels are up to eight times faster along the long axis.
 
-    `layer_norm` normalises the first layer's output. `bf16` rounds the operands of the products
-    between hidden layers, where the time goes; all else stays float32.
+    The first `normalised` hidden layers have layer norm. `bf16` rounds the operands of the
+    products between hidden layers, where the time goes; all else stays float32.
     """
 
-    def __init__(self, net: Mlp, batch: int, *, layer_norm: bool, bf16: bool) -> None:
+    def __init__(self, net: Mlp, batch: int, *, normalised: int, bf16: bool) -> None:
         self._net = net
-        self._layer_norm = layer_norm
+        self._normalised = normalised
         self._hidden = range(len(net.weights) - 1)
         self._products = [_bf16_product if bf16 and i else torch.baddbmm for i in self._hidden]
         self._outputs = [net.flat.new_zeros(net.members, batch, n) for n in net.sizes[1:-1]]
@@ -74,10 +76,12 @@ class Pass:
         net = self._net
         x = x.T.expand(net.members, -1, -1)
         self._inputs = [x]
+        self._moments = []
         for layer, output in enumerate(self._outputs):
             x = self._products[layer](net.biases[layer], x, net.weights[layer], out=output)
-            if layer == 0 and self._layer_norm:
-                x, *self._moments = torch.native_layer_norm(x, x.shape[2:], None, None, 1e-5)
+            if layer < self._normalised:
+                x, *moments = torch.native_layer_norm(x, x.shape[2:], None, None, NORM_EPSILON)
+                self._moments.append(moments)
             self._inputs.append(x.relu_())
         return torch.baddbmm(self._head_bias, self._transposed[-1], x.mT)
 
@@ -102,8 +106,8 @@ class Pass:
         delta = from_head(delta.mT, self._transposed[-1], out=self._deltas[-1])
         for layer in reversed(self._hidden):
             _relu_backward(delta, self._inputs[layer + 1], 0, grad_input=delta)
-            if layer == 0 and self._layer_norm:
-                seen = (self._outputs[0], delta.shape[2:], *self._moments)
+            if layer < self._normalised:
+                seen = (self._outputs[layer], delta.shape[2:], *self._moments[layer])
                 delta = _layer_norm_backward(delta, *seen, None, None, [True, False, False])[0]
             yield layer, delta
             if layer:

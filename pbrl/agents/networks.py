@@ -12,13 +12,13 @@ from pbrl.compute.adam import Adam
 
 
 def perceptron(
-    sizes: Sequence[int], activation: type[nn.Module], *, layer_norm: bool = False
+    sizes: Sequence[int], activation: type[nn.Module], *, normalised: int = 0
 ) -> nn.Sequential:
-    """Linear layers of these sizes, yet to be drawn. `layer_norm` normalises the first one's."""
+    """Linear layers of these sizes, yet to be drawn. The first `normalised` have layer norm."""
     layers: list[nn.Module] = []
     for place, (inputs, outputs) in enumerate(pairwise(sizes)):
         layers.append(nn.Linear(inputs, outputs))
-        if layer_norm and place == 0:
+        if place < normalised:
             layers.append(nn.LayerNorm(outputs, elementwise_affine=False))
         layers.append(activation())
     return nn.Sequential(*layers[:-1])
@@ -50,11 +50,15 @@ class Descent:
     """Adam on some named parameters, with the gradient's norm clipped if that is asked for."""
 
     def __init__(
-        self, parameters: Iterable[tuple[str, Tensor]], lr: float, max_norm: float | None = None
+        self,
+        parameters: Iterable[tuple[str, Tensor]],
+        lr: float,
+        max_norm: float | None = None,
+        weight_decay: float = 0.0,
     ) -> None:
         self._parameters = dict(parameters)
         self._max_norm = max_norm
-        self.adam = Adam(self._parameters, lr)
+        self.adam = Adam(self._parameters, lr, weight_decay)
 
     def minimise(self, loss: Tensor) -> None:
         """One step."""

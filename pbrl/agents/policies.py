@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 import numpy as np
 
 from pbrl.envs.actions import ActionSpace
+from pbrl.settings import Settings
 
 if TYPE_CHECKING:
     from torch import nn
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 # tanh squashes the log standard deviation of SAC's policy into [-5, 2].
 LOG_STD_CENTRE = -1.5
 LOG_STD_RADIUS = 3.5
+
+NORM_EPSILON = 1e-5  # Added to the variance in layer norm, as torch does.
 
 
 class Policy(Protocol):
@@ -40,6 +43,7 @@ class MlpPolicy(Policy):
 
     arrays: Sequence[Any]  # Each layer's weight, (in, out), and then its bias, (out,).
     activation: Literal["relu", "tanh"] = "relu"
+    layer_norm: bool = False  # Before each activation, without a gain or a bias.
     library: ModuleType | None = None  # Of the arrays, if it is not NumPy.
 
     squashes = False  # Whether the action is the tanh of the first half of the output.
@@ -52,6 +56,8 @@ class MlpPolicy(Policy):
         hidden = observation
         for weight, bias in zip(self.arrays[:-2:2], self.arrays[1:-2:2], strict=True):
             hidden = hidden @ weight + bias
+            if self.layer_norm:
+                hidden = _layer_norm(hidden)
             hidden = hidden.clip(min=0) if self.activation == "relu" else library.tanh(hidden)
         return self._with_noise(hidden @ self.arrays[-2] + self.arrays[-1], noise, library)
 
@@ -101,18 +107,21 @@ class CategoricalPolicy(MlpPolicy):
         return generator.gumbel(size=shape).astype(np.float32)
 
 
-def read_sac_policy(state: Mapping[str, np.ndarray], actions: ActionSpace) -> Policy:
+def read_sac_policy(
+    state: Mapping[str, np.ndarray], actions: ActionSpace, settings: Settings
+) -> Policy:
     """The policy in the `policy_state` of either kind of SAC."""
-    if actions.discrete:
-        return CategoricalPolicy(_linear_layers(state))
-    arrays = []
-    for layer in range(len(state) // 2):
-        arrays += [state[f"policy.{layer}.weight"][0], state[f"policy.{layer}.bias"][0, 0]]
-    arrays[-2] = np.asfortranarray(arrays[-2])  # As it lies in training, so that no bit differs.
-    return SquashedGaussianPolicy(arrays)
+    arrays = _linear_layers(state) if actions.discrete else _stacked_layers(state)
+    if settings.sac.standardise:  # That is linear, so the first layer can do it.
+        arrays[0] = arrays[0] / state["scale"][:, None]
+        arrays[1] = arrays[1] - state["centre"] @ arrays[0]
+    kind = CategoricalPolicy if actions.discrete else SquashedGaussianPolicy
+    return kind(arrays, layer_norm=settings.sac.layer_norm_all)
 
 
-def read_ppo_policy(state: Mapping[str, np.ndarray], actions: ActionSpace) -> Policy:
+def read_ppo_policy(
+    state: Mapping[str, np.ndarray], actions: ActionSpace, settings: Settings
+) -> Policy:
     """The policy in PPO's `policy_state`."""
     if actions.discrete:
         return CategoricalPolicy(_linear_layers(state), "tanh")
@@ -126,3 +135,19 @@ def _linear_layers(state: Mapping[str, np.ndarray]) -> list[np.ndarray]:
     for place in places:
         arrays += [state[f"policy.{place}.weight"].T, state[f"policy.{place}.bias"]]
     return arrays
+
+
+def _stacked_layers(state: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    """Of an `mlp.Mlp` with one member, that is stored as `policy`."""
+    arrays = []
+    for layer in range(sum(name.endswith(".weight") for name in state)):
+        arrays += [state[f"policy.{layer}.weight"][0], state[f"policy.{layer}.bias"][0, 0]]
+    arrays[-2] = np.asfortranarray(arrays[-2])  # As it lies in training, so that no bit differs.
+    return arrays
+
+
+def _layer_norm(hidden: Any) -> Any:
+    """Over the last axis. NumPy's sum is three times as quick as its mean."""
+    width = hidden.shape[-1]
+    centred = hidden - hidden.sum(-1, keepdims=True) / width
+    return centred * ((centred * centred).sum(-1, keepdims=True) / width + NORM_EPSILON) ** -0.5

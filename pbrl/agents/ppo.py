@@ -46,6 +46,7 @@ class Ppo(Agent):
 
     def __init__(self, setup: AgentSetup) -> None:
         self._settings = settings = setup.settings.ppo
+        self._setup = setup
         self._actions = setup.actions
         self._rows_per_update = setup.settings.decisions(settings.rollout_steps)
         hidden = [setup.observation_size] + [settings.width] * settings.depth
@@ -63,7 +64,8 @@ class Ppo(Agent):
         draw_orthogonal(self._critic, generator, gain=math.sqrt(2))
 
     def policy(self) -> Policy:
-        return read_ppo_policy(policy_arrays(self.policy_state(), "ppo.lr"), self._actions)
+        arrays = policy_arrays(self.policy_state(), "ppo.lr")
+        return read_ppo_policy(arrays, self._actions, self._setup.settings)
 
     def update(self, replay: Replay, new_rows: int) -> Iterator[None]:
         """Once enough rows have come, make some passes over them in shuffled batches."""

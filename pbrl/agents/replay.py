@@ -49,6 +49,11 @@ class Replay:
     def __len__(self) -> int:
         return min(self.capacity, self._end)
 
+    @property
+    def rows_added(self) -> int:
+        """The run's rows so far, with any that are no longer held."""
+        return self._end
+
     def add(self, rows: Transitions, reward: Tensor) -> None:
         """`rows` follow on those added before, and all of them together reach back `capacity`."""
         rows = rows[-self.capacity :]

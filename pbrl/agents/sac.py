@@ -13,8 +13,10 @@ from torch import Tensor
 
 from pbrl.agents.base import Agent, AgentSetup
 from pbrl.agents.mlp import Mlp, Pass
-from pbrl.agents.policies import LOG_STD_CENTRE, LOG_STD_RADIUS, SquashedGaussianPolicy
+from pbrl.agents.networks import policy_arrays
+from pbrl.agents.policies import LOG_STD_CENTRE, LOG_STD_RADIUS, Policy, read_sac_policy
 from pbrl.agents.replay import Replay
+from pbrl.agents.scaling import ObservationScaling
 from pbrl.compute.adam import Adam
 from pbrl.compute.device import captured, flushing_denormals
 from pbrl.compute.streams import Streams
@@ -54,6 +56,7 @@ class Sac(Agent):
     """A squashed Gaussian policy, twin critics and a learned temperature; an update a decision."""
 
     def __init__(self, setup: AgentSetup) -> None:
+        self._setup = setup
         self._settings = settings = setup.settings.sac
         self._observations = observations = setup.observation_size
         self._actions = actions = setup.actions.size
@@ -64,18 +67,19 @@ class Sac(Agent):
         self.targets = Mlp(2, self.critics.sizes, device)
         self.log_temperature = torch.full((1,), math.log(settings.temperature), device=device)
         self._updates = torch.zeros((), dtype=torch.int64)  # On the host: it steers the schedule.
+        self._scaling = ObservationScaling(observations, device, enabled=settings.standardise)
 
-        self._actor_adam = Adam({"policy": self.actor.flat}, settings.lr)
-        self._critic_adam = Adam({"critics": self.critics.flat}, settings.lr)
+        self._actor_adam = Adam({"policy": self.actor.flat}, settings.lr, settings.weight_decay)
+        self._critic_adam = Adam({"critics": self.critics.flat}, settings.lr, settings.weight_decay)
         self._temperature_adam = Adam(
             {"temperature": self.log_temperature}, settings.temperature_lr
         )
 
         size = settings.batch
         bf16 = setup.settings.precision == "bf16"
-        self._actor_pass = Pass(self.actor, size, layer_norm=False, bf16=bf16)
-        self._critic_pass = Pass(self.critics, size, layer_norm=settings.layer_norm, bf16=bf16)
-        self._target_pass = Pass(self.targets, size, layer_norm=settings.layer_norm, bf16=bf16)
+        self._actor_pass = Pass(self.actor, size, normalised=settings.normalised_policy_layers, bf16=bf16)
+        self._critic_pass = Pass(self.critics, size, normalised=settings.normalised_critic_layers, bf16=bf16)
+        self._target_pass = Pass(self.targets, size, normalised=settings.normalised_critic_layers, bf16=bf16)
         self._inputs = torch.zeros(2 * observations + 3 * actions + 2, size, device=device)
         self._batch = Columns.of(self._inputs, observations, actions)
 
@@ -83,9 +87,10 @@ class Sac(Agent):
         self._log_std_centre = torch.tensor(LOG_STD_CENTRE, device=device)
         self._density_offset = torch.tensor(_LOG_DENSITY_OFFSET * actions, device=device)
         self._error_slope = torch.tensor(2 / size, device=device)
+        self._mean_value_slope = torch.full((2, 1, size), -0.5 / size, device=device)
         self._target_entropy = torch.tensor(settings.target_entropy * actions, device=device)
         # Of the latest update.
-        self._error = self._q_least = self._entropy = torch.zeros((), device=device)
+        self._error = self._value = self._entropy = torch.zeros((), device=device)
 
         state = self.policy_state() | self.training_state()
         self._critic_step = captured(self._update_critics, state)
@@ -96,18 +101,12 @@ class Sac(Agent):
         self.actor.initialise(generator)
         self.reset_critics(generator)
 
-    def policy(self) -> SquashedGaussianPolicy:
-        flat = self.actor.flat.to("cpu", copy=True)
-        if not math.isfinite(flat.sum()):
-            raise FloatingPointError(
-                "training diverged: NaN or infinity in the policy; lower sac.lr"
-            )
-        arrays = []
-        for weight, bias in zip(*self.actor.views(flat), strict=True):
-            arrays += [weight[0].numpy(), bias[0, 0].numpy()]
-        return SquashedGaussianPolicy(arrays)
+    def policy(self) -> Policy:
+        arrays = policy_arrays(self.policy_state(), "sac.lr")
+        return read_sac_policy(arrays, self._setup.actions, self._setup.settings)
 
     def update(self, replay: Replay, new_rows: int) -> Iterator[None]:
+        self._scaling.refresh(replay)
         most = _SAMPLED_ROWS // self._settings.batch
         for done in range(0, new_rows, most):
             self.update_on(self.draw_batches(replay, min(most, new_rows - done)))
@@ -122,13 +121,13 @@ class Sac(Agent):
         temperature = float(self.log_temperature.exp())
         return {
             "sac/critic_loss": float(self._error.square().mean()),
-            "sac/policy_loss": -float(self._q_least.mean()) - temperature * entropy,
+            "sac/policy_loss": -float(self._value.mean()) - temperature * entropy,
             "sac/entropy": entropy,
             "sac/temperature": temperature,
         }
 
     def policy_state(self) -> dict[str, Tensor]:
-        return self.actor.named("policy")
+        return self.actor.named("policy") | self._scaling.policy_state()
 
     def training_state(self) -> dict[str, Tensor]:
         return {
@@ -136,6 +135,7 @@ class Sac(Agent):
             **self.targets.named("targets"),
             "log_temperature": self.log_temperature,
             "updates": self._updates,
+            **self._scaling.training_state(),
             **self._actor_adam.state(),
             **self._critic_adam.state(),
             **self._temperature_adam.state(),
@@ -159,7 +159,10 @@ class Sac(Agent):
         noise = torch.randn(
             len(rows), 2 * self._actions, generator=replay.generator, device=rows.device
         )
-        return torch.cat([rows, noise], 1).view(count, self._settings.batch, -1)
+        drawn = torch.cat([rows, noise], 1)
+        columns = Columns.of(drawn.T, self._observations, self._actions)
+        self._scaling.apply(columns.observation.T, columns.next_observation.T)
+        return drawn.view(count, self._settings.batch, -1)
 
     def update_on(self, batches: Tensor) -> None:
         """One update on each of `batches`, as `draw_batches` makes them."""
@@ -190,21 +193,25 @@ class Sac(Agent):
         batch = self._batch
         following = self._sample(batch.next_observation, batch.next_noise)
         next_q = self._target_pass.forward(torch.cat([batch.next_observation, following.action]))
-        soft_value = next_q.amin(0).addcmul_(following.neg_log_prob, self.log_temperature.exp())
+        value = next_q.amin(0) if self._settings.critic_value == "min" else next_q.mean(0)
+        soft_value = value.addcmul_(following.neg_log_prob, self.log_temperature.exp())
         target = batch.reward.addcmul(batch.continues, soft_value, value=self._settings.discount)
 
         self._error = self._critic_pass.forward(batch.observation_action).sub_(target)
         self._critic_adam.step([self._critic_pass.backward(self._error * self._error_slope)])
 
     def _update_actor(self) -> None:
-        """Maximise the mean of min Q(s, a) - temperature * log p(a), then tune the temperature."""
+        """Maximise the mean of Q(s, a) - temperature * log p(a), then tune the temperature."""
         batch, size = self._batch, self._settings.batch
         temperature = self.log_temperature.exp()
         sample = self._sample(batch.observation, batch.noise)
         q = self._critic_pass.forward(torch.cat([batch.observation, sample.action]))
-        self._q_least, least = q.min(0, keepdim=True)
+        if self._settings.critic_value == "min":
+            self._value, least = q.min(0, keepdim=True)
+            d_q = torch.zeros_like(q).scatter_(0, least, -1 / size)
+        else:
+            self._value, d_q = q, self._mean_value_slope
 
-        d_q = torch.zeros_like(q).scatter_(0, least, -1 / size)
         d_action = self._critic_pass.backward_to_input(d_q, self._observations)
         # -log p has the slope -2 tanh(u) in the raw action u, and 1 in the log deviation.
         d_raw = _tanh_backward(d_action, sample.action)

@@ -10,9 +10,14 @@ from torch import Tensor
 
 
 class Adam:
-    """Updates the named parameters in place, with torch's default betas and epsilon."""
+    """Updates the named parameters in place, with torch's default betas and epsilon.
 
-    def __init__(self, parameters: Mapping[str, Tensor], lr: float) -> None:
+    With `weight_decay` it is AdamW.
+    """
+
+    def __init__(
+        self, parameters: Mapping[str, Tensor], lr: float, weight_decay: float = 0.0
+    ) -> None:
         self._names = list(parameters)
         self._parameters = [parameter.detach() for parameter in parameters.values()]
         self._means = [torch.zeros_like(p) for p in self._parameters]
@@ -20,11 +25,12 @@ class Adam:
         self._steps = torch.zeros((), device=self._parameters[0].device)
         self._one = torch.ones_like(self._steps)
         self._lr = lr
+        self._weight_decay = weight_decay
 
     def step(self, gradients: Sequence[Tensor]) -> None:
         """One update. The gradients are in the parameters' order, and laid out as those are."""
         self._steps.add_(self._one)
-        torch._fused_adam_(
+        torch._fused_adamw_(
             self._parameters,
             list(gradients),
             self._means,
@@ -34,7 +40,7 @@ class Adam:
             lr=self._lr,
             beta1=0.9,
             beta2=0.999,
-            weight_decay=0.0,
+            weight_decay=self._weight_decay,
             eps=1e-8,
             amsgrad=False,
             maximize=False,

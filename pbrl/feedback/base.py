@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from pbrl.feedback.likelihoods import Likelihood
 from pbrl.feedback.votes import Votes
 from pbrl.settings import Aggregation, Settings
 from pbrl.settings.declaring import Feature
@@ -24,6 +25,7 @@ class Feedback(Protocol):
     sides: int  # The segments in one question.
     table: str  # The table of results that has its questions.
     is_comparison: bool  # So its sides can be swapped, and a clip can be set against itself.
+    likelihood: Likelihood
 
     def problems(self, settings: Settings) -> Iterator[str]:
         """The settings that cannot go with it, each with its key first."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from pbrl.feedback import agreement
 from pbrl.feedback.base import Feedback
+from pbrl.feedback.likelihoods import BradleyTerry
 from pbrl.feedback.votes import (
     CANNOT_TELL,
     CHOICES,
@@ -49,6 +50,7 @@ class Preferences(Feedback):
     sides = 2
     table = "pairs"
     is_comparison = True
+    likelihood = BradleyTerry()
 
     def problems(self, settings: Settings) -> Iterator[str]:
         return iter(())

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pbrl.feedback.base import Feedback
+from pbrl.feedback.likelihoods import GaussianRatings
 from pbrl.feedback.votes import Votes
 from pbrl.settings import Aggregation, RatingSettings, Settings
 from pbrl.settings.declaring import Feature
@@ -83,6 +84,7 @@ class Ratings(Feedback):
     sides = 1
     table = "ratings"
     is_comparison = False
+    likelihood = GaussianRatings()
 
     def problems(self, settings: Settings) -> Iterator[str]:
         if settings.teacher.noise_degree % 2 == 0:

@@ -5,6 +5,7 @@ To add a query, implement `base.Query` in a new file and put it in `QUERIES`.
 
 from pbrl.queries.base import Query
 from pbrl.queries.coverage import KCentre, UncertainKCentre
+from pbrl.queries.information import Information
 from pbrl.queries.plugin import PluginQuery
 from pbrl.queries.uncertainty import Disagreement, Entropy, Uniform
 from pbrl.settings import Settings
@@ -13,6 +14,7 @@ QUERIES: dict[str, Query] = {
     "uniform": Uniform(),
     "disagreement": Disagreement(),
     "entropy": Entropy(),
+    "information": Information(),
     "k-centre": KCentre(),
     "k-centre-disagreement": UncertainKCentre(Disagreement()),
     "k-centre-entropy": UncertainKCentre(Entropy()),

@@ -9,6 +9,7 @@ import numpy as np
 
 from pbrl.data.pairs import Pairs
 from pbrl.data.transitions import Transitions
+from pbrl.feedback.likelihoods import BradleyTerry, Likelihood
 from pbrl.settings import Settings
 
 # Reads the pairs that have labels already, in parts, so that they need not all be in memory.
@@ -26,6 +27,7 @@ class Candidates:
     expected: np.ndarray  # (members, candidates): each member's win probability, or mean reward
     wanted: int = 1  # How many of them will be asked.
     labelled: Labelled = tuple
+    likelihood: Likelihood = BradleyTerry()  # Of their answers.
 
     def pairs(self) -> Pairs:
         """The candidates with their data, which takes memory."""
@@ -34,6 +36,17 @@ class Candidates:
     def segment_rewards(self) -> np.ndarray:
         """(members, candidates, sides, length)"""
         return self.rewards[:, self.starts[..., None] + np.arange(self.length)]
+
+    def segment_returns(self) -> np.ndarray:
+        """(members, candidates, sides)"""
+        return sums_over_segments(self.rewards, self.starts, self.length)
+
+
+def sums_over_segments(rewards: np.ndarray, starts: np.ndarray, length: int) -> np.ndarray:
+    """From (members, rows) to (members, *starts.shape), in no more memory than those take."""
+    running = np.pad(rewards.cumsum(1, dtype=np.float64), ((0, 0), (1, 0)))
+    sums: np.ndarray = running[:, starts + length] - running[:, starts]
+    return sums
 
 
 class Difficulty(Enum):

@@ -5,7 +5,7 @@ import numpy as np
 from pbrl.data.pairs import Pairs, random_starts
 from pbrl.data.transitions import Transitions
 from pbrl.feedback import feedback_of
-from pbrl.queries.base import Candidates, Labelled, Query
+from pbrl.queries.base import Candidates, Labelled, Query, sums_over_segments
 from pbrl.settings import Settings
 
 
@@ -31,10 +31,8 @@ def draw_candidates(
     length = settings.decisions(settings.rounds.segment_steps)
     drawn = count * settings.rounds.candidates
     starts = random_starts(rows, drawn, length, generator, feedback.sides)
-    running = np.pad(rewards.cumsum(1, dtype=np.float64), ((0, 0), (1, 0)))
-    returns = running[:, starts + length] - running[:, starts]
-    expected = feedback.expected_answers(returns, length)
-    return Candidates(rows, rewards, starts, length, expected, count, labelled)
+    expected = feedback.expected_answers(sums_over_segments(rewards, starts, length), length)
+    return Candidates(rows, rewards, starts, length, expected, count, labelled, feedback.likelihood)
 
 
 def choose(

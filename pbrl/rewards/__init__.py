@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 # By import path, so that a spec can be checked without loading torch.
 REWARD_LEARNERS = {
     "ensemble": "pbrl.rewards.ensemble:Ensemble",
+    "bayesian": "pbrl.rewards.bayesian.learner:BayesianLearner",
 }
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from pbrl.compute.logger import MetricsLogger
+from pbrl.data.effects import Effects
 from pbrl.data.pairs import LabelledPairs
 from pbrl.data.transitions import Transitions
 from pbrl.feedback import feedback_of
@@ -56,6 +57,17 @@ class RewardLearner(Protocol):
 
         The members' mean is the reward, and their spread its uncertainty. This is what is exported.
         """
+
+    def beliefs(self, observation: np.ndarray, action: np.ndarray) -> Tensor:
+        """What queries see, (members, rows): rewards whose sums over segments predict labels.
+
+        Only a learner that reshapes its rewards for the agent has any others to give.
+        """
+        return self.predict(observation, action)
+
+    def effects(self) -> Effects | None:
+        """After a fit: how the reward depends on each input, if this learner can tell."""
+        return None
 
     def model_state(self) -> dict[str, Tensor]:
         """What it takes to predict rewards. It is kept for each round."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 from pbrl.settings.declaring import FITTING, LEARNING, MOST_STEPS, setting
 
@@ -31,7 +32,11 @@ class SacSettings:
 
     width: int = _sac(1024, ge=1, le=8192)
     depth: int = _sac(2, ge=1, le=8)
-    layer_norm: bool = _sac(False)
+    layer_norm: bool = _sac(False, when=lambda s: s.agent == "sac" and not s.sac.layer_norm_all)
+    layer_norm_all: bool = _sac(False)
+    standardise: bool = _sac(False)
+    critic_value: Literal["min", "mean"] = _sac("min")
+    weight_decay: float = _sac(0.0, ge=0, le=1000)
     batch: int = _sac(1024, ge=1, le=16_384)
     lr: float = _sac(5e-4, gt=0, le=1e30)
     discount: float = _sac(0.99, ge=0, lt=1)
@@ -45,6 +50,16 @@ class SacSettings:
     reset_updates: int = _sac(100, affects=["policy"], ge=0, le=1_000_000)
     # Of any agent's replay. That always holds the whole exploration, so it matters only later.
     replay_steps: int = setting(1_000_000, affects=[*FITTING, "policy"], ge=1, le=MOST_STEPS)
+
+    @property
+    def normalised_policy_layers(self) -> int:
+        """How many of the policy's hidden layers have layer norm, from the first."""
+        return self.depth if self.layer_norm_all else 0
+
+    @property
+    def normalised_critic_layers(self) -> int:
+        """The same of each critic."""
+        return self.normalised_policy_layers or (1 if self.layer_norm else 0)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from pbrl.settings.labelling import (
     TeacherSettings,
 )
 from pbrl.settings.resources import CpuSettings, GpuSettings
-from pbrl.settings.reward import ReedSettings, RewardSettings
+from pbrl.settings.reward import BayesianSettings, ReedSettings, RewardSettings
 
 Precision = Literal["fp32", "tf32", "bf16"]
 Aggregation = Literal["plurality", "share", "dawid-skene"]
@@ -58,6 +58,7 @@ class Settings:
     ppo: PpoSettings = PpoSettings()
     rounds: RoundSettings = RoundSettings()
     reward: RewardSettings = RewardSettings()
+    bayesian: BayesianSettings = BayesianSettings()
     reed: ReedSettings = ReedSettings()
     teacher: TeacherSettings = TeacherSettings()
     rating: RatingSettings = RatingSettings()

@@ -30,6 +30,7 @@ def _has_reed(settings: Any) -> bool:
 _network = partial(setting, affects=FITTING, needs=_LABELS, when=_is_ensemble)
 _fitting = partial(setting, affects=["reward"], needs=_LABELS, when=_is_ensemble)
 _loss = partial(_fitting, needs=_PAIRS, when=_has_our_loss)
+_bayesian = partial(_fitting, when=lambda s: s.reward.learner == "bayesian")
 _bonus = partial(setting, affects=["policy"], needs=_LABELS)
 _reed = partial(setting, affects=["propose"], needs=_LABELS, when=_has_reed)
 
@@ -57,6 +58,14 @@ class RewardSettings:
     smoothing: float = _loss(0.0, ge=0, lt=0.5)
     bonus: float = _bonus(0.0, ge=0, le=1000)
     bonus_decay: float = _bonus(1e-5, when=lambda s: s.reward.bonus > 0, ge=0, lt=1)
+
+
+@dataclass(frozen=True)
+class BayesianSettings:
+    """The Bayesian reward learner."""
+
+    bend: float = _bayesian(0.5, affects=[*FITTING, "policy"], ge=0, le=3)
+    distances: int = _bayesian(0, ge=0, le=100)
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ def propose(context: StageContext) -> Working[RewardSummary]:
     count = own_share or pairs_asked(settings, number)
     with context.logger.timing("queries"):
         generator = streams.numpy("pairs", number)
-        rewards = learner.predict(recent.observation, recent.action).cpu().numpy()
+        rewards = learner.beliefs(recent.observation, recent.action).cpu().numpy()
         labelled = partial(_labelled_so_far, context)
         candidates = choosing.draw_candidates(recent, rewards, count, settings, generator, labelled)
         query = query_of(settings) if before else QUERIES["uniform"]

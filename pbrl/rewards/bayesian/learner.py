@@ -1,0 +1,192 @@
+"""The Bayesian reward learner."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pbrl.data.effects import Effects
+from pbrl.data.pairs import LabelledPairs, Pairs, random_starts
+from pbrl.feedback import feedback_of
+from pbrl.rewards.base import ReadRows, RewardLearner, RewardSetup
+from pbrl.rewards.bayesian.distances import best_distances
+from pbrl.rewards.bayesian.features import PER_INPUT, Features
+from pbrl.rewards.bayesian.posterior import Posterior, expected_relevance, fit_posterior
+
+_TYPICAL_SEGMENTS = 256  # Of the replay, and as many of the labelled ones at most.
+_BELIEF_DRAWS = 128  # From the posterior, for queries.
+_REWARD_DRAWS = 8  # The first of those, for the reward's uncertainty.
+_MOST_SPREADS = 3.5  # The reward stops growing this far above the replay's mean score.
+_CURVE_POINTS = 25
+
+
+@dataclass(frozen=True)
+class _Model:
+    """The *score* of a row is its features times the weights."""
+
+    features: Features
+    weights: Tensor  # (features,): the posterior's mean
+    deviations: Tensor  # (features, draws): draws from the posterior, less that mean
+    score_centre: Tensor  # Over the replay.
+    score_scale: Tensor
+
+
+class BayesianLearner(RewardLearner):
+    """Each round's fit starts from nothing, so that an early mistake leaves no trace."""
+
+    def __init__(self, setup: RewardSetup) -> None:
+        self.setup = setup
+        self._settings = setup.settings.bayesian
+        self._likelihood = feedback_of(setup.settings).likelihood
+        self._length = setup.settings.decisions(setup.settings.rounds.segment_steps)
+        self._size = size = setup.observation_size + setup.action_size
+        self._replay_segments = torch.zeros(0, self._length, size)
+        self._effects: Effects | None = None
+
+    def initialise(self, observation: np.ndarray, generator: torch.Generator) -> None:
+        """Until it is fitted, its reward is the same everywhere."""
+        size = self._size
+        unknown = {
+            "pairs": torch.zeros(0, 2, dtype=torch.int64),
+            "centre": torch.zeros(size),
+            "scale": torch.ones(size),
+            "weights": torch.zeros(PER_INPUT * size),
+            "deviations": torch.zeros(PER_INPUT * size, _BELIEF_DRAWS),
+            "score_centre": torch.zeros(()),
+            "score_scale": torch.ones(()),
+        }
+        self.load(unknown, to_train=False)
+
+    def pretrain(self, replay: ReadRows, generator: torch.Generator) -> Iterator[None]:
+        """Keep some random segments, on which the next fit standardises."""
+        rows = replay()
+        choices = np.random.default_rng(generator.initial_seed())
+        starts = random_starts(rows, _TYPICAL_SEGMENTS, self._length, choices, sides=1)
+        self._replay_segments = _joined(Pairs.cut(rows, starts, self._length))[:, 0]
+        yield
+
+    def fit(
+        self, data: LabelledPairs, recent: ReadRows, generator: torch.Generator
+    ) -> Iterator[None]:
+        logger = self.setup.logger
+        with logger.timing("reward"):
+            labelled = _joined(data.pairs)
+            typical = self._typical_segments(labelled)
+            features = Features.standardised_on(typical, torch.zeros(0, 2, dtype=torch.int64))
+            design, posterior = self._fit_weights(features, labelled, data.label, typical)
+        yield
+        with logger.timing("reward"):
+            if count := self._settings.distances:
+                observations = labelled[..., : self.setup.observation_size]
+                pairs = best_distances(observations, data.label, design, posterior, count)
+                features = Features.standardised_on(typical, pairs)
+                design, posterior = self._fit_weights(features, labelled, data.label, typical)
+            scores = features(typical) @ posterior.mean.float()
+            model = _Model(
+                features,
+                weights=posterior.mean.float(),
+                deviations=posterior.draw_deviations(_BELIEF_DRAWS, generator).float(),
+                score_centre=scores.mean(),
+                score_scale=scores.std(correction=0).clamp(min=1e-6),
+            )
+            self._effects = _effects_of(model, typical.flatten(0, 1))
+            self.load(_state_of(model), to_train=False)
+        fitted = posterior.likelihood.log_density((design @ posterior.mean).numpy(), data.label)
+        logger.log("reward/loss", -fitted / len(data))
+        logger.log("reward/parameters", posterior.parameters)
+        self.log_accuracy("reward/train_accuracy", data)
+
+    def rewards(self, observation: Tensor, action: Tensor) -> Tensor:
+        """The reward under the posterior's mean, with the spread of some draws around it."""
+        model = self._model
+        features = model.features(torch.cat([observation, action], -1))
+        scores = features @ model.weights
+        draws = self._bent(scores + (features @ model.deviations[:, :_REWARD_DRAWS]).T)
+        return self._bent(scores) + (draws - draws.mean(0))
+
+    def beliefs(self, observation: np.ndarray, action: np.ndarray) -> Tensor:
+        model = self._model
+        rows = torch.tensor(np.hstack([observation, action]), device=self.setup.device)
+        weights = (model.weights[:, None] + model.deviations) / self._length
+        return (model.features(rows) @ weights).T
+
+    def effects(self) -> Effects | None:
+        return self._effects
+
+    def model_state(self) -> dict[str, Tensor]:
+        return _state_of(self._model)
+
+    def training_state(self) -> dict[str, Tensor]:
+        return {"replay_segments": self._replay_segments}
+
+    def load(self, saved: Mapping[str, Tensor], *, to_train: bool) -> None:
+        def here(*names: str) -> list[Tensor]:
+            return [saved[name].to(self.setup.device) for name in names]
+
+        features = Features(*here("pairs", "centre", "scale"))
+        self._model = _Model(
+            features, *here("weights", "deviations", "score_centre", "score_scale")
+        )
+        if to_train:
+            self._replay_segments = saved["replay_segments"]
+
+    def freeze(self) -> nn.Module:
+        return nn.Module()
+
+    def _typical_segments(self, labelled: Tensor) -> Tensor:
+        """Those of the replay, and labelled ones, which may show what is rare there."""
+        segments = labelled.flatten(0, 1)
+        spaced = segments[:: -(-len(segments) // _TYPICAL_SEGMENTS)]
+        return torch.cat([self._replay_segments, spaced]) if len(self._replay_segments) else spaced
+
+    def _fit_weights(
+        self, features: Features, labelled: Tensor, labels: np.ndarray, typical: Tensor
+    ) -> tuple[Tensor, Posterior]:
+        """Gives the design matrix too, (labels, features)."""
+        design = torch.tensor(self._likelihood.contrast(features.segment_means(labelled).numpy()))
+        relevance = expected_relevance(features.segment_means(typical))
+        return design, fit_posterior(design, labels, self._likelihood, relevance)
+
+    def _bent(self, scores: Tensor) -> Tensor:
+        """Control rewards are mostly products of terms, and the exponential of a sum is one."""
+        model, bend = self._model, self._settings.bend
+        spreads = ((scores - model.score_centre) / model.score_scale).clamp(max=_MOST_SPREADS)
+        return 0.5 + 0.25 * (torch.expm1(bend * spreads) / bend if bend else spreads)
+
+
+def _joined(pairs: Pairs) -> Tensor:
+    """(pairs, sides, length, observation size + action size)"""
+    return torch.tensor(np.concatenate([pairs.observation, pairs.action], -1), dtype=torch.float32)
+
+
+def _state_of(model: _Model) -> dict[str, Tensor]:
+    tensors = vars(model.features) | vars(model)
+    del tensors["features"]
+    return tensors
+
+
+def _effects_of(model: _Model, rows: Tensor) -> Effects:
+    features = model.features
+    inputs = features.inputs(rows)
+    low, high = torch.tensor(np.percentile(inputs.numpy(), [1, 99], axis=0), dtype=torch.float32)
+    values = low + (high - low) * torch.linspace(0, 1, _CURVE_POINTS)[:, None]
+
+    met = features.of_inputs(inputs)  # (rows, PER_INPUT, inputs)
+    along = (features.of_inputs(values) - met.mean(0)) / model.score_scale
+    weights = model.weights.view(PER_INPUT, -1)
+    deviations = model.deviations.view(PER_INPUT, -1, _BELIEF_DRAWS)
+    variance = (met * weights).sum(1).var(0, correction=0)
+
+    places = torch.arange(rows.shape[1])
+    columns = {
+        "first": torch.cat([places, features.pairs[:, 0]]),
+        "second": torch.cat([torch.full_like(places, -1), features.pairs[:, 1]]),
+        "share": variance / variance.sum().clamp(min=1e-30),
+        "value": values.T,
+        "effect": (along * weights).sum(1).T,
+        "spread": torch.einsum("pfi,fid->ipd", along, deviations).std(-1),
+    }
+    order = variance.argsort(descending=True, stable=True)
+    return Effects(**{name: column[order].numpy() for name, column in columns.items()})
