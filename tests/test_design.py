@@ -23,7 +23,7 @@ from pbrl.labellers import LABELLERS
 from pbrl.labellers.base import Answers, Labeller
 from pbrl.queries import QUERIES
 from pbrl.queries.base import Query
-from pbrl.rewards import REWARD_LEARNERS
+from pbrl.rewards import REWARD_LEARNERS, LearnerKind
 from pbrl.rewards.base import RewardLearner
 from tests.labelling import cast, go_on, opened, table, the_round
 from tests.support import finished, series, stages, tensors
@@ -95,7 +95,7 @@ class Perceptron(RewardLearner):
 def test_a_new_reward_learner_keeps_its_state_and_gives_the_policy_its_rewards(
     tmp_path, monkeypatch, pbrl
 ):
-    monkeypatch.setitem(REWARD_LEARNERS, "perceptron", f"{__name__}:Perceptron")
+    monkeypatch.setitem(REWARD_LEARNERS, "perceptron", LearnerKind(f"{__name__}:Perceptron"))
     experiment = finished(tmp_path / "pbrl-runs", "reward.learner=perceptron")
     assert series(experiment, "reward/labels_seen") == [(40, 4), (80, 4 + 8)]
 
@@ -189,6 +189,9 @@ class Line(Env):
 
     actions = ActionSpace(np.array([-3.0]), np.array([3.0]))
     decision_seconds = 0.1
+
+    def input_names(self):
+        return ["step", "position", "push"]
 
     def reset(self, seed):
         self._state = np.zeros(2, np.float32)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from orchestrator.errors import BadInput, did_you_mean, quoted
 from orchestrator.experiments import code_usage
@@ -15,6 +15,9 @@ from orchestrator.storage.ledger import Ledger
 from orchestrator.storage.store import Store
 from pbrl.labellers import labeller_of
 from pbrl.settings import Settings
+
+if TYPE_CHECKING:
+    from orchestrator.storage.table_cache import TableCache
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,13 @@ class Experiment:
     def ledger(self) -> Ledger:
         """Its commits, and through them its files."""
         return Ledger(self.store, self.folder, self.plan)
+
+    @cached_property
+    def tables(self) -> "TableCache":
+        """For the tables that are read again and again."""
+        from orchestrator.storage.table_cache import TableCache  # `status` has no use for Arrow.
+
+        return TableCache(self.ledger)
 
     @cached_property
     def named_modules(self) -> dict[tuple[str, str], list[str]]:

@@ -22,7 +22,7 @@ from pbrl.parts import CHOICES, displaced_switches
 from pbrl.plugins import is_plugin
 from pbrl.plugins.part import seed_globals
 from pbrl.portable import programs
-from pbrl.rewards import make_reward_learner
+from pbrl.rewards import learner_kind, make_reward_learner
 from pbrl.rewards.base import RewardLearner, RewardSetup
 from pbrl.settings import Settings
 from pbrl.settings.declaring import Feature, Role
@@ -32,7 +32,9 @@ _HELD_OUT = 0.2
 _FEWEST_TO_HOLD_OUT = 25
 
 _OF_FITTING = [
-    k for k in DECLARATIONS if k.startswith("reward.") and affects(k, ["reward"], Role.RESULT)
+    k
+    for k in DECLARATIONS
+    if k.startswith(("reward.", "bayesian.")) and affects(k, ["reward"], Role.RESULT)
 ]
 _NEEDING_A_REPLAY = [key for key in _OF_FITTING if Feature.REPLAY in DECLARATIONS[key].needs]
 
@@ -91,7 +93,7 @@ def _changed(settings: Settings, changes: Sequence[str]) -> Settings:
         if given.get(key, stored[key]) != stored[key]:  # The old part's arguments go with it.
             prefix = f"args.{key.removeprefix('reward.')}."
             stored = {k: v for k, v in stored.items() if not k.startswith(prefix)}
-    if is_plugin(given.get("reward.learner")):
+    if not learner_kind(unflatten(stored | given)).takes_parts:
         stored |= {"reward.network": None, "reward.loss": None}
     for key, switch in displaced_switches(unflatten(stored | given)):
         if switch.key in given:

@@ -73,6 +73,18 @@ DRAWN = Schema(  # A row for each label that a run took.
     )
 )
 
+INPUTS = Schema(("name",))  # (observation size + action size,) text
+
+EFFECTS = Schema(  # A row for each input, the most important first: see `pbrl.data.effects`.
+    (
+        "name",  # (inputs,) text
+        "share",  # (inputs,) float32
+        "value",  # (inputs, points) float32
+        "effect",  # (inputs, points) float32
+        "spread",  # (inputs, points) float32
+    )
+)
+
 METRICS = Schema(  # A row for each logged value.
     (
         "key",  # (points,) text
@@ -92,6 +104,8 @@ SCHEMAS = {
     files.VOTES: VOTES,
     files.LABELS: LABELS,
     files.DRAWN: DRAWN,
+    files.INPUTS: INPUTS,
+    files.EFFECTS: EFFECTS,
     files.METRICS: METRICS,
     files.TRIALS: TRIALS,
 }

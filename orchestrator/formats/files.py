@@ -6,6 +6,8 @@ SCENES = "scenes.parquet"  # What it takes to draw those.
 VOTES = "votes.parquet"  # Every vote on them when the round closed, and whether it counted.
 LABELS = "labels.parquet"  # One for each pair, NaN where there is none.
 DRAWN = "drawn.parquet"  # Which of a round's labels one run took.
+INPUTS = "inputs.parquet"  # What the numbers of an observation and of an action are called.
+EFFECTS = "effects.parquet"  # How a fitted reward depends on each of those.
 METRICS = "metrics.parquet"
 TRIALS = "trials.parquet"  # The outcome of each of a bandit's trials.
 

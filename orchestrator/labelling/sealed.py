@@ -15,11 +15,10 @@ from pbrl.settings import Aggregation
 
 def pairs(experiment: Experiment, label: Stage, task: str) -> Pairs:
     """Return a round's pairs: those that were chosen for it, then any more that it had to ask."""
-    ledger = experiment.ledger
     sources = [label.parents[0]]
-    if PAIRS in ledger.commit(label.id).files:
+    if PAIRS in experiment.ledger.commit(label.id).files:
         sources.append(label.id)
-    found = (tables.decode(ledger.read(stage, PAIRS), task) for stage in sources)
+    found = (experiment.tables.read(stage, PAIRS, task) for stage in sources)
     return Pairs.join([Pairs(**columns) for columns in found])
 
 

@@ -7,6 +7,7 @@ from pkgutil import resolve_name
 
 import numpy as np
 
+from orchestrator.errors import BadInput
 from orchestrator.plan.spec import Spec
 from orchestrator.submitting import environment_trials
 from orchestrator.system.plugin_errors import explained
@@ -22,6 +23,7 @@ from pbrl.parts import plugin_paths
 from pbrl.plugins import metrics
 from pbrl.queries import query_of
 from pbrl.queries.base import Candidates
+from pbrl.rewards import learner_kind
 from pbrl.settings import Settings
 
 _PAIRS = 3
@@ -45,7 +47,8 @@ def check(spec: Spec) -> list[str]:
         for settings in spec.conditions.values():
             paths = plugin_paths(settings)
             is_known = family.is_built_in and not settings.arguments("task")
-            case = repr([task, settings.labeller, settings.feedback, paths, settings.args])
+            named = settings.labeller, settings.feedback, settings.reward.learner
+            case = repr([task, *named, paths, settings.args])
             if case not in tried and (paths or not is_known):
                 tried.add(case)
                 warnings += _try_condition(task, settings)
@@ -75,6 +78,7 @@ def _try_condition(task: str, settings: Settings) -> list[str]:
             if not family_of(task).is_built_in:
                 found = environment_trials.try_environment(task, settings, rows)
                 warnings += [f"warning: {task}: {text}" for text in found]
+        _require_few_enough_inputs(task, settings, rows)
         paths = plugin_paths(settings)
         for key in (key for key in _TRIALS if key in paths):
             with explained(key):
@@ -83,6 +87,16 @@ def _try_condition(task: str, settings: Settings) -> list[str]:
     finally:
         metrics.stop_collecting()
     return warnings
+
+
+def _require_few_enough_inputs(task: str, settings: Settings, rows: Transitions) -> None:
+    most = learner_kind(settings).most_inputs
+    inputs = rows.observation.shape[1] + rows.action.shape[1]
+    if most and inputs > most and labeller_of(settings).gives_labels:
+        raise BadInput(
+            f"reward.learner: {settings.reward.learner} takes at most {most:,} numbers in an "
+            f"observation and an action, and {task} has {inputs:,}; use ensemble"
+        )
 
 
 def _candidates(settings: Settings, rows: Transitions) -> Candidates:

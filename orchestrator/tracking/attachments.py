@@ -1,4 +1,4 @@
-"""The files that MLflow shows with a run: its final policy, a video of it, and labelled clips."""
+"""The files that MLflow shows with a run: its policy, a video, its reward, and labelled clips."""
 
 import math
 import tempfile
@@ -11,6 +11,7 @@ from orchestrator.export import artifacts
 from orchestrator.formats import files, tables
 from orchestrator.labelling.rounds import Round
 from orchestrator.plan.graph import Stage
+from orchestrator.results import effects
 from orchestrator.tracking.client import pyfunc
 from orchestrator.tracking.tracked_run import TrackedRun
 
@@ -30,6 +31,7 @@ def attach_policies(experiment: Experiment, runs: Mapping[str, TrackedRun]) -> N
                 folder.mkdir()
                 if run_id in videos:
                     videos[run_id].rename(folder / "policy.mp4")
+                _describe_reward(experiment, run_id, runs[run_id], folder)
                 try:
                     model = artifacts.write_model(experiment, run_id, Path(scratch))
                 except BadInput as error:  # A user's agent must not hold up the rest.
@@ -37,6 +39,13 @@ def attach_policies(experiment: Experiment, runs: Mapping[str, TrackedRun]) -> N
                 else:
                     _save_model(model, folder / "policy")
                     runs[run_id].attach_model(folder)
+
+
+def _describe_reward(experiment: Experiment, run_id: str, run: TrackedRun, folder: Path) -> None:
+    """What its last reward model depends on, if the learner can tell."""
+    if curves := effects.latest_curves(experiment, experiment.plan.stages_of[run_id]):
+        effects.picture(curves).savefig(folder / "reward.png", dpi=110)
+        run.describe_reward(effects.in_words(curves))
 
 
 def _save_model(model: artifacts.ModelFiles, folder: Path) -> None:

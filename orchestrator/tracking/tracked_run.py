@@ -129,6 +129,10 @@ class TrackedRun:
             self._client.set_tag(self.id, _CODE_TAG, text)
             self._code_versions = text
 
+    def describe_reward(self, text: str) -> None:
+        """Show what the learned reward depends on, as a tag."""
+        self._client.set_tag(self.id, "pbrl.reward", text[:_LONGEST_TAG])
+
     def set_state(self, state: State, committed: Iterable[Stage], error: str = "") -> None:
         """Set the run's status. If it has ended, it did so with the last of those stages."""
         if state == self.state:

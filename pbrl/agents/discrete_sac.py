@@ -38,7 +38,9 @@ class DiscreteSac(Agent):
         self._setup = setup
         device = setup.device
         sizes = [setup.observation_size, *[settings.width] * settings.depth, setup.actions.size]
-        self._actor = perceptron(sizes, nn.ReLU, normalised=settings.normalised_policy_layers).to(device)
+        self._actor = perceptron(sizes, nn.ReLU, normalised=settings.normalised_policy_layers).to(
+            device
+        )
         self._critics = _TwinCritics(sizes, settings.normalised_critic_layers).to(device)
         self._targets = deepcopy(self._critics).requires_grad_(False)
         self._log_temperature = torch.tensor(
@@ -48,8 +50,14 @@ class DiscreteSac(Agent):
         self._updates = torch.zeros((), dtype=torch.int64)
         self._scaling = ObservationScaling(sizes[0], device, enabled=settings.standardise)
 
-        self._actor_descent = Descent(self._actor.named_parameters("policy"), settings.lr, weight_decay=settings.weight_decay)
-        self._critic_descent = Descent(self._critics.named_parameters("critics"), settings.lr, weight_decay=settings.weight_decay)
+        self._actor_descent = Descent(
+            self._actor.named_parameters("policy"), settings.lr, weight_decay=settings.weight_decay
+        )
+        self._critic_descent = Descent(
+            self._critics.named_parameters("critics"),
+            settings.lr,
+            weight_decay=settings.weight_decay,
+        )
         self._temperature_descent = Descent(
             [("temperature", self._log_temperature)], settings.temperature_lr
         )

@@ -77,9 +77,15 @@ class Sac(Agent):
 
         size = settings.batch
         bf16 = setup.settings.precision == "bf16"
-        self._actor_pass = Pass(self.actor, size, normalised=settings.normalised_policy_layers, bf16=bf16)
-        self._critic_pass = Pass(self.critics, size, normalised=settings.normalised_critic_layers, bf16=bf16)
-        self._target_pass = Pass(self.targets, size, normalised=settings.normalised_critic_layers, bf16=bf16)
+        self._actor_pass = Pass(
+            self.actor, size, normalised=settings.normalised_policy_layers, bf16=bf16
+        )
+        self._critic_pass = Pass(
+            self.critics, size, normalised=settings.normalised_critic_layers, bf16=bf16
+        )
+        self._target_pass = Pass(
+            self.targets, size, normalised=settings.normalised_critic_layers, bf16=bf16
+        )
         self._inputs = torch.zeros(2 * observations + 3 * actions + 2, size, device=device)
         self._batch = Columns.of(self._inputs, observations, actions)
 

@@ -38,6 +38,9 @@ class Env(Protocol):
     def pose(self) -> np.ndarray:
         """What its family needs to draw this moment again, besides the episode's seed."""
 
+    def input_names(self) -> list[str]:
+        """What each number of an observation is called, and then each of an action."""
+
     def close(self) -> None:
         """Free what it holds."""
 

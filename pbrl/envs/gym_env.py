@@ -15,7 +15,13 @@ from pbrl import plugins
 from pbrl.compute.viewpoints import camera_index
 from pbrl.envs.actions import UNBOUNDED, ActionSpace, action_space
 from pbrl.envs.base import Env, Step
-from pbrl.envs.gym_values import observation_reader, read_flag, read_reward, read_success
+from pbrl.envs.gym_values import (
+    flat_names,
+    observation_reader,
+    read_flag,
+    read_reward,
+    read_success,
+)
 from pbrl.envs.scenes import Scene, looks_alike
 from pbrl.plugins import Unusable
 from pbrl.plugins.arguments import call_with, fitted
@@ -79,6 +85,10 @@ class GymEnv(Env):
     def pose(self) -> np.ndarray:
         """It has none to give. A moment is drawn again by playing its episode again."""
         return np.zeros(1)
+
+    def input_names(self) -> list[str]:
+        observed = flat_names(self._observation_space, "observation")
+        return [*observed, *flat_names(self._action_space, "action")]
 
     def close(self) -> None:
         self._gym.close()

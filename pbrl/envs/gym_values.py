@@ -30,6 +30,18 @@ def observation_reader(space: Any, where: str = "observation") -> _Reader:
     return _whole_reader(space, where)
 
 
+def flat_names(space: Any, name: str) -> list[str]:
+    """For each number that the space is flattened to, such as `observation.goal[2]`."""
+    if isinstance(space, spaces.Dict):
+        parts = [(inner, f"{name}.{key}") for key, inner in space.items()]
+    elif isinstance(space, spaces.Tuple):
+        parts = [(inner, f"{name}[{at}]") for at, inner in enumerate(space)]
+    else:
+        size = spaces.flatdim(space)
+        return [name] if size == 1 else [f"{name}[{at}]" for at in range(size)]
+    return [each for part in parts for each in flat_names(*part)]
+
+
 def read_reward(reward: Any) -> float:
     """As one number, which is NaN for None."""
     if isinstance(reward, float):

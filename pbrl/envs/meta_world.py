@@ -14,7 +14,7 @@ import numpy as np
 from pbrl.compute import gl
 from pbrl.envs.actions import ActionSpace
 from pbrl.envs.base import Camera, Env, Step, TaskCost, TaskFamily
-from pbrl.envs.meta_world_tasks import GOALS, HOW_TO_JUDGE, NAMES, PREFIX
+from pbrl.envs.meta_world_tasks import GOALS, HOW_TO_JUDGE, INPUT_NAMES, NAMES, PREFIX
 from pbrl.envs.scenes import Scene
 from pbrl.envs.suite import load_suite
 from pbrl.plugins import Unusable
@@ -64,6 +64,9 @@ class MetaWorldEnv(Env):
     def pose(self) -> np.ndarray:
         """The joint positions."""
         return np.array(self.data.qpos)
+
+    def input_names(self) -> list[str]:
+        return INPUT_NAMES
 
     def close(self) -> None:
         """It holds nothing but memory."""

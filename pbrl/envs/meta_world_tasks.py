@@ -13,6 +13,19 @@ NAMES = """
     sweep-into window-close window-open
 """.split()  # noqa: SIM905
 
+_OBJECT = [*"xyz", *(f"rotation[{place}]" for place in range(4))]
+_MOMENT = [
+    *(f"hand {axis}" for axis in "xyz"),
+    "gripper opening",
+    *(f"{thing} {part}" for thing in ("object", "second object") for part in _OBJECT),
+]
+INPUT_NAMES = [  # Of an observation, and then of an action.
+    *_MOMENT,
+    *(f"previous {name}" for name in _MOMENT),
+    *(f"goal {axis}" for axis in "xyz"),
+    *(f"{part} action" for part in (*"xyz", "gripper")),
+]
+
 # Of the tasks that papers on preference-based RL use.
 GOALS = {
     "button-press": "push the red button all the way in",

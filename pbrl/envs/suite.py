@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from pbrl.compute import gl
-from pbrl.envs import suite_tasks
+from pbrl.envs import suite_names, suite_tasks
 from pbrl.envs.actions import UNBOUNDED, ActionSpace
 from pbrl.envs.base import Camera, Env, Step, TaskCost, TaskFamily
 from pbrl.envs.scenes import Scene
@@ -86,6 +86,9 @@ class DmControlEnv(Env):
     def pose(self) -> np.ndarray:
         """The joint positions."""
         return np.array(self._physics.data.qpos)
+
+    def input_names(self) -> list[str]:
+        return suite_names.input_names(self._task.get_observation(self._physics), self.model)
 
     def close(self) -> None:
         """It holds nothing but memory."""

@@ -5,6 +5,8 @@ import numpy as np
 from pbrl.feedback.likelihoods import Likelihood
 from pbrl.queries.base import Candidates, Difficulty, Query
 
+_SHORTLIST = 20  # For each pair that is wanted, this many of the best are weighed again.
+
 
 class Information(Query):
     """Picks one candidate at a time, each the most informative once the earlier ones are answered.
@@ -19,10 +21,14 @@ class Information(Query):
     def scores(self, candidates: Candidates, generator: np.random.Generator) -> np.ndarray:
         likelihood = candidates.likelihood
         members = likelihood.contrast(np.moveaxis(candidates.segment_returns(), 0, -1))
+        ranked = np.argsort(-likelihood.information(members), kind="stable")
+        shortlist = ranked[: _SHORTLIST * candidates.wanted]
         scores = np.zeros(len(members))
+        members = members[shortlist]
         for score in range(candidates.wanted, 0, -1):
-            best = int(np.where(scores > 0, -np.inf, likelihood.information(members)).argmax())
-            scores[best] = score
+            picked = scores[shortlist] > 0
+            best = int(np.where(picked, -np.inf, likelihood.information(members)).argmax())
+            scores[shortlist[best]] = score
             members = _once_answered(members, best, likelihood)
         return scores
 

@@ -3,21 +3,48 @@
 To add one, implement `base.RewardLearner` in a new file and put it in `REWARD_LEARNERS`.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
+
+from pbrl.rewards.costs import LearnerCost, bayesian_cost, ensemble_cost
+from pbrl.settings import Settings
 
 if TYPE_CHECKING:
     from pbrl.rewards.base import RewardLearner, RewardSetup
 
-# By import path, so that a spec can be checked without loading torch.
+
+@dataclass(frozen=True)
+class LearnerKind:
+    """An entry in the table of reward learners."""
+
+    path: str  # Of its class, so that a spec can be checked without loading torch.
+    cost: Callable[[Settings, int, int], LearnerCost] = ensemble_cost
+    takes_parts: bool = False  # `reward.network` and `reward.loss`.
+    most_inputs: int | None = None  # The numbers in an observation and an action together.
+    most_candidates: int | None = None  # In a round.
+
+
 REWARD_LEARNERS = {
-    "ensemble": "pbrl.rewards.ensemble:Ensemble",
-    "bayesian": "pbrl.rewards.bayesian.learner:BayesianLearner",
+    "ensemble": LearnerKind("pbrl.rewards.ensemble:Ensemble", takes_parts=True),
+    "bayesian": LearnerKind(
+        "pbrl.rewards.bayesian.learner:BayesianLearner",
+        bayesian_cost,
+        most_inputs=1000,
+        most_candidates=200_000,
+    ),
 }
+
+_PLUGIN = LearnerKind("pbrl.rewards.plugin:PluginLearner")
+
+
+def learner_kind(settings: Settings) -> LearnerKind:
+    """A condition's reward learner: one of ours by name, or else the user's by import path."""
+    return REWARD_LEARNERS.get(settings.reward.learner, _PLUGIN)
 
 
 def make_reward_learner(setup: "RewardSetup") -> "RewardLearner":
     """The learner that the settings name, yet to be initialised or loaded."""
-    path = REWARD_LEARNERS.get(setup.settings.reward.learner, "pbrl.rewards.plugin:PluginLearner")
-    learner: RewardLearner = resolve_name(path)(setup)
+    learner: RewardLearner = resolve_name(learner_kind(setup.settings).path)(setup)
     return learner

@@ -9,7 +9,7 @@ import numpy as np
 from pbrl.agents.policies import Policy
 from pbrl.compute.streams import Streams
 from pbrl.data.transitions import Transitions
-from pbrl.envs import make_env
+from pbrl.envs import family_of, make_env
 from pbrl.envs.actions import ActionSpace
 from pbrl.envs.base import Env
 from pbrl.labellers import labeller_of
@@ -31,6 +31,9 @@ class Collector(Protocol):
 
     def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> ActionSpace:
         """Start a new episode at `step`, leaving nothing of before. Gives the task's actions."""
+
+    def input_names(self) -> list[str]:
+        """Those of the task that it has begun: see `Env.input_names`."""
 
     def collect(self, policy: Policy | None, decisions: int) -> Transitions:
         """The next rows, under `policy` or, without one, under uniformly random actions."""
@@ -70,11 +73,17 @@ class Rollout(Collector):
     _env: Env
     _observation: np.ndarray
     _aside: "Rollout | None" = None
+    _made_from: object = None  # What decided the environment that it has.
     succeeded: bool | None = None  # Of the latest episode, so far.
 
     def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> ActionSpace:
-        self.close()
-        self._env = make_env(task, settings)
+        # Making one takes up to a second. Ours are known to keep nothing from episode to episode.
+        made_from = task, settings.action_repeat, settings.arguments("task")
+        if not (family_of(task).is_built_in and made_from == self._made_from):
+            self.close()
+            self._env = make_env(task, settings)
+            self._made_from = made_from
+        self._aside_is_current = False
         self._task = task
         self._settings = settings
         self._successes: list[bool | None] = []
@@ -88,10 +97,14 @@ class Rollout(Collector):
 
     def close(self) -> None:
         """Close the environment, if there is one."""
+        self._made_from = None
         if env := vars(self).pop("_env", None):
             env.close()
         if aside := vars(self).pop("_aside", None):
             aside.close()
+
+    def input_names(self) -> list[str]:
+        return self._env.input_names()
 
     def collect(self, policy: Policy | None, decisions: int) -> Transitions:
         if policy:
@@ -116,9 +129,10 @@ class Rollout(Collector):
 
     def evaluate_aside(self, policy: Policy, episode: int) -> Outcome:
         with globals_kept(), metrics.paused():
-            if self._aside is None:
-                self._aside = Rollout()
+            self._aside = self._aside or Rollout()
+            if not self._aside_is_current:
                 self._aside.begin(self._task, self._settings, self._streams, 0)
+                self._aside_is_current = True
             return self._aside.evaluate(policy, episode)
 
     def play(self, policy: Policy, episode: int) -> Transitions:

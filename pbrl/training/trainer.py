@@ -134,6 +134,10 @@ class PolicyTrainer:
         yield from self._evaluate("final", self._rollout.evaluate)
         take_means(self._rollout.take_logged())  # It is not of training, and so is dropped.
 
+    def input_names(self) -> list[str]:
+        """What each number of an observation is called, and then each of an action."""
+        return self._rollout.input_names()
+
     def collected(self) -> Transitions:
         """The rows that this stage has added to the run."""
         return Transitions.join(self._chunks)

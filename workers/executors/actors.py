@@ -1,4 +1,4 @@
-"""The Ray actors: thin shells that keep their imports warm and hold nothing between stages.
+"""The Ray actors: thin shells that keep what they have loaded, and no state of a run.
 
 Ray shows an actor's class name as the title of its process.
 """
@@ -114,10 +114,10 @@ class Rollout(pbrl.training.rollout.Rollout):
         gc.freeze()  # So that a collection has only our own objects to look at.
 
     def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> ActionSpace:
-        """Begin a stage as any rollout does, and free the environment of the last one."""
+        """Begin a stage as any rollout does, and free any environment that it has replaced."""
         metrics.start_collecting()
         actions = super().begin(task, settings, streams, step)
-        gc.collect()  # The last stage's physics is large, and held by a cycle.
+        gc.collect()  # MuJoCo's physics is large, and held by a cycle.
         return actions
 
     def take_logged(self) -> dict[str, metrics.Total]:

@@ -94,6 +94,10 @@ class RemoteRollout:
         actions: ActionSpace = self._call("begin", task, settings, streams, step)
         return actions
 
+    def input_names(self) -> list[str]:
+        """Call the Rollout's `input_names`."""
+        return list(self._call("input_names"))
+
     def collect(self, policy: Policy | None, decisions: int) -> Transitions:
         """Call the Rollout's `collect`."""
         rows: Transitions = self._call("collect", policy, decisions)

@@ -89,8 +89,7 @@ class StageContext:
     ) -> dict[str, np.ndarray]:
         """A stage's table, with this task's true reward, or else with every task's by its name."""
         with self.logger.timing("load"):
-            data = self.experiment.ledger.read(stage.id, name)
-            return tables.decode(data, None if every_task else self.task)
+            return self.experiment.tables.read(stage.id, name, None if every_task else self.task)
 
     def write_table(self, name: str, columns: Mapping[str, np.ndarray]) -> None:
         """The true reward's column is named for its task: it alone depends on one."""

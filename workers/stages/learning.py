@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from orchestrator.experiments.metrics import FOR_TASK
-from orchestrator.formats.files import POLICY, REPLAY, TRAINING
+from orchestrator.formats.files import INPUTS, POLICY, REPLAY, TRAINING
 from orchestrator.formats.summaries import LearningSummary
 from orchestrator.plan.graph import SHARED, Stage
 from pbrl.agents import agent_kind
@@ -28,6 +28,7 @@ def explore(context: StageContext) -> Working[LearningSummary]:
     """Start a run: random steps, and then a search for new states."""
     trainer = _trainer(context)
     yield from trainer.explore()
+    context.write_table(INPUTS, {"name": np.array(trainer.input_names())})
     if not context.stage.id.startswith(SHARED):
         return _save(context, trainer)
     rows = trainer.collected()

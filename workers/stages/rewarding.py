@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from orchestrator.formats.files import DRAWN, PAIRS
+from orchestrator.formats.files import DRAWN, EFFECTS, INPUTS, PAIRS
 from orchestrator.formats.summaries import RewardSummary
 from orchestrator.labelling import sealed
 from orchestrator.plan.graph import Stage
@@ -87,6 +87,7 @@ def reward(context: StageContext) -> Working[RewardSummary]:
         torch.manual_seed(context.streams.short("own network", number))
         recent = partial(context.read_recent, of=proposed)
         yield from learner.fit(data, recent, context.streams.torch("reward batches", number))
+        _write_effects(context, learner)
     logger.log("labels/total", len(data))
 
     context.write_table(DRAWN, drawn)
@@ -109,6 +110,20 @@ def _new_learner(context: StageContext, device: torch.device) -> RewardLearner:
     learner = make_reward_learner(RewardSetup(*sizes, context.settings, device, context.logger))
     learner.initialise(rows.observation, context.streams.torch("reward networks"))
     return learner
+
+
+def _write_effects(context: StageContext, learner: RewardLearner) -> None:
+    effects = learner.effects()
+    if effects is None:
+        return
+    explored = context.experiment.plan.stages_of[context.stage.runs[0]][0]
+    if INPUTS in context.experiment.ledger.commit(explored.id).files:
+        names = list(context.read_table(explored, INPUTS)["name"])
+    else:  # A start that release 0.1.0 has made.
+        sizes = {"observation": learner.setup.observation_size, "action": learner.setup.action_size}
+        names = [f"{part}[{place}]" for part, size in sizes.items() for place in range(size)]
+    columns = {key: getattr(effects, key) for key in ("share", "value", "effect", "spread")}
+    context.write_table(EFFECTS, {"name": np.array(effects.names(names)), **columns})
 
 
 def _draw_labels(context: StageContext) -> dict[str, np.ndarray]:

@@ -10,6 +10,7 @@ from pbrl.labellers import LABELLERS, labeller_of
 from pbrl.parts import displaced_switches, plugin_paths
 from pbrl.queries import query_of
 from pbrl.queries.schedule import round_sizes
+from pbrl.rewards import learner_kind
 from pbrl.settings import Settings
 from pbrl.settings.labelling import MOST_PAIRS
 
@@ -133,10 +134,16 @@ def _of_schedule(settings: Settings) -> Iterator[str]:
 def _of_reward(settings: Settings) -> Iterator[str]:
     for key, switch in displaced_switches(settings):
         yield f"{key}: cannot go with {switch.name}; set {switch.key} to {switch.off}"
-    paths = plugin_paths(settings)
+    paths, learner = plugin_paths(settings), learner_kind(settings)
     for key in ("reward.network", "reward.loss"):
-        if key in paths and "reward.learner" in paths:
+        if key in paths and not learner.takes_parts:
             yield f"{key}: is of our ensemble, which reward.learner replaces; set one of them only"
+    candidates = max(round_sizes(settings), default=0) * settings.rounds.candidates
+    if learner.most_candidates and candidates > learner.most_candidates:
+        yield (
+            f"rounds.candidates: times a round's pairs it is {candidates:,}, and the limit of "
+            f"reward.learner: {settings.reward.learner} is {learner.most_candidates:,}"
+        )
     if settings.rating.top <= settings.rating.bottom:
         yield f"rating.top: must be above rating.bottom ({settings.rating.bottom:g})"
     if settings.reward.bonus and settings.reward.members < 2:

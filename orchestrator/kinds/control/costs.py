@@ -14,6 +14,7 @@ from pbrl.envs.base import TaskCost
 from pbrl.feedback import feedback_of
 from pbrl.labellers import labeller_of
 from pbrl.queries.schedule import round_sizes, round_steps
+from pbrl.rewards import learner_kind
 from pbrl.settings import Settings
 
 # Seconds.
@@ -25,10 +26,6 @@ _STAGE_OVERHEAD = 0.1
 _PIXEL = 8.5e-8  # To draw and encode one.
 _DISTANCE = 4e-8  # To compare two states.
 _STORED_BYTE = 8e-9  # To load or save one.
-
-# Fitting to comparisons stops early. With up to 1,000 labels that is after about a third of its
-# epochs. More labels are harder to fit, so from this many on all the epochs are counted.
-_LABELS_FOR_ALL_EPOCHS = 3000
 
 _PIXEL_BYTES = 0.01
 _VOTE_BYTES = 4096  # A vote is a file: one block.
@@ -47,17 +44,15 @@ class RunCost:
     def __init__(self, task: str, settings: Settings, cohort: int) -> None:
         self._settings = settings
         self._task = sizes = _task_cost(task, settings.action_repeat, json.dumps(settings.args))
-        reward = settings.reward
         inputs = sizes.observation_size + sizes.action_size
         self._agent = agent_kind(settings).cost(settings, sizes.observation_size, sizes.action_size)
-        member_weights = reward.width * (inputs + (reward.depth - 1) * reward.width)
-        self._reward_weights = reward.members * member_weights
         self._row_bytes = 4 * (inputs + sizes.observation_size) + 8 * (sizes.pose_size + 2)
 
         self._rounds = round_steps(settings)
         segment_rows = settings.decisions(settings.rounds.segment_steps)
         self._pair_rows = feedback_of(settings).sides * segment_rows
         self._pair_bytes = self._pair_rows * (4 * inputs + 8)
+        self._learner = learner_kind(settings).cost(settings, inputs, self._pair_rows)
         self._cohort = cohort
         self._asked = round_sizes(settings)
         # How many labels the run has after each round.
@@ -83,7 +78,7 @@ class RunCost:
         explored = settings.decisions(settings.explore.steps)
         compared_states = explored**2 / 2 if settings.explore.entropy_steps else 0
         checkpoints = stages * self._agent.stored_bytes
-        predict = self._reward_weights * _MULTIPLY_ADD * 1.5 if self._rounds else 0
+        predict = self._learner.predict * _MULTIPLY_ADD if self._rounds else 0
         loaded = reloaded * self._row_bytes + sum(self._labels) * self._pair_bytes
         return {
             "update": (trained + sac.reset_updates) * update,
@@ -103,7 +98,7 @@ class RunCost:
         """The replay, each round's pairs, policy and reward model, and the last checkpoint."""
         settings = self._settings
         replay = settings.decisions(settings.steps) * self._row_bytes
-        models = 4 * (self._agent.weights + self._reward_weights)
+        models = 4 * (self._agent.weights + self._learner.weights)
         rounds = sum(self._asked) * self._pair_bytes / self._cohort + len(self._rounds) * models
         votes = self._shown_pairs * settings.votes_per_pair * _VOTE_BYTES
         clips = self._pixels * _PIXEL_BYTES
@@ -114,25 +109,15 @@ class RunCost:
         settings, every = self._settings, self._settings.eval_every
         return 1 + ((settings.steps - 1) // every - settings.explore.steps // every if every else 0)
 
-    def _epochs(self, labels: int) -> float:
-        """How many a round is expected to take over this many labels."""
-        epochs = self._settings.reward.epochs
-        if not feedback_of(self._settings).is_comparison:
-            return epochs
-        return epochs * min(1, max(1 / 3, labels / _LABELS_FOR_ALL_EPOCHS))
-
     def _round_seconds(self, predict: float) -> dict[str, float]:
         """`predict` is the time for the reward of one row. Training on one takes thrice that."""
         settings = self._settings
-        rounds, reward, reed = settings.rounds, settings.reward, settings.reed
+        rounds, reed = settings.rounds, settings.reed
         held = [settings.decisions(min(step, settings.sac.replay_steps)) for step in self._rounds]
         recent = settings.decisions(rounds.recent_episodes * settings.episode_steps)
-        # Each round fits all the labels so far.
-        fitted_pairs = sum(labels * self._epochs(labels) for labels in self._labels)
-        fitted_rows = fitted_pairs * self._pair_rows * (1 + reward.unlabelled)
-        reed_rows = 0 if reed.objective == "none" else sum(held) * reed.replay_share * reed.epochs
+        reed_rows = sum(held) * self._learner.pretrain_passes
         return {
-            "reward": fitted_rows * 3 * predict,
+            "reward": sum(map(self._learner.fit, self._labels)) * _MULTIPLY_ADD,
             "reed": reed_rows * (_REED_OVERHEAD / reed.batch + 3 * predict),
             "render": self._pixels * _PIXEL,
             "queries": sum(min(rows, recent) for rows in held) * predict,

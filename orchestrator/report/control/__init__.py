@@ -1,8 +1,9 @@
 """The report on control tasks, in the form of the results section of Metcalf et al. (2024).
 
 `parts` lists what it shows, and `study` selects the runs and pairs behind that. `findings` writes
-the opening. `tables`, `scores`, `curves`, `return_figures`, `vote_figures` and `film_strips` make
-the parts, with intervals from `inference` and the paper's own numbers from `published`.
+the opening. `tables`, `scores`, `curves`, `return_figures`, `vote_figures`, `learned_reward` and
+`film_strips` make the parts, with intervals from `inference` and the paper's numbers from
+`published`.
 
 This folder may import what `orchestrator.report` may, except `pbrl.bandit`, which needs cvxpy.
 """

@@ -3,6 +3,7 @@
 from orchestrator.report.control import (
     curves,
     film_strips,
+    learned_reward,
     return_figures,
     scores,
     tables,
@@ -93,6 +94,24 @@ PARTS: tuple[Part[ControlStudy], ...] = (
         film_strips.film_strips,
         "The end of a last training episode of the median run, in frames about "
         f"{film_strips.SECONDS_APART} s apart, for up to {film_strips.MOST_STRIPS} strips.",
+    ),
+    Part(
+        "reward-inputs",
+        "What the reward depends on",
+        learned_reward.inputs_table,
+        "Of each run's latest reward model. The reward grows with a sum of one curve for each "
+        "input. The share is that curve's part of their variance over the replay, as a mean over "
+        "the runs. An input can stand in for another that goes with it.",
+        applies=lambda study: bool(study.reward_curves),
+    ),
+    Part(
+        "reward-curves",
+        "What the reward depends on, drawn",
+        learned_reward.input_curves,
+        "Each input's curve, in standard deviations of the sum, with a band of two posterior "
+        f"standard deviations. A colour is a run, for up to {learned_reward.MOST_RUNS} runs and "
+        f"{learned_reward.MOST_ROWS} rows.",
+        applies=lambda study: bool(study.reward_curves),
     ),
     Part(
         "figure4",

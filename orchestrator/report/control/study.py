@@ -8,7 +8,7 @@ from orchestrator.console.display import MIXED_MARK
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.report import drawing
 from orchestrator.report.interface import Study
-from orchestrator.results import normalised
+from orchestrator.results import effects, normalised
 from pbrl.labellers import labeller_of
 
 Groups = dict[tuple[str, str], pd.DataFrame]  # Rows by (task, condition), in the spec's order.
@@ -91,6 +91,17 @@ class ControlStudy(Study):
     def rated_segments(self) -> Groups:
         """The segments that have a rating."""
         return self._grouped(self.results.ratings.dropna(subset="label"))
+
+    @cached_property
+    def reward_curves(self) -> dict[tuple[str, str], list[list[effects.Curve]]]:
+        """By task and condition: those of each run's latest reward model, if it has any."""
+        experiment = self.results.experiment
+        committed = experiment.ledger.committed()
+        found: dict[tuple[str, str], list[list[effects.Curve]]] = {}
+        for run in experiment.plan.runs.values():
+            if curves := effects.latest_curves(experiment, experiment.plan.done(run.id, committed)):
+                found.setdefault((run.task, run.condition), []).append(curves)
+        return found
 
     def unit_means(self, rows: pd.DataFrame, column: str) -> pd.Series:
         """One value for each independent unit: the column's mean in each run, then over runs."""

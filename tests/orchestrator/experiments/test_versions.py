@@ -16,7 +16,8 @@ from workers.stages.attempts import STAGES, attempt_stage
 
 def test_every_module_that_a_stage_imports_counts_as_able_to_change_a_result():
     graph = grimp.build_graph("pbrl", "orchestrator", "workers", cache_dir=None)
-    paths = [*STAGES.values(), *REWARD_LEARNERS.values(), *(kind.path for kind in AGENTS.values())]
+    kinds = [*REWARD_LEARNERS.values(), *AGENTS.values()]
+    paths = [*STAGES.values(), *(kind.path for kind in kinds)]
     modules = ["workers.stages.attempts", *(path.partition(":")[0] for path in paths)]
     for module in modules:  # It grows as we go. Importing a module imports its package too.
         imported = graph.find_modules_directly_imported_by(module) | {module.rpartition(".")[0]}

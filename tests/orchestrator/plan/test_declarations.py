@@ -54,6 +54,7 @@ CONTROL = {
     "PPO": ["agent=ppo", "ppo={width: 8, rollout_steps: 20, batch: 10}"],
     "own agent": ["agent=tests.plugins.methods:Drifter"],
     "own learner": ["reward.learner=tests.plugins.methods:Linear"],
+    "Bayesian learner": ["reward.learner=bayesian", "sac.layer_norm_all=true"],
     "own loss": ["reward.loss=tests.plugins.methods:usual_loss"],
     "no REED": ["reed.objective=none"],
     "contrastive REED": ["reed.objective=contrastive"],
