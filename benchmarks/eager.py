@@ -1,5 +1,7 @@
 """SAC as a textbook writes it, on `torch.nn` and autograd: the yardstick for our own update."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 from torch.distributions import Normal, TanhTransform
@@ -9,21 +11,16 @@ from pbrl.agents.sac import Columns, Sac
 from pbrl.settings import SacSettings
 
 
-def _network(net: Mlp, member: int, *, layer_norm: bool = False) -> nn.Sequential:
+def _network(net: Mlp, member: int, normalised: int) -> nn.Sequential:
     layers: list[nn.Module] = []
     for index, (weight, bias) in enumerate(zip(net.weights, net.biases, strict=True)):
         linear = nn.Linear(weight.shape[1], weight.shape[2], device=weight.device)
         linear.load_state_dict({"weight": weight[member].T, "bias": bias[member, 0]})
         layers.append(linear)
-        if index == 0 and layer_norm:
+        if index < normalised:
             layers.append(nn.LayerNorm(weight.shape[2], elementwise_affine=False))
         layers.append(nn.ReLU())
     return nn.Sequential(*layers[:-1])
-
-
-def _least(critics: nn.ModuleList, observation: Tensor, action: Tensor) -> Tensor:
-    joined = torch.cat([observation, action], 1)
-    return torch.minimum(critics[0](joined), critics[1](joined))
 
 
 class EagerSac:
@@ -31,14 +28,15 @@ class EagerSac:
 
     def __init__(self, start: Sac, observations: int, actions: int, settings: SacSettings) -> None:
         self._settings, self._sizes, self._count = settings, (observations, actions), 0
-        self._policy = _network(start.actor, 0)
+        self._policy = _network(start.actor, 0, settings.normalised_policy_layers)
         self._critics, self._targets = (
-            nn.ModuleList(_network(net, i, layer_norm=settings.layer_norm) for i in range(2))
+            nn.ModuleList(_network(net, i, settings.normalised_critic_layers) for i in range(2))
             for net in (start.critics, start.targets)
         )
         self._log_temperature = start.log_temperature.clone().requires_grad_()
-        self._policy_adam = torch.optim.Adam(self._policy.parameters(), settings.lr)
-        self._critic_adam = torch.optim.Adam(self._critics.parameters(), settings.lr)
+        adam = partial(torch.optim.AdamW, lr=settings.lr, weight_decay=settings.weight_decay)
+        self._policy_adam = adam(self._policy.parameters())
+        self._critic_adam = adam(self._critics.parameters())
         self._temperature_adam = torch.optim.Adam([self._log_temperature], settings.temperature_lr)
         self._latest: dict[str, Tensor] = {}
 
@@ -63,10 +61,16 @@ class EagerSac:
         log_density = log_density - TanhTransform().log_abs_det_jacobian(raw, action)
         return action, log_density.sum(1, keepdim=True)
 
+    def _value(self, critics: nn.ModuleList, observation: Tensor, action: Tensor) -> Tensor:
+        first, second = (critic(torch.cat([observation, action], 1)) for critic in critics)
+        if self._settings.critic_value == "mean":
+            return torch.add(first, second) / 2
+        return torch.minimum(first, second)
+
     def _update_critics(self, batch: Columns) -> None:
         with torch.no_grad():
             action, log_density = self._sample(batch.next_observation, batch.next_noise)
-            value = _least(self._targets, batch.next_observation, action)
+            value = self._value(self._targets, batch.next_observation, action)
             value -= self._log_temperature.exp() * log_density
             target = batch.reward + self._settings.discount * batch.continues * value
         losses = [(q(batch.observation_action) - target).square().mean() for q in self._critics]
@@ -76,7 +80,7 @@ class EagerSac:
     def _update_policy(self, batch: Columns) -> None:
         temperature = self._log_temperature.exp()
         action, log_density = self._sample(batch.observation, batch.noise)
-        value = _least(self._critics, batch.observation, action)
+        value = self._value(self._critics, batch.observation, action)
         self._descend(self._policy_adam, (temperature.detach() * log_density - value).mean())
         entropy = -log_density.mean().detach()
         target = self._settings.target_entropy * self._sizes[1]

@@ -87,8 +87,9 @@ def _settings(spec: Spec) -> dict[str, str]:
     """Each setting's value, by condition where they differ."""
     by_condition = {name: kind_of(spec).parameters(each) for name, each in spec.conditions.items()}
     shown = {key: str(getattr(spec, key)) for key in ("replicates", "share_start", "reuse")}
-    for key in next(iter(by_condition.values())):
-        values = {name: str(settings[key]) for name, settings in by_condition.items()}
+    # A condition has only the arguments that it was given.
+    for key in dict.fromkeys(key for settings in by_condition.values() for key in settings):
+        values = {name: str(each.get(key, "not given")) for name, each in by_condition.items()}
         distinct = set(values.values())
         if len(distinct) == 1:
             shown[key] = distinct.pop()

@@ -18,13 +18,14 @@ class InlineExecutor:
 
     def __init__(self, experiment: Experiment) -> None:
         self._experiment = experiment
+        self._rollout = Rollout()
         self._events: Generator[Event, None, None] | None = None
 
     def start(self, stage: Stage, attempt: str) -> bool:
         """Begin an attempt, or return False if one is running."""
         if self._events:
             return False
-        self._events = attempt_stage(self._experiment, stage.id, attempt, Rollout())
+        self._events = attempt_stage(self._experiment, stage.id, attempt, self._rollout)
         return True
 
     def expect(self, waiting: Mapping[ResourceRequest, Waiting]) -> Mapping[ResourceRequest, str]:

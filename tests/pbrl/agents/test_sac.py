@@ -47,9 +47,9 @@ def batches(settings, count):
     return blank_sac(settings).draw_batches(replay, count)
 
 
-@pytest.mark.parametrize("layer_norm", [False, True])
+@pytest.mark.parametrize("normalised", [0, 1, 2])
 @pytest.mark.parametrize("sizes", [(5, 8, 1), (5, 8, 7, 1), (4, 6, 6, 6, 3)])
-def test_the_written_out_backward_pass_equals_autograd(sizes, layer_norm):
+def test_the_written_out_backward_pass_equals_autograd(sizes, normalised):
     net, generator = Mlp(2, sizes, CPU), seeded()
     net.flat.normal_(generator=generator)
     x = torch.randn(sizes[0], 9, generator=generator, requires_grad=True)
@@ -60,11 +60,11 @@ def test_the_written_out_backward_pass_equals_autograd(sizes, layer_norm):
     for layer, (weight, bias) in enumerate(zip(*net.views(flat), strict=True)):
         hidden = hidden.relu() if layer else hidden
         hidden = hidden @ weight + bias
-        if layer == 0 and layer_norm:
+        if layer < min(normalised, len(sizes) - 2):
             hidden = torch.nn.functional.layer_norm(hidden, hidden.shape[-1:])
     d_flat, d_x = torch.autograd.grad(hidden.mT, [flat, x], delta)
 
-    ours = Pass(net, 9, layer_norm=layer_norm, bf16=False)
+    ours = Pass(net, 9, normalised=normalised, bf16=False)
     close = {"rtol": 1e-4, "atol": 1e-4}
     torch.testing.assert_close(ours.forward(x.detach()), hidden.mT, **close)
     torch.testing.assert_close(ours.backward(delta), d_flat, **close)
@@ -73,7 +73,13 @@ def test_the_written_out_backward_pass_equals_autograd(sizes, layer_norm):
 
 @pytest.mark.parametrize(
     "changes",
-    [{}, {"layer_norm": True, "policy_every": 2, "target_every": 1}, {"depth": 1}, {"depth": 3}],
+    [
+        {},
+        {"layer_norm": True, "policy_every": 2, "target_every": 1},
+        {"depth": 1},
+        {"depth": 3},
+        {"layer_norm_all": True, "critic_value": "mean", "weight_decay": 0.5},
+    ],
     ids=str,
 )
 def test_updates_equal_a_textbook_sac_on_autograd(changes):
@@ -151,6 +157,34 @@ def test_the_acting_policy_squashes_its_deviation_into_the_published_range():
     assert policy.act(observation) == pytest.approx(np.tanh([0.5, -0.25]))
     expected = np.tanh([0.5 + math.exp(-5), -0.25 + 0.1 * math.exp(2)])
     assert policy.act(observation, np.array([1, 0.1])) == pytest.approx(expected)
+
+
+def test_standardised_observations_make_their_units_no_matter():
+    """The replay loses rows between the updates, and the second agent resumes in between."""
+    settings = SacSettings(width=16, batch=8, layer_norm_all=True, standardise=True)
+    found = []
+    for scale, shift in ((1, 0), (np.float32([50, 0.5, 2]), np.float32([-100, 3, 0]))):
+        rows, replay, sac = made_up_rows(90), Replay(3, 2, 50, CPU, seeded()), make_sac(settings)
+        for column in (rows.observation, rows.next_observation):
+            column[:] = column * scale + shift
+        for part in (rows[:40], rows[40:]):
+            replay.add(part, torch.tensor(part.true_reward))
+            list(sac.update(replay, 10))
+            saved, sac = state(sac), blank_sac(settings)
+            sac.load(saved, to_train=True)
+        np.testing.assert_allclose(saved["centre"], rows.observation.mean(0), rtol=1e-4)
+        np.testing.assert_allclose(saved["scale"], rows.observation.std(0), rtol=1e-4)
+        found.append([sac.policy().act(each) for each in rows.observation])
+    assert np.std(found[0]) > 0.1
+    np.testing.assert_allclose(*found, atol=1e-3)
+
+
+def test_a_policy_with_layer_norm_acts_as_it_was_trained_and_as_it_is_exported():
+    settings = SacSettings(width=16, batch=8, layer_norm_all=True)
+    sac, observations = make_sac(settings), torch.randn(8, 3, generator=seeded())
+    trained = Pass(sac.actor, 8, normalised=2, bf16=False).forward(observations.T)[0, :2].T.tanh()
+    np.testing.assert_allclose(sac.policy().act(observations.numpy()), trained, atol=1e-5)
+    np.testing.assert_allclose(sac.policy().as_module()(observations), trained, atol=1e-5)
 
 
 def test_the_replay_keeps_the_latest_rows_with_their_own_rewards():

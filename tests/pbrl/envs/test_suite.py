@@ -44,7 +44,7 @@ def test_stepping_equals_dm_control_s_own_and_sums_repeats():
     ours.reset(7)
     for action in np.random.default_rng(0).uniform(-1, 1, (20, 6)):
         first, second = theirs.step(action), theirs.step(action)
-        observation, reward, terminal, _ = ours.step(action)
+        observation, reward, terminal, *_ = ours.step(action)
         expected = np.concatenate(list(second.observation.values()), axis=None, dtype=np.float32)
         np.testing.assert_array_equal(observation, expected)
         assert reward == first.reward + second.reward and not terminal
