@@ -9,7 +9,7 @@ dev:
 	@deploy/setup.sh dev
 
 demo: setup
-	@.venv/bin/pbrl run quickstart
+	@.venv/bin/pbrl run fast
 
 # The quick loop: the linters, and the tests that are not marked slow.
 check: lint
@@ -27,3 +27,4 @@ lint: dev
 bench:
 	@deploy/setup.sh bench
 	@.venv/bin/python -m benchmarks.speed $(ARGS)
+	@.venv/bin/python -m benchmarks.learning

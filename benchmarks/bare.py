@@ -5,6 +5,7 @@ python -m benchmarks.bare PRESET [KEY=VALUE]...     prints the first run's final
 
 import sys
 from collections import deque
+from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -31,9 +32,18 @@ from pbrl.training.trainer import PolicyTrainer
 
 
 def train(task: str, settings: Settings, seed: int) -> float:
-    """It ends episodes where the product's stages end, so that both do the same work."""
-    streams = Streams(seed, task)
+    """The final return."""
     logger = MetricsLogger(0)
+    (trainer,) = deque(stages(task, settings, seed, logger), maxlen=1)
+    deque(trainer.evaluate(), maxlen=0)
+    return logger.latest["return/final"]
+
+
+def stages(
+    task: str, settings: Settings, seed: int, logger: MetricsLogger
+) -> Iterator[PolicyTrainer]:
+    """Yields, and ends the episode, where the product's stages end, so both do the same work."""
+    streams = Streams(seed, task)
     device = prepare(settings)
     shared: dict[str, Any] = {"rollout": Rollout(), "device": device, "logger": logger}
     finish = deque[None](maxlen=0).extend
@@ -77,8 +87,7 @@ def train(task: str, settings: Settings, seed: int) -> float:
                 trainer.add_to_replay(rows)
             finish(trainer.train())
             rows = Transitions.join([rows, trainer.collected()])
-    finish(trainer.evaluate())
-    return logger.latest["return/final"]
+            yield trainer
 
 
 if __name__ == "__main__":

@@ -1,55 +1,65 @@
-"""Stable-Baselines3 and SBX, training on the same environment code as ours."""
+"""The SAC of Stable-Baselines3 ("sb3") and of SBX ("sbx"), on the same environment code as ours."""
 
 from collections.abc import Callable
 from typing import Any
 
-import gymnasium
 import jax
-import numpy as np
 import sbx
 import stable_baselines3
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from pbrl.envs.suite import DmControlEnv
+from benchmarks.sb3 import AsGym
 from pbrl.settings import Settings
 
 
-class _Gym(gymnasium.Env):  # type: ignore[misc, type-arg, unused-ignore]
-    def __init__(self, task: str, episode_steps: int) -> None:
-        self._environment, self._limit, self._steps = DmControlEnv(task, 1), episode_steps, 0
-        shape = self._environment.reset(0).shape
-        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, shape)
-        self.action_space = gymnasium.spaces.Box(-1, 1, (self._environment.actions.size,))
-
-    def reset(self, **_: Any) -> tuple[np.ndarray, dict[str, Any]]:
-        return self._environment.reset(self._steps), {}
-
-    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        self._steps += 1
-        step = self._environment.step(action)
-        return step.observation, step.reward, step.terminal, self._steps % self._limit == 0, {}
+def plain(peer: str, task: str, settings: Settings) -> Any:
+    """At our size, as it comes: one update of critics, policy and targets after each decision."""
+    networks = {"net_arch": [settings.sac.width] * settings.sac.depth}
+    return _sac(peer, AsGym(task, settings), settings, policy_kwargs=networks, seed=0)
 
 
-def trainer(peer: str, task: str, settings: Settings, steps: int) -> Callable[[], None]:
-    """Each call makes `steps` steps, with one update of critics, policy and targets for each."""
-    sac = settings.sac
-    algorithm: Any = {"sb3": stable_baselines3.SAC, "sbx": sbx.SAC}[peer]
-    model = algorithm(
-        "MlpPolicy",
-        _Gym(task, settings.episode_steps),
-        learning_rate=sac.lr,
-        buffer_size=100_000,
-        learning_starts=settings.explore.random_steps,
-        batch_size=sac.batch,
-        policy_kwargs={"net_arch": [sac.width] * sac.depth},
-        seed=0,
-        device="cpu",
-    )
-    model.set_logger(stable_baselines3.common.logger.Logger(None, []))
-    model.learn(settings.explore.random_steps)
+def tuned(peer: str, task: str, settings: Settings, seed: int) -> Any:
+    """With those of our agent's settings that it has. SBX compiles a chunk into one call."""
+    sac, chunk = settings.sac, settings.decisions(settings.chunk_steps)
+    env = VecNormalize(DummyVecEnv([lambda: AsGym(task, settings)]), norm_reward=False)
+    networks: dict[str, Any] = {"net_arch": [sac.width] * sac.depth}
+    options = {
+        "gamma": sac.discount,
+        "tau": sac.target_rate,
+        "ent_coef": f"auto_{sac.temperature}",
+        "target_entropy": sac.target_entropy * env.action_space.shape[0],
+        "train_freq": chunk,
+        "gradient_steps": chunk,
+    }
+    if peer == "sbx":
+        networks["layer_norm"] = True
+        options["policy_delay"] = sac.policy_every
+    return _sac(peer, env, settings, policy_kwargs=networks, seed=seed, **options)
+
+
+def stepper(model: Any, decisions: int) -> Callable[[], None]:
+    """Each call trains for that many decisions, after the random ones."""
+    model.learn(model.learning_starts)
 
     def train() -> None:
-        model.learn(steps, reset_num_timesteps=False)
-        if peer == "sbx":  # JAX returns before it has finished.
+        model.learn(decisions, reset_num_timesteps=False)
+        if isinstance(model, sbx.SAC):  # JAX returns before it has finished.
             jax.block_until_ready(model.policy.actor_state)
 
     return train
+
+
+def _sac(peer: str, env: Any, settings: Settings, **options: Any) -> Any:
+    algorithm: Any = {"sb3": stable_baselines3.SAC, "sbx": sbx.SAC}[peer]
+    model = algorithm(
+        "MlpPolicy",
+        env,
+        learning_rate=settings.sac.lr,
+        buffer_size=500_000,
+        learning_starts=settings.decisions(settings.explore.random_steps),
+        batch_size=settings.sac.batch,
+        device="cpu",
+        **options,
+    )
+    model.set_logger(stable_baselines3.common.logger.Logger(None, []))
+    return model

@@ -7,20 +7,16 @@ import argparse
 import statistics
 import tempfile
 from collections import deque
-from typing import Any
 
-import gymnasium
-import numpy as np
 import stable_baselines3
 import torch
 
+from benchmarks.sb3 import AsGym, policy_of
 from orchestrator.experiments.status import read_status
 from orchestrator.spec.reader import read_spec
 from orchestrator.storage.store import open_store
 from orchestrator.submitting.storing import submit
 from pbrl.compute.streams import Streams
-from pbrl.envs import make_env
-from pbrl.settings import Settings
 from pbrl.training.rollout import Rollout
 from workers.stages.attempts import attempt_stage
 
@@ -37,35 +33,6 @@ SETTINGS = (
     "ppo={width: 64, depth: 2, rollout_steps: 8192, batch: 64, epochs: 10, lr: 3e-4}",
     "ppo={discount: 0.99, gae_lambda: 0.95, clip: 0.2}",
 )
-
-
-class _Gym(gymnasium.Env):  # type: ignore[misc, type-arg, unused-ignore]
-    """One of our environments, for Stable-Baselines3."""
-
-    def __init__(self, task: str, settings: Settings) -> None:
-        self._env = make_env(task, settings)
-        self._length = settings.decisions(settings.episode_steps)
-        self._decisions = 0
-        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, self._env.reset(0).shape)
-        self.action_space = gymnasium.spaces.Box(-1, 1, (self._env.actions.size,))
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, Any]:
-        super().reset(seed=seed)
-        self._decisions = 0
-        return self._env.reset(int(self.np_random.integers(2**32))), {}
-
-    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, Any]:
-        step = self._env.step(action)
-        self._decisions += 1
-        return step.observation, step.reward, step.terminal, self._decisions == self._length, {}
-
-
-class _TheirPolicy:
-    def __init__(self, model: Any) -> None:
-        self._model = model
-
-    def act(self, observation: np.ndarray, noise: None = None) -> Any:
-        return self._model.predict(observation, deterministic=True)[0]
 
 
 def ours(task: str, seed: int) -> float:
@@ -86,7 +53,7 @@ def theirs(task: str, seed: int) -> float:
     ppo = settings.ppo
     model = stable_baselines3.PPO(
         "MlpPolicy",
-        _Gym(task, settings),
+        AsGym(task, settings),
         learning_rate=ppo.lr,
         n_steps=settings.decisions(ppo.rollout_steps),
         batch_size=ppo.batch,
@@ -101,7 +68,7 @@ def theirs(task: str, seed: int) -> float:
     model.learn(settings.decisions(settings.steps - settings.explore.steps))
     rollout = Rollout()
     rollout.begin(task, settings, Streams(seed, task), 0)
-    policy: Any = _TheirPolicy(model)
+    policy = policy_of(model)
     episodes = range(settings.eval_episodes)
     return statistics.fmean(rollout.evaluate(policy, n).true_return for n in episodes)
 

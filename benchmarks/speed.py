@@ -3,20 +3,11 @@
 python -m benchmarks.speed [--json]      (`make bench` installs the peers)
 """
 
-import os
-
-from pbrl.agents.sac import Sac
-from pbrl.rewards.base import RewardSetup
-from pbrl.rewards.ensemble import Ensemble
-
-# Before any library sizes its thread pool.
-os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", JAX_PLATFORMS="cpu")
-if hasattr(os, "sched_setaffinity"):
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+from benchmarks import one_core  # isort: skip
 
 import argparse
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -24,9 +15,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks import peers
 from benchmarks.timing import interleaved, processor
+from orchestrator.spec.reader import read_spec
+from pbrl.agents.sac import Sac
 from pbrl.compute.device import prepare
 from pbrl.compute.logger import MetricsLogger
 from pbrl.compute.streams import Streams
+from pbrl.rewards import make_reward_learner
+from pbrl.rewards.base import RewardSetup
 from pbrl.settings import ExploreSettings, SacSettings, Settings
 from pbrl.training.rollout import Rollout
 from pbrl.training.trainer import PolicyTrainer
@@ -36,14 +31,14 @@ SIZES = {128: (50, 25), 256: (50, 9), 1024: (4, 7)}  # Width: steps in a sample,
 
 
 def _trainer(settings: Settings) -> tuple[PolicyTrainer, MetricsLogger]:
-    """A trainer as a policy stage has it, with the paper's reward ensemble."""
+    """A trainer as a policy stage has it, with a reward learner that is yet to be fitted."""
     streams, logger, device = Streams(0, TASK), MetricsLogger(0), prepare(settings)
-    shared: dict[str, Any] = {"rollout": Rollout(), "device": device, "journal": logger}
+    shared: dict[str, Any] = {"rollout": Rollout(), "device": device, "logger": logger}
     explorer = PolicyTrainer(TASK, settings, streams, end=settings.explore.steps, **shared)
     list(explorer.explore())
     rows = explorer.collected()
     sizes = rows.observation.shape[1], rows.action.shape[1]
-    model = Ensemble(RewardSetup(*sizes, settings, device, logger))
+    model = make_reward_learner(RewardSetup(*sizes, settings, device, logger))
     model.initialise(rows.observation, streams.torch("reward"))
     trainer = PolicyTrainer(
         TASK, settings, streams, end=settings.steps, reward_model=model, **shared
@@ -107,10 +102,29 @@ def measure(width: int) -> dict[str, float]:
     trainer, logger = _trainer(settings)
     work = {
         "ours_ms": _ours(trainer, logger),
-        "sb3_ms": peers.trainer("sb3", TASK, settings, steps),
-        "sbx_ms": peers.trainer("sbx", TASK, settings, steps),
+        "sb3_ms": peers.stepper(peers.plain("sb3", TASK, settings), steps),
+        "sbx_ms": peers.stepper(peers.plain("sbx", TASK, settings), steps),
         "matmul_ms": _products(trainer, steps),
     }
+    return _milliseconds(work, steps, samples)
+
+
+def measure_fast() -> dict[str, float]:
+    """The same of a decision of the preset `fast`. SBX is timed as it comes, and tuned too."""
+    (settings,) = read_spec("fast", changes=["device=cpu"]).conditions.values()
+    decisions = settings.decisions(settings.chunk_steps)
+    work = {
+        "ours_ms": _ours(*_trainer(settings)),
+        "sb3_ms": peers.stepper(peers.plain("sb3", TASK, settings), decisions),
+        "sbx_ms": peers.stepper(peers.plain("sbx", TASK, settings), decisions),
+        "tuned_sbx_ms": peers.stepper(peers.tuned("sbx", TASK, settings, 0), decisions),
+    }
+    return _milliseconds(work, decisions, samples=15)
+
+
+def _milliseconds(
+    work: Mapping[str, Callable[[], None]], steps: int, samples: int
+) -> dict[str, float]:
     return {name: round(1000 * s / steps, 3) for name, s in interleaved(work, samples).items()}
 
 
@@ -120,10 +134,11 @@ def main() -> None:
     parser.add_argument("--json", action="store_true")
     as_json = parser.parse_args().json
     results = {str(width): measure(width) for width in SIZES}
+    fast = measure_fast()
     if as_json:
-        print(json.dumps(results))
+        print(json.dumps(results | {"fast": fast}))
         return
-    print(f"Milliseconds for a step of {TASK} on one core of {processor()}")
+    print(f"Milliseconds for a step of {TASK} on core {one_core.CORE} of {processor()}")
     print("width     ours      SB3      SBX  products  SB3/ours  ours/SBX  ours/products")
     for width, times in results.items():
         ours, sb3, sbx, products = times.values()
@@ -131,6 +146,9 @@ def main() -> None:
             f"{width:>5}{ours:9.2f}{sb3:9.2f}{sbx:9.2f}{products:10.2f}"
             f"{sb3 / ours:10.2f}{ours / sbx:10.2f}{ours / products:15.2f}"
         )
+    ours, sb3, sbx, tuned = fast.values()
+    print(f" fast{ours:9.2f}{sb3:9.2f}{sbx:9.2f}{sb3 / ours:20.2f}{ours / sbx:10.2f}")
+    print(f"With our chunks and settings, SBX takes {tuned:.2f} for `fast`: {ours / tuned:.2f}")
 
 
 if __name__ == "__main__":

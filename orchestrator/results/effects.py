@@ -66,7 +66,7 @@ def in_words(curves: Sequence[Curve]) -> str:
         return "The reward depends on no input in particular."
     parts = "; ".join(f"{each.name} ({each.share:.0%}, {each.shape})" for each in named)
     rest = sum(curve.share for curve in curves[len(named) :])
-    others = f" The other {len(curves) - len(named)} inputs make up {rest:.0%}."
+    others = f" All other inputs make up {rest:.0%}."
     return f"The reward depends on: {parts}.{others if len(curves) > len(named) else ''}"
 
 

@@ -22,6 +22,7 @@ class LearnerKind:
     path: str  # Of its class, so that a spec can be checked without loading torch.
     cost: Callable[[Settings, int, int], LearnerCost] = ensemble_cost
     takes_parts: bool = False  # `reward.network` and `reward.loss`.
+    is_light: bool = False  # It fits in moments, and so is not worth a process of its own.
     most_inputs: int | None = None  # The numbers in an observation and an action together.
     most_candidates: int | None = None  # In a round.
 
@@ -31,6 +32,7 @@ REWARD_LEARNERS = {
     "bayesian": LearnerKind(
         "pbrl.rewards.bayesian.learner:BayesianLearner",
         bayesian_cost,
+        is_light=True,
         most_inputs=1000,
         most_candidates=200_000,
     ),

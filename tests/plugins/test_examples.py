@@ -45,12 +45,15 @@ def test_the_examples_are_short():
     assert lengths["robust_loss"] <= 30 and lengths["td3"] < 150
 
 
-def test_each_example_and_ppo_is_killed_and_resumed_to_the_same_digest(shell, tmp_path):
+def test_each_example_and_built_in_variant_is_killed_and_resumed_to_the_same_digest(
+    shell, tmp_path
+):
     conditions = {
         "loss": {"reward.loss": "robust_loss:robust_loss"},
         "learner": {"reward.learner": "bootstrap_learner:BootstrapLearner"},
         "td3": {"agent": "td3:Td3", "args.agent": {"width": 8, "batch": 8}},
         "ppo": {"agent": "ppo"},
+        "bayesian": {"reward.learner": "bayesian", "sac.standardise": True},
     }
     changes = (
         "tasks=gym:Pendulum-v1",

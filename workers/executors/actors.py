@@ -162,7 +162,7 @@ class StageActor:
 
 
 class Learner(StageActor):
-    """Trains the policy."""
+    """Trains the policy. It stands in for the RewardTrainer of a light reward learner."""
 
     kinds = ("explore", "policy")
 

@@ -141,10 +141,10 @@ class RayExecutor:
     def _warm_up_for_rounds(self, group: WorkerGroup, settings: Settings) -> None:
         """Start the actors that a run's first round needs, so that they are ready by then."""
         if self._capacity.resolve(request_of(settings, "reward")) == group.request:
-            group.actor_for("reward")
+            group.actor_for("reward", settings)
         labelling = request_of(settings, "label")
         if not labelling.cpus and not any(each.request == labelling for each in self._groups()):
-            self._ask_for_group(labelling).actor_for("label")
+            self._ask_for_group(labelling).actor_for("label", settings)
 
     def _groups(self) -> list[WorkerGroup]:
         busy = [attempt.group for attempt in self._running.values()]

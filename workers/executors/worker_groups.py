@@ -19,6 +19,8 @@ from ray.util.scheduling_strategies import (
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.plan.graph import Stage
 from orchestrator.scheduling.executor import ResourceRequest
+from pbrl.rewards import learner_kind
+from pbrl.settings import Settings
 from pbrl.settings.declaring import StageKind
 from workers.executors.actors import (
     ExperimentRef,
@@ -57,6 +59,7 @@ class WorkerGroup:
         # A Ray reference that is ready once the resources are ours, or None if it needs none.
         # Until then, Ray's autoscaler sees the request.
         self.placed: Any = None
+        self._experiment = experiment
         self._ref = ExperimentRef.of(experiment)
         self._actors: dict[type, Any] = {}
         self._reservation: PlacementGroup | None = None
@@ -69,11 +72,13 @@ class WorkerGroup:
             here = ray.get_runtime_context().get_node_id()
             self._strategy = NodeAffinitySchedulingStrategy(here, soft=False)
 
-    def actor_for(self, kind: StageKind) -> Any:
+    def actor_for(self, kind: StageKind, settings: Settings) -> Any:
         """The handle of the actor that does stages of this kind. It is started if need be."""
         actor_class = _ACTOR_CLASSES[kind]
+        if actor_class is RewardTrainer and Learner in self._actors:
+            actor_class = Learner if learner_kind(settings).is_light else RewardTrainer
         if actor_class not in self._actors:
-            rollout = [self.actor_for("render")] if actor_class is Learner else []
+            rollout = [self.actor_for("render", settings)] if actor_class is Learner else []
             remote_class: Any = ray.remote(actor_class)
             self._actors[actor_class] = remote_class.options(
                 num_cpus=0,
@@ -84,7 +89,8 @@ class WorkerGroup:
 
     def attempt(self, stage: Stage, attempt: str) -> Any:
         """Begin an attempt. Returns a stream of Ray references to its events."""
-        return self.actor_for(stage.kind).attempt.remote(stage.id, attempt)
+        actor = self.actor_for(stage.kind, self._experiment.settings_of(stage))
+        return actor.attempt.remote(stage.id, attempt)
 
     def release(self) -> None:
         """Kill the actors, and give the resources back."""

@@ -31,6 +31,8 @@ def test_an_episode_of_any_task_depends_on_its_seed_alone(task):
     environment = DmControlEnv(task, 1)
     observation = environment.reset(int(later.episode_seed[0]))
     np.testing.assert_array_equal(observation, later.observation[0])
+    names = environment.input_names()
+    assert len(set(names)) == len(names) == len(observation) + environment.actions.size
     for action, then, reward in zip(later.action, later.next_observation, later.true_reward):  # noqa: B905
         observation, found, *_ = environment.step(action)
         np.testing.assert_array_equal(observation, then)

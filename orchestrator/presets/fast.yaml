@@ -1,0 +1,2 @@
+preset: fast-100-labels
+rounds: {pairs: 25, candidates: 40}

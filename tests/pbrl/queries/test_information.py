@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+
+from pbrl.feedback.likelihoods import BradleyTerry, GaussianRatings
+from pbrl.queries import QUERIES
+from pbrl.queries.base import Candidates
+
+
+def picks(logits, wanted, likelihood=BradleyTerry(), sides=2):  # noqa: B008
+    """`logits` is (candidates, members). Each candidate is one row, against a row of nothing."""
+    rewards = np.pad(np.array(logits, float).T, ((0, 0), (0, 1)))
+    starts = np.array([[place, len(logits)][:sides] for place in range(len(logits))])
+    candidates = Candidates(None, rewards, starts, 1, None, wanted, likelihood=likelihood)
+    scores = QUERIES["information"].scores(candidates, None)
+    assert sorted(scores[scores > 0]) == list(range(1, wanted + 1))
+    return np.argsort(-scores)[:wanted].tolist()
+
+
+def test_an_answer_that_settles_a_dispute_is_worth_one_bit_and_a_sure_toss_up_nothing():
+    nats = BradleyTerry().information(np.array([[25.0, -25], [0, 0], [25, 25]]))
+    assert nats == pytest.approx([np.log(2), 0, 0], abs=1e-6)
+
+
+def test_it_asks_where_the_members_disagree_and_not_where_all_are_unsure_or_sure():
+    assert picks([[0, 0], [20, 10], [3, -3], [1, -1]], 1) == [2]
+
+
+def test_it_does_not_ask_the_same_thing_twice():
+    one_doubt, another = np.array([1, 1, -1, -1]), np.array([1, -1, 1, -1])
+    assert picks([6 * one_doubt, 5.9 * one_doubt, 4 * another], 2) == [0, 2]
+
+
+def test_it_asks_for_the_rating_that_is_least_known():
+    ratings = [[1, 1.1], [3, 3], [1, 3], [2, 2]]
+    assert picks(ratings, 1, GaussianRatings(), sides=1) == [2]
+
+
+def test_it_picks_as_many_as_are_wanted_from_members_that_agree_on_everything():
+    assert picks(np.zeros((5, 3)), 3) == [0, 1, 2]
