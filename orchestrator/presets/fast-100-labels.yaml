@@ -3,17 +3,16 @@ seeds: 0-1
 steps: 120_000
 action_repeat: 2
 chunk_steps: 200
-explore: {random_steps: 4000, entropy_steps: 0}
+explore: {random_steps: 2000, entropy_steps: 4000}
 sac:
   width: 64
   layer_norm_all: true
   standardise: true
   critic_value: mean
-  weight_decay: 0.01
   batch: 128
-  lr: 1e-3
-  discount: 0.96
-  target_rate: 0.01
+  lr: 3e-3
+  discount: 0.97
+  target_rate: 0.05
   target_every: 1
   target_entropy: -0.5
   policy_every: 2
