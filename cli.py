@@ -15,7 +15,7 @@ from workers.commands import (
 
 app = typer.Typer(
     help="Preference-based RL experiments: many seeds on Ray, watched in MLflow, resumed exactly.",
-    epilog="Start with: pbrl run quickstart",
+    epilog="Start with: pbrl run fast",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -34,7 +34,7 @@ def show(
     names = [name] if name else experiment_names(store)
     experiments = [open_experiment(store, each) for each in names]
     if not experiments:
-        raise BadInput(f"no experiment in {store.uri}; start one with `pbrl run quickstart`")
+        raise BadInput(f"no experiment in {store.uri}; start one with `pbrl run fast`")
     if not location.is_server(store):
         _require_free(port)
     say("Bringing MLflow up to date...")

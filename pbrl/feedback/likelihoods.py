@@ -9,6 +9,8 @@ from typing import Protocol, Self
 import numpy as np
 
 _TINY = 1e-12
+_FIRST_MISTAKE_RATE = 0.02
+_PRIOR_MISTAKES, _PRIOR_LABELS = 0.1, 20
 
 
 class Likelihood(Protocol):
@@ -61,12 +63,13 @@ class BradleyTerry(Likelihood):
         return information
 
     def refitted(self, predicted: np.ndarray, labels: np.ndarray, spent: float) -> Self:
-        """One step of EM, as if 20 earlier labels had held one mistake."""
-        rate = self.mistake_rate or 0.05
+        """One step of EM, from a weak prior that mistakes are rare."""
+        rate = self.mistake_rate or _FIRST_MISTAKE_RATE
         win = _sigmoid(predicted)
         left = rate + (1 - 2 * rate) * win
         flipped = rate * (labels * (1 - win) / left + (1 - labels) * win / (1 - left))
-        return type(self)(min(0.3, float(flipped.sum() + 1) / (len(labels) + 20)))
+        found = (float(flipped.sum()) + _PRIOR_MISTAKES) / (len(labels) + _PRIOR_LABELS)
+        return type(self)(min(0.3, found))
 
     def information(self, members: np.ndarray) -> np.ndarray:
         """The entropy of the answer, less what each member would still leave open."""

@@ -68,7 +68,7 @@ def show_status(store: Store, name: str | None, *, as_json: bool) -> None:
             console.print(display.headline(older))
         tell(console, experiments[-1], statuses[-1])
     else:
-        print(f"No experiment in {store.uri}. Start one with: pbrl run quickstart")
+        print(f"No experiment in {store.uri}. Start one with: pbrl run fast")
     for each, status in zip(experiments, statuses, strict=True):
         own_code.tell_changes(each, display.make_console(stderr=as_json).print, status)
 

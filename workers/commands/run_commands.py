@@ -40,7 +40,7 @@ class ExecutorName(StrEnum):
 
 
 SpecArgument = Annotated[
-    str, typer.Argument(help="A YAML file, or a preset such as smoke, quickstart, laptop or paper.")
+    str, typer.Argument(help="A YAML file, or a preset such as smoke, fast, laptop or paper.")
 ]
 NameOption = Annotated[str | None, Option("--name", help="The experiment's name.")]
 SeedsOption = Annotated[

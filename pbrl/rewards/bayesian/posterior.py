@@ -17,6 +17,7 @@ _PRIOR_UPDATES = 15
 _NEWTON_STEPS = 3  # For each of those.
 _HALVINGS = 10
 _MOST_VARIANCE = 2000
+_IDLE_SHARE = 0.3  # Of its first relevance: the variance of an input that the labels say nothing of.
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,8 @@ def fit_posterior(
 
         decided = (1 - covariance.diagonal() * problem.precision).view(PER_INPUT, -1).sum(0)
         size = weights.square().view(PER_INPUT, -1).sum(0)
-        variance = ((size + relevance / 2) / (decided + 1 / 2)).clamp(max=_MOST_VARIANCE)
+        variance = (size + _IDLE_SHARE * relevance / 2) / (decided + 1 / 2)
+        variance = variance.clamp(max=_MOST_VARIANCE)
         likelihood = likelihood.refitted(problem.predict(weights), labels, float(decided.sum()))
     return Posterior(weights, covariance, problem.likelihood, float(decided.sum()))
 
