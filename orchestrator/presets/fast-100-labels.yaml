@@ -1,3 +1,4 @@
+# A walker from 100 labels: small normalised networks, the Bayesian learner and informative queries.
 tasks: [walker-walk]
 seeds: 0-1
 steps: 120_000

@@ -17,7 +17,8 @@ _PRIOR_UPDATES = 15
 _NEWTON_STEPS = 3  # For each of those.
 _HALVINGS = 10
 _MOST_VARIANCE = 2000
-_IDLE_SHARE = 0.3  # Of its first relevance: the variance of an input that the labels say nothing of.
+# An input that the labels say nothing of gets this share of its expected relevance as its variance.
+_IDLE_SHARE = 0.1
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,8 @@ def rater(returns):
 @pytest.mark.parametrize("teacher", [oracle, flipping_a_tenth, with_ties, soft, rater])
 def test_it_finds_the_two_inputs_that_matter_from_any_kind_of_label(teacher):
     rated = {"sides": 1, "feedback": "rating"} if teacher is rater else {}
-    learner = fitted(steady_rows(rise_and_peak), 150, teacher, **rated)
+    count = 300 if teacher is flipping_a_tenth else 150  # Such a label carries half a bit.
+    learner = fitted(steady_rows(rise_and_peak), count, teacher, **rated)
     effects = learner.effects()
     assert set(effects.first[:2]) == {2, 5} and effects.share[:2].sum() > 0.9
     assert correlation_on_new_rows(learner, rise_and_peak) > 0.9
