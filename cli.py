@@ -1,6 +1,8 @@
 """The `pbrl` command. Its subcommands are declared in `workers/commands/`."""
 
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -11,13 +13,13 @@ from workers.commands import (
     result_commands,
     run_commands,
     status_commands,
+    upkeep_commands,
 )
 
 app = typer.Typer(
     help="Preference-based RL experiments: many seeds on Ray, watched in MLflow, resumed exactly.",
     epilog="Start with: pbrl run fast",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -27,6 +29,7 @@ for command in (  # In the order of `pbrl --help`.
     run_commands.submit,
     run_commands.resume,
     run_commands.plan,
+    upkeep_commands.list_,
     status_commands.status,
     run_commands.pause,
     run_commands.cancel,
@@ -36,12 +39,31 @@ for command in (  # In the order of `pbrl --help`.
     result_commands.export,
     result_commands.play,
     result_commands.fit,
+    upkeep_commands.fork,
+    upkeep_commands.repair,
+    upkeep_commands.delete,
     status_commands.doctor,
     label_commands.agreement,
 ):
-    app.command()(command)
+    app.command(command.__name__.removesuffix("_"))(command)
 app.add_typer(label_commands.app, name="label")
 app.add_typer(bandit_commands.app, name="bandit")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"pbrl {version('pbrl')}")
+        raise typer.Exit
+
+
+_VERSION = typer.Option(
+    "--version", callback=_print_version, is_eager=True, help="Print the version."
+)
+
+
+@app.callback()
+def _options(_version: Annotated[bool, _VERSION] = False) -> None:
+    pass
 
 
 def main() -> None:

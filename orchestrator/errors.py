@@ -19,7 +19,15 @@ class BadInput(PbrlError):
 
 
 class StoreError(PbrlError):
-    """The store cannot be read or written, or a file in it is damaged."""
+    """The store cannot be read or written."""
+
+
+class Damaged(StoreError):
+    """A file in the store is missing, or is not as it was written."""
+
+
+class Pruned(Damaged):
+    """A stage's scratch file is gone. It can be computed again."""
 
 
 class StoreDown(StoreError):

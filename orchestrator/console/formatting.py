@@ -24,6 +24,11 @@ def duration(seconds: float) -> str:
     return f"{seconds / 3600:,.1f} h"
 
 
+def size(count: float) -> str:
+    """Return a number of bytes in megabytes or gigabytes."""
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
+
+
 def counted(count: int, noun: str) -> str:
     """Return a count with its noun, as in `1 run` or `2,000 runs`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

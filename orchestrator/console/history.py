@@ -15,6 +15,7 @@ from orchestrator.plan.graph import Stage
 from pbrl.settings.declaring import LEARNING
 
 _NEXT_LINE = "\n    "
+_STARTED = time.time()  # Damage has no time of its own, and is told last.
 
 
 class _Event(NamedTuple):
@@ -45,10 +46,13 @@ def _events(experiment: Experiment, runs: set[str]) -> Iterator[_Event]:
     wanted = {name for name, stage in stages.items() if runs.intersection(stage.runs)}
     for session in all_sessions(experiment):
         yield from _session_events(session, wanted)
-    committed = experiment.ledger.committed() & wanted
-    experiment.ledger.fetch(committed)
-    for name in committed:
+    ledger = experiment.ledger
+    committed = ledger.committed() & wanted
+    ledger.fetch(committed)
+    for name in committed - ledger.damaged.keys():
         yield _commit_event(experiment, stages[name])
+    for name in wanted & ledger.damaged.keys():
+        yield _Event(_STARTED, f"{name}: {ledger.damaged[name]}")
 
 
 def _session_events(session: CoordinatorSession, stages: Collection[str]) -> Iterator[_Event]:

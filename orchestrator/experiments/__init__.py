@@ -4,6 +4,7 @@
     sessions       each coordinator's time in charge of it, held by a `lease`
     status         how far it is: a `snapshot`, which `progress` works out from the commits
     metrics        its logged values, and their spread over seeds
+    recomputing    the stages whose pruned files are needed again
     stored_report  its latest report
     versions       our code and the libraries that it ran with
 

@@ -46,7 +46,8 @@ def address(experiment: Experiment, version: str) -> str:
 
 def find(experiment: Experiment, version: str) -> CodeCopy | None:
     """Return the list of a version's files, if the store has its copy."""
-    return records.load(experiment.store, layout.code_record(experiment.folder, version), CodeCopy)
+    key = layout.code_record(experiment.folder, version)
+    return records.load_if_sound(experiment.store, key, CodeCopy)
 
 
 def stored(experiment: Experiment) -> dict[str, CodeCopy]:

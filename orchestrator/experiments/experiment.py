@@ -1,19 +1,21 @@
-"""An experiment in a store: its spec and plan. Runs can be added, and none changed."""
+"""An experiment in a store: its spec and plan. Runs can be added and made longer."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import IO, TYPE_CHECKING
 
-from orchestrator.errors import BadInput, did_you_mean, quoted
+from orchestrator.errors import BadInput, Damaged, did_you_mean, quoted
 from orchestrator.experiments import code_usage
 from orchestrator.formats import layout
-from orchestrator.formats.experiment import ExperimentRecord
+from orchestrator.formats.experiment import ExperimentRecord, GivenFile, Origin
 from orchestrator.plan.graph import Plan, Run, Stage
 from orchestrator.plan.spec import Spec, checked_name
 from orchestrator.storage import records
 from orchestrator.storage.ledger import Ledger
 from orchestrator.storage.store import Store
 from pbrl.labellers import labeller_of
+from pbrl.queries.schedule import round_sizes
 from pbrl.settings import Settings
 
 if TYPE_CHECKING:
@@ -30,6 +32,8 @@ class Experiment:
     created: float
     spec: Spec
     plan: Plan
+    given: Mapping[str, GivenFile] = field(default_factory=dict)  # By `given_name`.
+    forked_from: Origin | None = None
 
     @property
     def folder(self) -> str:
@@ -64,6 +68,8 @@ class Experiment:
             created=self.created,
             spec=self.spec.to_record(),
             plan=self.plan.to_record(),
+            given=self.given,
+            forked_from=self.forked_from,
         )
 
     def lock_file(self, name: str) -> IO[str]:
@@ -78,7 +84,7 @@ class Experiment:
 
     def settings_of(self, stage: Stage) -> Settings:
         """Return the settings that a stage runs with."""
-        return self.spec.conditions[self.run_of(stage).condition]
+        return stage.settings_within(self.spec.conditions[self.run_of(stage).condition])
 
     def awaits_people(self, stage: Stage) -> bool:
         """Return whether the stage can run only when people have voted."""
@@ -87,9 +93,22 @@ class Experiment:
     @property
     def asks_people(self) -> bool:
         """Whether people label any of its runs."""
-        return any(
-            labeller_of(settings).is_waited_for for settings in self.spec.conditions.values()
-        )
+        settings = self.spec.all_settings()
+        return any(labeller_of(each).is_waited_for and round_sizes(each) for each in settings)
+
+    def read_given(self, name: str) -> bytes:
+        """Return the copy of some labels or transitions that runs start from, checked."""
+        file = self.given[name]
+        key = layout.given(self.folder, file["content"])
+        data = self.store.read(key)
+        if data is None or records.checksum(data) != file["sha256"]:
+            raise records.damaged(self.store, key, "is missing" if data is None else "is damaged")
+        return data
+
+
+def given_name(task: str, condition: str, setting: str) -> str:
+    """Return the name of what `start.labels` or `start.replay` gives to a task and condition."""
+    return f"{task}/{condition}/{setting}"
 
 
 def record_key(name: str) -> str:
@@ -103,12 +122,25 @@ def experiment_names(store: Store) -> list[str]:
     return [name for name in folders if store.read(record_key(name)) is not None]
 
 
+def all_experiments(store: Store) -> tuple[list[Experiment], dict[str, str]]:
+    """Open a store's experiments, the oldest first. Also return, by name, why any does not open."""
+    experiments, unreadable = [], {}
+    for name in experiment_names(store):
+        try:
+            experiments.append(open_experiment(store, name))
+        except Damaged as error:
+            unreadable[name] = str(error)
+    return sorted(experiments, key=lambda experiment: experiment.created), unreadable
+
+
 def newest(store: Store) -> Experiment:
     """Open the experiment that was created last. Raises BadInput if the store has none."""
-    experiments = [open_experiment(store, name) for name in experiment_names(store)]
+    experiments, unreadable = all_experiments(store)
+    if unreadable:  # It may be the newest.
+        raise Damaged("\n".join([*unreadable.values(), "Name the experiment that you mean."]))
     if not experiments:
         raise BadInput(f"no experiment in {store.uri}; is --store right?")
-    return max(experiments, key=lambda experiment: experiment.created)
+    return experiments[-1]
 
 
 def open_experiment(store: Store, name: str) -> Experiment:
@@ -122,4 +154,6 @@ def open_experiment(store: Store, name: str) -> Experiment:
         )
     spec = Spec.from_record(record.spec)
     plan = Plan.from_record(record.plan)
-    return Experiment(store, name, record.id, record.created, spec, plan)
+    return Experiment(
+        store, name, record.id, record.created, spec, plan, record.given, record.forked_from
+    )

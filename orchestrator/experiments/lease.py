@@ -3,6 +3,7 @@
 import os
 import socket
 import time
+from dataclasses import replace
 
 import psutil
 
@@ -34,6 +35,12 @@ class Lease(LeaseRecord):
             mlflow=mlflow,
             job=job,
         )
+
+    @staticmethod
+    def unreadable(why: str, since: float) -> "Lease":
+        """Return one that has ended, to stand for a damaged one."""
+        unknown = replace(Lease.for_this_process([why], None, None), host="an unknown host", pid=0)
+        return replace(unknown, started=since, heartbeat=since, ended=True)
 
     @property
     def held(self) -> bool:

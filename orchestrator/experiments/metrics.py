@@ -13,6 +13,7 @@ from pbrl.compute.logger import Point
 from pbrl.settings.declaring import LEARNING
 
 FOR_TASK = "@"  # A stored key `KEY@TASK` is about only one of the tasks that share the stage.
+_ALONG_THE_WAY = {"return/final": "return/eval", "success/final": "success/eval"}
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,20 @@ def stored_points(experiment: Experiment, stage: Stage, task: str | None = None)
     own_suffix = FOR_TASK + (task or experiment.run_of(stage).task)
     points = tables.decode_points(experiment.ledger.read(stage.id, METRICS))
     renamed = (point._replace(key=point.key.removesuffix(own_suffix)) for point in points)
-    return [point for point in renamed if FOR_TASK not in point.key]
+    own = [point for point in renamed if FOR_TASK not in point.key]
+    is_last = stage.end == experiment.plan.stages_of[stage.runs[0]][-1].end
+    return own if is_last else _without_final(own)
+
+
+def _without_final(points: list[Point]) -> list[Point]:
+    """Once a run has been made longer, what was its final evaluation is one along the way."""
+    taken = {(point.key, point.step) for point in points}
+    found = []
+    for point in points:
+        key = _ALONG_THE_WAY.get(point.key, point.key)
+        if key == point.key or (key, point.step) not in taken:
+            found.append(point._replace(key=key))
+    return found
 
 
 def timing_points(experiment: Experiment, stage: Stage) -> list[Point]:

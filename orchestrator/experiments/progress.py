@@ -47,18 +47,12 @@ def summarise(
     `activity` is by the id of the run.
     """
     plan = experiment.plan
+    committed, finished = _sound_parts(experiment, committed)
     errors = {
         failure.stage: failure.reason or "failed"
         for failure in failures
         if failure.final and failure.stage not in committed
-    }
-    finished = {name: _finished_part(plan, name, committed) for name in plan.runs}
-    experiment.ledger.fetch(
-        stage
-        for part in finished.values()
-        for stage in (part.last_policy, part.last_reward)
-        if stage
-    )
+    } | experiment.ledger.damaged
     histories = _code_histories(experiment, finished)
     runs = []
     for name, part in finished.items():
@@ -74,6 +68,24 @@ def summarise(
         runs=runs,
         code=_code_by_condition(histories),
     )
+
+
+def _sound_parts(
+    experiment: Experiment, committed: Collection[str]
+) -> tuple[Collection[str], dict[str, _Finished]]:
+    """Read the commits that the status needs. Where one is damaged, its run ends before it."""
+    plan, ledger = experiment.plan, experiment.ledger
+    while True:
+        damaged = len(ledger.damaged)
+        if damaged:
+            committed = set(committed) - ledger.unsound()
+        parts = {name: _finished_part(plan, name, committed) for name in plan.runs}
+        latest = (
+            stage for part in parts.values() for stage in (part.last_policy, part.last_reward)
+        )
+        ledger.fetch([*filter(None, latest), *_with_code(experiment, parts).values()])
+        if len(ledger.damaged) == damaged:
+            return committed, parts
 
 
 def _finished_part(plan: Plan, run: str, committed: Collection[str]) -> _Finished:
@@ -94,15 +106,18 @@ def _code_histories(
 ) -> dict[Run, list[CodeUse]]:
     """Return the history of each run that names modules of the user's and has begun."""
     named = experiment.named_modules
-    latest = {
-        part.run: _latest_read(part)
-        for part in finished.values()
-        if part.stages and named[part.run.task, part.run.condition]
-    }
-    experiment.ledger.fetch(latest.values())
     return {
         run: code_history.up_to(experiment, run, stage, named[run.task, run.condition])
-        for run, stage in latest.items()
+        for run, stage in _with_code(experiment, finished).items()
+    }
+
+
+def _with_code(experiment: Experiment, finished: Mapping[str, _Finished]) -> dict[Run, str]:
+    """For each such run, the stage whose commit tells that history."""
+    return {
+        part.run: _latest_read(part)
+        for part in finished.values()
+        if part.stages and experiment.named_modules[part.run.task, part.run.condition]
     }
 
 
@@ -160,6 +175,7 @@ def _run_status(
     reward = _summary(experiment, finished.last_reward)
     labels = reward.labels if finished.last_reward else policy.labels
     digests = (policy.digest or "") + (reward.digest or "")
+    ended = policy if standing.state == "done" else _NO_SUMMARY  # It may have been made longer.
     committed_step = finished.stages[-1].end if finished.stages else 0
     return RunStatus(
         task=run.task,
@@ -172,8 +188,8 @@ def _run_status(
         steps=experiment.plan.stages_of[run.id][-1].end,
         labels=labels or 0,
         last_return=policy.last_return if now.last_return is None else now.last_return,
-        final_return=policy.final_return,
-        final_success=policy.final_success,
+        final_return=ended.final_return,
+        final_success=ended.final_success,
         digest=checksum(digests.encode()) if digests else None,
         seconds_left=now.seconds_left,
         votes_missing=now.votes_missing,

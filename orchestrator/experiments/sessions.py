@@ -8,9 +8,9 @@ import time
 from dataclasses import dataclass, replace
 from typing import TypedDict, Unpack
 
-from orchestrator.errors import BadInput
+from orchestrator.errors import BadInput, Damaged
 from orchestrator.experiments.experiment import Experiment
-from orchestrator.experiments.lease import EXPIRY_SECONDS, Lease, this_machine
+from orchestrator.experiments.lease import EXPIRY_SECONDS, HEARTBEAT_SECONDS, Lease, this_machine
 from orchestrator.formats import layout
 from orchestrator.formats.record import Record
 from orchestrator.formats.sessions import Failure, StopRequest
@@ -35,7 +35,10 @@ class CoordinatorSession:
 
     def lease(self) -> Lease | None:
         """Return its lease, or None if no coordinator has claimed this session."""
-        return records.load(self.experiment.store, self._key(layout.LEASE), Lease)
+        try:
+            return records.load(self.experiment.store, self._key(layout.LEASE), Lease)
+        except Damaged as error:
+            return Lease.unreadable(str(error), self.experiment.created)
 
     def claim(self, lease: Lease) -> bool:
         """Take this session, and return False if another coordinator was first."""
@@ -45,6 +48,12 @@ class CoordinatorSession:
         """Write a heartbeat, with any changes to the lease."""
         if lease := self.lease():
             self._save(layout.LEASE, replace(lease, heartbeat=time.time(), **changes))
+
+    def renew_if_due(self) -> None:
+        """Write a heartbeat, unless the last is recent."""
+        lease = self.lease()
+        if lease and time.time() - lease.heartbeat >= HEARTBEAT_SECONDS:
+            self.renew()
 
     def declare_lost(self) -> None:
         """Mark its coordinator as dead, so that nobody waits for the lease to expire."""
@@ -58,15 +67,23 @@ class CoordinatorSession:
 
     def posted(self) -> PostedStatus | None:
         """Return the status that was last posted, if any was."""
-        return records.load(self.experiment.store, self._key(layout.POSTED_STATUS), PostedStatus)
+        return records.load_if_sound(
+            self.experiment.store, self._key(layout.POSTED_STATUS), PostedStatus
+        )
 
     def post(self, status: PostedStatus) -> None:
         """Replace the posted status."""
         self._save(layout.POSTED_STATUS, status)
 
+    def withdraw_posted(self) -> None:
+        """Delete the posted status, when the plan or the commits have changed under it."""
+        self.experiment.store.delete(self._key(layout.POSTED_STATUS))
+
     def stop_request(self) -> StopRequest | None:
         """Return the latest request to pause or cancel, if there is one."""
-        return records.load(self.experiment.store, self._key(layout.STOP_REQUEST), StopRequest)
+        return records.load_if_sound(
+            self.experiment.store, self._key(layout.STOP_REQUEST), StopRequest
+        )
 
     def request_stop(self, state: Stop) -> None:
         """Ask its coordinator to pause or cancel."""
@@ -74,7 +91,8 @@ class CoordinatorSession:
 
     def failures(self) -> list[Failure]:
         """Return its failed attempts, the oldest first."""
-        failures = records.load_all(self.experiment.store, self._key(layout.FAILURES), Failure)
+        folder = self._key(layout.FAILURES)
+        failures = records.load_all(self.experiment.store, folder, Failure, skip_damaged=True)
         return sorted(failures, key=lambda failure: failure.time)
 
     def record_failure(self, failure: Failure) -> None:

@@ -17,7 +17,7 @@ def write(experiment: Experiment, page: str) -> None:
 def checksum(experiment: Experiment) -> str | None:
     """Return the report's checksum, if there is a report. It is cheap to ask every few seconds."""
     key = layout.report_checksum(experiment.folder)
-    record = records.load(experiment.store, key, ReportChecksum)
+    record = records.load_if_sound(experiment.store, key, ReportChecksum)
     return record.sha256 if record else None
 
 

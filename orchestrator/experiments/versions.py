@@ -75,7 +75,10 @@ def change_notice(
     )
     names = list(filter(None, ends))
     experiment.ledger.fetch(names)
-    then = max(map(experiment.ledger.commit, names), key=lambda commit: commit.finished).versions
+    commits = [experiment.ledger.commit(n) for n in names if n not in experiment.ledger.damaged]
+    if not commits:
+        return None
+    then = max(commits, key=lambda commit: commit.finished).versions
     changes = [
         f"{key} {then[key]} -> {now}"
         for key, now in of(experiment).items()

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from orchestrator.errors import BadInput, quoted
-from orchestrator.export import dataset
+from orchestrator.given import exported
 from orchestrator.plan.effects import affects, uses
 from orchestrator.spec.reader import read_change
 from orchestrator.system.plugin_errors import explained
@@ -41,7 +41,7 @@ _NEEDING_A_REPLAY = [key for key in _OF_FITTING if Feature.REPLAY in DECLARATION
 
 def fit(folder: Path, out: Path, changes: Sequence[str] = (), seed: int = 0) -> dict[str, Any]:
     """Fit twice: on most of the labels for an honest accuracy, and then on all of them."""
-    found = dataset.read(folder)
+    found = exported.read(folder)
     data = found.labelled
     settings = _changed(found.settings, changes)
     if not feedback_of(settings).tells_apart(data.label):

@@ -42,7 +42,9 @@ def policy_stages(experiment: Experiment, done: Sequence[Stage]) -> dict[int, St
     return {
         stage.round: stage
         for stage in done
-        if stage.kind in LEARNING and keeps_policy(experiment.settings_of(stage), stage.end)
+        if stage.kind in LEARNING
+        and keeps_policy(experiment.settings_of(stage), stage.end)
+        and POLICY not in experiment.ledger.scratch_names(stage.id)  # If the round was added later.
     }
 
 

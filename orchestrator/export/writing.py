@@ -100,7 +100,7 @@ def _programs(experiment: Experiment, run: Run, stage: Stage) -> Iterator[tuple[
     if not fitted:
         return
     state = safetensors.torch.load(experiment.ledger.read(fitted.id, REWARD))
-    settings = experiment.spec.conditions[run.condition]
+    settings = experiment.settings_of(fitted)
     sizes = stored.observation_size, stored.actions.size
     setup = RewardSetup(*sizes, settings, torch.device("cpu"), MetricsLogger(0))
     with explained("reward"):

@@ -12,6 +12,7 @@ needs a migration in `envelope.py`. Names anywhere else can change freely.
     sessions    a coordinator's lease, failures and requests to stop
     status      the copy of the status that a coordinator posts
     people      votes, links and exclusions
+    repairs     the runs that each repair has set back
     report      the checksum of the latest report
     cluster     where an experiment was last submitted
     service     the labelling service's address

@@ -97,7 +97,21 @@ METRICS = Schema(  # A row for each logged value.
 # Each is (trials,) float64.
 TRIALS = Schema(("value", "suboptimality", "error_rate", "greedy_suboptimality"))
 
+GIVEN_LABELS = Schema(  # A row for each labelled pair.
+    (
+        "observation",  # (pairs, sides, length, observation size) float32
+        "action",  # (pairs, sides, length, action size) float32
+        "label",  # (pairs,) float64
+    )
+)
+
+GIVEN_REPLAY = Schema(  # A row for each decision, as in REPLAY.
+    ("observation", "action", "next_observation", TRUE_REWARD, "terminal", "truncated")
+)
+
 SCHEMAS = {
+    files.GIVEN_LABELS: GIVEN_LABELS,
+    files.GIVEN_REPLAY: GIVEN_REPLAY,
     files.REPLAY: REPLAY,
     files.PAIRS: PAIRS,
     files.SCENES: SCENES,

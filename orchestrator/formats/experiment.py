@@ -5,7 +5,7 @@ command reads it.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NotRequired, TypedDict
 
 from orchestrator.formats.record import Record
@@ -13,6 +13,14 @@ from orchestrator.formats.record import Record
 StageKind = Literal[
     "explore", "propose", "gather", "render", "label", "reward", "policy", "simulate"
 ]
+
+
+class EarlierRecord(TypedDict):
+    """A stored `pbrl.settings.Earlier`."""
+
+    step: int
+    rounds: int
+    values: Mapping[str, Any]  # Its arguments, and the settings that were changed after it.
 
 
 class SpecRecord(TypedDict):
@@ -26,6 +34,8 @@ class SpecRecord(TypedDict):
     replicates: NotRequired[int]
     share_start: NotRequired[bool]
     reuse: NotRequired[str | None]
+    # Of each condition that has been made longer or forked, the latest first.
+    earlier: NotRequired[Mapping[str, Sequence[EarlierRecord]]]
 
 
 class RunRecord(TypedDict):
@@ -57,6 +67,20 @@ class PlanRecord(TypedDict):
     stages: Sequence[StageRecord]  # Parents come before their children.
 
 
+class GivenFile(TypedDict):
+    """The store's copy of what `start.labels` or `start.replay` has named."""
+
+    content: str  # The fingerprint of its arrays, which is also its name.
+    sha256: str
+
+
+class Origin(TypedDict):
+    """Where a fork has branched off."""
+
+    name: str
+    round: int
+
+
 @dataclass(frozen=True)
 class ExperimentRecord(Record):
     """All that is fixed when an experiment is submitted."""
@@ -65,3 +89,5 @@ class ExperimentRecord(Record):
     created: float  # Like every stored time, in seconds since 1970.
     spec: SpecRecord
     plan: PlanRecord
+    given: Mapping[str, GivenFile] = field(default_factory=dict)  # By TASK/CONDITION/SETTING.
+    forked_from: Origin | None = None

@@ -11,6 +11,10 @@ EFFECTS = "effects.parquet"  # How a fitted reward depends on each of those.
 METRICS = "metrics.parquet"
 TRIALS = "trials.parquet"  # The outcome of each of a bandit's trials.
 
+# What runs start from is stored apart from any stage, and goes by the name of its setting.
+GIVEN_LABELS = "start.labels"
+GIVEN_REPLAY = "start.replay"
+
 POLICY = "policy.safetensors"
 REWARD = "reward.safetensors"
 TRAINING = "training.safetensors"  # Critics, optimisers and the like, which only training needs.

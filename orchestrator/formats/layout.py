@@ -34,6 +34,36 @@ def data(folder: str) -> str:
     return f"{folder}/data"
 
 
+def given(folder: str, content: str) -> str:
+    """Return the key of the copy of some labels or transitions that runs start from."""
+    return f"{folder}/start/{content}.parquet"
+
+
+def recomputed(folder: str) -> str:
+    """Return the folder with `commits` and `data` for scratch files that have been made again."""
+    return f"{folder}/recomputed"
+
+
+def answered(folder: str) -> str:
+    """Return the same for what people have seen and said, in stages that are to be done again."""
+    return f"{folder}/answered"
+
+
+def set_aside(folder: str) -> str:
+    """Return the folder that has, for each repair, a folder of the files that it has removed."""
+    return f"{folder}/set-aside"
+
+
+def repairs(folder: str) -> str:
+    """Return the folder that has a record of each repair."""
+    return f"{folder}/repairs"
+
+
+def unfinished_fork(folder: str) -> str:
+    """Return the key of the mark that stands in a fork's folder until all has been copied."""
+    return f"{folder}/forking"
+
+
 def code(folder: str) -> str:
     """Return the folder that has the copies of the user's code."""
     return f"{folder}/code"
@@ -59,9 +89,9 @@ def session(folder: str, number: int) -> str:
     return f"{sessions(folder)}/{number:06d}"
 
 
-def votes(folder: str, label_stage: str) -> str:
-    """Return the folder of one round's batches of votes."""
-    return f"{folder}/votes/{label_stage}"
+def votes(folder: str, label_stage: str = "") -> str:
+    """Return the folder of one round's batches of votes, or that of all rounds'."""
+    return f"{folder}/votes/{label_stage}".removesuffix("/")
 
 
 def vote_batch(folder: str, label_stage: str, content: bytes) -> str:

@@ -24,20 +24,23 @@ class Vote(Record):
     revision: int = 0  # How often the annotator had answered it before.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class VoteBatch(Record):
     """The votes of one import, or those that reached the labelling service together."""
 
+    # What was shown, which release 0.1.0 does not say. It stands first, to outlast a cut file.
+    pairs: str | None = None  # The checksum of the round's file of pairs.
+    segments: Sequence[str] = ()  # For each vote, the fingerprint of its pair's segments.
     votes: Sequence[Vote]
 
     def to_json(self) -> dict[str, Any]:
         """Return the record as it is stored, with an object for each vote."""
-        return {"votes": [vote.to_json() for vote in self.votes]}
+        return super().to_json() | {"votes": [vote.to_json() for vote in self.votes]}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         """Read the record and its votes back."""
-        return cls([Vote.from_json(vote) for vote in stored["votes"]])
+        return super().from_json({**stored, "votes": list(map(Vote.from_json, stored["votes"]))})
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Named arrays as Parquet. Every axis after the first becomes a list of fixed size."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -49,6 +50,15 @@ def decode(data: bytes, task: str | None = None) -> dict[str, np.ndarray]:
             array = array.flatten()
         columns[key] = array.to_numpy(zero_copy_only=False).reshape(shape)
     return columns
+
+
+def fingerprint(*arrays: np.ndarray) -> str:
+    """Return a name for what the arrays hold. Unlike a file's checksum, no library changes it."""
+    found = hashlib.sha256()
+    for array in arrays:
+        found.update(repr((array.dtype.str, array.shape)).encode())
+        found.update(array.tobytes())
+    return found.hexdigest()[:16]
 
 
 def encode_points(points: Sequence[Point]) -> bytes:

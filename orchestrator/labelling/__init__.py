@@ -3,6 +3,7 @@
     rounds      a round and its stored votes. Start here
     tally       which of those votes count
     sealed      a round after its label stage: its pairs, votes and labels
+    answered    keeping its pairs and labels when its stages are done again
     annotators  the links that let people in, and who is excluded
     leases      who is looking at which pair, in Redis
     overview    figures on the open rounds and their annotators

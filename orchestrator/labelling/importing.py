@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
@@ -11,7 +11,7 @@ from orchestrator.errors import BadInput, quoted
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.formats.people import Vote
 from orchestrator.labelling.annotators import excluded
-from orchestrator.labelling.rounds import Round, read_rounds
+from orchestrator.labelling.rounds import Round, damage_in, read_rounds
 from orchestrator.labelling.vote_files import Row, read_votes
 from pbrl.feedback import agreement, ratings
 from pbrl.feedback.votes import CHOICES, Votes, plurality
@@ -35,13 +35,17 @@ class _Pair(NamedTuple):
     number: int
 
 
-def import_votes(experiment: Experiment, path: str, annotator: str | None) -> ImportCounts:
+def import_votes(
+    experiment: Experiment, path: str, annotator: str | None, warn: Callable[[str], None] = print
+) -> ImportCounts:
     """Store a file's votes, but only if every row is good. No vote is ever stored twice.
 
     `annotator` stands in where the file names none.
     """
     rows = read_votes(path, annotator)
     rounds = read_rounds(experiment, sealed_too=True)
+    for message in damage_in(experiment, rounds):
+        warn(f"warning: {message}")
     excluded_names = excluded(experiment)
     pairs: dict[str, _Pair] = {}  # By public id.
     stored_choices: defaultdict[tuple[_Pair, str], set[str]] = defaultdict(set)

@@ -3,13 +3,17 @@
 A round is open from the commit of its clips until that of its label stage, which is the seal.
 Votes are only ever added. Which of them count is worked out from them all, so no crash, retry or
 lost Redis can bend a quota.
+
+A vote is stored with a fingerprint of the segments that were shown, and counts for no others.
 """
 
 import threading
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
+from orchestrator.errors import Damaged
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.formats import layout
 from orchestrator.formats.envelope import checksum
@@ -64,6 +68,22 @@ def pair_id(key: str, pair: int) -> str:
     return f"{key}-{pair:04d}"
 
 
+def fingerprints(pairs_file: bytes) -> list[str]:
+    """Return one for the segments of each pair."""
+    from orchestrator.formats import tables  # Arrow is slow to import.
+
+    pairs = tables.decode(pairs_file)
+    return list(map(tables.fingerprint, pairs["observation"], pairs["action"]))
+
+
+def store_batch(experiment: Experiment, label: Stage, batch: VoteBatch) -> str:
+    """Write a file of votes durably, and return its key."""
+    data = records.encode(batch.to_json())
+    key = layout.vote_batch(experiment.folder, label.id, data)
+    experiment.store.write(key, data)
+    return key
+
+
 class Round:
     """The round of one label stage. It is thread-safe.
 
@@ -77,6 +97,7 @@ class Round:
         self.task = experiment.run_of(stage).task
         self.instructions = instructions(self.task, self.settings)
         self.key = round_key(experiment, stage)
+        self._source = experiment.ledger.commit(stage.parents[0])
         self.feedback = feedback_of(self.settings)
         self.sides = SIDES[: self.feedback.sides]
         self.choices = self.feedback.choices(self.settings)
@@ -86,6 +107,9 @@ class Round:
         self.raw: list[Vote] = []  # Every vote, with attention checks and replaced answers.
         self.given: Counter[str] = Counter()  # Pairs answered, by annotator.
         self.checks: dict[tuple[int, str], Vote] = {}  # Each `Slot`'s last attention check.
+        self.foreign: set[Vote] = set()  # Stored for this round, but about other segments.
+        self.damage: dict[str, str] = {}  # A message for each file of votes that cannot be read.
+        self._held: set[Vote] = set()
         self._answers: dict[Slot, Answer] = {}
         self._keys_read: set[str] = set()
         self._identities: set[Hashable] = set()
@@ -118,10 +142,12 @@ class Round:
             new = [vote for identity, vote in distinct.items() if identity not in self._identities]
             if not new:
                 return
-            data = records.encode(VoteBatch(new).to_json())
-            key = layout.vote_batch(self.experiment.folder, self.stage.id, data)
-            self.experiment.store.write(key, data)
-            self._add_batch(key, new)
+            batch = VoteBatch(
+                pairs=self._source.files[PAIRS]["sha256"],
+                segments=[self._fingerprints[vote.pair] for vote in new],
+                votes=new,
+            )
+            self._add_batch(store_batch(self.experiment, self.stage, batch), new)
 
     def refresh(self) -> list[Vote]:
         """Read the votes that others have recorded, and return them."""
@@ -130,9 +156,14 @@ class Round:
         keys = [key for key in stored if key not in self._keys_read and key.endswith(".json")]
         new: list[Vote] = []
         for key, batch in zip(keys, overlapped(store, self._load_batch, keys), strict=True):
-            if self._add_batch(key, batch):
+            if batch is not None and self._add_batch(key, batch):
                 new += batch
         return new
+
+    def require_whole(self) -> None:
+        """Raise Damaged if a file of its votes could not be read, so that none is passed over."""
+        for message in self.damage.values():
+            raise Damaged(message)
 
     def voters(self) -> list[Slot]:
         """Return each pair and annotator that has an answer."""
@@ -152,11 +183,33 @@ class Round:
         self._cached = _CachedTally(votes_seen, names, tally)
         return tally
 
-    def _load_batch(self, key: str) -> Sequence[Vote]:
-        batch = records.load(self.experiment.store, key, VoteBatch)
-        if batch is None:
-            raise records.damaged(self.experiment.store, key, "is missing")
-        return batch.votes
+    @cached_property
+    def _fingerprints(self) -> list[str]:
+        return fingerprints(self.experiment.ledger.read(self.stage.parents[0], PAIRS))
+
+    def _load_batch(self, key: str) -> Sequence[Vote] | None:
+        """Return those of a file's votes that are about this round's segments."""
+        try:
+            batch = records.load(self.experiment.store, key, VoteBatch)
+        except Damaged as error:
+            self.damage[key] = str(error)
+            return None
+        self.damage.pop(key, None)
+        if batch is None:  # A repair has just set it aside.
+            return None
+        ours = self._about_our_segments(batch)
+        with self._lock:
+            self.foreign |= set(batch.votes).difference(ours, self._held)
+        return ours
+
+    def _about_our_segments(self, batch: VoteBatch) -> Sequence[Vote]:
+        if batch.pairs == self._source.files[PAIRS]["sha256"]:
+            return batch.votes
+        if batch.pairs is None:  # Release 0.1.0 took them, so they are about pairs that it chose.
+            return batch.votes if self._source.code is None else []
+        ours = dict(enumerate(self._fingerprints))
+        shown = zip(batch.votes, batch.segments, strict=False)  # Some batches have no fingerprints.
+        return [vote for vote, segments in shown if ours.get(vote.pair) == segments]
 
     def _add_batch(self, key: str, batch: Sequence[Vote]) -> bool:
         """Take in one file's votes. Returns False if another thread already has."""
@@ -165,10 +218,13 @@ class Round:
                 return False
             self._keys_read.add(key)
             for vote in batch:
-                self._add(vote)
+                if vote not in self._held:  # A repair may have stored a vote a second time.
+                    self._add(vote)
         return True
 
     def _add(self, vote: Vote) -> None:
+        self._held.add(vote)
+        self.foreign.discard(vote)
         self.raw.append(vote)
         self._identities.add(_identity(vote))
         slot = Slot(vote.pair, vote.annotator)
@@ -210,13 +266,22 @@ def asked_so_far(experiment: Experiment, committed: Collection[str]) -> Iterator
 
 
 def read_rounds(experiment: Experiment, *, sealed_too: bool = False) -> list[Round]:
-    """Return the open rounds with their votes, and the sealed ones too if asked."""
-    committed = experiment.ledger.committed()
-    rounds = [
-        Round(experiment, stage)
-        for stage in asked_so_far(experiment, committed)
-        if sealed_too or stage.id not in committed
-    ]
+    """Return the open rounds with their votes, and the sealed ones too if asked.
+
+    A round that rests on a damaged commit is left out, and `experiment.ledger.damaged` says why.
+    """
+    ledger = experiment.ledger
+    committed = ledger.committed()
+    asked = [s for s in asked_so_far(experiment, committed) if sealed_too or s.id not in committed]
+    ledger.fetch(name for stage in asked for name in (stage.id, stage.parents[0]))
+    unsound = ledger.unsound()
+    rounds = [Round(experiment, stage) for stage in asked if stage.id not in unsound]
     for round_ in rounds:
         round_.refresh()
     return rounds
+
+
+def damage_in(experiment: Experiment, rounds: Sequence[Round]) -> list[str]:
+    """Return a message for each damaged file that `read_rounds` has passed over."""
+    files = [message for round_ in rounds for message in round_.damage.values()]
+    return [*experiment.ledger.damaged.values(), *files]

@@ -1,16 +1,23 @@
 """The fixed graph of stages that a spec comes to."""
 
 from bisect import bisect_left
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from orchestrator.errors import BadInput, quoted
 from orchestrator.formats.experiment import PlanRecord, RunRecord, StageRecord
-from pbrl.settings.declaring import LEARNING, StageKind
+from pbrl.settings import Settings
+from pbrl.settings.declaring import ASKING, LEARNING, StageKind
 
 MOST_STAGES = 200_000
 SHARED = "shared/"  # Begins the id of each stage of a shared start.
+
+_TRAINS_ON_FROM: dict[StageKind, tuple[StageKind, ...]] = {
+    "policy": LEARNING,
+    "propose": ("reward",),
+    "reward": ("propose", "reward"),
+}
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,18 @@ class Stage:
     round: int  # The round that it belongs to or follows; 0 before the first.
     parents: tuple[str, ...]  # The first of a render or a label stage has its pairs.
     pairs: tuple[int, int] = (0, 0)  # The range of the round's pairs that it chooses or draws.
+
+    def settings_within(self, condition: Settings) -> Settings:
+        """Return those of a condition's settings, past or present, that the stage runs with."""
+        return condition.of_round(self.round) if self._asks else condition.at_step(self.start)
+
+    def precedes(self, step: int, rounds: int) -> bool:
+        """Return whether it is of the training up to `step`, or of the asking in so many rounds."""
+        return self.round <= rounds if self._asks else self.start < step
+
+    @property
+    def _asks(self) -> bool:
+        return self.kind in ASKING and self.round > 0
 
 
 @dataclass(frozen=True)
@@ -118,6 +137,25 @@ class Plan:
             pending += (self.stages[name] for name in missing if name not in seen)
             seen.update(missing)
         return found
+
+    def with_descendants(self, stages: Iterable[str]) -> set[str]:
+        """Return the ids of these stages, and of all that rest on them."""
+        found = set(stages)
+        pending = list(found)
+        while pending:
+            new = set(self.children[pending.pop()]) - found
+            found |= new
+            pending += new
+        return found
+
+    def state_sources(self, stage: Stage) -> list[Stage]:
+        """Return the parents whose critics, optimisers and the like a stage goes on training."""
+        kinds = _TRAINS_ON_FROM.get(stage.kind, ())
+        return [self.stages[name] for name in stage.parents if self.stages[name].kind in kinds]
+
+    def part(self, keeps: Callable[[Stage], bool]) -> "Plan":
+        """Return the plan with only some of its stages, which must include their parents."""
+        return Plan(self.runs, {name: each for name, each in self.stages.items() if keeps(each)})
 
     def matching(self, part: str) -> set[str]:
         """Return the runs whose id has this part, such as `seed-1`, or all for an empty part."""

@@ -76,17 +76,19 @@ class SharedFolders:
     def exploration(self, run: Run, settings: Settings, *, as_stored: bool = True) -> str:
         """The folder of the run's explore stage, which tasks that differ in reward alone share."""
         task = family_of(run.task).variants(run.task)[0]
+        settings = settings.at_step(0)
         name = f"{SHARED}{task}-{_mark(settings, _UP_TO_EXPLORE)}{replicate_part(run.replicate)}"
         return self._as_stored(name, run) if as_stored else name
 
     def pairs(self, run: Run, settings: Settings, *, as_stored: bool = True) -> str:
         """The folder of the stage that gathers its first round's pairs."""
-        mark = _mark(settings, _UP_TO_PAIRS, _UP_TO_EXPLORE)
+        mark = _mark(settings.of_round(1), _UP_TO_PAIRS, _UP_TO_EXPLORE)
         name = f"{self.exploration(run, settings)}/pairs-{mark}"
         return self._as_stored(name, run) if as_stored else name
 
     def labels(self, run: Run, settings: Settings, *, as_stored: bool = True) -> str:
         """The folder of the stage that labels those."""
+        settings = settings.of_round(1)
         mark = _mark(settings, _UP_TO_LABELS, _UP_TO_PAIRS)
         name = f"{self.pairs(run, settings)}/{run.task}/{settings.labeller}-{mark}"
         return self._as_stored(name, run) if as_stored else name

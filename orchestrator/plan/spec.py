@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from orchestrator.errors import BadInput, quoted
 from orchestrator.formats.experiment import SpecRecord
+from orchestrator.plan import history
 from orchestrator.plan.effects import changes, values_in_use
 from pbrl.envs import FAMILIES
 from pbrl.envs.base import TaskFamily
@@ -42,16 +43,20 @@ class Spec:
             if any(family.has(task) for family in FAMILIES.values())
         }
 
+    def all_settings(self) -> list[Settings]:
+        """Each condition's, with those that it had before it was made longer or forked."""
+        return [each for settings in self.conditions.values() for each in settings.history()]
+
     def modules(self) -> list[str]:
         """The user's modules that its import paths name."""
         names = {family.module(task) for task, family in self.families.items()}
-        for settings in self.conditions.values():
+        for settings in self.all_settings():
             names.update(path.partition(":")[0] for path in plugin_paths(settings).values())
         return sorted(filter(None, names))
 
     def to_record(self) -> SpecRecord:
         """As it is stored, and as `pbrl plan --json` shows it."""
-        return SpecRecord(
+        record = SpecRecord(
             name=self.name,
             tasks=self.tasks,
             seeds=self.seeds,
@@ -60,15 +65,22 @@ class Spec:
             share_start=self.share_start,
             reuse=self.reuse,
         )
+        if earlier := {k: history.to_records(v) for k, v in self.conditions.items() if v.earlier}:
+            record["earlier"] = earlier
+        return record
 
     @staticmethod
     def from_record(record: SpecRecord) -> "Spec":
         """Read it back. A setting that the record lacks has its default."""
+        earlier = record.get("earlier", {})
         return Spec(
             name=record["name"],
             tasks=tuple(record["tasks"]),
             seeds=tuple(record["seeds"]),
-            conditions={name: unflatten(flat) for name, flat in record["conditions"].items()},
+            conditions={
+                name: history.with_records(unflatten(flat), earlier.get(name, ()))
+                for name, flat in record["conditions"].items()
+            },
             replicates=record.get("replicates", 1),
             share_start=record.get("share_start", False),
             reuse=record.get("reuse"),
@@ -82,7 +94,9 @@ class Spec:
         conditions = {**self.conditions, **other.conditions}
         for name, ours in self.conditions.items():
             moved = {k: v for k, v in flatten(conditions[name]).items() if not _is_fixed(k)}
-            conditions[name] = unflatten(flatten(ours) | moved)
+            conditions[name] = history.with_records(
+                unflatten(flatten(ours) | moved), history.to_records(ours)
+            )
         return replace(
             self,
             tasks=tuple(dict.fromkeys(self.tasks + other.tasks)),

@@ -13,10 +13,11 @@ from pandas.io.formats.style import Styler
 
 from orchestrator.console.display import mixture
 from orchestrator.kinds import kind_of
+from orchestrator.plan import history
 from orchestrator.plan.spec import Spec
 from orchestrator.report import drawing
 from orchestrator.report.interface import Part, Report, StudyT
-from pbrl.labellers import labeller_of
+from pbrl.labellers import has_simulated_votes
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,13 @@ def render_page(report: Report[StudyT], study: StudyT, sections: Sequence[Sectio
         spec=study.spec,
         date=time.strftime("%Y-%m-%d %H:%M %Z"),
         status=status,
-        simulated=[name for name, each in conditions.items() if labeller_of(each).is_simulated],
+        simulated=[name for name, each in conditions.items() if has_simulated_votes(each)],
+        earlier={
+            name: phrases
+            for name, each in conditions.items()
+            if (phrases := history.described(each))
+        },
+        origin=study.results.experiment.forked_from,
         preamble=report.preamble(study),
         findings=list(report.findings(study)),
         error_bars=report.error_bars(study),

@@ -12,6 +12,7 @@ from orchestrator.experiments.experiment import Experiment, experiment_names, op
 from orchestrator.report.choosing import report_for
 from orchestrator.report.interface import NoData, Part, Report, StudyT
 from orchestrator.report.page import Section, render_page, render_section
+from orchestrator.results.comparing import Comparison
 from orchestrator.tracking import tracker
 from orchestrator.user_files.outputs import write_out
 
@@ -37,7 +38,8 @@ def publish(experiment: Experiment, out: Path, say: Callable[[str], None]) -> di
     for section in left_out:
         say(f"Left out: {section.part.title}, since {section.note}.")
     say(f"Report: {out / PAGE}, with {len(files) - 1} files of tables and figures beside it")
-    _attach(experiment, page, say, coordinated=study.results.status.coordinated)
+    if not isinstance(experiment, Comparison):
+        _attach(experiment, page, say, coordinated=study.results.status.coordinated)
     return {
         "report": str(out / PAGE),
         "files": list(files),

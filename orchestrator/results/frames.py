@@ -14,6 +14,7 @@ from orchestrator.formats.files import DRAWN
 from orchestrator.labelling import sealed
 from orchestrator.plan.graph import Run, Stage
 from orchestrator.results import label_columns, normalised
+from orchestrator.results.comparing import Comparison
 from orchestrator.results.label_columns import Columns
 from pbrl.feedback import feedback_of
 from pbrl.feedback.votes import CHOICES
@@ -56,9 +57,11 @@ class Results:
 
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
-        self.status = read_status(experiment)
-        committed = experiment.ledger.committed()
-        experiment.ledger.fetch(committed)
+        experiment.ledger.verified()  # First, so that the status knows of any damage.
+        self.status = (
+            experiment.status() if isinstance(experiment, Comparison) else read_status(experiment)
+        )
+        committed = experiment.ledger.verified()
         plan = experiment.plan
         # Each run's committed stages, in order.
         self.done = {run: plan.done(run.id, committed) for run in plan.runs.values()}
@@ -155,11 +158,13 @@ class Results:
 
     @cached_property
     def labels(self) -> pd.DataFrame:
-        """A row for each label that a run's reward model was fitted on."""
+        """A row for each label of its rounds that a run's reward model was fitted on."""
         parts = []
         for run, stage in self._stages("reward"):
+            label_stage = self.experiment.plan.parent(stage, "label")
+            if not label_stage:  # It has fitted `start.labels` alone.
+                continue
             drawn = tables.decode(self.experiment.ledger.read(stage.id, DRAWN))
-            label_stage = next(self.experiment.plan.lineage(stage, "label"))
             identity = label_columns.identity(self.experiment, label_stage, drawn["pair"])
             parts.append(vars(run) | drawn | identity)
         return _table(parts, _LABELS)

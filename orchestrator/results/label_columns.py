@@ -25,7 +25,7 @@ def identity(experiment: Experiment, stage: Stage, pairs: np.ndarray) -> Columns
 
 def of_pairs(experiment: Experiment, run: Run, stage: Stage) -> Columns:
     """The true returns, labels and votes of the pairs that a label stage asked about."""
-    settings = experiment.spec.conditions[run.condition]
+    settings = experiment.spec.conditions[run.condition].at_step(stage.start)
     labels = sealed.labels(experiment, stage, settings.aggregation)
     pairs = sealed.pairs(experiment, stage, run.task)
     returns = pairs.true_reward.sum(-1)  # (pairs, sides)

@@ -75,6 +75,10 @@ class Attempts:
             self._record_failure(Ended(stage.id, str(error)), attempt, final=True)
         return True
 
+    def refuse(self, stage: Stage, reason: str) -> None:
+        """Fail a stage that cannot even be started."""
+        self._record_failure(Ended(stage.id, reason), new_attempt_id(), final=True)
+
     def poll(self, seconds: float) -> Iterator[Outcome]:
         """Wait up to `seconds` for news, note any progress, and settle the attempts that ended."""
         for event in self._executor.poll(seconds):

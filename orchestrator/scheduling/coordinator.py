@@ -3,12 +3,13 @@
 import time
 from collections.abc import Callable
 
-from orchestrator.errors import PbrlError
+from orchestrator.errors import Damaged, PbrlError
 from orchestrator.experiments.lease import HEARTBEAT_SECONDS
 from orchestrator.experiments.sessions import CoordinatorSession
 from orchestrator.experiments.snapshot import Status
 from orchestrator.formats.commits import Commit
 from orchestrator.formats.sessions import Stop
+from orchestrator.labelling import answered
 from orchestrator.plan.graph import Stage
 from orchestrator.scheduling.attempts import Attempts, Outcome
 from orchestrator.scheduling.attempts import RetryPolicy as RetryPolicy
@@ -47,7 +48,8 @@ class Coordinator:
         self._show = show
         self._say = say
         self._plan = experiment.plan
-        self._committed = experiment.ledger.committed() if committed is None else committed
+        found = experiment.ledger.committed() if committed is None else committed
+        self._committed = found - experiment.ledger.unsound()
         self._stop: Stop | None = None
         self._blocked: dict[ResourceRequest, str] = {}  # Why each of these fits no node.
 
@@ -58,6 +60,7 @@ class Coordinator:
         self._status = LiveStatus(
             experiment, self._committed, self._ready, self._attempts, self._rounds
         )
+        self._answered = answered.keep_for_unfinished(experiment, self._committed)
         for stage in self._plan.stages.values():
             if self._can_start(stage):
                 self._queue(stage)
@@ -69,6 +72,7 @@ class Coordinator:
         try:
             self._pruner.sweep()
             self._work()
+            self._pruner.clear_copies(self._plan)
             finished = True
         finally:
             self._pruner.close(finish=finished)
@@ -112,9 +116,15 @@ class Coordinator:
         return stage.id not in self._committed and self._committed.issuperset(stage.parents)
 
     def _queue(self, stage: Stage) -> None:
-        if self._session.experiment.awaits_people(stage):
-            self._rounds.open(stage)
-            self._say(f"{stage.runs[0]}: round {stage.round} is open")
+        experiment = self._session.experiment
+        if stage.id in experiment.ledger.damaged:
+            self._attempts.refuse(stage, experiment.ledger.damaged[stage.id])
+        elif experiment.awaits_people(stage) and stage.id not in self._answered:
+            try:
+                self._rounds.open(stage)
+                self._say(f"{stage.runs[0]}: round {stage.round} is open")
+            except Damaged as error:
+                self._attempts.refuse(stage, str(error))
         else:
             self._ready.add(stage)
 
@@ -153,6 +163,8 @@ class Coordinator:
             self._advance(commit)
         for stage in closed.complete:
             self._ready.add(stage)
+        for stage, reason in closed.damaged.items():
+            self._attempts.refuse(stage, reason)
 
     def _tick(self, now: float, seconds_since_last: float) -> None:
         if not self._attempts.running:

@@ -2,7 +2,9 @@
 
 import time
 from dataclasses import dataclass, field
+from functools import cache, partial
 
+from orchestrator.errors import Damaged
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.formats.commits import Commit
 from orchestrator.labelling.annotators import excluded
@@ -19,6 +21,9 @@ class ClosedRounds:
 
     complete: list[Stage] = field(default_factory=list)  # Label stages that can now run.
     sealed: list[Commit] = field(default_factory=list)  # Those that `pbrl label close` has run.
+    damaged: dict[Stage, str] = field(
+        default_factory=dict
+    )  # Those that cannot be counted, and why.
 
 
 class OpenRounds:
@@ -47,14 +52,21 @@ class OpenRounds:
 
     def count_votes(self) -> ClosedRounds:
         """Read the new votes, and stop watching the rounds that are over."""
-        excluded_names = excluded(self._experiment) if self._rounds else frozenset()
+        excluded_names = cache(partial(excluded, self._experiment))
         closed = ClosedRounds()
         self.about_to_seal = False
         for name, round_ in list(self._rounds.items()):
-            round_.refresh()
-            tally = round_.tally(excluded_names)
+            try:
+                round_.refresh()
+                round_.require_whole()
+                tally = round_.tally(excluded_names())
+                commit = self._experiment.ledger.find(name)
+            except Damaged as error:
+                closed.damaged[round_.stage] = str(error)
+                del self._rounds[name]
+                continue
             self._votes_missing[name] = tally.missing
-            if commit := self._experiment.ledger.find(name):
+            if commit:
                 closed.sealed.append(commit)
                 del self._rounds[name]
             elif tally.complete and _may_be_undone(tally):

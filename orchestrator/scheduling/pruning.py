@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 
-from orchestrator.plan.graph import Stage
+from orchestrator.errors import Damaged
+from orchestrator.formats import layout
+from orchestrator.plan.graph import Plan, Stage
 from orchestrator.storage.ledger import Ledger
 
 _THREADS = 4
@@ -35,8 +38,18 @@ class Pruner:
         if stage.id in self._with_leftovers:
             self.sweep(stage.id)
         for parent in stage.parents:
-            for key in self._ledger.used_scratch(self._committed, parent):
-                self._do(partial(self._ledger.store.delete, key))
+            with suppress(Damaged):  # Then nothing of it is deleted.
+                for key in self._ledger.used_scratch(self._committed, parent):
+                    self._do(partial(self._ledger.store.delete, key))
+
+    def clear_copies(self, plan: Plan) -> None:
+        """Delete the recomputed files and the kept answers of the runs that have ended."""
+        for place in (layout.recomputed, layout.answered):
+            copies = self._ledger.beside(place)
+            for name in copies.listed():
+                ends = (plan.stages_of[run][-1].id for run in plan.stages[name].runs)
+                if all(end in self._committed for end in ends):
+                    copies.drop(name)
 
     def close(self, *, finish: bool) -> None:
         """Wait for the deletions that are under way if `finish`, or else drop them."""

@@ -41,6 +41,16 @@ def refuse_idle_arguments(
         )
 
 
+def refuse_idle_labels(spec: Spec) -> None:
+    """`labeller: none` is easily taken to mean that only the given labels are used."""
+    given = [each for each in spec.conditions.values() if each.start.labels]
+    if given and not any(labeller_of(each).gives_labels for each in given):
+        raise BadInput(
+            "start.labels: with labeller: none the agent learns from the task's reward; to learn "
+            "from these labels alone, leave the labeller out and set rounds.count to 0"
+        )
+
+
 def condition_warnings(kind: ExperimentKind, conditions: Mapping[str, Settings]) -> list[str]:
     """Each warning once, with the conditions that it is about unless that is all of them."""
     about: dict[str, list[str]] = {}

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from orchestrator.spec.checks import (
     condition_warnings,
     refuse_foreign_keys,
     refuse_idle_arguments,
+    refuse_idle_labels,
 )
 from orchestrator.spec.sweeps import MOST_CONDITIONS, Crossed, cross
 from orchestrator.spec.yaml_text import Value
@@ -66,6 +67,27 @@ def read_change(change: str) -> dict[str, Any]:
     """The settings that one `--set KEY=VALUE` gives, by their dotted keys."""
     key, _, text = change.partition("=")
     return _settings({key.strip(): yaml_text.parse(text, f"--set {key[:100]}")}, "")
+
+
+def changed_conditions(spec: Spec, changes: Sequence[str]) -> dict[str, Settings]:
+    """A stored spec's conditions after some `--set KEY=VALUE`, yet to be checked as a whole."""
+    draft = _Draft(spec.name, spec.tasks, conditions={name: {} for name in spec.conditions})
+    for change in changes:
+        key = _spelled(change.partition("=")[0].strip())
+        if key.partition(".")[0] in _GRID_KEYS and not key.startswith("conditions."):
+            raise BadInput(f"{key}: would alter the past; a fork has the same runs as its parent")
+        draft.change(change)
+    refuse_foreign_keys(
+        kind_of_task(spec.tasks[0]), draft.typed.union(*draft.conditions.values()), {}
+    )
+    conditions = {
+        name: _without_idle_arguments(
+            unflatten(flatten(settings) | draft.shared | draft.conditions[name])
+        )
+        for name, settings in spec.conditions.items()
+    }
+    refuse_idle_arguments(replace(spec, conditions=conditions), draft.shared, draft.conditions)
+    return conditions
 
 
 @dataclass
@@ -172,6 +194,7 @@ class _Draft:
             warnings=(*notes, *condition_warnings(kind, conditions)),
         )
         check_sharing(spec)
+        refuse_idle_labels(spec)
         refuse_idle_arguments(spec, self.shared, named)
         return spec
 

@@ -24,6 +24,7 @@ from pbrl.settings.labelling import MOST_ROUNDS
 
 LONGEST_INSTRUCTIONS = 10_000
 
+_LONGEST_PATH = 4096
 _EXPONENT = re.compile(r"\d{1,20}(\.\d{0,20})?e\+?\d{1,2}")
 _OTHER_TYPES: dict[str, Any] = {
     "replicates": Annotated[int, Field(ge=1, le=1000)],
@@ -48,6 +49,8 @@ def setting(key: str, value: Value, where: str) -> Any:
         raise BadInput(f"{where}: expected one value, not a {shape_of(value)}")
     if key in ("rounds.match", "reuse"):
         return checked_name(value, where) if value else None
+    if key.startswith("start."):
+        return _path(value, where)
     if key in CHOICES:
         return _chosen(CHOICES[key], value, where)
     return _checked(_reader(key), value, where)
@@ -110,6 +113,14 @@ def _chosen(choice: Choice, value: str | None, where: str) -> str | None:
     names: Any = Literal[tuple(choice.ours)]
     or_else = ", or an import path (module:name)" if choice.takes_plugins else ""
     return str(_checked(TypeAdapter(names), value, where, or_else))
+
+
+def _path(value: str | None, where: str) -> str | None:
+    if value and (len(value) > _LONGEST_PATH or not value.isprintable()):
+        raise BadInput(
+            f"{where}: expected a path of up to {_LONGEST_PATH:,} characters, on one line"
+        )
+    return value or None
 
 
 def _schedule(value: Value, where: str) -> str | tuple[int, ...]:

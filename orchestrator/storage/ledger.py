@@ -2,9 +2,12 @@
 
 import uuid
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar, cast
 
+from orchestrator.errors import Damaged, Pruned
 from orchestrator.formats import layout
 from orchestrator.formats.code import CodeUse
 from orchestrator.formats.commits import Commit as Commit
@@ -28,6 +31,9 @@ class Ledger:
 
     def __init__(self, store: Store, folder: str, plan: Plan) -> None:
         self.store = store
+        # By stage, a message for each commit that has been found damaged, or missing under others.
+        self.damaged: dict[str, str] = {}
+        self._folder = folder
         self.data_folder = layout.data(folder)
         self._commits_folder = layout.commits(folder)
         self._plan = plan
@@ -42,8 +48,36 @@ class Ledger:
         """Return the folder that one attempt writes its files in."""
         return f"{self.data_folder}/{stage}/{attempt}"
 
+    def beside(self, place: Callable[[str], str]) -> "Ledger":
+        """Return the ledger in `layout.recomputed` or `layout.answered`, with nothing read yet."""
+        return Ledger(self.store, place(self._folder), self._plan)
+
     def committed(self) -> set[str]:
-        """Return the ids of the finished stages, from one listing of the store."""
+        """Return the finished stages, less any that rest on a commit known as damaged."""
+        listed = self.listed()
+        unlisted = {name for each in listed for name in self._plan.stages[each].parents} - listed
+        while unlisted:
+            name = unlisted.pop()
+            try:
+                self.commit(name)  # A listing can miss what has committed meanwhile.
+                unlisted |= set(self._plan.stages[name].parents) - listed
+                listed.add(name)
+            except Damaged as error:
+                self.damaged[name] = str(error)
+        return listed - self.unsound()
+
+    def verified(self) -> set[str]:
+        """As `committed`, after reading every commit."""
+        committed = self.committed()
+        self.fetch(committed)
+        return committed - self.unsound()
+
+    def unsound(self) -> set[str]:
+        """Return the stages whose commits are known as damaged, and all that rest on them."""
+        return self._plan.with_descendants(self.damaged)
+
+    def listed(self) -> set[str]:
+        """Return the ids of the stages that have a commit file, from one listing of the store."""
         start = len(self._commits_folder) + 1
         keys = self.store.keys(self._commits_folder)
         return {key[start:].removesuffix(".json") for key in keys} & self._plan.stages.keys()
@@ -51,7 +85,11 @@ class Ledger:
     def find(self, stage: str) -> Commit | None:
         """Return the stage's commit, or None if it has none yet."""
         if stage not in self._known:
-            commit = records.load(self.store, self.commit_key(stage), Commit)
+            try:
+                commit = records.load(self.store, self.commit_key(stage), Commit)
+            except Damaged as error:
+                self.damaged[stage] = str(error)
+                raise
             if commit:
                 self._known[stage] = commit
         return self._known.get(stage)
@@ -70,21 +108,58 @@ class Ledger:
             self._summaries[key] = schema.from_json(self.commit(stage).summary)
         return cast(SomeSummary, self._summaries[key])
 
+    def file_key(self, stage: str, name: str) -> str:
+        """Return where one of a committed stage's files is."""
+        commit = self.commit(stage)
+        return f"{self.attempt_folder(stage, commit.attempt)}/{commit.files[name]['path']}"
+
+    def scratch_names(self, stage: str) -> list[str]:
+        """Return the names of those of a committed stage's files that are not kept for long."""
+        files = self.commit(stage).files
+        return [name for name, file in files.items() if file["path"].startswith(layout.SCRATCH)]
+
     def read(self, stage: str, name: str) -> bytes:
         """Return one of a committed stage's files, checked against the commit's checksum."""
-        commit = self.commit(stage)
-        file = commit.files[name]
-        key = f"{self.attempt_folder(stage, commit.attempt)}/{file['path']}"
+        key = self.file_key(stage, name)
         data = self.store.read(key)
+        if data is None and name in self.scratch_names(stage):
+            raise Pruned(f"{self.store.uri}/{key} has been pruned")
         if data is None:
             raise records.damaged(self.store, key, "is missing")
-        if checksum(data) != file["sha256"]:
+        if checksum(data) != self.commit(stage).files[name]["sha256"]:
             raise records.damaged(self.store, key, "is damaged: its checksum differs")
         return data
 
     def fetch(self, stages: Iterable[str]) -> None:
-        """Read these stages' commits together, ahead of their use."""
-        overlapped(self.store, self.find, [name for name in stages if name not in self._known])
+        """Read these stages' commits together, ahead of their use. Damage is only noted."""
+
+        def look(stage: str) -> None:
+            with suppress(Damaged):
+                self.find(stage)
+
+        overlapped(self.store, look, [name for name in stages if name not in self._known])
+
+    def take_over(self, stage: str, commit: Commit, files: Mapping[str, bytes]) -> None:
+        """Make another ledger's commit this stage's, with those of its files that are given."""
+        folder = self.attempt_folder(stage, commit.attempt)
+        for name, data in files.items():
+            self.store.write(f"{folder}/{commit.files[name]['path']}", data)
+        records.create(self.store, self.commit_key(stage), replace(commit, stage=stage))
+
+    def read_all(self, stage: str) -> dict[str, bytes]:
+        """Return a committed stage's files by name, but for those that have been pruned."""
+        files = {}
+        for name in self.commit(stage).files:
+            with suppress(Pruned):
+                files[name] = self.read(stage, name)
+        return files
+
+    def drop(self, stage: str) -> None:
+        """Delete a stage's commit and files. It is for the ledgers `beside` an experiment's own."""
+        self._known.pop(stage, None)
+        self.store.delete(self.commit_key(stage))
+        for key in self.store.keys(f"{self.data_folder}/{stage}"):
+            self.store.delete(key)
 
     def known(self) -> list[Commit]:
         """Return the commits that have been read so far."""
@@ -96,12 +171,9 @@ class Ledger:
 
     def used_scratch(self, committed: Collection[str], stage: str) -> list[str]:
         """Return the keys of a committed stage's scratch files, once no child can need them."""
-        if not self._children_committed(committed, stage):
+        if not self._scratch_is_used(committed, stage):
             return []
-        commit = self.commit(stage)
-        folder = self.attempt_folder(stage, commit.attempt)
-        paths = (file["path"] for file in commit.files.values())
-        return [f"{folder}/{path}" for path in paths if path.startswith(layout.SCRATCH)]
+        return [self.file_key(stage, name) for name in self.scratch_names(stage)]
 
     def prune(self, committed: Collection[str], stage: str = "") -> None:
         """Delete what no stage can need: lost attempts, and scratch files that have been used.
@@ -112,10 +184,12 @@ class Ledger:
         for owner, files in self._files_by_stage(stage).items():
             if owner not in committed:
                 continue
-            scratch_is_used = self._children_committed(committed, owner)
+            scratch_is_used = self._scratch_is_used(committed, owner)
             attempts = {file.attempt for file in files}
-            # A lone attempt must be the winner, which saves reading the commit.
-            winner = attempts.pop() if len(attempts) == 1 else self.commit(owner).attempt
+            try:  # A lone attempt must be the winner, which saves reading the commit.
+                winner = attempts.pop() if len(attempts) == 1 else self.commit(owner).attempt
+            except Damaged:
+                continue
             for attempt, path in reversed(files):
                 if attempt != winner or (scratch_is_used and path.startswith(layout.SCRATCH)):
                     self.store.delete(f"{self.attempt_folder(owner, attempt)}/{path}")
@@ -130,10 +204,13 @@ class Ledger:
             found[owner].append(_AttemptFile(layout.ATTEMPT_PREFIX + attempt_suffix, path))
         return found
 
-    def _children_committed(self, committed: Collection[str], stage: str) -> bool:
-        """A stage without children never counts, so that a run's last checkpoint stays whole."""
-        children = self._plan.children[stage]
-        return bool(children) and all(child in committed for child in children)
+    def _scratch_is_used(self, committed: Collection[str], stage: str) -> bool:
+        """A run's last agent and last reward learner stay whole, so that it can be made longer."""
+        plan = self._plan
+        children = [plan.stages[name] for name in plan.children[stage]]
+        if not all(child.id in committed for child in children):
+            return False
+        return any(plan.stages[stage] in plan.state_sources(child) for child in children)
 
 
 def new_attempt_id() -> str:

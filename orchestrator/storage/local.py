@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -72,6 +73,19 @@ class LocalStore:
         # Only this folder: a higher one may be empty just because a writer has only now made it.
         with suppress(OSError):
             path.parent.rmdir()
+
+    def delete_folder(self, prefix: str) -> None:
+        """Delete the folder with all that is in it, if it exists."""
+        with self._explained("delete", prefix), suppress(FileNotFoundError):
+            shutil.rmtree(self.root / prefix)
+
+    def size(self, prefix: str) -> int:
+        """Return the bytes of all the files under a folder."""
+        total = 0
+        for key in self.keys(prefix):
+            with self._explained("read", key), suppress(FileNotFoundError):  # Pruned meanwhile.
+                total += (self.root / key).stat().st_size
+        return total
 
     @contextmanager
     def _staged(self, key: str, data: bytes) -> Iterator[Path]:

@@ -1,11 +1,10 @@
 """Reading and writing the store's JSON records, whose schemas are in `orchestrator.formats`."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, TypeVar
 
-from orchestrator.errors import StoreError
-from orchestrator.formats import envelope
+from orchestrator.errors import Damaged
+from orchestrator.formats import envelope, layout
 from orchestrator.formats.envelope import checksum as checksum
 from orchestrator.formats.record import Record
 from orchestrator.storage.store import Store, overlapped
@@ -19,11 +18,22 @@ def load(store: Store, key: str, schema: type[SomeRecord]) -> SomeRecord | None:
     return None if stored is None else schema.from_json(stored)
 
 
-def load_all(store: Store, folder: str, schema: type[SomeRecord]) -> list[SomeRecord]:
+def load_if_sound(store: Store, key: str, schema: type[SomeRecord]) -> SomeRecord | None:
+    """As `load`, for a record that one can do without: a damaged one is taken to be absent."""
+    try:
+        return load(store, key, schema)
+    except Damaged:
+        return None
+
+
+def load_all(
+    store: Store, folder: str, schema: type[SomeRecord], *, skip_damaged: bool = False
+) -> list[SomeRecord]:
     """Return all the records under a folder, in the order of their keys."""
     keys = [key for key in store.keys(folder) if key.endswith(".json")]
-    found = overlapped(store, partial(read, store), keys)
-    return [schema.from_json(stored) for stored in found if stored is not None]
+    loader = load_if_sound if skip_damaged else load
+    found = overlapped(store, lambda key: loader(store, key, schema), keys)
+    return [record for record in found if record is not None]
 
 
 def save(store: Store, key: str, record: Record) -> None:
@@ -42,7 +52,7 @@ def encode(record: Mapping[str, Any]) -> bytes:
 
 
 def read(store: Store, key: str) -> dict[str, Any] | None:
-    """Return the record under a key as plain JSON, or None. Raises StoreError if it is damaged."""
+    """Return the record under a key as plain JSON, or None. Raises Damaged if it is damaged."""
     data = store.read(key)
     if data is None:
         return None
@@ -52,6 +62,9 @@ def read(store: Store, key: str) -> dict[str, Any] | None:
     return record
 
 
-def damaged(store: Store, key: str, how: str) -> StoreError:
-    """Return the error for a file that is missing or is not as it was written."""
-    return StoreError(f"{store.uri}/{key} {how}; restore it from a backup")
+def damaged(store: Store, key: str, how: str) -> Damaged:
+    """Return the error for an experiment's file that is missing or is not as it was written."""
+    name = key.removeprefix(f"{layout.EXPERIMENTS}/").partition("/")[0]
+    if key == layout.experiment_record(layout.experiment_folder(name)):
+        return Damaged(f"{store.uri}/{key} {how}; restore it from a backup")
+    return Damaged(f"{store.uri}/{key} {how}; `pbrl repair {name}` shows the way back")

@@ -7,6 +7,7 @@ import re
 import time
 import uuid
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -20,6 +21,7 @@ Result = TypeVar("Result")
 
 _LEAST_TRIES = 3  # Even when no outage is to be waited out.
 _LONGEST_PAUSE_SECONDS = 4
+_DELETING_THREADS = 16
 # 409 means that another writer is at the same key.
 _TRANSIENT_STATUSES = (408, 409, 429, 500, 502, 503, 504)
 _CONFIG = Config(
@@ -102,6 +104,15 @@ class S3Store:
     def delete(self, key: str) -> None:
         """Delete the object if it exists."""
         self._call("delete", key, lambda: self._client.delete_object(**self._at(key)))
+
+    def delete_folder(self, prefix: str) -> None:
+        """Delete all the objects under a prefix."""
+        with ThreadPoolExecutor(_DELETING_THREADS) as threads:
+            list(threads.map(self.delete, self.keys(prefix)))
+
+    def size(self, prefix: str) -> int:
+        """Return the bytes of all the objects under a prefix."""
+        return sum(entry["Size"] for entry in self._list(prefix, "Contents"))
 
     def _at(self, key: str) -> dict[str, str]:
         return {"Bucket": self._bucket, "Key": self._root + key}

@@ -53,6 +53,12 @@ class Store(Protocol):
     def delete(self, key: str) -> None:
         """Delete the file if it exists."""
 
+    def delete_folder(self, prefix: str) -> None:
+        """Delete all that is under a folder. Nobody may be writing there."""
+
+    def size(self, prefix: str) -> int:
+        """Return the bytes of all the files under a folder."""
+
 
 def open_store(uri: str, *, outage_seconds: float = 0) -> Store:
     """Open a folder or `s3://BUCKET/FOLDER`.

@@ -9,7 +9,7 @@ from orchestrator.experiments import code_notices
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.kinds import kind_of
 from orchestrator.plan.spec import Spec
-from orchestrator.submitting import plugin_trials, reuse, storing
+from orchestrator.submitting import plugin_trials, reuse, starting, storing
 from orchestrator.system.processes import usable_cores
 from orchestrator.system.user_sources import read_sources
 from pbrl.queries.schedule import pairs_asked
@@ -34,6 +34,10 @@ def forecast(experiment: Experiment, price_per_vote: float | None) -> dict[str, 
     spec, plan = experiment.spec, experiment.plan
     read_sources(spec.modules())  # It refuses code that is too large to keep.
     warnings = [*spec.warnings, *plugin_trials.check(spec), *_code_changes(experiment)]
+
+    if any(starting.wanted(spec)):
+        stored = storing.namesake(experiment.store, spec)
+        starting.read(spec, stored if stored and not stored.spec.differences(spec) else None)
 
     kind = kind_of(spec)
     seconds, stored_bytes = [], []  # Of one run of each task and condition.

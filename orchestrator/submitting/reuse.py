@@ -8,6 +8,7 @@ from orchestrator.formats import layout
 from orchestrator.plan import sharing
 from orchestrator.plan.graph import SHARED, Stage
 from orchestrator.plan.spec import Spec
+from orchestrator.storage import records
 from orchestrator.storage.store import Store, overlapped
 from pbrl.labellers import labeller_of
 
@@ -70,7 +71,7 @@ def copy_start(experiment: Experiment) -> None:
     def copy(key: str) -> None:
         data = store.read(key)
         if data is None:
-            raise BadInput(f"reuse: {store.uri}/{key} is missing; restore it from a backup")
+            raise records.damaged(store, key, "is missing")
         store.write(experiment.folder + key.removeprefix(earlier.folder), data)
 
     # What a first try with another `reuse` may have left must not be mixed in.

@@ -9,12 +9,13 @@ from orchestrator.errors import BadInput
 from orchestrator.experiments import code_copies, code_history, code_notices
 from orchestrator.experiments.experiment import Experiment, open_experiment, record_key
 from orchestrator.experiments.sessions import require_vacant
+from orchestrator.formats import layout
 from orchestrator.kinds import kind_of
 from orchestrator.kinds.planning import make_plan
 from orchestrator.plan.spec import Spec
 from orchestrator.storage import records
 from orchestrator.storage.store import Store, require_atomic
-from orchestrator.submitting import plugin_trials, reuse
+from orchestrator.submitting import lengthening, notices, plugin_trials, reuse, starting
 from orchestrator.system.user_sources import read_sources
 
 _MOST_DIFFERENCES = 20
@@ -37,36 +38,61 @@ def draft(store: Store, spec: Spec) -> Experiment:
 def submit(store: Store, spec: Spec, *, extend: bool = False) -> Experiment:
     """Freeze the spec under its name, or find the same one there already.
 
-    With `extend`, its tasks, conditions, seeds and replicates are added to those that are there.
+    With `extend`, its tasks, conditions, seeds and replicates are added to those that are there,
+    and its further steps and rounds to their runs.
     """
     new = draft(store, spec)
     _try_own_code(store, spec)
     if store.remote:
         require_atomic(store)
     if store.read(record_key(spec.name)) is None:
-        if spec.reuse:  # First, so that no coordinator can find the experiment without its votes.
-            _copy_reused_code(new)
-            reuse.copy_start(new)
-        records.create(store, record_key(spec.name), new.to_record())
+        _create(new)
     stored = open_experiment(store, spec.name)
-    spec = spec.as_swept_in(stored.spec)
-    changes = stored.spec.differences(spec)
+    experiment = _as_asked(stored, spec.as_swept_in(stored.spec), extend=extend)
+    if stored.id != new.id:
+        experiment = starting.keep(experiment, starting.read(experiment.spec, stored))
+    # Even without new stages, its reservations may have changed.
+    if experiment.spec != stored.spec or experiment.given != stored.given:
+        records.save(store, record_key(spec.name), experiment.to_record())
+    return experiment
+
+
+def _create(new: Experiment) -> None:
+    """Its record is written last, so that no coordinator can find it without its votes or data."""
+    store, copies = new.store, starting.read(new.spec, None)
+    if store.read(layout.unfinished_fork(new.folder)) is not None:
+        store.delete_folder(new.folder)
+    if new.spec.reuse:
+        _copy_reused_code(new)
+        reuse.copy_start(new)
+    records.create(store, record_key(new.name), starting.keep(new, copies).to_record())
+
+
+def _as_asked(stored: Experiment, spec: Spec, *, extend: bool) -> Experiment:
+    """The stored experiment with all that the spec adds. Raises BadInput for any other change."""
     additions = stored.spec.grid_differences(spec)
     if kind_of(stored.spec) is not kind_of(spec):
         raise _refusal(stored, additions, addable=False)
-    if additions and not extend:
-        raise _refusal(stored, additions + changes, addable=not changes)
+    longer = lengthening.longer(stored.spec, spec)
+    changes = replace(stored.spec, conditions={**stored.spec.conditions, **longer}).differences(
+        spec
+    )
+    if (additions or longer) and not extend:
+        raise _refusal(stored, additions + stored.spec.differences(spec), addable=not changes)
     if changes:
         raise _refusal(stored, changes, addable=False)
 
     both = replace(stored.spec.joined(spec), warnings=spec.warnings)
-    experiment = replace(stored, spec=both)
-    if both.grid_differences(stored.spec):
-        require_vacant(stored)  # Its coordinator and workers would go on with the old plan.
-        experiment = replace(experiment, plan=make_plan(both, stored.plan))
-    if both != stored.spec:  # Even without new runs, its reservations may have changed.
-        records.save(store, record_key(spec.name), experiment.to_record())
-    return experiment
+    if not longer and not both.grid_differences(stored.spec):
+        return replace(stored, spec=both)
+    require_vacant(stored).withdraw_posted()  # Its coordinator would go on with the old plan.
+    if not longer:
+        return replace(stored, spec=both, plan=make_plan(both, stored.plan))
+    grown = lengthening.lengthen(stored, longer)
+    both = grown.spec.joined(spec)
+    experiment = replace(stored, spec=both, plan=make_plan(both, grown.standing))
+    warnings = (*spec.warnings, *grown.warnings, *notices.of_recomputing(experiment))
+    return replace(experiment, spec=replace(both, warnings=warnings))
 
 
 def namesake(store: Store, spec: Spec) -> Experiment | None:

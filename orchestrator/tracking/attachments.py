@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from orchestrator.errors import BadInput
+from orchestrator.errors import BadInput, Damaged
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.export import artifacts
 from orchestrator.formats import files, tables
@@ -31,10 +31,10 @@ def attach_policies(experiment: Experiment, runs: Mapping[str, TrackedRun]) -> N
                 folder.mkdir()
                 if run_id in videos:
                     videos[run_id].rename(folder / "policy.mp4")
-                _describe_reward(experiment, run_id, runs[run_id], folder)
                 try:
+                    _describe_reward(experiment, run_id, runs[run_id], folder)
                     model = artifacts.write_model(experiment, run_id, Path(scratch))
-                except BadInput as error:  # A user's agent must not hold up the rest.
+                except (BadInput, Damaged) as error:  # One run must not hold up the rest.
                     runs[run_id].attach_without_model(folder, str(error))
                 else:
                     _save_model(model, folder / "policy")

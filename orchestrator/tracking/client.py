@@ -24,7 +24,7 @@ from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.storage.store import Store
-from orchestrator.tracking import location
+from orchestrator.tracking import database, location
 
 __all__ = ["Metric", "MlflowClient", "Param", "Run", "RunTag", "connect", "experiment_id", "pyfunc"]
 
@@ -32,7 +32,9 @@ logging.getLogger("mlflow").setLevel(logging.ERROR)
 
 
 def connect(store: Store) -> MlflowClient:
-    """A client of the store's MLflow. The database is created if there is none yet."""
+    """A client of the store's MLflow. The database is created if there is no sound one."""
+    if database.is_corrupt(store):
+        database.set_aside(store)
     if not location.outside_uri():
         if not location.database(store).exists():
             _create_database(store)
@@ -74,13 +76,13 @@ def _follow_move(store: Store) -> None:
 
     MLflow keeps their whole paths and has no call to change them, so this edits its tables.
     """
-    with closing(sqlite3.connect(location.database(store), timeout=60)) as database, database:
+    with closing(sqlite3.connect(location.database(store), timeout=60)) as tables, tables:
         query = "SELECT artifact_location FROM experiments WHERE experiment_id = 0"
-        (default_folder,) = database.execute(query).fetchone()
+        (default_folder,) = tables.execute(query).fetchone()
         old_root = default_folder.removesuffix("/0")
         new_root = location.artifact_root(store)
         if old_root != new_root:
             for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
-                database.execute(
+                tables.execute(
                     f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (old_root, new_root)
                 )

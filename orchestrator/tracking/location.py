@@ -46,9 +46,14 @@ def database(store: Store) -> Path:
     return store.local / "mlflow.db"
 
 
+def artifact_folder(store: Store) -> Path:
+    """The folder for the files of the runs in that database."""
+    return store.local / "mlflow-artifacts"
+
+
 def artifact_root(store: Store) -> str:
-    """The URI of the folder for the files of the runs in that database."""
-    return (store.local / "mlflow-artifacts").as_uri()
+    """The same, as a URI."""
+    return artifact_folder(store).as_uri()
 
 
 def sqlite_uri(path: Path) -> str:

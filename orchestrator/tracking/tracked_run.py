@@ -4,6 +4,7 @@ The run's tags say how much of the store it has. Each tag is written after what 
 a writer that dies in between only sends something twice.
 """
 
+import socket
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Self
@@ -11,12 +12,17 @@ from typing import Self
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.status import State
 from orchestrator.plan.graph import Stage
+from orchestrator.storage.records import checksum
+from orchestrator.storage.store import Store
+from orchestrator.tracking import location
 from orchestrator.tracking.client import Metric, MlflowClient, Param, Run, RunTag
 from pbrl.compute.logger import Point
 
 PARENT_TAG = "mlflow.parentRunId"
 MEMBERS_TAG = "pbrl.members"
 _EXPERIMENT_TAG = "pbrl.experiment"
+REPAIRS_TAG = "pbrl.repairs"
+_STORE_TAG = "pbrl.store"
 _NAME_TAG = "pbrl.run"
 _CODE_TAG = "pbrl.code_versions"
 
@@ -42,6 +48,9 @@ class TrackedRun:
 
         tags: Mapping[str, str] = run.data.tags
         self.members = tags.get(MEMBERS_TAG)  # Of a parent: how many runs its means are over.
+        self.repairs = tags.get(REPAIRS_TAG, "0")  # How often its points had been made void.
+        self._params: Mapping[str, str] = run.data.params
+        self._tags = dict(tags)
         self._parent_id = tags.get(PARENT_TAG)
         self._warning = tags.get("pbrl.warning", "")
         self._code_versions = tags.get(_CODE_TAG, "")
@@ -50,7 +59,7 @@ class TrackedRun:
         self.stages = int(sent.get("pbrl.stages", 0))  # How many stages' points it has.
         self.state = sent.get("pbrl.state", "")
         self.report = sent.get("pbrl.report")  # The checksum of the report that is attached.
-        self.has_model = "pbrl.model" in sent
+        self.has_model = bool(sent.get("pbrl.model"))
 
     @classmethod
     def create(
@@ -74,23 +83,33 @@ class TrackedRun:
     def find_all(
         cls, client: MlflowClient, experiment: Experiment, mlflow_experiment: str, *, afresh: bool
     ) -> dict[str, Self]:
-        """The runs that MLflow has of the experiment, by name."""
-        ours = f"tags.`{_EXPERIMENT_TAG}` = '{experiment.id}'"
+        """The runs that MLflow has of the experiment, by name.
+
+        Those of an earlier experiment that had its name in this store are deleted.
+        """
         found = {}
-        token = ""
-        while True:
-            page = client.search_runs([mlflow_experiment], ours, page_token=token)
-            for run in page:
+        for run in all_runs(client, mlflow_experiment):
+            if run.data.tags.get(_EXPERIMENT_TAG) == experiment.id:
                 found[run.data.tags[_NAME_TAG]] = cls(client, experiment, run, afresh=afresh)
-            if not page.token:
-                return found
-            token = page.token
+            elif belongs_to(run, experiment.store, None):
+                client.delete_run(run.info.run_id)
+        return found
 
     def set_params(self, params: Mapping[str, object]) -> None:
-        """Send the run's parameters, unless it is sure to have them."""
-        if not self.state:  # The state is set last, so without one the params may be missing.
-            texts = [Param(key, str(value)[:_LONGEST_PARAM]) for key, value in params.items()]
-            self._client.log_batch(self.id, params=texts)
+        """Send those that it lacks. One cannot change, so a new value is a tag `pbrl.now.KEY`."""
+        texts = {key: str(value)[:_LONGEST_PARAM] for key, value in params.items()}
+        if new := [Param(key, text) for key, text in texts.items() if key not in self._params]:
+            self._client.log_batch(self.id, params=new)
+        self._params = {**texts, **self._params}
+        changed = {f"pbrl.now.{k}": text for k, text in texts.items() if self._params[k] != text}
+        self.set_tags(changed | {_STORE_TAG: _store_mark(self._experiment.store)})
+
+    def set_tags(self, tags: Mapping[str, str]) -> None:
+        """Send those that it does not have with these values."""
+        for key, text in tags.items():
+            if self._tags.get(key) != text[:_LONGEST_TAG]:
+                self._client.set_tag(self.id, key, text[:_LONGEST_TAG])
+                self._tags[key] = text[:_LONGEST_TAG]
 
     def set_parent(self, parent: "TrackedRun") -> None:
         """Show the run under that one."""
@@ -107,6 +126,9 @@ class TrackedRun:
     def advance(self, stages: int, new_points: Iterable[Point]) -> None:
         """Bring the run to that many stages, given the points of those that it lacks."""
         if stages > self.stages:
+            if self.has_model:  # The run has been made longer, and will end with another.
+                self._client.set_tag(self.id, "pbrl.model", "")
+                self.has_model = False
             self.log(new_points)
             self._client.set_tag(self.id, "pbrl.stages", stages)
             self.stages = stages
@@ -174,6 +196,31 @@ class TrackedRun:
     def delete(self) -> None:
         """Remove the run from MLflow."""
         self._client.delete_run(self.id)
+
+
+def all_runs(client: MlflowClient, mlflow_experiment: str) -> list[Run]:
+    """Every run of an MLflow experiment that has not been deleted."""
+    page = client.search_runs([mlflow_experiment])
+    runs = list(page)
+    while page.token:
+        page = client.search_runs([mlflow_experiment], page_token=page.token)
+        runs += page
+    return runs
+
+
+def belongs_to(run: Run, store: Store, experiment_id: str | None) -> bool:
+    """Whether pbrl has made the run for this store, or for the experiment with this id."""
+    tags = run.data.tags
+    if _EXPERIMENT_TAG not in tags:
+        return False
+    is_of_store = not location.outside_uri() or tags.get(_STORE_TAG) == _store_mark(store)
+    return bool(is_of_store or tags[_EXPERIMENT_TAG] == experiment_id)
+
+
+def _store_mark(store: Store) -> str:
+    """Tells apart the stores that share an MLflow. Two machines may have a folder of one path."""
+    where = store.uri if store.remote else f"{socket.gethostname()} {store.uri}"
+    return checksum(where.encode())[:16]
 
 
 def _milliseconds(seconds: float) -> int:

@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from orchestrator.errors import BadInput, PbrlError
-from orchestrator.experiments.experiment import Experiment, experiment_names, open_experiment
+from orchestrator.experiments.experiment import Experiment, all_experiments, open_experiment
 from orchestrator.experiments.sessions import latest_session
 from orchestrator.storage.store import Store
 from orchestrator.system import processes, telemetry
@@ -31,14 +31,12 @@ def show(
     rebuild: bool,
 ) -> None:
     """Bring MLflow up to date and serve it until interrupted. A server is only linked to."""
-    names = [name] if name else experiment_names(store)
-    experiments = [open_experiment(store, each) for each in names]
+    experiments = [open_experiment(store, name)] if name else all_experiments(store)[0]
     if not experiments:
         raise BadInput(f"no experiment in {store.uri}; start one with `pbrl run fast`")
     if not location.is_server(store):
         _require_free(port)
     say("Bringing MLflow up to date...")
-    experiments.sort(key=lambda experiment: experiment.created)
 
     # An experiment whose coordinator writes to this MLflow is left to it: two writers could each
     # create its runs.

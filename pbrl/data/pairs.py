@@ -56,7 +56,7 @@ class LabelledPairs:
 
     pairs: Pairs
     label: np.ndarray  # (pairs,): the probability that left is better, or the rating
-    round: np.ndarray  # (pairs,): the round that asked, counted from 1
+    round: np.ndarray  # (pairs,): the round that asked, from 1; 0 for `start.labels`
 
     def __len__(self) -> int:
         return len(self.label)

@@ -1,7 +1,7 @@
 """Consecutive rows of experience, one for each decision."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -32,6 +32,27 @@ class Transitions:
         """The rows of all the parts, in order."""
         names = [field.name for field in fields(Transitions)]
         return Transitions(*(np.concatenate([getattr(p, name) for p in parts]) for name in names))
+
+    @staticmethod
+    def of_episodes(
+        *, terminal: np.ndarray, truncated: np.ndarray, **rest: np.ndarray
+    ) -> "Transitions":
+        """Rows from elsewhere, which have no seeds or poses. They are counted from 0."""
+        row = np.arange(len(terminal))
+        begins = np.roll(terminal | truncated, 1)
+        return Transitions(
+            row=row,
+            episode=np.maximum.accumulate(np.where(begins, row, 0)),
+            episode_seed=np.zeros_like(row),
+            terminal=terminal,
+            truncated=truncated,
+            pose=np.zeros((len(row), 0)),
+            **rest,
+        )
+
+    def shifted(self, rows: int) -> "Transitions":
+        """The same, as if that many more rows had come before."""
+        return replace(self, row=self.row + rows, episode=self.episode + rows)
 
     def last_episodes(self, count: int, least_rows: int = 1) -> "Transitions":
         """The last `count` episodes, or more where it takes more to reach `least_rows`."""

@@ -78,7 +78,8 @@ class BradleyTerry(Likelihood):
         return nats
 
     def _chance(self, logits: np.ndarray) -> np.ndarray:
-        return self.mistake_rate + (1 - 2 * self.mistake_rate) * _sigmoid(logits)
+        chance: np.ndarray = self.mistake_rate + (1 - 2 * self.mistake_rate) * _sigmoid(logits)
+        return chance
 
     def _steepness(self, logits: np.ndarray) -> np.ndarray:
         slopes: np.ndarray = (1 - 2 * self.mistake_rate) * _sigmoid(logits) * _sigmoid(-logits)
@@ -99,7 +100,8 @@ class GaussianRatings(Likelihood):
         return -0.5 * float(np.square(_residuals(predicted, labels)).sum()) / self.variance
 
     def slope(self, predicted: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return _residuals(predicted, labels) / self.variance
+        slopes: np.ndarray = _residuals(predicted, labels) / self.variance
+        return slopes
 
     def curvature(self, predicted: np.ndarray) -> np.ndarray:
         return np.full_like(predicted, 1 / self.variance)

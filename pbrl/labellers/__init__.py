@@ -4,6 +4,8 @@ It imports the folders before it. To add one, implement `base.Labeller` in a new
 `LABELLERS`.
 """
 
+from itertools import groupby
+
 from pbrl.labellers import teachers
 from pbrl.labellers.base import Labeller
 from pbrl.labellers.crowd import CrowdLabeller
@@ -40,3 +42,14 @@ def labeller_of(settings: Settings) -> Labeller:
 def condition_name(labeller: str) -> str:
     """What a condition is called that is named for its labeller."""
     return "true-reward" if labeller == "none" else labeller.replace(":", ".")
+
+
+def labellers_of(settings: Settings) -> list[str]:
+    """The names of a condition's labellers in turn. Only a fork has more than one."""
+    names = [each.labeller for each in settings.history()]
+    return [name for name, _ in groupby(reversed(names))]
+
+
+def has_simulated_votes(settings: Settings) -> bool:
+    """Whether a simulated crowd gives, or has given, any of a condition's labels."""
+    return any(labeller_of(each).is_simulated for each in settings.history())

@@ -1,6 +1,6 @@
 """When a condition's rounds open, and how much they ask."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -31,33 +31,54 @@ class Window(NamedTuple):
 
 def round_sizes(settings: Settings) -> tuple[int, ...]:
     """How many pairs each round asks. A budget that outlasts the run is left unspent."""
-    rounds = settings.rounds
+    rounds, earlier = settings.rounds, settings.earlier
     if not labeller_of(settings).gives_labels:
         return ()
     if not isinstance(rounds.schedule, str):
         return rounds.schedule
-    openings = range(settings.explore.steps, settings.steps, rounds.every)
-    return _spend(rounds.schedule, rounds.count, rounds.pairs, openings, settings.steps)
+    past = round_sizes(earlier.settings)[: earlier.rounds] if earlier else ()
+    spent = len(past) * rounds.pairs if rounds.schedule == "constant" else sum(past)
+    budget = rounds.count * rounds.pairs - spent
+    return past + _spend(rounds.schedule, budget, rounds.pairs, openings(settings), settings.steps)
 
 
 @lru_cache(maxsize=1024)  # It is asked for at every stage of a plan.
-def _spend(schedule: str, count: int, pairs: int, openings: range, steps: int) -> tuple[int, ...]:
+def _spend(schedule: str, left: int, pairs: int, opening: range, steps: int) -> tuple[int, ...]:
     """Each round asks at least one pair, and the last only what is left of the budget."""
     sizes = []
-    left = count * pairs
-    for step in openings:
+    for step in opening:
+        if left <= 0:
+            break
         sizes.append(min(left, max(1, SCHEDULES[schedule](pairs, step, steps))))
         left -= sizes[-1]
-        if not left:
-            break
     return tuple(sizes)
 
 
-def round_steps(settings: Settings) -> range:
+def openings(settings: Settings) -> range:
+    """The steps at which a round could open, after any under earlier settings."""
+    first = settings.earlier.step if settings.earlier else settings.explore.steps
+    if past := _earlier_round_steps(settings):
+        first = max(first, past[-1] + settings.rounds.every)
+    return range(first, settings.steps, settings.rounds.every)
+
+
+def round_steps(settings: Settings) -> Sequence[int]:
     """The steps at which rounds open. The first does when exploration ends."""
-    count = len(round_sizes(settings))
-    first = settings.explore.steps
-    return range(first, first + count * settings.rounds.every, settings.rounds.every)
+    past, free = _earlier_round_steps(settings), openings(settings)
+    count = len(round_sizes(settings)) - len(past)
+    own = range(free.start, free.start + count * free.step, free.step)
+    return (*past, *own) if past else own
+
+
+def _earlier_round_steps(settings: Settings) -> Sequence[int]:
+    earlier = settings.earlier
+    return round_steps(earlier.settings)[: earlier.rounds] if earlier else ()
+
+
+def fits_without_asking(settings: Settings) -> bool:
+    """Whether `start.labels` are fitted when exploration ends, although no round opens there."""
+    has_given_labels = bool(settings.start.labels) and labeller_of(settings).gives_labels
+    return has_given_labels and settings.explore.steps not in round_steps(settings)
 
 
 def pairs_asked(settings: Settings, number: int) -> int:
@@ -67,7 +88,7 @@ def pairs_asked(settings: Settings, number: int) -> int:
 
 def pairs_in_round(settings: Settings, number: int) -> int:
     """How many pairs are prepared for a round, with any reserve. Rounds count from 1."""
-    if number == 1 and labeller_of(settings).is_waited_for:
+    if number == 1 and labeller_of(settings.of_round(1)).is_waited_for:
         return pairs_asked(settings, number) + RESERVE_PAIRS
     return pairs_asked(settings, number)
 

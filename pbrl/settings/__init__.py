@@ -8,13 +8,14 @@ a new one must give the behaviour from before it existed. This folder imports no
 """
 
 from pbrl.settings.agent import ExploreSettings, SacSettings
-from pbrl.settings.condition import Aggregation, Precision, Settings
+from pbrl.settings.condition import Aggregation, Earlier, Precision, Settings
 from pbrl.settings.labelling import CrowdSettings, RatingSettings, RoundSettings, TeacherSettings
 from pbrl.settings.reward import ReedSettings, RewardSettings
 
 __all__ = [
     "Aggregation",
     "CrowdSettings",
+    "Earlier",
     "ExploreSettings",
     "Precision",
     "RatingSettings",

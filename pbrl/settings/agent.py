@@ -14,10 +14,15 @@ _ppo = partial(setting, affects=LEARNING, when=lambda s: s.agent == "ppo")
 class ExploreSettings:
     """The unsupervised start of a run: random actions, then a search for new states."""
 
-    random_steps: int = setting(1000, affects=["explore"], ge=1, le=MOST_STEPS)
-    entropy_steps: int = setting(9000, affects=["explore"], ge=0, le=1_000_000)
+    random_steps: int = setting(1000, lasting=True, affects=["explore"], ge=1, le=MOST_STEPS)
+    entropy_steps: int = setting(9000, lasting=True, affects=["explore"], ge=0, le=1_000_000)
     neighbours: int = setting(
-        5, affects=["explore"], when=lambda s: s.explore.entropy_steps > 0, ge=1, le=100
+        5,
+        lasting=True,
+        affects=["explore"],
+        when=lambda s: s.explore.entropy_steps > 0,
+        ge=1,
+        le=100,
     )
 
     @property
@@ -30,11 +35,13 @@ class ExploreSettings:
 class SacSettings:
     """Soft actor-critic."""
 
-    width: int = _sac(1024, ge=1, le=8192)
-    depth: int = _sac(2, ge=1, le=8)
-    layer_norm: bool = _sac(False, when=lambda s: s.agent == "sac" and not s.sac.layer_norm_all)
-    layer_norm_all: bool = _sac(False)
-    standardise: bool = _sac(False)
+    width: int = _sac(1024, lasting=True, ge=1, le=8192)
+    depth: int = _sac(2, lasting=True, ge=1, le=8)
+    layer_norm: bool = _sac(
+        False, lasting=True, when=lambda s: s.agent == "sac" and not s.sac.layer_norm_all
+    )
+    layer_norm_all: bool = _sac(False, lasting=True)
+    standardise: bool = _sac(False, lasting=True)
     critic_value: Literal["min", "mean"] = _sac("min")
     weight_decay: float = _sac(0.0, ge=0, le=1000)
     batch: int = _sac(1024, ge=1, le=16_384)
@@ -43,7 +50,7 @@ class SacSettings:
     target_rate: float = _sac(0.005, gt=0, le=1)
     target_every: int = _sac(2, ge=1, le=1000)
     policy_every: int = _sac(1, ge=1, le=1000)
-    temperature: float = _sac(0.1, gt=0, le=1000)
+    temperature: float = _sac(0.1, lasting=True, gt=0, le=1000)
     temperature_lr: float = _sac(1e-4, ge=0, le=1)
     target_entropy: float = _sac(-1.0, ge=-100, le=0.69)
     discrete_entropy: float = _sac(0.5, ge=0, lt=1)
@@ -66,8 +73,8 @@ class SacSettings:
 class PpoSettings:
     """Proximal policy optimisation. The defaults are B-Pref's for the walker."""
 
-    width: int = _ppo(256, ge=1, le=8192)
-    depth: int = _ppo(3, ge=1, le=8)
+    width: int = _ppo(256, lasting=True, ge=1, le=8192)
+    depth: int = _ppo(3, lasting=True, ge=1, le=8)
     rollout_steps: int = _ppo(16_000, ge=1, le=MOST_STEPS)
     batch: int = _ppo(64, ge=1, le=1_000_000)
     epochs: int = _ppo(20, ge=1, le=1000)

@@ -7,18 +7,22 @@ from pbrl.settings.declaring import FITTING, LEARNING, Declaration, Feature, Rol
 PREFIX = "args."
 
 
-def _of_plugin(key: str, *affects: StageKind, labels: bool = True) -> Declaration:
+def _of_plugin(
+    key: str, *affects: StageKind, labels: bool = True, lasting: bool = False
+) -> Declaration:
     """Our own parts have settings instead, so only a user's takes arguments."""
     needs = [Feature.LABELS] if labels else []
-    return Declaration(affects, needs, lambda s: ":" in (attrgetter(key)(s) or ""), Role.RESULT, {})
+    return Declaration(
+        affects, needs, lambda s: ":" in (attrgetter(key)(s) or ""), Role.RESULT, lasting, {}
+    )
 
 
 KINDS = {
-    "task": Declaration([*LEARNING, "render"], (), None, Role.RESULT, {}),
-    "agent": _of_plugin("agent", *LEARNING, labels=False),
-    "learner": _of_plugin("reward.learner", *FITTING),
+    "task": Declaration([*LEARNING, "render"], (), None, Role.RESULT, lasting=True, bounds={}),
+    "agent": _of_plugin("agent", *LEARNING, labels=False, lasting=True),
+    "learner": _of_plugin("reward.learner", *FITTING, lasting=True),
     "loss": _of_plugin("reward.loss", "reward"),
-    "network": _of_plugin("reward.network", *FITTING),
+    "network": _of_plugin("reward.network", *FITTING, lasting=True),
     "query": _of_plugin("rounds.query", "propose"),
     "labeller": _of_plugin("labeller", "label"),
 }

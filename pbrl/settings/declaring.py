@@ -15,6 +15,12 @@ StageKind = Literal[
 
 LEARNING: tuple[StageKind, ...] = ("explore", "policy")  # The stages in which an agent learns.
 FITTING: tuple[StageKind, ...] = ("propose", "reward")  # Those in which a reward model does.
+ASKING: tuple[StageKind, ...] = (
+    "propose",
+    "gather",
+    "render",
+    "label",
+)  # A round up to its labels.
 MOST_STEPS = 100_000_000
 
 Rule = Callable[[Any], bool]  # It is given a condition's whole `Settings`.
@@ -48,6 +54,7 @@ class Declaration:
     needs: Collection[Feature]
     when: Rule | None
     role: Role
+    lasting: bool  # Stored networks or data rest on it, so a fork cannot change it once it is read.
     bounds: Mapping[str, float]  # As pydantic names them: ge, gt, le, lt and multiple_of.
 
 
@@ -58,10 +65,11 @@ def setting(
     needs: Collection[Feature] = (),
     when: Rule | None = None,
     role: Role = Role.RESULT,
+    lasting: bool = False,
     **bounds: float,
 ) -> Any:
     """A dataclass field that carries its `Declaration`."""
-    declaration = Declaration(affects, needs, when, role, bounds)
+    declaration = Declaration(affects, needs, when, role, lasting, bounds)
     return field(default=default, metadata={"declaration": declaration})
 
 

@@ -49,23 +49,23 @@ _crowd = partial(
 class RoundSettings:
     """When rounds open, and which pairs they ask about."""
 
-    count: int = _round(10, affects=["policy"], when=_has_a_budget, ge=1, le=MOST_ROUNDS)
+    count: int = _round(10, affects=["policy"], when=_has_a_budget, ge=0, le=MOST_ROUNDS)
     every: int = _round(20_000, affects=["policy"], when=_has_later_rounds, ge=1, le=MOST_STEPS)
     pairs: int = _pairing(100, when=_has_a_budget, ge=1, le=MOST_PAIRS)
     # The name of a way to spend count x pairs, or else the pairs of each round.
     schedule: str | tuple[int, ...] = _round("constant", affects=["propose", "gather", "policy"])
     labels: int | None = _round(None, affects=["reward"], ge=1, le=10_000)
-    segment_steps: int = _pairing(50, ge=1, le=1000)
+    segment_steps: int = _pairing(50, lasting=True, ge=1, le=1000)
     recent_episodes: int = _pairing(100, ge=1, le=100_000)
     recent_replay: float = _round(0.0, affects=["policy"], when=_samples_between_rounds, ge=0, le=1)
     query: str = _round("disagreement", when=_has_later_rounds)
     candidates: int = _round(10, ge=1, le=1000)
-    pairs_from: Literal["own", "lead", "all"] = _round("own")
+    pairs_from: Literal["own", "lead", "all"] = _round("own", lasting=True)
     pick: Literal["random", "highest-agreement", "lowest-agreement"] = _round(
         "random", affects=["reward"]
     )
     # A condition: the first-round pairs that it drops are dropped here.
-    match: str | None = _round(None, affects=["label"])
+    match: str | None = _round(None, lasting=True, affects=["label"])
 
 
 @dataclass(frozen=True)
@@ -86,9 +86,9 @@ class TeacherSettings:
 class RatingSettings:
     """The rating scale, and the rewards per step that its ends stand for."""
 
-    levels: int = setting(5, affects=["label"], needs=_RATINGS, ge=2, le=10)
-    bottom: float = _scale(0.0, ge=-1e6, le=1e6)
-    top: float = _scale(1.0, ge=-1e6, le=1e6)
+    levels: int = setting(5, lasting=True, affects=["label"], needs=_RATINGS, ge=2, le=10)
+    bottom: float = _scale(0.0, lasting=True, ge=-1e6, le=1e6)
+    top: float = _scale(1.0, lasting=True, ge=-1e6, le=1e6)
 
 
 @dataclass(frozen=True)

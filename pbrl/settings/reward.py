@@ -39,13 +39,13 @@ _reed = partial(setting, affects=["propose"], needs=_LABELS, when=_has_reed)
 class RewardSettings:
     """The reward learner, and the switches of SURF, label smoothing and RUNE."""
 
-    network: str | None = _network(None)
-    learner: str = _network("ensemble", when=None)
+    network: str | None = _network(None, lasting=True)
+    learner: str = _network("ensemble", lasting=True, when=None)
     loss: str | None = _fitting(None)
-    members: int = _network(3, ge=1, le=32)
-    width: int = _network(256, when=_has_our_network, ge=1, le=4096)
-    depth: int = _network(3, when=_has_our_network, ge=1, le=8)
-    standardise: bool = _network(False)
+    members: int = _network(3, lasting=True, ge=1, le=32)
+    width: int = _network(256, lasting=True, when=_has_our_network, ge=1, le=4096)
+    depth: int = _network(3, lasting=True, when=_has_our_network, ge=1, le=8)
+    standardise: bool = _network(False, lasting=True)
     lr: float = _fitting(3e-4, gt=0, le=1e30)
     batch: int = _fitting(100, ge=1, le=4096)
     epochs: int = _fitting(50, ge=1, le=10_000)
@@ -72,11 +72,13 @@ class BayesianSettings:
 class ReedSettings:
     """REED, which trains the reward network to predict the next state before each round."""
 
-    objective: Literal["none", "simsiam", "contrastive"] = _reed("simsiam", when=None)
-    state_embedding: int = _reed(20, ge=1, le=4096)
-    action_embedding: int = _reed(10, ge=1, le=4096)
-    projection: int = _reed(256, ge=1, le=4096)
-    bottleneck: int = _reed(32, when=lambda s: s.reed.objective == "simsiam", ge=1, le=4096)
+    objective: Literal["none", "simsiam", "contrastive"] = _reed("simsiam", lasting=True, when=None)
+    state_embedding: int = _reed(20, lasting=True, ge=1, le=4096)
+    action_embedding: int = _reed(10, lasting=True, ge=1, le=4096)
+    projection: int = _reed(256, lasting=True, ge=1, le=4096)
+    bottleneck: int = _reed(
+        32, lasting=True, when=lambda s: s.reed.objective == "simsiam", ge=1, le=4096
+    )
     temperature: float = _reed(0.5, when=lambda s: s.reed.objective == "contrastive", gt=0, le=1000)
     lr: float = _reed(1e-3, gt=0, le=1e30)
     batch: int = _reed(12, ge=2, le=16_384)

@@ -55,18 +55,22 @@ class PolicyTrainer:
         self._reward_model = reward_model
         # RUNE's weight is fixed for the stage, as the rewards in the replay are.
         self._bonus = settings.reward.bonus * (1 - settings.reward.bonus_decay) ** self._start
+        self._given_rows = 0  # In the replay, the run's own rows after exploration follow those.
         self._chunks: list[Transitions] = []
         self._return_log = ReturnLog(logger, settings.action_repeat)
         self.replay_returns = ReplayReturns()
         with logger.timing("load"):
             self.actions = rollout.begin(task, settings, streams, self._start)
 
-    def build(self, observation_size: int) -> None:
+    def build(self, observation_size: int, given_rows: int = 0) -> None:
         """Make the agent, yet to be initialised or loaded, and an empty replay."""
         settings, device = self._settings, self._device
         setup = AgentSetup(observation_size, self.actions, settings, device, self._logger)
         self.agent = make_agent(setup)
-        capacity = settings.decisions(min(settings.sac.replay_steps, self._end))
+        capacity = min(
+            settings.decisions(settings.sac.replay_steps),
+            settings.decisions(self._end) + given_rows,
+        )
         self.use_replay(Replay(observation_size, self.actions.size, capacity, device))
 
     def use_replay(self, replay: Replay) -> None:
@@ -110,6 +114,18 @@ class PolicyTrainer:
 
     def add_to_replay(self, rows: Transitions) -> np.ndarray | None:
         """Add rows under the current reward. Gives the learned one, without RUNE's bonus."""
+        reward = self._add_with_reward(rows.shifted(self._given_rows))
+        if reward is None:
+            return None
+        self.replay_returns.add(rows, reward)
+        return reward.cpu().numpy()
+
+    def add_given(self, rows: Transitions) -> None:
+        """Add the rows of `start.replay`, as if they had been played when exploration ended."""
+        self._add_with_reward(rows.shifted(self._settings.decisions(self._settings.explore.steps)))
+        self._given_rows = len(rows)
+
+    def _add_with_reward(self, rows: Transitions) -> torch.Tensor | None:
         with self._logger.timing("relabel"):
             if self._reward_model is None:
                 self.replay.add(rows, torch.tensor(rows.true_reward))
@@ -118,8 +134,7 @@ class PolicyTrainer:
             reward = members.mean(0)
             bonus = self._bonus * members.std(0, correction=0) if self._bonus else 0
             self.replay.add(rows, reward + bonus)
-        self.replay_returns.add(rows, reward)
-        return reward.cpu().numpy()
+        return reward
 
     def train(self) -> Iterator[None]:
         """Train on the reward, until the stage's end."""

@@ -253,3 +253,37 @@ def test_a_released_export_still_loads_and_fits(release, copy_in):
     fitted = pbrl_json("fit", data)
     assert fitted["labels"] == expected["experiments"]["finished"]["rows"]["labels"]
     assert -1 < observations.wrapped_step(fitted["reward"])[0] < 1
+
+
+def test_a_finished_experiment_goes_on_for_more_rounds_and_is_forked(copy_in):
+    copy_in("rated")
+    (settings,) = pbrl_json("plan", "rated.yaml")["spec"]["conditions"].values()
+    steps, count = 2 * settings["steps"], settings["rounds.count"] + 1
+    longer = ("--set", f"steps={steps}", "--set", f"rounds.count={count}", "--extend")
+    with leaving_untouched("rated"):
+        assert "recomputed" in pbrl("run", "rated.yaml", *longer, *INLINE)
+        pbrl("fork", "rated", "branch", "--round", count)
+    for name in ("rated", "branch"):
+        status = pbrl_json("resume", name, *INLINE)
+        assert {(run["state"], run["step"]) for run in status["runs"]} == {("done", steps)}
+
+
+@pytest.mark.parametrize("repaired", [True, False])
+def test_the_votes_of_an_open_round_outlast_the_commits_of_its_pairs(copy_in, repaired):
+    copy_in("human")
+    before = pbrl_json("status", "human")["labelling"]["rounds"]
+    pbrl("label", "export", "human", "--out", "before")
+    ordered = sorted((STORE / "experiments/human/commits").rglob("*.json"))
+    chosen = max(place for place, path in enumerate(ordered) if path.stem.endswith("propose"))
+    if repaired:
+        ordered[chosen].write_text("")
+        assert "its pairs and its votes are kept" in pbrl("repair", "human", "--yes")
+    else:
+        for path in ordered[chosen:]:
+            path.unlink()
+    after = pbrl_json("resume", "human", "--no-wait", *INLINE)["labelling"]["rounds"]
+    assert after == before and before[0]["votes"] > 0
+    pbrl("label", "export", "human", "--out", "after")
+    assert {path.name for path in Path("after").rglob("*.mp4")} == {
+        path.name for path in Path("before").rglob("*.mp4")
+    }

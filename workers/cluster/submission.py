@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.errors import BadInput, PbrlError
+from orchestrator.errors import BadInput, Damaged, PbrlError
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.sessions import CoordinatorSession, latest_session, require_vacant
 from orchestrator.experiments.status import read_status
@@ -130,7 +130,7 @@ def _stored_modules(experiment: Experiment, archive: str) -> bytes:
     key = _key(experiment, archive)
     modules = experiment.store.read(key)
     if not modules or records.checksum(modules) not in archive:
-        raise records.damaged(experiment.store, key, "is missing or damaged")
+        raise Damaged(f"{experiment.store.uri}/{key} is damaged; `pbrl submit` sends it again")
     return modules
 
 

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 
 from orchestrator.console import display
-from orchestrator.experiments.experiment import Experiment, experiment_names, open_experiment
+from orchestrator.errors import Damaged
+from orchestrator.experiments.experiment import Experiment, all_experiments, open_experiment
 from orchestrator.experiments.status import Status, read_status
 from orchestrator.storage.store import DEFAULT_STORE, Store
 from workers.commands import own_code
@@ -54,9 +55,11 @@ def how_to_go_on(experiment: Experiment) -> str:
 
 def show_status(store: Store, name: str | None, *, as_json: bool) -> None:
     """Print how an experiment stands. Without a name: the newest, after a line for each other."""
-    names = [name] if name else experiment_names(store)
-    experiments = [open_experiment(store, each) for each in names]
-    experiments.sort(key=lambda each: each.created)
+    experiments, unreadable = (
+        ([open_experiment(store, name)], {}) if name else all_experiments(store)
+    )
+    for message in unreadable.values():
+        print(f"warning: {message}", file=sys.stderr)
     statuses = [read_status(each) for each in experiments]
     if as_json:
         records = [record(each, status) for each, status in zip(experiments, statuses, strict=True)]
@@ -106,8 +109,11 @@ def _tell_results(console: Console, experiment: Experiment, status: Status) -> N
     from orchestrator.report.overview import write_curves  # Matplotlib is slow to import.
 
     console.print("", results, "", sep="\n")
-    if picture := write_curves(experiment):
-        console.print(f"Learning curves: {picture}")
+    try:
+        if picture := write_curves(experiment):
+            console.print(f"Learning curves: {picture}")
+    except Damaged as error:
+        console.print(f"warning: {error}")
     console.print(f"Report: {command(experiment, 'report')}")
     console.print(f"MLflow: {command(experiment, 'ui')}")
 
@@ -124,7 +130,14 @@ def _with_votes(experiment: Experiment, status: Status) -> tuple[Status, "Overvi
     from orchestrator.labelling.rounds import read_rounds
 
     rounds = read_rounds(experiment)
-    labelling = overview(rounds, excluded(experiment))
+    damage = [message for asked in rounds for message in asked.damage.values()]
+    try:
+        excluded_names = excluded(experiment)
+    except Damaged as error:
+        excluded_names, damage = frozenset(), [*damage, str(error)]
+    for message in damage:
+        print(f"warning: {message}", file=sys.stderr)
+    labelling = overview(rounds, excluded_names)
     missing = {
         run: counts["missing"]
         for asked, counts in zip(rounds, labelling["rounds"], strict=True)

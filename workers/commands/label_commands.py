@@ -1,6 +1,7 @@
 """The commands for rounds that people label: `pbrl label ...` and `pbrl agreement`."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -132,7 +133,7 @@ def import_(
     from workers.commands import briefing
 
     experiment = _open_with_people(store, name)
-    counts = importing.import_votes(experiment, file, annotator)
+    counts = importing.import_votes(experiment, file, annotator, partial(typer.echo, err=True))
     said = text.imported(counts, briefing.how_to_go_on(experiment))
     print(json.dumps(counts) if as_json else said)
 

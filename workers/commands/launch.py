@@ -129,6 +129,7 @@ def _riding_out_outages(session: CoordinatorSession) -> CoordinatorSession:
     known = session.experiment
     experiment = replace(known, store=open_store(known.store.uri, outage_seconds=OUTAGE_SECONDS))
     experiment.ledger.learn(*known.ledger.known())
+    experiment.ledger.damaged |= known.ledger.damaged
     return CoordinatorSession(experiment, session.number)
 
 

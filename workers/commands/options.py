@@ -1,17 +1,37 @@
 """The arguments and options that commands of several topics share."""
 
+import os
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
 
-from orchestrator.storage.store import open_store
+from orchestrator.errors import PbrlError
+from orchestrator.formats.layout import EXPERIMENTS
+from orchestrator.storage.store import DEFAULT_STORE, open_store
 
 if TYPE_CHECKING:
     from orchestrator.experiments.experiment import Experiment
 
-NameArgument = Annotated[str, typer.Argument(help="The experiment.")]
-NewestArgument = Annotated[str | None, typer.Argument(help="Default: the newest experiment.")]
+
+def stored_names(context: typer.Context, incomplete: str) -> list[str]:
+    """For the shell's completion: the experiments whose names begin so."""
+    uri = context.params.get("store") or os.environ.get("PBRL_STORE") or DEFAULT_STORE
+    try:
+        return [
+            name for name in open_store(uri).folders(EXPERIMENTS) if name.startswith(incomplete)
+        ]
+    except PbrlError:
+        return []
+
+
+NameArgument = Annotated[str, typer.Argument(help="The experiment.", autocompletion=stored_names)]
+NewestArgument = Annotated[
+    str | None, typer.Argument(help="Default: the newest experiment.", autocompletion=stored_names)
+]
+SetOption = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting: sac.lr=3e-4.")
+]
 StoreOption = Annotated[
     str, Option("--store", envvar="PBRL_STORE", metavar="URI", help="A folder, or s3://BUCKET/...")
 ]

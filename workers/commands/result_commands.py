@@ -14,11 +14,19 @@ from workers.commands.options import (
     RunOption,
     StoreOption,
     open_named,
+    stored_names,
 )
+
+_LONGEST_FOLDER = 200  # File systems take names of 255 bytes.
 
 
 def report(
-    name: NewestArgument = None,
+    name: Annotated[
+        list[str] | None,
+        typer.Argument(
+            help="Default: the newest. Several are compared.", autocompletion=stored_names
+        ),
+    ] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Default: NAME-report.")] = None,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
@@ -26,14 +34,19 @@ def report(
     """Write the results so far as one page, with its tables and figures as files."""
     from orchestrator.console.display import make_console
     from orchestrator.report.publishing import publish
+    from orchestrator.results.comparing import compared
     from workers.commands import own_code
 
-    experiment = open_named(store, name)
-    folder = out or Path(f"{experiment.name}-report")
+    experiments = [open_named(store, each) for each in name] if name else [open_named(store, None)]
+    folder = out or Path(
+        "-vs-".join(each.name for each in experiments)[:_LONGEST_FOLDER] + "-report"
+    )
     say = make_console(stderr=as_json).print
-    own_code.tell_changes(experiment, say)
-    written = publish(experiment, folder, say)
-    own_code.offer_for_pictures(experiment, say)
+    for experiment in experiments:
+        own_code.tell_changes(experiment, say)
+    written = publish(compared(experiments) if experiments[1:] else experiments[0], folder, say)
+    for experiment in experiments:
+        own_code.offer_for_pictures(experiment, say)
     if as_json:
         print(json.dumps(written))
 

@@ -16,6 +16,7 @@ from workers.commands.options import (
     JsonOption,
     NameArgument,
     PortOption,
+    SetOption,
     StoreOption,
     open_named,
 )
@@ -46,11 +47,8 @@ NameOption = Annotated[str | None, Option("--name", help="The experiment's name.
 SeedsOption = Annotated[
     str | None, Option("--seeds", help="Which seeds (not how many): 0-4, or 1,5,9, or 7.")
 ]
-SetOption = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting: sac.lr=3e-4.")
-]
 ExtendOption = Annotated[
-    bool, Option("--extend", help="Add its new seeds, tasks and conditions to the stored one.")
+    bool, Option("--extend", help="Add its further seeds, tasks, conditions, steps and rounds.")
 ]
 ExecutorOption = Annotated[
     ExecutorName | None,

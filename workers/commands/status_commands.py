@@ -15,11 +15,14 @@ from workers.commands.options import (
     RunOption,
     StoreOption,
     open_named,
+    stored_names,
 )
 
 
 def status(
-    name: Annotated[str | None, typer.Argument(help="Default: every experiment.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(help="Default: every experiment.", autocompletion=stored_names)
+    ] = None,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
@@ -50,13 +53,12 @@ def ui(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Open MLflow on an experiment's runs."""
-    from orchestrator.experiments.experiment import experiment_names, open_experiment
+    from orchestrator.experiments.experiment import all_experiments, open_experiment
     from orchestrator.tracking import viewer
     from workers.commands import own_code
 
     opened = open_store(store)
-    for each in [name] if name else experiment_names(opened):
-        experiment = open_experiment(opened, each)
+    for experiment in [open_experiment(opened, name)] if name else all_experiments(opened)[0]:
         own_code.tell_changes(experiment, typer.echo)
         own_code.offer_for_pictures(experiment, typer.echo)
     viewer.show(opened, name, port, typer.echo, browser=browser, rebuild=rebuild)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pkgutil import resolve_name
 
-from orchestrator.errors import PbrlError, StoreDown, StoreError, WorkerLost
+from orchestrator.errors import PbrlError, Pruned, StoreDown, StoreError, WorkerLost
 from orchestrator.experiments import code_recording, versions
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.formats import tables
@@ -20,7 +20,8 @@ from pbrl.plugins import PartError, describe_error, metrics
 from pbrl.plugins.part import seed_globals
 from pbrl.settings.declaring import StageKind
 from pbrl.training.rollout import Collector
-from workers.stages.context import StageContext, Working
+from workers.stages import redoing
+from workers.stages.context import Result, StageContext, Working
 
 _REPORT_SECONDS = 1
 
@@ -51,10 +52,20 @@ def attempt_stage(
     """Do a stage, as the attempt `name`. Yields progress now and then, and at last one `Ended`."""
     stage = experiment.plan.stages[stage_id]
     attempt = Attempt(experiment.ledger, stage_id, name)
+
+    def new_context(*warnings: str) -> StageContext:
+        logger = MetricsLogger(stage.start)
+        logger.warnings += warnings
+        return StageContext(experiment, stage, attempt, logger, rollout)
+
     try:
-        yield from _perform(
-            StageContext(experiment, stage, attempt, MetricsLogger(stage.start), rollout)
-        )
+        try:
+            yield from _perform(new_context())
+        except Pruned:
+            if not experiment.ledger.find(stage_id):  # Else another attempt has won meanwhile.
+                context = new_context()
+                said = yield from _reporting(redoing.recompute_sources(context, _work), context)
+                yield from _perform(new_context(*said))
         ended = Ended(stage_id)
     except (WorkerLost, StoreDown) as error:
         ended = Ended(stage_id, str(error), lost=True)
@@ -71,16 +82,22 @@ def attempt_stage(
     yield ended
 
 
-def _perform(context: StageContext) -> Iterator[Progress]:
+def _work(context: StageContext) -> Working[Summary]:
     function = stage_function(context.stage.kind)
+    seed_globals(context.streams.short(f"globals of {context.stage.kind}", context.stage.start))
+    metrics.start_collecting()
+    summary = yield from function(context)
+    for key, mean in metrics.take_means().items():
+        context.logger.log(key, mean)
+    return summary
+
+
+def _perform(context: StageContext) -> Iterator[Progress]:
+    stage_function(context.stage.kind)  # Its import is no part of the stage's time.
     logger = context.logger
     started = time.time()
     clock = time.perf_counter()
-    seed_globals(context.streams.short(f"globals of {context.stage.kind}", context.stage.start))
-    metrics.start_collecting()
-    summary = yield from _reporting(function(context), context)
-    for key, mean in metrics.take_means().items():
-        logger.log(key, mean)
+    summary = yield from _reporting(redoing.keeping_answers(context, _work), context)
     if logger.points:
         with logger.timing("save"):
             context.attempt.write(METRICS, tables.encode_points(logger.points))
@@ -96,7 +113,7 @@ def _perform(context: StageContext) -> Iterator[Progress]:
     )
 
 
-def _reporting(work: Working[Summary], context: StageContext) -> Generator[Progress, None, Summary]:
+def _reporting(work: Working[Result], context: StageContext) -> Generator[Progress, None, Result]:
     """Drive the stage to its end, and tell of its progress about once a second."""
     logger = context.logger
     reported = 0.0
@@ -104,8 +121,8 @@ def _reporting(work: Working[Summary], context: StageContext) -> Generator[Progr
         try:
             next(work)
         except StopIteration as finished:
-            summary: Summary = finished.value
-            return summary
+            result: Result = finished.value
+            return result
         if time.perf_counter() - reported >= _REPORT_SECONDS:
             reported = time.perf_counter()
             yield Progress(context.stage.id, logger.step, logger.latest.get("return/true"))

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from orchestrator.experiments.experiment import Experiment
+from orchestrator.experiments.experiment import Experiment, given_name
 from orchestrator.formats import tables
 from orchestrator.formats.files import PAIRS, REPLAY
 from orchestrator.formats.summaries import RunSummary, Summary
@@ -90,6 +90,12 @@ class StageContext:
         """A stage's table, with this task's true reward, or else with every task's by its name."""
         with self.logger.timing("load"):
             return self.experiment.tables.read(stage.id, name, None if every_task else self.task)
+
+    def read_given(self, setting: str) -> dict[str, np.ndarray]:
+        """The store's copy of what `start.labels` or `start.replay` has named for this run."""
+        name = given_name(self.task, self.experiment.run_of(self.stage).condition, setting)
+        with self.logger.timing("load"):
+            return tables.decode(self.experiment.read_given(name))
 
     def write_table(self, name: str, columns: Mapping[str, np.ndarray]) -> None:
         """The true reward's column is named for its task: it alone depends on one."""

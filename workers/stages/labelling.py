@@ -61,6 +61,11 @@ def _count_votes(context: StageContext, pairs: Pairs) -> _Outcome:
     """Of the votes that are in the store now."""
     voted = Round(context.experiment, context.stage)
     voted.refresh()
+    voted.require_whole()
+    if voted.foreign:
+        context.logger.warnings.append(
+            f"{len(voted.foreign):,} stored votes are about other clips, and are not used"
+        )
     tally = voted.tally(excluded(context.experiment))
     if not tally.sealable:
         raise PbrlError(

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from orchestrator.experiments.metrics import FOR_TASK
-from orchestrator.formats.files import INPUTS, POLICY, REPLAY, TRAINING
+from orchestrator.formats.files import GIVEN_REPLAY, INPUTS, POLICY, REPLAY, TRAINING
 from orchestrator.formats.summaries import LearningSummary
 from orchestrator.plan.graph import SHARED, Stage
 from pbrl.agents import agent_kind
@@ -42,12 +42,18 @@ def policy(context: StageContext) -> Working[LearningSummary]:
     before = context.parent(*LEARNING)
     earlier = context.summary_of(before, LearningSummary)
     trainer = _trainer(context)
+    given = _given_rows(context) if context.settings.start.replay else None
     with context.logger.timing("load"):
-        trainer.build(observation_size=earlier.sizes[0])
+        trainer.build(observation_size=earlier.sizes[0], given_rows=len(given or ()))
         trainer.agent.load(models.load(context, before, POLICY, TRAINING), to_train=True)
-    for stage in reversed(context.replay_stages()):
-        trainer.add_to_replay(context.replay_of(stage))
+    stages = context.replay_stages()
+    if stages[-1].kind == "explore":
+        trainer.add_to_replay(context.replay_of(stages.pop()))
+    if given:
+        trainer.add_given(given)
+    for stage in reversed(stages):
         yield
+        trainer.add_to_replay(context.replay_of(stage))
 
     yield from trainer.train()
     if context.stage.end == context.settings.steps:
@@ -61,6 +67,10 @@ def policy(context: StageContext) -> Working[LearningSummary]:
         final_success=latest.get("success/final"),
         alarms=_alarms(context, trainer, before),
     )
+
+
+def _given_rows(context: StageContext) -> Transitions:
+    return Transitions.of_episodes(**context.read_given(GIVEN_REPLAY))
 
 
 def _trainer(context: StageContext) -> PolicyTrainer:

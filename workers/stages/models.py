@@ -6,6 +6,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from orchestrator.experiments import recomputing
 from orchestrator.formats.files import REWARD, TRAINING
 from orchestrator.formats.summaries import RewardSummary
 from orchestrator.plan.graph import Stage
@@ -29,7 +30,7 @@ def load(context: StageContext, stage: Stage, *names: str) -> dict[str, Tensor]:
     """The tensors in some of a stage's files."""
     state: dict[str, Tensor] = {}
     for name in names:
-        state |= safetensors.torch.load(context.experiment.ledger.read(stage.id, name))
+        state |= safetensors.torch.load(recomputing.read(context.experiment, stage, name))
     return state
 
 

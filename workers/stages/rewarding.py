@@ -6,13 +6,14 @@ from functools import partial
 import numpy as np
 import torch
 
-from orchestrator.formats.files import DRAWN, EFFECTS, INPUTS, PAIRS
+from orchestrator.formats.files import DRAWN, EFFECTS, GIVEN_LABELS, INPUTS, PAIRS
 from orchestrator.formats.summaries import RewardSummary
 from orchestrator.labelling import sealed
 from orchestrator.plan.graph import Stage
 from pbrl.compute.device import prepare
 from pbrl.compute.tensors import digest
 from pbrl.data.pairs import LabelledPairs, Pairs
+from pbrl.data.transitions import Transitions
 from pbrl.feedback import agreement, feedback_of
 from pbrl.feedback.preferences import TIE
 from pbrl.labellers import labeller_of
@@ -40,15 +41,31 @@ def propose(context: StageContext) -> Working[RewardSummary]:
     yield
 
     yield from learner.pretrain(context.read_replay, streams.torch("reed", number))
+    if number:  # Round 0 only fits the labels that the run was given.
+        _choose_pairs(context, learner, recent, is_trained=before is not None)
+    models.save_reward(context, learner, scratch=True)
+    return RewardSummary(sizes=[learner.setup.observation_size, learner.setup.action_size])
+
+
+def _choose_pairs(
+    context: StageContext, learner: RewardLearner, recent: Transitions, *, is_trained: bool
+) -> None:
+    settings, streams, number = context.settings, context.streams, context.stage.round
     own_share = len(range(*context.stage.pairs))
     # Without a share, it still measures disagreement.
     count = own_share or pairs_asked(settings, number)
     with context.logger.timing("queries"):
         generator = streams.numpy("pairs", number)
         rewards = learner.beliefs(recent.observation, recent.action).cpu().numpy()
-        labelled = partial(_labelled_so_far, context)
-        candidates = choosing.draw_candidates(recent, rewards, count, settings, generator, labelled)
-        query = query_of(settings) if before else QUERIES["uniform"]
+        candidates = choosing.draw_candidates(
+            recent,
+            rewards,
+            count,
+            settings,
+            generator,
+            lambda: (each.pairs for each in _labels_so_far(context)),
+        )
+        query = query_of(settings) if is_trained else QUERIES["uniform"]
         pairs = choosing.choose(candidates, query, count, generator)
     context.logger.log("reward/disagreement", candidates.expected.std(0).mean())
 
@@ -56,8 +73,6 @@ def propose(context: StageContext) -> Working[RewardSummary]:
         context.write_table(PAIRS, vars(pairs))
         if labeller_of(settings).needs_clips:
             write_scenes(context, recent, pairs)
-    models.save_reward(context, learner, scratch=True)
-    return RewardSummary(sizes=[learner.setup.observation_size, learner.setup.action_size])
 
 
 def reward(context: StageContext) -> Working[RewardSummary]:
@@ -66,10 +81,12 @@ def reward(context: StageContext) -> Working[RewardSummary]:
     device = prepare(settings)
     proposed = context.parent("propose")
     earlier = list(context.experiment.plan.lineage(context.stage, "reward"))  # The newest first.
-    drawn = _draw_labels(context)
-    new = _labelled_pairs(context, context.stage, drawn)
-    old = [_labelled_pairs(context, s, context.read_table(s, DRAWN)) for s in reversed(earlier)]
-    data = LabelledPairs.join([*old, new])
+    parts = list(_labels_so_far(context))[::-1]
+    if number:
+        drawn = _draw_labels(context)
+        context.write_table(DRAWN, drawn)
+        parts.append(_labelled_pairs(context, context.stage, drawn))
+    data, new = LabelledPairs.join(parts), parts[-1]
     # The model that the policy has been learning from, which has not been pretrained since.
     learner = models.load_reward(
         context, earlier[0] if earlier else proposed, device, to_train=True
@@ -77,12 +94,13 @@ def reward(context: StageContext) -> Working[RewardSummary]:
 
     if warning := feedback_of(settings).why_not_fit(data.label):
         logger.warnings.append(warning)
-    elif not len(new):
+    elif earlier and not len(new):
         logger.warnings.append(
             f"no usable label in round {number}, so the reward model stays as it was"
         )
     else:
-        learner.log_accuracy(_NEW_PAIR_ACCURACY, new)
+        if len(new):
+            learner.log_accuracy(_NEW_PAIR_ACCURACY, new)
         learner = models.load_reward(context, proposed, device, to_train=True)
         torch.manual_seed(context.streams.short("own network", number))
         recent = partial(context.read_recent, of=proposed)
@@ -90,7 +108,6 @@ def reward(context: StageContext) -> Working[RewardSummary]:
         _write_effects(context, learner)
     logger.log("labels/total", len(data))
 
-    context.write_table(DRAWN, drawn)
     models.save_reward(context, learner, scratch=False)
     new_pairs = None
     if earlier and _NEW_PAIR_ACCURACY in logger.latest:  # The first round met an untrained model.
@@ -132,9 +149,8 @@ def _draw_labels(context: StageContext) -> dict[str, np.ndarray]:
     stage = context.parent("label")
     labels = sealed.labels(experiment, stage, settings.aggregation)
     rank = None
-    if settings.rounds.pick != "random":
-        votes = sealed.counted_votes(experiment, stage, len(labels))
-        assert votes
+    by_agreement = settings.rounds.pick != "random"
+    if by_agreement and (votes := sealed.counted_votes(experiment, stage, len(labels))):
         scores = agreement.of_each_pair(votes.counts())
         rank = -scores if settings.rounds.pick == "highest-agreement" else scores
     generator = context.streams.numpy("label draw", context.stage.round)
@@ -152,10 +168,16 @@ def _labelled_pairs(
     return LabelledPairs(pairs[drawn["pair"]], drawn["label"], rounds)
 
 
-def _labelled_so_far(context: StageContext) -> Iterator[Pairs]:
-    """The pairs that the run has drawn in each earlier round, read one round at a time."""
+def _labels_so_far(context: StageContext) -> Iterator[LabelledPairs]:
+    """Those of each earlier round, the newest first, and then any that the run was given."""
     for stage in context.experiment.plan.lineage(context.stage, "reward"):
-        yield _labelled_pairs(context, stage, context.read_table(stage, DRAWN)).pairs
+        if stage.round:
+            yield _labelled_pairs(context, stage, context.read_table(stage, DRAWN))
+    if context.settings.start.labels:
+        given = context.read_given(GIVEN_LABELS)
+        unknown = np.zeros(given["action"].shape[:-1])  # Their true rewards, and their places.
+        pairs = Pairs(unknown[..., 0].astype(int), given["observation"], given["action"], unknown)
+        yield LabelledPairs(pairs, given["label"], np.zeros(len(pairs), int))
 
 
 def _alarms(

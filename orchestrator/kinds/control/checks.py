@@ -9,7 +9,7 @@ from pbrl.feedback import feedback_of
 from pbrl.labellers import LABELLERS, labeller_of
 from pbrl.parts import displaced_switches, plugin_paths
 from pbrl.queries import query_of
-from pbrl.queries.schedule import round_sizes
+from pbrl.queries.schedule import openings, round_sizes
 from pbrl.rewards import learner_kind
 from pbrl.settings import Settings
 from pbrl.settings.labelling import MOST_PAIRS
@@ -75,6 +75,8 @@ def _of_lengths(settings: Settings) -> Iterator[str]:
     if settings.sac.replay_steps < explored:
         yield f"sac.replay_steps: must hold at least the {explored:,} steps of exploration"
     if uses(settings, "ppo.rollout_steps"):
+        if settings.start.replay:
+            yield "start.replay: PPO learns only from what its own policy has done; use agent: sac"
         most = min(settings.steps - settings.explore.random_steps, settings.sac.replay_steps)
         if settings.ppo.rollout_steps > most:
             yield (
@@ -96,11 +98,12 @@ def _of_rounds(settings: Settings) -> Iterator[str]:
 
 def _of_schedule(settings: Settings) -> Iterator[str]:
     rounds, sizes = settings.rounds, round_sizes(settings)
-    fitting = len(range(settings.explore.steps, settings.steps, rounds.every))
+    past, free = settings.earlier.rounds if settings.earlier else 0, openings(settings)
+    fitting = past + len(free)
     budget = rounds.count * rounds.pairs
 
     def too_late(number: int) -> str:
-        step = settings.explore.steps + (number - 1) * rounds.every
+        step = free.start + (number - past - 1) * rounds.every
         return (
             f"round {number} would open at step {step:,}, but training ends at "
             f"step {settings.steps:,}"
@@ -112,6 +115,9 @@ def _of_schedule(settings: Settings) -> Iterator[str]:
                 f"rounds.schedule: {too_late(len(sizes))}; list {fitting} rounds at most, "
                 "lower rounds.every, or raise steps"
             )
+    elif not rounds.count:
+        if not settings.start.labels:
+            yield "rounds.count: without a round there is no label; raise it, or set start.labels"
     elif rounds.schedule == "constant":
         if rounds.count > fitting:
             yield (

@@ -8,7 +8,13 @@ from orchestrator.plan.building import PlanBuilder
 from orchestrator.plan.graph import Run, Stage, replicate_part
 from orchestrator.plan.sharing import clips_folder
 from pbrl.labellers import labeller_of
-from pbrl.queries.schedule import RESERVE_PAIRS, pairs_asked, pairs_in_round, round_steps
+from pbrl.queries.schedule import (
+    RESERVE_PAIRS,
+    fits_without_asking,
+    pairs_asked,
+    pairs_in_round,
+    round_steps,
+)
 from pbrl.settings import Settings
 from pbrl.settings.declaring import StageKind
 
@@ -33,17 +39,18 @@ class Cohort:
         """From the exploration to the last step."""
         policies = self._add_exploration()
         rewards: _Latest = {}
-        rounds = round_steps(self._settings)
-        for stretch in _stretches(self._settings):
-            self._step = stretch.start
+        self._step = self._settings.explore.steps
+        if fits_without_asking(self._settings):
+            proposals = self._add_proposals(policies, rewards, count=0)
+            rewards = {run: self._add(run, "reward", [proposals[run]]) for run in self._runs}
+        rounds = set(round_steps(self._settings))
+        for start, end in pairwise(boundaries(self._settings)):
+            self._step = start
             if self._step in rounds:
                 self._round += 1
                 rewards = self._add_round(policies, rewards)
-            for start, end in pairwise([*stretch, stretch.stop]):
-                self._step = start
-                for run in self._runs:
-                    parents = [policies[run], rewards.get(run)]
-                    policies[run] = self._add(run, "policy", parents, end=end)
+            for run in self._runs:
+                policies[run] = self._add(run, "policy", [policies[run], rewards.get(run)], end=end)
 
     def _add_exploration(self) -> _Latest:
         end = self._settings.explore.steps
@@ -54,7 +61,7 @@ class Cohort:
 
     def _add_round(self, policies: _Latest, rewards: _Latest) -> _Latest:
         """Gives the round's reward stages."""
-        if self._builder.spec.share_start and self._round == 1:
+        if self._builder.spec.share_start and self._step == self._settings.explore.steps:
             label = self._add_first_labels(policies[self._lead])
             proposals = self._add_proposals(policies, rewards, count=0)
         else:
@@ -86,7 +93,7 @@ class Cohort:
 
     def _add_first_labels(self, explore: str) -> str:
         """Of a shared start. Its pairs have people's reserve, since people may be added later."""
-        lead, settings, folders = self._lead, self._settings, self._builder.folders
+        lead, settings, folders = self._lead, self._settings.of_round(1), self._builder.folders
         folder = folders.pairs(lead, settings)
         count = pairs_asked(settings, 1) + RESERVE_PAIRS
         source = self._add(f"{folder}/", "gather", [explore], pairs=(0, count))
@@ -97,7 +104,7 @@ class Cohort:
         return self._add(f"{folders.labels(lead, settings)}/", "label", parents)
 
     def _add_renders(self, owner: _Owner, source: str) -> list[str]:
-        shares = _render_shares(self._settings, self._round)
+        shares = _render_shares(self._settings.of_round(self._round), self._round)
         return [self._add(owner, "render", [source], pairs=share) for share in shares]
 
     def _add(
@@ -125,11 +132,22 @@ def count_stages(settings: Settings) -> int:
     rounds = round_steps(settings)
     last_start = rounds[-1] if rounds else settings.explore.steps
     count = 1 + len(range(last_start, settings.steps, settings.checkpoint_steps))
+    if fits_without_asking(settings):
+        count += 2
     if rounds:
         between = len(range(0, settings.rounds.every, settings.checkpoint_steps))
         count += 3 * len(rounds) + (len(rounds) - 1) * between
         count += sum(_count_renders(settings, number + 1) for number in range(len(rounds)))
     return count
+
+
+def boundaries(settings: Settings) -> list[int]:
+    """The steps at which exploration and each policy stage end."""
+    steps = [step for stretch in _stretches(settings) for step in stretch] + [settings.steps]
+    if not (earlier := settings.earlier):
+        return steps
+    past = [step for step in boundaries(earlier.settings) if step <= earlier.step]
+    return past + [step for step in steps if step > earlier.step]
 
 
 def longest_policy_stage(settings: Settings) -> int:

@@ -9,7 +9,7 @@ from orchestrator.experiments.experiment import Experiment
 from orchestrator.report import drawing
 from orchestrator.report.interface import Study
 from orchestrator.results import effects, normalised
-from pbrl.labellers import labeller_of
+from pbrl.labellers import has_simulated_votes, labeller_of
 
 Groups = dict[tuple[str, str], pd.DataFrame]  # Rows by (task, condition), in the spec's order.
 
@@ -32,7 +32,7 @@ class ControlStudy(Study):
     def label(self, condition: str) -> str:
         """The condition's name as it is shown, which hides no simulated crowd or mixed code."""
         words = [condition]
-        simulated = labeller_of(self.spec.conditions[condition]).is_simulated
+        simulated = has_simulated_votes(self.spec.conditions[condition])
         if simulated and "simulated" not in condition.lower():
             words.append("(simulated)")
         if any(each["condition"] == condition for each in self.results.status.mixed):

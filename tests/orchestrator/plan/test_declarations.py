@@ -24,6 +24,8 @@ OTHER_VALUES = {
     "feedback": "rating",
     "instructions": "Choose the calmer one.",
     "page.camera": "back",
+    "start.labels": "an-export",
+    "start.replay": "rows.parquet",
     "rounds.query": "uniform",
     "rounds.schedule": "decay",
     "rounds.labels": 2,

@@ -1,5 +1,6 @@
 """What every store must do: a folder, and a real S3 server."""
 
+import json
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +11,7 @@ from orchestrator.errors import BadInput
 from orchestrator.storage.store import open_store, overlapped, require_atomic
 from orchestrator.submitting.storing import submit
 from testbed import network, services
+from tests.commands import tiny_arguments
 from tests.support import drive, finished, outcome, tiny_spec
 
 
@@ -41,6 +43,11 @@ def test_a_store_lists_what_was_written_and_not_deleted(store):
     store.delete("a/never")
     assert (store.keys("a"), store.folders("a")) == (["a/b", "a/c/d"], ["c"])
     assert (store.read("a/c/d"), store.read("a/c/f")) == (b"a/c/d", None)
+    assert (store.size("a"), store.size("nothing")) == (len("a/b") + len("a/c/d"), 0)
+    store.write("a/cd", b"")
+    for folder in ("a/c", "nothing"):
+        store.delete_folder(folder)
+    assert (store.keys("a"), store.folders("a")) == (["a/b", "a/cd"], [])
 
 
 def test_a_long_listing_is_whole(store, monkeypatch):
@@ -85,3 +92,30 @@ def test_a_server_that_ignores_the_condition_is_refused(s3):
     with pytest.raises(BadInput, match="must honour conditional writes"):
         submit(s3, tiny_spec())
     assert not s3.keys("experiments")
+
+
+@pytest.mark.slow
+def test_an_experiment_on_s3_is_made_longer_forked_repaired_listed_and_deleted(
+    s3, tmp_path, pbrl, no_tracker, monkeypatch
+):
+    def call(*arguments):
+        code, out, errors = pbrl(*arguments, "--store", s3.uri)
+        assert code == 0, out + errors
+        return out
+
+    def digest(name):
+        return json.loads(call("resume", name, "--executor=inline", "--json"))["runs"][0]["digest"]
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    ((expected, *_),) = outcome(finished(tmp_path / "folder", "steps=160"))["runs"].values()
+    call("run", *tiny_arguments("steps=120"), "--executor=inline")
+    call("run", *tiny_arguments("steps=160"), "--executor=inline", "--extend")
+    call("fork", "tiny", "branch", "--round=2")
+    s3.write(next(key for key in s3.keys("experiments/tiny/commits") if "0007" in key), b"")
+    call("repair", "tiny", "--yes")
+    assert json.loads(call("status", "tiny", "--json"))["state"] == "interrupted"
+    assert digest("tiny") == expected
+    call("delete", "tiny", "--yes")
+    assert digest("branch") == expected
+    (listed,) = json.loads(call("list", "--json"))["experiments"]
+    assert listed["name"] == "branch" and listed["bytes"] > 0 and not s3.keys("experiments/tiny")

@@ -1,0 +1,116 @@
+"""Transitions in a Parquet file. docs/going-on.md gives the layout."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from orchestrator.errors import BadInput, did_you_mean, quoted
+from orchestrator.given.recorded import MOST_NUMBERS, Recorded
+
+_REQUIRED = ("observation", "action", "next_observation")
+_OPTIONAL = ("reward", "terminated", "truncated", "task")
+_ALSO_CALLED = {  # By D4RL, Minari, Stable-Baselines3 and our own replay.
+    "observations": "observation",
+    "obs": "observation",
+    "actions": "action",
+    "next_observations": "next_observation",
+    "next_obs": "next_observation",
+    "rewards": "reward",
+    "terminal": "terminated",
+    "terminals": "terminated",
+    "terminations": "terminated",
+    "timeouts": "truncated",
+    "truncations": "truncated",
+}
+_AMBIGUOUS = ("done", "dones")
+
+
+def read(path: Path, task: str) -> Recorded:
+    """The file's rows, or those of this task if it names tasks."""
+    try:
+        with pq.ParquetFile(path) as file:
+            names = _column_names(path, file.schema_arrow.names)
+            _require_small(path, file.metadata)
+            table = file.read(list(names.values())).rename_columns(list(names))
+    except (OSError, pa.ArrowException) as error:
+        reason = str(error).partition("\n")[0][:200]
+        raise BadInput(f"{path}: cannot be read as Parquet ({reason})") from None
+    if "task" in names:
+        table = _of_task(path, table, task)
+    if not len(table):
+        raise BadInput(f"{path}: has no rows")
+
+    def single(name: str) -> np.ndarray | None:
+        column = _numbers(path, table, name) if name in names else None
+        if column is not None and column.shape[1] != 1:
+            raise BadInput(f"{path}: {name} must be one value in each row")
+        return None if column is None else column[:, 0]
+
+    never = np.zeros(len(table), bool)
+    terminated, truncated = single("terminated"), single("truncated")
+    return Recorded(
+        observation=_numbers(path, table, "observation"),
+        action=_numbers(path, table, "action"),
+        next_observation=_numbers(path, table, "next_observation"),
+        reward=single("reward"),
+        terminated=never if terminated is None else terminated != 0,
+        truncated=never if truncated is None else truncated != 0,
+    )
+
+
+def _column_names(path: Path, written: list[str]) -> dict[str, str]:
+    """How the file spells each column that we use. Letter case and separators do not matter."""
+    plain = {name: "_".join(name.lower().replace("-", " ").split()) for name in written}
+    names: dict[str, str] = {}
+    for name in written:
+        ours = _ALSO_CALLED.get(plain[name], plain[name])
+        if ours in names:
+            raise BadInput(f"{path}: {quoted(names[ours])} and {quoted(name)} are the same column")
+        if ours in _REQUIRED + _OPTIONAL:
+            names[ours] = name
+    for name in _REQUIRED:
+        if name not in names:
+            others = set(written) - set(names.values())
+            hint = did_you_mean(name, others, f"; it needs {', '.join(_REQUIRED)}")
+            raise BadInput(f"{path}: has no column {name}{hint}")
+    if "terminated" not in names and set(_AMBIGUOUS) & set(plain.values()):
+        raise BadInput(
+            f"{path}: `done` does not say whether the task ended or a time limit; "
+            "name the column terminated or truncated"
+        )
+    return names
+
+
+def _require_small(path: Path, metadata: Any) -> None:
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    numbers = sum(group.column(n).num_values for group in groups for n in range(group.num_columns))
+    if numbers > MOST_NUMBERS:
+        raise BadInput(f"{path}: holds {numbers:,} numbers, and the limit is {MOST_NUMBERS:,}")
+
+
+def _of_task(path: Path, table: Any, task: str) -> Any:
+    named = np.array([str(each).strip().lower() for each in table["task"].to_pylist()], object)
+    ours = (named == task.lower()) | (named == task.lower().removeprefix("gym:"))
+    if len(table) and not ours.any():
+        raise BadInput(f"{path}: its rows are of {quoted(named[0])}, and none of {task}")
+    return table.filter(pa.array(ours, pa.bool_()))
+
+
+def _numbers(path: Path, table: Any, name: str) -> np.ndarray:
+    """(rows, size), from a column of numbers or of lists of them."""
+    column = table[name].combine_chunks()
+    try:
+        while not column.null_count and pa.types.is_nested(column.type):
+            if len(pc.list_value_length(column).unique()) > 1:
+                raise BadInput(f"{path}: the rows of {name} differ in length")
+            column = pc.list_flatten(column)
+        if column.null_count:
+            raise BadInput(f"{path}: {name} has empty cells")
+        values = column.cast(pa.float32(), safe=False).to_numpy()
+    except pa.ArrowException:
+        raise BadInput(f"{path}: {name} must hold numbers, or lists of them") from None
+    return np.asarray(values.reshape(len(table), len(values) // len(table)))

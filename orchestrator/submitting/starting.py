@@ -1,0 +1,106 @@
+"""Reading what `start.labels` and `start.replay` name, and copying it into the store."""
+
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from pathlib import Path
+
+from orchestrator.errors import BadInput, Damaged
+from orchestrator.experiments.experiment import Experiment, given_name
+from orchestrator.formats import layout, tables
+from orchestrator.formats.envelope import checksum
+from orchestrator.formats.experiment import GivenFile
+from orchestrator.formats.files import GIVEN_LABELS, GIVEN_REPLAY
+from orchestrator.plan.effects import uses
+from orchestrator.plan.spec import Spec
+from orchestrator.submitting.environment_trials import random_rows
+from orchestrator.system.plugin_errors import explained
+from pbrl.settings import Settings
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """One setting of one task and condition that names data."""
+
+    name: str  # Its `given_name`.
+    task: str
+    settings: Settings
+    key: str
+
+    @property
+    def path(self) -> Path:
+        """As the user gave it."""
+        return Path(attrgetter(self.key)(self.settings)).expanduser()
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Such data, checked and ready to be stored."""
+
+    content: str
+    data: bytes
+
+
+def wanted(spec: Spec) -> Iterator[Wanted]:
+    """All that the spec's runs start from."""
+    for task in spec.tasks:
+        for condition, settings in spec.conditions.items():
+            for key in (GIVEN_LABELS, GIVEN_REPLAY):
+                if attrgetter(key)(settings) and uses(settings, key):
+                    yield Wanted(given_name(task, condition, key), task, settings, key)
+
+
+def read(spec: Spec, stored: Experiment | None, skip: Collection[str] = ()) -> dict[str, Copy]:
+    """By name. What a `stored` experiment has may be gone by now, but not changed."""
+    copies: dict[str, Copy] = {}
+    by_content: dict[str, Copy] = {}  # Many conditions may start from the same data.
+    for each in wanted(spec):
+        before = stored.given.get(each.name) if stored else None
+        if each.name in skip or (before and not _is_there(each)):
+            continue
+        copy = _read(each)
+        copies[each.name] = by_content.setdefault(copy.content, copy)
+        if stored and before and copy.content != before["content"]:
+            raise BadInput(
+                f"{each.key}: {each.path} holds other data than {stored.name} began with; "
+                f"choose another --name, or go on with the stored copy: pbrl resume {stored.name}"
+            )
+    return copies
+
+
+def keep(experiment: Experiment, copies: dict[str, Copy]) -> Experiment:
+    """Store those that the experiment lacks, or has damaged. Its record is yet to be saved."""
+    given = dict(experiment.given)
+    written: dict[str, GivenFile] = {}
+    for name, copy in copies.items():
+        with suppress(KeyError, Damaged):
+            experiment.read_given(name)
+            written.setdefault(copy.content, given[name])
+    for name, copy in copies.items():
+        if copy.content not in written:
+            experiment.store.write(layout.given(experiment.folder, copy.content), copy.data)
+            written[copy.content] = GivenFile(content=copy.content, sha256=checksum(copy.data))
+        given[name] = written[copy.content]
+    return replace(experiment, given=given)
+
+
+def _is_there(each: Wanted) -> bool:
+    from orchestrator.given import replay
+
+    return replay.is_there(each.path)
+
+
+def _read(each: Wanted) -> Copy:
+    from orchestrator.given import labels, replay  # They need pandas and Gymnasium.
+
+    with explained(f"tasks: {each.task}"):
+        rows, actions = random_rows(each.task, each.settings)
+    reader = {GIVEN_LABELS: labels.read, GIVEN_REPLAY: replay.read}[each.key]
+    try:
+        columns = reader(each.path, each.task, each.settings, rows.observation.shape[1], actions)
+    except BadInput as error:
+        raise BadInput(f"{each.key}: {error}") from None
+    except OSError as error:
+        raise BadInput(f"{each.key}: cannot read {each.path}: {error.strerror}") from None
+    return Copy(tables.fingerprint(*columns.values()), tables.encode_file(each.key, columns))

@@ -1,0 +1,63 @@
+import json
+import shutil
+
+import pytest
+
+from orchestrator.experiments.experiment import open_experiment
+from orchestrator.storage.store import LocalStore
+from tests.commands import tiny_arguments
+from tests.support import finished
+
+
+class User:
+    """The commands, in this process and on the store in the test's folder."""
+
+    def __init__(self, pbrl, folder):
+        self._pbrl, self.store = pbrl, LocalStore(folder / "pbrl-runs")
+
+    def __call__(self, *arguments, code=0):
+        found, out, errors = self._pbrl(*arguments)
+        assert found == code, out + errors
+        return out + errors
+
+    def json(self, *arguments, code=0):
+        found, out, errors = self._pbrl(*arguments, "--json")
+        assert found == code, out + errors
+        return json.loads(out)
+
+    def run(self, *changes, name="tiny", extend=False, code=0):
+        flags = ["--executor=inline", "--no-wait", *(["--extend"] if extend else [])]
+        return self("run", *tiny_arguments(*changes, name=name), *flags, code=code)
+
+    def resume(self, name="tiny", code=0):
+        return self("resume", name, "--executor=inline", "--no-wait", code=code)
+
+    def runs(self, name="tiny", key="digest"):
+        return [run[key] for run in self.json("status", name)["runs"]]
+
+    def open(self, name="tiny"):
+        return open_experiment(self.store, name)
+
+    def files(self, pattern, name="tiny"):
+        return sorted((self.store.root / "experiments" / name).glob(pattern))
+
+    def commits(self, name="tiny"):
+        return {path: path.read_bytes() for path in self.files("commits/**/*.json", name)}
+
+
+@pytest.fixture
+def user(pbrl, tmp_path, no_tracker, monkeypatch):
+    monkeypatch.setattr("orchestrator.report.overview.write_curves", lambda _: None)
+    return User(pbrl, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def two_seeds_store(tmp_path_factory):
+    return finished(tmp_path_factory.mktemp("two-seeds"), "seeds=0-1").store.root
+
+
+@pytest.fixture
+def two_seeds(user, two_seeds_store):
+    """The user, with the tiny experiment finished on two seeds."""
+    shutil.copytree(two_seeds_store, user.store.root)
+    return user

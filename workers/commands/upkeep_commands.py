@@ -1,0 +1,116 @@
+"""The commands that list, fork, repair and delete stored experiments."""
+
+import json
+import sys
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from orchestrator.errors import BadInput, PbrlError
+from orchestrator.storage.store import DEFAULT_STORE, open_store
+from workers.commands.options import JsonOption, NameArgument, SetOption, StoreOption, open_named
+
+YesOption = Annotated[bool, Option("--yes", "-y", help="Go ahead without asking.")]
+
+
+def list_(store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> None:
+    """List the experiments, with their states, results and sizes."""
+    from orchestrator.console.display import make_console
+    from orchestrator.upkeep import listing
+
+    opened = open_store(store)
+    found = listing.entries(opened)
+    if as_json:
+        print(json.dumps({"experiments": found}))
+    elif found:
+        make_console().print(listing.describe(found))
+    else:
+        print(f"No experiment in {opened.uri}. Start one with: pbrl run fast")
+
+
+def fork(
+    name: NameArgument,
+    new: Annotated[str, typer.Argument(help="The fork's name.")],
+    number: Annotated[
+        int, Option("--round", min=0, help="The last round whose labels it takes. 0: exploration.")
+    ],
+    changes: SetOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Store a new experiment that goes on from a round of this one."""
+    from orchestrator.console.display import make_console
+    from orchestrator.submitting import forking, notices
+    from workers.commands import briefing, own_code
+
+    parent = open_named(store, name)
+    say = make_console(stderr=as_json).print
+    with own_code.offering_copies(parent):
+        forked = forking.fork(parent, new, number, changes or [])
+    point = f"the labels of round {number}" if number else "exploration"
+    say(f"{new} has the work of {name} through {point}.")
+    own_code.tell_changes(forked, say)
+    for notice in (*notices.of_fork(forked), *notices.of_recomputing(forked)):
+        say(notice)
+    say(f"To run it: {briefing.command(forked, 'resume')}")
+    if as_json:
+        from orchestrator.experiments.status import read_status
+
+        print(json.dumps(briefing.record(forked, read_status(forked))))
+
+
+def repair(name: NameArgument, yes: YesOption = False, store: StoreOption = DEFAULT_STORE) -> None:
+    """Verify every file, and set aside what is damaged so that `resume` can redo it."""
+    from orchestrator.experiments.sessions import require_vacant
+    from orchestrator.tracking import database, location, tracker
+    from orchestrator.upkeep import examining, repairing
+    from workers.commands import briefing
+
+    experiment = open_named(store, name)
+    require_vacant(experiment)
+    found, bad_database = examining.examine(experiment), database.is_corrupt(experiment.store)
+    if not found and not bad_database:
+        print(f"Every file of {name} is as it was written.")
+        return
+    if found:
+        print(*repairing.describe(experiment, found), sep="\n")
+    if bad_database:
+        print(f"{location.database(experiment.store)} is damaged, and can be rebuilt.")
+    if not _agreed("Repair it?", yes):
+        raise PbrlError(
+            f"nothing was changed; to repair: {briefing.command(experiment, 'repair')} --yes"
+        )
+    if found:
+        print(f"Repaired. What was set aside is in {repairing.repair(experiment, found)}")
+    if bad_database:
+        with tracker.tracked(experiment, print):
+            print("Rebuilding MLflow. `pbrl ui` adds the store's other experiments.")
+    if found:
+        print(f"To go on: {briefing.command(experiment, 'resume')}")
+
+
+def delete(name: NameArgument, yes: YesOption = False, store: StoreOption = DEFAULT_STORE) -> None:
+    """Delete an experiment from the store and from MLflow, for good."""
+    from orchestrator.upkeep import deleting
+
+    opened = open_store(store)
+    experiment = deleting.find(opened, name)
+    print(*deleting.describe(opened, name), sep="\n", flush=True)
+    if not _agreed("Delete it?", yes):
+        raise BadInput("nothing was deleted; say --yes to delete it")
+    deleting.find(opened, name)  # It may have been started while we were asking.
+    deleting.delete(opened, name)
+    print(f"Deleted {name}.")
+    try:
+        from orchestrator.tracking import forgetting
+
+        forgetting.forget(opened, name, experiment.id if experiment else None)
+    except Exception as error:  # Its message may quote a URI with a password.
+        print(
+            f"warning: MLflow may still have its runs ({type(error).__name__}); delete them there"
+        )
+
+
+def _agreed(question: str, yes: bool) -> bool:
+    return yes or (sys.stdin.isatty() and typer.confirm(question))
