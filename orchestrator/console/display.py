@@ -62,7 +62,7 @@ def _any_success(status: Status) -> bool:
 
 
 def _phase(run: RunStatus) -> str:
-    if run.votes_missing:
+    if run.votes_missing and not run.phase:  # With a lag, it trains while a round is open.
         return f"waiting for {counted(run.votes_missing, 'vote')}"
     if run.phase:
         return run.phase

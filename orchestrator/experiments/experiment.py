@@ -90,6 +90,15 @@ class Experiment:
         """Return whether the stage can run only when people have voted."""
         return stage.kind == "label" and labeller_of(self.settings_of(stage)).is_waited_for
 
+    def stores_votes(self, stage: Stage) -> bool:
+        """Return whether people or a model vote for the stage, and so must not be asked twice."""
+        return stage.kind == "label" and labeller_of(self.settings_of(stage)).stores_votes
+
+    @property
+    def has_stored_votes(self) -> bool:
+        """Whether that holds for any of its conditions."""
+        return any(labeller_of(each).stores_votes for each in self.spec.all_settings())
+
     @property
     def asks_people(self) -> bool:
         """Whether people label any of its runs."""

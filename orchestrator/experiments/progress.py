@@ -176,7 +176,7 @@ def _run_status(
     labels = reward.labels if finished.last_reward else policy.labels
     digests = (policy.digest or "") + (reward.digest or "")
     ended = policy if standing.state == "done" else _NO_SUMMARY  # It may have been made longer.
-    committed_step = finished.stages[-1].end if finished.stages else 0
+    committed_step = experiment.plan.stages[finished.last_policy].end if finished.last_policy else 0
     return RunStatus(
         task=run.task,
         condition=run.condition,

@@ -21,15 +21,22 @@ from orchestrator.results.frames import Results
 from pbrl.data.pairs import Pairs
 from pbrl.envs.actions import ActionSpace
 from pbrl.feedback import feedback_of
-from pbrl.labellers import labellers_of
+from pbrl.labellers import labellers_of, model
 from pbrl.settings.keys import flatten
 
 
 def anonymous_votes(results: Results) -> pd.DataFrame:
-    """People are numbered by their first vote, which tells nothing of their names."""
+    """People are numbered by their first vote, which tells nothing of their names.
+
+    A model keeps its name, so that nobody takes its votes for people's.
+    """
     votes = results.votes.drop(columns=["task", "step"])
     numbers = pd.factorize(votes.annotator)[0] + 1
-    return votes.assign(annotator=pd.array([f"annotator-{n}" for n in numbers], str))
+    names = [
+        name if name.startswith(model.ANNOTATOR) else f"annotator-{number}"
+        for name, number in zip(votes.annotator, numbers, strict=True)
+    ]
+    return votes.assign(annotator=pd.array(names, str))
 
 
 def files(

@@ -68,9 +68,9 @@ class PlanRecord(TypedDict):
 
 
 class GivenFile(TypedDict):
-    """The store's copy of what `start.labels` or `start.replay` has named."""
+    """The store's copy of what `start.labels`, `start.replay` or `page.example` has named."""
 
-    content: str  # The fingerprint of its arrays, which is also its name.
+    content: str  # Its name: the fingerprint of what it holds, and its type.
     sha256: str
 
 

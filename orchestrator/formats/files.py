@@ -14,6 +14,7 @@ TRIALS = "trials.parquet"  # The outcome of each of a bandit's trials.
 # What runs start from is stored apart from any stage, and goes by the name of its setting.
 GIVEN_LABELS = "start.labels"
 GIVEN_REPLAY = "start.replay"
+GIVEN_EXAMPLE = "page.example"
 
 POLICY = "policy.safetensors"
 REWARD = "reward.safetensors"

@@ -35,8 +35,8 @@ def data(folder: str) -> str:
 
 
 def given(folder: str, content: str) -> str:
-    """Return the key of the copy of some labels or transitions that runs start from."""
-    return f"{folder}/start/{content}.parquet"
+    """Return the key of the copy of a file that the spec names."""
+    return f"{folder}/start/{content}"
 
 
 def recomputed(folder: str) -> str:
@@ -117,6 +117,16 @@ def exclusions(folder: str) -> str:
 def exclusion(folder: str, annotator: str) -> str:
     """Return the key of an exclusion. The name is hashed, since it can be any text."""
     return f"{exclusions(folder)}/{checksum(annotator.encode())}.json"
+
+
+def completions(folder: str) -> str:
+    """Return the folder that says who has been given a completion code."""
+    return f"{folder}/people/completed"
+
+
+def completion(folder: str, annotator: str) -> str:
+    """Return the key of a participant's completion."""
+    return f"{completions(folder)}/{checksum(annotator.encode())}.json"
 
 
 def report_page(folder: str) -> str:

@@ -17,7 +17,7 @@ class Vote(Record):
     annotator: str
     choice: str  # About the pair's own sides, however they were shown.
     time: float
-    source: Literal["page", "import"]
+    source: Literal["page", "import", "model"]
     swapped: bool = False  # The pair's left was shown on the right.
     seconds: float | None = None  # How long the answer took.
     check: bool = False  # An attention check: one of the pair's clips was shown on both sides.
@@ -55,6 +55,17 @@ class LinkRecord(Record):
     code: str | None = None  # Of a crowd link: what a participant is shown when done.
     pairs: int | None = None  # Of a crowd link: the most that one participant answers.
     revoked: bool = False
+    return_code: str | None = None  # Of a crowd link: for a participant who finds no work.
+
+
+@dataclass(frozen=True)
+class Completion(Record):
+    """A participant has earned a completion code. It is written once, and never changes."""
+
+    annotator: str
+    code: str
+    answers: int  # By then.
+    time: float
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@
     recorded     such transitions as a file has them
     parquet      reads those from a Parquet file,
     minari_sets  and this from a Minari data set
+    example      `page.example`: a clip of the goal
 
 It may import `labelling`, and what that may.
 """

@@ -5,6 +5,9 @@
     sealed      a round after its label stage: its pairs, votes and labels
     answered    keeping its pairs and labels when its stages are done again
     annotators  the links that let people in, and who is excluded
+    participants  what earns a completion code, and each person's totals
+    presence    who is still at work, in Redis
+    waiting     how long it is until the next round
     leases      who is looking at which pair, in Redis
     overview    figures on the open rounds and their annotators
     exporting   the open rounds as files, for a spreadsheet or a crowd platform

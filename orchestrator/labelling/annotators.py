@@ -27,6 +27,7 @@ class ShownLink(TypedDict):
     url: str
     code: str | None
     pairs: int | None
+    return_code: str | None
 
 
 class Link(LinkRecord):
@@ -42,7 +43,12 @@ class Link(LinkRecord):
     def shown(self, base: str) -> ShownLink:
         """Return what the owner is told of it, which leaves out the signing key."""
         return ShownLink(
-            name=self.name, kind=self.kind, url=self.url(base), code=self.code, pairs=self.pairs
+            name=self.name,
+            kind=self.kind,
+            url=self.url(base),
+            code=self.code,
+            pairs=self.pairs,
+            return_code=self.return_code,
         )
 
 
@@ -78,10 +84,11 @@ def invite(
     names: list[str],
     code: str | None = None,
     pairs: int | None = None,
+    return_code: str | None = None,
 ) -> list[Link]:
     """Return a link for each name, making those that do not exist yet.
 
-    A `code` or `pairs` that is given replaces the one that a crowd link had.
+    A `code`, `pairs` or `return_code` that is given replaces the one that a crowd link had.
     """
     names = [annotator_name(name, "name") for name in names]
     for name in names:
@@ -89,12 +96,19 @@ def invite(
             raise BadInput(f"name: {quoted(name)} begins as a crowd participant's does")
     if code:
         code = annotator_name(code, "--code")
+    if return_code:
+        return_code = annotator_name(return_code, "--return-code")
     known = {link.name: link for link in links(experiment) if link.kind == kind}
     for name in names:
         link = known.get(name) or _new_link(kind, name)
         if kind == "crowd":
             completion_code = code or link.code or secrets.token_hex(4).upper()
-            link = replace(link, code=completion_code, pairs=pairs or link.pairs)
+            link = replace(
+                link,
+                code=completion_code,
+                pairs=pairs or link.pairs,
+                return_code=return_code or link.return_code,
+            )
         if link != known.get(name):
             _save(experiment, link)
         known[name] = link

@@ -35,7 +35,7 @@ def keep_for_unfinished(experiment: Experiment, committed: Collection[str]) -> s
 
     Returns all the stages of which something is kept, by a repair too.
     """
-    if not experiment.asks_people:
+    if not experiment.has_stored_votes:
         return set()
     unsound = experiment.ledger.unsound()  # These wait for a repair.
     for label in voted_rounds(experiment):

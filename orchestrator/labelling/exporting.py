@@ -13,6 +13,7 @@ import jinja2
 from orchestrator.errors import BadInput
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.formats.envelope import checksum
+from orchestrator.labelling import participants, text
 from orchestrator.labelling.annotators import excluded
 from orchestrator.labelling.overview import overview
 from orchestrator.labelling.rounds import Round, VoteId, read_rounds, sealed_votes
@@ -70,7 +71,9 @@ def export(experiment: Experiment, folder: Path, base_url: str) -> ExportCounts:
         for round_ in rounds:
             if not round_.sealed:
                 questions += _export_clips(round_, round_.tally(excluded_names), folder, base_url)
-        contents = _public_files(questions) | _private_files(rounds, excluded_names)
+        examples = _export_examples(rounds, folder)
+        contents = _public_files(questions, examples)
+        contents |= _private_files(experiment, rounds, excluded_names)
         for name, data in contents.items():
             may_be_filled_in = name.startswith(_ANSWERS) and (folder / name).exists()
             if not may_be_filled_in:
@@ -111,14 +114,24 @@ def _export_clips(round_: Round, tally: Tally, folder: Path, base_url: str) -> l
     return questions
 
 
-def _public_files(questions: Sequence[Question]) -> dict[str, bytes]:
+def _export_examples(rounds: Sequence[Round], folder: Path) -> dict[str, str]:
+    """Write the clips of the open rounds' goals, and return their paths by task."""
+    paths = {}
+    for round_ in rounds:
+        if not round_.sealed and (name := round_.example_name):
+            paths[round_.task] = f"clips/goal-{round_.experiment.given[name]['content']}"
+            (folder / paths[round_.task]).write_bytes(round_.experiment.read_given(name))
+    return paths
+
+
+def _public_files(questions: Sequence[Question], examples: dict[str, str]) -> dict[str, bytes]:
     contents = {"pairs.csv": sheet(Question._fields, questions)}
     if questions:
         rows = [(question.pair_id, "", "") for question in questions]
         blank = sheet(["pair_id", "annotator", "choice"], rows)
         # Named for its pairs, so that a later export spares a sheet that is filled in.
         contents[f"{_ANSWERS}{checksum(blank)[:6]}.csv"] = blank
-    contents["index.html"] = _render("index.html", questions=questions)
+    contents["index.html"] = _render("index.html", questions=questions, examples=examples)
     # A platform's project has one layout, so each kind of question has files of its own.
     for levels in {question.levels for question in questions} or {None}:
         alike = [question for question in questions if question.levels == levels]
@@ -128,8 +141,8 @@ def _public_files(questions: Sequence[Question]) -> dict[str, bytes]:
 
 
 def _render(template: str, **values: object) -> bytes:
-    text = (_TEMPLATES / template).read_text()
-    page: str = jinja2.Template(text, autoescape=True, trim_blocks=True).render(values)
+    source = (_TEMPLATES / template).read_text()
+    page: str = jinja2.Template(source, autoescape=True, trim_blocks=True).render(values)
     return page.encode()
 
 
@@ -154,7 +167,9 @@ def _platform_files(questions: Sequence[Question], levels: int | None) -> dict[s
     }
 
 
-def _private_files(rounds: Sequence[Round], excluded_names: frozenset[str]) -> dict[str, bytes]:
+def _private_files(
+    experiment: Experiment, rounds: Sequence[Round], excluded_names: frozenset[str]
+) -> dict[str, bytes]:
     key_rows = []
     comparisons: list[VoteRow] = []
     ratings: list[VoteRow] = []
@@ -175,8 +190,20 @@ def _private_files(rounds: Sequence[Round], excluded_names: frozenset[str]) -> d
         columns = ["rating" if name == "choice" else name for name in VoteRow._fields]
         contents["private/ratings.csv"] = sheet(columns, ratings)
     if people := overview(rounds, excluded_names)["annotators"]:
-        figures = [list(person.values()) for person in people]
-        contents["private/annotators.csv"] = sheet(list(people[0]), figures)
+        totals = participants.totals(rounds, participants.codes(experiment), excluded_names)
+        by_name = {each["annotator"]: each for each in totals}
+        figures = [
+            {
+                **person,
+                "mean_rating_by_scale": text.mean_ratings(person),
+                "seconds": by_name[person["annotator"]]["seconds"],
+                "code": by_name[person["annotator"]]["code"],
+            }
+            for person in people
+        ]
+        contents["private/annotators.csv"] = sheet(
+            list(figures[0]), [list(each.values()) for each in figures]
+        )
     return contents
 
 

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
+from orchestrator.console.formatting import counted
 from orchestrator.errors import BadInput, quoted
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.formats.people import Vote
 from orchestrator.labelling.annotators import excluded
 from orchestrator.labelling.rounds import Round, damage_in, read_rounds
-from orchestrator.labelling.vote_files import Row, read_votes
+from orchestrator.labelling.vote_files import UNNAMED, Row, read_votes
 from pbrl.feedback import agreement, ratings
 from pbrl.feedback.votes import CHOICES, Votes, plurality
 
@@ -42,7 +43,7 @@ def import_votes(
 
     `annotator` stands in where the file names none.
     """
-    rows = read_votes(path, annotator)
+    rows, repeats = read_votes(path, annotator, lower_ids=True)
     rounds = read_rounds(experiment, sealed_too=True)
     for message in damage_in(experiment, rounds):
         warn(f"warning: {message}")
@@ -62,7 +63,7 @@ def import_votes(
     counts = ImportCounts(added=0, late=0, repeated=0, changed=0, outdated=0, missing=0)
     new: defaultdict[Round, list[Vote]] = defaultdict(list)
     now = time.time()
-    for pair, row in _distinct_rows(experiment, rows, pairs):
+    for pair, row in _with_pairs(experiment, rows, pairs):
         differs = latest_choice.get((pair, row.annotator), row.choice) != row.choice
         if row.choice in stored_choices[pair, row.annotator]:
             if differs:
@@ -77,20 +78,19 @@ def import_votes(
         counts["late" if round_.sealed else "added"] += len(votes)
     for round_, votes in new.items():  # Only now, since these very votes may get a round sealed.
         round_.record(votes)
-    counts["repeated"] = len(rows) - counts["added"] - counts["late"]
+    counts["repeated"] = repeats + len(rows) - counts["added"] - counts["late"]
     counts["missing"] = sum(
         round_.tally(excluded_names).missing for round_ in rounds if not round_.sealed
     )
     return counts
 
 
-def _distinct_rows(
+def _with_pairs(
     experiment: Experiment, rows: Sequence[Row], pairs: Mapping[str, _Pair]
 ) -> Iterator[tuple[_Pair, Row]]:
-    """Yield each annotator's first row on each pair. Raises BadInput at the first bad row."""
-    seen: dict[tuple[_Pair, str], Row] = {}
+    """Yield each row with its pair. Raises BadInput at the first bad row."""
     for row in rows:
-        pair = pairs.get(row.pair_id.lower())
+        pair = pairs.get(row.pair_id)
         if pair is None:
             raise BadInput(
                 f"{row.where}: {experiment.name} has no pair {quoted(row.pair_id)}; "
@@ -100,31 +100,32 @@ def _distinct_rows(
             raise BadInput(
                 f"{row.where}: the choice {quoted(row.choice)} is not {pair.round.allowed}"
             )
-        first = seen.setdefault((pair, row.annotator), row)
-        if first.choice != row.choice:
-            raise BadInput(
-                f"{row.where}: {quoted(row.annotator)} answers this pair otherwise at {first.where}"
-            )
-        if first is row:
-            yield pair, row
+        yield pair, row
 
 
 def agreement_in(path: str, against: str | None) -> dict[str, Any]:
     """Return `agreement.statistics` of a file, and its `matching` with the file `against`.
 
-    Every row is a vote. A file without annotators is taken as one annotator's.
+    Where a file names no annotators, each row is taken as a vote.
     """
-    ours = read_votes(path, "unnamed")
-    theirs = read_votes(against, "unnamed") if against else []
+    ours, repeats = read_votes(path, UNNAMED)
+    figures = _figures(ours, read_votes(against, UNNAMED).rows if against else [])
+    notes = [agreement.caveat(figures["compared_pairs"])]
+    if repeats:
+        notes.append(f"Left out as repeats of the same person's vote: {counted(repeats, 'row')}.")
+    return figures | {"repeats": repeats, "notes": list(filter(None, notes))}
+
+
+def _figures(ours: list[Row], theirs: list[Row]) -> dict[str, Any]:
     ids = dict.fromkeys(row.pair_id for row in ours + theirs)
     numbers = {pair_id: number for number, pair_id in enumerate(ids)}
     if any(row.choice not in CHOICES for row in ours + theirs):
-        if against:
+        if theirs:
             raise BadInput("--against: compares votes on pairs, and here are ratings")
         return _on_ratings(ours, numbers)
     votes = _as_votes(ours, numbers)
     figures = agreement.statistics(votes)
-    if against:
+    if theirs:
         other = _as_votes(theirs, numbers)
         figures["matching"] = agreement.matching(
             plurality(votes.counts()), plurality(other.counts())

@@ -3,12 +3,13 @@
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TypedDict
 
 import numpy as np
 
 from orchestrator.formats.people import Vote
+from orchestrator.labelling.participants import PASSES_A_CHECK
 from orchestrator.labelling.rounds import Round
 from orchestrator.labelling.tally import Tally
 from pbrl.feedback import agreement
@@ -16,7 +17,6 @@ from pbrl.feedback.votes import CHOICES, Votes
 
 _PACE_SECONDS = 600  # The time left is judged by the votes of this last while.
 _LEAST_VOTES_FOR_PACE = 5
-_PASSES_A_CHECK = ("equal", "cannot_tell")  # Two equal clips leave nothing to prefer.
 
 
 class RoundOverview(TypedDict):
@@ -34,6 +34,8 @@ class RoundOverview(TypedDict):
     fleiss_kappa: float | None
     krippendorff_alpha: float | None
     mean_agreement: float | None
+    compared_pairs: int  # Those with two votes or more, on which the last three rest.
+    note: str | None  # That they are too few, if they are.
 
 
 class AnnotatorOverview(TypedDict):
@@ -43,11 +45,12 @@ class AnnotatorOverview(TypedDict):
     votes: int
     median_seconds: float | None
     left_share: float | None  # Of the votes for a side, those for the clip shown on the left.
-    mean_rating: float | None
+    mean_rating: float | None  # None too if they have rated on several scales.
     checks_passed: int
     checks: int
     agreement: float | None  # Of the others' votes on the same pairs, the share that are alike.
     excluded: bool
+    mean_rating_by_scale: dict[int, float]  # By the scale's number of levels.
 
 
 class Overview(TypedDict):
@@ -93,20 +96,35 @@ def _round(round_: Round, tally: Tally) -> RoundOverview:
         fleiss_kappa=figures.get("fleiss_kappa"),
         krippendorff_alpha=figures["krippendorff_alpha"],
         mean_agreement=figures.get("mean_agreement"),
+        compared_pairs=figures["compared_pairs"],
+        note=agreement.caveat(figures["compared_pairs"])
+        if round_.settings.votes_per_pair > 1
+        else None,
     )
 
 
 def _annotators(tallies: dict[Round, Tally], excluded: Collection[str]) -> list[AnnotatorOverview]:
     answers: defaultdict[str, list[Vote]] = defaultdict(list)
     checks: defaultdict[str, list[Vote]] = defaultdict(list)
+    ratings: defaultdict[str, dict[int, list[int]]] = defaultdict(dict)  # And then by scale.
     for round_, tally in tallies.items():
+        levels = round_.feedback.levels(round_.settings)
         for vote in tally.answers:
             answers[vote.annotator].append(vote)
+            if levels and vote.choice.isdigit():
+                ratings[vote.annotator].setdefault(levels, []).append(int(vote.choice))
         for check in list(round_.checks.values()):  # A copy, since another thread may add to it.
             checks[check.annotator].append(check)
     agreeing = _agreement_with_the_others(tallies, excluded)
     return [
-        _annotator(name, answers[name], checks[name], agreeing.get(name), excluded=name in excluded)
+        _annotator(
+            name,
+            answers[name],
+            checks[name],
+            ratings[name],
+            agreeing.get(name),
+            excluded=name in excluded,
+        )
         for name in sorted({*answers, *checks, *excluded})
     ]
 
@@ -115,6 +133,7 @@ def _annotator(
     name: str,
     answers: Sequence[Vote],
     checks: Sequence[Vote],
+    ratings: Mapping[int, Sequence[int]],
     agreeing: float | None,
     *,
     excluded: bool,
@@ -122,17 +141,18 @@ def _annotator(
     seconds = [vote.seconds for vote in answers if vote.seconds is not None]
     for_a_side = [vote for vote in answers if vote.choice in ("left", "right")]
     for_shown_left = [vote for vote in for_a_side if (vote.choice == "left") != vote.swapped]
-    ratings = [int(vote.choice) for vote in answers if vote.choice.isdigit()]
+    means = {levels: statistics.fmean(ratings[levels]) for levels in sorted(ratings)}
     return AnnotatorOverview(
         annotator=name,
         votes=len(answers),
         median_seconds=statistics.median(seconds) if seconds else None,
         left_share=len(for_shown_left) / len(for_a_side) if for_a_side else None,
-        mean_rating=statistics.fmean(ratings) if ratings else None,
-        checks_passed=len([check for check in checks if check.choice in _PASSES_A_CHECK]),
+        mean_rating=next(iter(means.values())) if len(means) == 1 else None,
+        checks_passed=len([check for check in checks if check.choice in PASSES_A_CHECK]),
         checks=len(checks),
         agreement=agreeing,
         excluded=excluded,
+        mean_rating_by_scale=means,
     )
 
 

@@ -1,4 +1,4 @@
-"""A round that people label, and its votes in the store.
+"""A round that people or a model label, and its votes in the store.
 
 A round is open from the commit of its clips until that of its label stage, which is the seal.
 Votes are only ever added. Which of them count is worked out from them all, so no crash, retry or
@@ -8,16 +8,16 @@ A vote is stored with a fingerprint of the segments that were shown, and counts 
 """
 
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from orchestrator.errors import Damaged
-from orchestrator.experiments.experiment import Experiment
+from orchestrator.experiments.experiment import Experiment, given_name
 from orchestrator.formats import layout
 from orchestrator.formats.envelope import checksum
-from orchestrator.formats.files import PAIRS, VOTES, clip_name
+from orchestrator.formats.files import GIVEN_EXAMPLE, PAIRS, VOTES, clip_name
 from orchestrator.formats.people import Vote as Vote
 from orchestrator.formats.people import VoteBatch
 from orchestrator.labelling.tally import Answer, count
@@ -68,6 +68,13 @@ def pair_id(key: str, pair: int) -> str:
     return f"{key}-{pair:04d}"
 
 
+def clip_of(experiment: Experiment, label: Stage, pair: int, side: str) -> bytes:
+    """Return the MP4 video of one side of one of a label stage's pairs."""
+    parents = map(experiment.plan.stages.__getitem__, label.parents)
+    render = next(each for each in parents if each.kind == "render" and pair < each.pairs[1])
+    return experiment.ledger.read(render.id, clip_name(pair, side))
+
+
 def fingerprints(pairs_file: bytes) -> list[str]:
     """Return one for the segments of each pair."""
     from orchestrator.formats import tables  # Arrow is slow to import.
@@ -101,11 +108,12 @@ class Round:
         self.feedback = feedback_of(self.settings)
         self.sides = SIDES[: self.feedback.sides]
         self.choices = self.feedback.choices(self.settings)
-        self._renders = [experiment.plan.stages[name] for name in stage.parents[1:]]
-        self.pairs = self._renders[-1].pairs[1]  # With the first round's reserve.
+        last_render = experiment.plan.stages[stage.parents[-1]]
+        self.pairs = last_render.pairs[1]  # With the first round's reserve.
 
         self.raw: list[Vote] = []  # Every vote, with attention checks and replaced answers.
         self.given: Counter[str] = Counter()  # Pairs answered, by annotator.
+        self.seconds: defaultdict[str, float] = defaultdict(float)  # That each has taken.
         self.checks: dict[tuple[int, str], Vote] = {}  # Each `Slot`'s last attention check.
         self.foreign: set[Vote] = set()  # Stored for this round, but about other segments.
         self.damage: dict[str, str] = {}  # A message for each file of votes that cannot be read.
@@ -122,8 +130,14 @@ class Round:
 
     def clip(self, pair: int, side: str) -> bytes:
         """Return the MP4 video of one side of a pair."""
-        render = next(stage for stage in self._renders if pair < stage.pairs[1])
-        return self.experiment.ledger.read(render.id, clip_name(pair, side))
+        return clip_of(self.experiment, self.stage, pair, side)
+
+    @property
+    def example_name(self) -> str | None:
+        """The name under which the experiment has a clip of the goal, if it has one."""
+        condition = self.experiment.run_of(self.stage).condition
+        name = given_name(self.task, condition, GIVEN_EXAMPLE)
+        return name if name in self.experiment.given else None
 
     @property
     def allowed(self) -> str:
@@ -224,6 +238,7 @@ class Round:
 
     def _add(self, vote: Vote) -> None:
         self._held.add(vote)
+        self.seconds[vote.annotator] += vote.seconds or 0
         self.foreign.discard(vote)
         self.raw.append(vote)
         self._identities.add(_identity(vote))

@@ -10,6 +10,7 @@ from orchestrator.console.formatting import counted, duration, table
 from orchestrator.labelling.annotators import ShownLink
 from orchestrator.labelling.importing import ImportCounts
 from orchestrator.labelling.overview import AnnotatorOverview, Overview, RoundOverview
+from orchestrator.labelling.participants import PersonTotals
 
 EXPORTED = (
     "Wrote {pairs:,} open pairs to {out}/pairs.csv, and {votes:,} votes to {out}/private/votes.csv."
@@ -27,6 +28,9 @@ def overview(labelling: Overview) -> RenderableType:
     columns = ["round", "votes", "missing", "per pair", "kappa", "alpha", "agreement"]
     rounds = table(["open round of"], columns, map(_round_row, labelling["rounds"]))
     parts: list[RenderableType] = [Text(), rounds]
+    parts += [
+        Text(f"{each['run']}: {each['note']}") for each in labelling["rounds"] if each["note"]
+    ]
     if seconds := labelling["seconds_left"]:
         parts.append(Text(f"At this pace the votes are in after {duration(seconds)}."))
     people = sorted(labelling["annotators"], key=lambda person: person["agreement"] or 0)
@@ -62,10 +66,33 @@ def _annotator_row(person: AnnotatorOverview) -> list[str | Text]:
         f"{person['votes']:,}",
         _number(person["median_seconds"], ".1f"),
         _number(person["left_share"], ".0%"),
-        _number(person["mean_rating"], ".1f"),
+        mean_ratings(person) or "-",
         f"{person['checks_passed']} of {person['checks']}" if person["checks"] else "-",
         _number(person["agreement"], ".0%"),
     ]
+
+
+def mean_ratings(person: AnnotatorOverview) -> str:
+    """Return a person's mean on each scale, as in `3.5 of 5; 6.0 of 10`."""
+    means = person["mean_rating_by_scale"]
+    return "; ".join(f"{mean:.1f} of {levels}" for levels, mean in means.items())
+
+
+def people(totals: Sequence[PersonTotals]) -> RenderableType:
+    """Return a table of everyone's work in all rounds."""
+    rows: list[list[str | Text]] = [
+        [
+            Text(each["annotator"] + (" (excluded)" if each["excluded"] else "")),
+            Text(each["code"] or "-"),
+            f"{each['answers']:,}",
+            duration(each["seconds"]),
+            f"{each['checks_passed']} of {each['checks']}" if each["checks"] else "-",
+        ]
+        for each in totals
+    ]
+    if not rows:
+        return Text("Nobody has answered yet.")
+    return table(["annotator", "code"], ["answers", "time", "checks"], rows)
 
 
 def links(shown: Sequence[ShownLink]) -> str:
@@ -79,6 +106,8 @@ def links(shown: Sequence[ShownLink]) -> str:
             lines.append(
                 f"  completion code {link['code']}, shown after {when}their last open pair"
             )
+        if link["return_code"]:
+            lines.append(f"  code {link['return_code']} for those who find no work")
     if any(link["url"].startswith("http://127.") for link in shown):
         lines.append("These work on this machine only. For others, see `pbrl label serve --url`.")
     return "\n".join(lines) or "No links yet. Name some people, or add --crowd."
@@ -109,7 +138,7 @@ def agreement(figures: Mapping[str, Any]) -> str:
     if items == "segments":
         rows["mean rating"] = _number(figures["mean_rating"], ".3f")
         rows["Krippendorff's alpha"] = _number(figures["krippendorff_alpha"], ".3f") + " (interval)"
-        return _lines(rows)
+        return _lines(rows, figures["notes"])
     rows |= {
         "Fleiss' kappa": _number(figures["fleiss_kappa"], ".3f"),
         "Krippendorff's alpha": _number(figures["krippendorff_alpha"], ".3f"),
@@ -127,8 +156,8 @@ def agreement(figures: Mapping[str, Any]) -> str:
         rows["where both chose a side"] = (
             f"{found['both_decisive_matches']:,} of {found['both_decisive']:,}"
         )
-    return _lines(rows)
+    return _lines(rows, figures["notes"])
 
 
-def _lines(rows: Mapping[str, str]) -> str:
-    return "\n".join(f"{name:25}{value}" for name, value in rows.items())
+def _lines(rows: Mapping[str, str], notes: Sequence[str]) -> str:
+    return "\n".join([*(f"{name:25}{value}" for name, value in rows.items()), *notes])

@@ -14,12 +14,24 @@ from orchestrator.user_files.sheets import unguarded
 from orchestrator.user_files.user_tables import Header, decimal, read_text, table, word
 
 LARGEST_RATING = 1e15
+UNNAMED = "(unnamed)"
 
 _COLUMNS = {
     "pair": ("pairid", "inputpairid", "pair", "segmentid", "segment"),
-    "annotator": ("annotator", "annotatorid", "workerid", "assignmentworkerid", "worker", "rater"),
+    "annotator": (
+        "annotator",
+        "annotatorid",
+        "workerid",
+        "assignmentworkerid",
+        "worker",
+        "rater",
+        "prolificpid",
+        "participantid",
+        "participant",
+    ),
     "choice": ("choice", "answerchoice", "outputchoice", "outputresult", "answer", "vote"),
     "rating": ("rating", "answerrating", "outputrating"),
+    "answers": ("answertaskanswers",),  # MTurk's crowd-form puts them all in one cell, as JSON.
     "state": ("state",),
     "action": ("action",),
     "status": ("assignmentstatus",),
@@ -58,10 +70,18 @@ class _RawVote(NamedTuple):
     under_rating: bool = False
 
 
-def read_votes(path: str, annotator: str | None = None) -> list[Row]:
-    """Return all the votes in a file, or raise BadInput.
+class VoteFile(NamedTuple):
+    """The votes in a file."""
 
-    `annotator` stands in where the file names none.
+    rows: list[Row]
+    repeats: int  # Rows that are left out, since they say again what the same person has said.
+
+
+def read_votes(path: str, annotator: str | None = None, *, lower_ids: bool = False) -> VoteFile:
+    """Return each person's vote on each pair, or raise BadInput.
+
+    `annotator` stands in where the file names none. With `UNNAMED`, each such row is a vote.
+    Our own pairs' ids are in lower case, and `lower_ids` reads them so however they were typed.
     """
     text = read_text(path)
     is_json_list = re.match(r"\s*\[\s*[{\]]", text)
@@ -69,7 +89,24 @@ def read_votes(path: str, annotator: str | None = None) -> list[Row]:
     rows = [_checked(vote, annotator) for vote in found]
     if not rows:
         raise BadInput(f"{path}: holds no votes")
-    return rows
+    if lower_ids:
+        rows = [row._replace(pair_id=row.pair_id.lower()) for row in rows]
+    distinct = list(_without_repeats(rows))
+    return VoteFile(distinct, len(rows) - len(distinct))
+
+
+def _without_repeats(rows: Iterable[Row]) -> Iterator[Row]:
+    seen: dict[tuple[str, str], Row] = {}
+    for row in rows:
+        first = (
+            row if row.annotator == UNNAMED else seen.setdefault((row.pair_id, row.annotator), row)
+        )
+        if first.choice != row.choice:
+            raise BadInput(
+                f"{row.where}: {quoted(row.annotator)} answers this pair otherwise at {first.where}"
+            )
+        if first is row:
+            yield row
 
 
 def _choice(text: str) -> str | None:
@@ -121,7 +158,9 @@ def _radio_options(header: Header) -> dict[int, str]:
 def _usable(header: Header) -> bool:
     roles = header.columns.keys()
     names_the_pair = "pair" in roles or roles >= {"state", "action", "rating"}
-    return names_the_pair and bool(roles & {"choice", "rating"} or _radio_options(header))
+    return names_the_pair and bool(
+        roles & {"choice", "rating", "answers"} or _radio_options(header)
+    )
 
 
 def _table_votes(text: str, path: str) -> Iterator[_RawVote]:
@@ -143,6 +182,8 @@ def _table_votes(text: str, path: str) -> Iterator[_RawVote]:
                 choice = row["choice"]
             elif under_rating and row["rating"]:
                 choice = row["rating"]
+            elif row.get("answers"):
+                choice = _in_task_answers(row["answers"], found.where(raw))
             else:
                 ticked = (name for place, name in options.items() if cells[place].lower() == "true")
                 choice = " and ".join(ticked)
@@ -158,6 +199,30 @@ def _table_votes(text: str, path: str) -> Iterator[_RawVote]:
                     seconds=row.get("seconds", ""),
                     under_rating=under_rating,
                 )
+
+
+def _in_task_answers(cell: str, where: str) -> str:
+    """Return the choice in a cell such as `[{"choice": {"left": true, "right": false}}]`."""
+    try:
+        fields = [value for form in json.loads(cell) for value in form.values()]
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        raise BadInput(f"{where}: Answer.taskAnswers is not the JSON that MTurk writes") from None
+    given = []
+    for value in fields:
+        options = (
+            value if isinstance(value, dict) else {value if isinstance(value, str) else "": True}
+        )
+        given += [
+            name for name, is_ticked in options.items() if is_ticked is True and _choice(name)
+        ]
+    return _joined(given)
+
+
+def _joined(chosen: list[str]) -> str:
+    """Return all that was chosen as one text, which is no choice if there are several."""
+    if _compares(chosen):
+        chosen = [each for each in chosen if decimal(each) is None]
+    return " and ".join(chosen)
 
 
 def _pair_id(row: Mapping[str, str]) -> str:
@@ -176,7 +241,7 @@ def _label_studio_votes(text: str, path: str) -> Iterator[_RawVote]:
         where = f"{path}, task {number}"
         try:
             for annotation in task["annotations"]:
-                if not annotation.get("was_cancelled"):
+                if not annotation.get("was_cancelled") and annotation["result"]:
                     yield _annotation(where, task, annotation)
         except (KeyError, TypeError, AttributeError):
             raise BadInput(
@@ -194,12 +259,10 @@ def _annotation(where: str, task: Mapping[str, Any], annotation: Mapping[str, An
         value = result["value"]
         single = [str(value[key]) for key in ("selected", "rating") if key in value]
         chosen += single or value.get("choices", [])
-    if _compares(chosen):
-        chosen = [each for each in chosen if decimal(each) is None]
     return _RawVote(
         where=where,
         pair_id=str(task["data"]["pair_id"]).strip(),
         annotator="" if who is None else str(who),
-        choice=" and ".join(chosen),
+        choice=_joined(chosen),
         seconds=str(annotation.get("lead_time")),
     )

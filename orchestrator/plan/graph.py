@@ -8,15 +8,15 @@ from functools import cached_property
 from orchestrator.errors import BadInput, quoted
 from orchestrator.formats.experiment import PlanRecord, RunRecord, StageRecord
 from pbrl.settings import Settings
-from pbrl.settings.declaring import ASKING, LEARNING, StageKind
+from pbrl.settings.declaring import ASKING, FITTING, LEARNING, StageKind
 
 MOST_STAGES = 200_000
 SHARED = "shared/"  # Begins the id of each stage of a shared start.
 
 _TRAINS_ON_FROM: dict[StageKind, tuple[StageKind, ...]] = {
     "policy": LEARNING,
-    "propose": ("reward",),
-    "reward": ("propose", "reward"),
+    "propose": FITTING,
+    "reward": FITTING,
 }
 
 

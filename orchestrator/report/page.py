@@ -17,7 +17,7 @@ from orchestrator.plan import history
 from orchestrator.plan.spec import Spec
 from orchestrator.report import drawing
 from orchestrator.report.interface import Part, Report, StudyT
-from pbrl.labellers import has_simulated_votes
+from pbrl.labellers import has_model_votes, has_simulated_votes
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,7 @@ def render_page(report: Report[StudyT], study: StudyT, sections: Sequence[Sectio
             if (phrases := history.described(each))
         },
         origin=study.results.experiment.forked_from,
+        modelled=[name for name, each in conditions.items() if has_model_votes(each)],
         preamble=report.preamble(study),
         findings=list(report.findings(study)),
         error_bars=report.error_bars(study),

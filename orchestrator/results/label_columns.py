@@ -48,7 +48,7 @@ def of_pairs(experiment: Experiment, run: Run, stage: Stage) -> Columns:
         "matches_oracle": np.where(np.isnan(answers) | np.isnan(oracle), np.nan, answers == oracle),
         **dict(zip(votes.CHOICES, counts.T, strict=True)),
         "agreement": agreement.of_each_pair(counts),
-        "strength": agreement.of_each_pair(agreement.sides(counts)),
+        "strength": agreement.of_each_pair(counts, of_sides=True),
     }
     return _only_asked(experiment, stage, columns, voted=counts.sum(1) > 0)
 

@@ -15,6 +15,7 @@ from orchestrator.spec.lists import entries, refuse_repeats, shape_of
 from orchestrator.spec.yaml_text import Value
 from pbrl.envs import listed_tasks
 from pbrl.envs.suite_tasks import canonical
+from pbrl.labellers.chat import KEY_VARIABLE
 from pbrl.parts import CHOICES, Choice
 from pbrl.plugins import import_path
 from pbrl.queries.schedule import SCHEDULES
@@ -24,7 +25,8 @@ from pbrl.settings.labelling import MOST_ROUNDS
 
 LONGEST_INSTRUCTIONS = 10_000
 
-_LONGEST_PATH = 4096
+_LONGEST_LINE = 4096
+_VERBATIM = ("start.labels", "start.replay", "page.example", "model.name")  # Their case matters.
 _EXPONENT = re.compile(r"\d{1,20}(\.\d{0,20})?e\+?\d{1,2}")
 _OTHER_TYPES: dict[str, Any] = {
     "replicates": Annotated[int, Field(ge=1, le=1000)],
@@ -49,8 +51,10 @@ def setting(key: str, value: Value, where: str) -> Any:
         raise BadInput(f"{where}: expected one value, not a {shape_of(value)}")
     if key in ("rounds.match", "reuse"):
         return checked_name(value, where) if value else None
-    if key.startswith("start."):
-        return _path(value, where)
+    if key in _VERBATIM:
+        return _one_line(value, where)
+    if key == "model.url":
+        return _endpoint(_one_line(value, where), where)
     if key in CHOICES:
         return _chosen(CHOICES[key], value, where)
     return _checked(_reader(key), value, where)
@@ -115,11 +119,19 @@ def _chosen(choice: Choice, value: str | None, where: str) -> str | None:
     return str(_checked(TypeAdapter(names), value, where, or_else))
 
 
-def _path(value: str | None, where: str) -> str | None:
-    if value and (len(value) > _LONGEST_PATH or not value.isprintable()):
+def _endpoint(url: str | None, where: str) -> str | None:
+    """It is stored, so it may hold no password and no query. Nor is it quoted, in case it does."""
+    if url and not re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#@]*)?", url, re.IGNORECASE):
         raise BadInput(
-            f"{where}: expected a path of up to {_LONGEST_PATH:,} characters, on one line"
+            f"{where}: expected an address such as http://127.0.0.1:8000/v1, with no password or "
+            f"query; a key goes in {KEY_VARIABLE}"
         )
+    return url and url.rstrip("/").removesuffix("/chat/completions")
+
+
+def _one_line(value: str | None, where: str) -> str | None:
+    if value and (len(value) > _LONGEST_LINE or not value.isprintable()):
+        raise BadInput(f"{where}: expected one line of up to {_LONGEST_LINE:,} characters")
     return value or None
 
 

@@ -1,6 +1,6 @@
 """`pbrl plan`: what a spec comes to."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from orchestrator.console.display import duration
@@ -8,6 +8,7 @@ from orchestrator.errors import BadInput
 from orchestrator.experiments import code_notices
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.kinds import kind_of
+from orchestrator.plan.graph import Stage
 from orchestrator.plan.spec import Spec
 from orchestrator.submitting import plugin_trials, reuse, starting, storing
 from orchestrator.system.processes import usable_cores
@@ -19,11 +20,18 @@ _HIGHEST_PRICE = 10**9
 
 def human_votes(experiment: Experiment, spared: Collection[str] = ()) -> int:
     """How many votes people must give, leaving out the label stages in `spared`."""
-    asked = [
-        (experiment.settings_of(stage), stage.round)
-        for stage in experiment.plan.stages.values()
-        if experiment.awaits_people(stage) and stage.id not in spared
-    ]
+    stages = filter(experiment.awaits_people, experiment.plan.stages.values())
+    return _votes_in(experiment, stages, spared)
+
+
+def _model_calls(experiment: Experiment, spared: Collection[str]) -> int:
+    """Without retries, and without a first round's reserve."""
+    stages = filter(experiment.stores_votes, experiment.plan.stages.values())
+    return _votes_in(experiment, (s for s in stages if not experiment.awaits_people(s)), spared)
+
+
+def _votes_in(experiment: Experiment, stages: Iterable[Stage], spared: Collection[str]) -> int:
+    asked = [(experiment.settings_of(each), each.round) for each in stages if each.id not in spared]
     return sum(pairs_asked(each, number) * each.votes_per_pair for each, number in asked)
 
 
@@ -59,6 +67,7 @@ def forecast(experiment: Experiment, price_per_vote: float | None) -> dict[str, 
         "steps": sum(stages[-1].end for stages in plan.stages_of.values()),
         "pairs": sum(pairs_asked(experiment.settings_of(stage), stage.round) for stage in rounds),
         "human_votes": votes,
+        "model_calls": _model_calls(experiment, reused),
         "cost": None if price_per_vote is None else round(votes * price_per_vote, 2),
         "core_hours": round(core_seconds / 3600, 4),
         "hours": round(max(core_seconds / usable_cores(), *seconds) / 3600, 4),
@@ -87,6 +96,10 @@ def describe(spec: Spec, counts: dict[str, Any]) -> str:
         rows["replicates"] = str(spec.replicates)
     for key in ("runs", "stages", "steps", "pairs", "human_votes"):
         rows[key.replace("_", " ")] = f"{counts[key]:,}"
+    if counts["model_calls"]:
+        rows["model calls"] = (
+            f"{counts['model_calls']:,}, without retries; their time is not counted"
+        )
     if counts["cost"] is not None:
         rows["cost"] = f"{counts['cost']:,.2f} for those votes, without attention checks or fees"
     rows["time"] = (

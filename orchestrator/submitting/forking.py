@@ -197,7 +197,7 @@ def _copy(
         overlapped(store, copy, store.keys(source))
 
     overlapped(store, copy_stage, [name for name in past.stages if name in committed])
-    for stage in filter(parent.awaits_people, past.stages.values()):
+    for stage in filter(parent.stores_votes, past.stages.values()):
         copy_records(
             layout.votes(parent.folder, stage.id),
             layout.votes(forked.folder, renaming.id(stage.id)),

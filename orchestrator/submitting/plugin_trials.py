@@ -111,7 +111,13 @@ def _candidates(settings: Settings, rows: Transitions) -> Candidates:
 
 def try_labeller(settings: Settings, rows: Transitions, actions: ActionSpace) -> Iterator[str]:
     """One call."""
-    setup = RoundSetup(settings, np.random.default_rng(0), partial(Streams, 0), rows.last_episodes)
+    sides, size = feedback_of(settings).sides, settings.page.clip_size
+
+    def grey(pair: int, count: int) -> np.ndarray:
+        return np.full((sides, count, size, size, 3), 128, np.uint8)
+
+    generator = np.random.default_rng(0)
+    setup = RoundSetup(settings, generator, partial(Streams, 0), rows.last_episodes, frames=grey)
     labeller_of(settings).answer(_candidates(settings, rows).pairs(), setup)
     return iter(())
 

@@ -1,5 +1,6 @@
-"""Reading what `start.labels` and `start.replay` name, and copying it into the store."""
+"""Copying into the store what `start.labels`, `start.replay` and `page.example` name."""
 
+import os
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from orchestrator.experiments.experiment import Experiment, given_name
 from orchestrator.formats import layout, tables
 from orchestrator.formats.envelope import checksum
 from orchestrator.formats.experiment import GivenFile
-from orchestrator.formats.files import GIVEN_LABELS, GIVEN_REPLAY
+from orchestrator.formats.files import GIVEN_EXAMPLE, GIVEN_LABELS, GIVEN_REPLAY
 from orchestrator.plan.effects import uses
 from orchestrator.plan.spec import Spec
 from orchestrator.submitting.environment_trials import random_rows
@@ -30,8 +31,9 @@ class Wanted:
 
     @property
     def path(self) -> Path:
-        """As the user gave it."""
-        return Path(attrgetter(self.key)(self.settings)).expanduser()
+        """As the user gave it, with this task's name in the place of `{task}`."""
+        text = attrgetter(self.key)(self.settings).replace("{task}", self.task)
+        return Path(os.path.expanduser(text))
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ def wanted(spec: Spec) -> Iterator[Wanted]:
     """All that the spec's runs start from."""
     for task in spec.tasks:
         for condition, settings in spec.conditions.items():
-            for key in (GIVEN_LABELS, GIVEN_REPLAY):
+            for key in (GIVEN_LABELS, GIVEN_REPLAY, GIVEN_EXAMPLE):
                 if attrgetter(key)(settings) and uses(settings, key):
                     yield Wanted(given_name(task, condition, key), task, settings, key)
 
@@ -92,15 +94,27 @@ def _is_there(each: Wanted) -> bool:
 
 
 def _read(each: Wanted) -> Copy:
-    from orchestrator.given import labels, replay  # They need pandas and Gymnasium.
-
-    with explained(f"tasks: {each.task}"):
-        rows, actions = random_rows(each.task, each.settings)
-    reader = {GIVEN_LABELS: labels.read, GIVEN_REPLAY: replay.read}[each.key]
     try:
-        columns = reader(each.path, each.task, each.settings, rows.observation.shape[1], actions)
+        return _read_clip(each) if each.key == GIVEN_EXAMPLE else _read_table(each)
     except BadInput as error:
         raise BadInput(f"{each.key}: {error}") from None
     except OSError as error:
         raise BadInput(f"{each.key}: cannot read {each.path}: {error.strerror}") from None
-    return Copy(tables.fingerprint(*columns.values()), tables.encode_file(each.key, columns))
+
+
+def _read_clip(each: Wanted) -> Copy:
+    from orchestrator.given import example
+
+    data = example.read(each.path)
+    return Copy(f"{checksum(data)[:16]}.mp4", data)
+
+
+def _read_table(each: Wanted) -> Copy:
+    from orchestrator.given import labels, replay  # They need pandas and Gymnasium.
+
+    with explained(each.task):
+        rows, actions = random_rows(each.task, each.settings)
+    reader = {GIVEN_LABELS: labels.read, GIVEN_REPLAY: replay.read}[each.key]
+    columns = reader(each.path, each.task, each.settings, rows.observation.shape[1], actions)
+    content = f"{tables.fingerprint(*columns.values())}.parquet"
+    return Copy(content, tables.encode_file(each.key, columns))

@@ -23,6 +23,7 @@ from orchestrator.tracking import attachments
 from orchestrator.tracking.client import connect, experiment_id
 from orchestrator.tracking.tracked_run import MEMBERS_TAG, PARENT_TAG, REPAIRS_TAG, TrackedRun
 from pbrl.compute.logger import Point
+from pbrl.labellers import has_model_votes
 
 _MOST_REPORTS = 12  # Only this many parents get a copy of the report.
 
@@ -117,7 +118,7 @@ class Projection:
         child.set_tags(self._past(run.condition))
         child.set_parent(parent)
         new_stages = done[child.stages :]
-        for stage in filter(self._experiment.awaits_people, new_stages):
+        for stage in filter(self._experiment.stores_votes, new_stages):
             attachments.attach_clips(self._experiment, stage, child)
         points = (point for stage in new_stages for point in self._points(stage, run.task))
         child.advance(len(done), points)
@@ -155,13 +156,12 @@ class Projection:
         return self._runs[name]
 
     def _past(self, condition: str) -> dict[str, str]:
-        """The tags that say where a run comes from, and what it was set to before."""
-        origin = self._experiment.forked_from
+        """The tags that say where a run and its labels come from, and what it was set to before."""
+        origin, settings = self._experiment.forked_from, self._experiment.spec.conditions[condition]
         tags = {
             "pbrl.forked_from": f"{origin['name']}, round {origin['round']}" if origin else "",
-            "pbrl.earlier": "; ".join(
-                history.described(self._experiment.spec.conditions[condition])
-            ),
+            "pbrl.labels": "model-labelled" if has_model_votes(settings) else "",
+            "pbrl.earlier": "; ".join(history.described(settings)),
         }
         return {key: text for key, text in tags.items() if text}
 

@@ -36,14 +36,16 @@ def describe(store: Store, name: str) -> list[str]:
     """What would be lost."""
     folder = layout.experiment_folder(name)
     lines = [f"{name} takes {size(store.size(folder))} in {store.uri}, and has its runs in MLflow."]
-    if store.keys(layout.votes(folder)):
-        batches = records.load_all(store, layout.votes(folder), VoteBatch, skip_damaged=True)
-        votes = {vote for batch in batches for vote in batch.votes}
-        people = counted(len({vote.annotator for vote in votes}), "annotator")
+    batches = records.load_all(store, layout.votes(folder), VoteBatch, skip_damaged=True)
+    votes = {vote for batch in batches for vote in batch.votes}
+    if human := [vote for vote in votes if vote.source != "model"]:
+        people = counted(len({vote.annotator for vote in human}), "annotator")
         lines.append(
-            f"warning: it holds {counted(len(votes), 'human vote')} from {people}, which cannot be "
+            f"warning: it holds {counted(len(human), 'human vote')} from {people}, which cannot be "
             f"computed again; `pbrl export {name}` saves those of its sealed rounds"
         )
+    if len(human) < len(votes):
+        lines.append(f"It holds {counted(len(votes) - len(human), 'model-labelled vote')}.")
     return lines
 
 

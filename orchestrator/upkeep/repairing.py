@@ -117,7 +117,7 @@ def _rounds_to_redo(experiment: Experiment, found: Findings) -> list[Stage]:
     voted = {stage.id for stage in answered.voted_rounds(experiment)} | undone
     return [
         stage
-        for stage in filter(experiment.awaits_people, experiment.plan.stages.values())
+        for stage in filter(experiment.stores_votes, experiment.plan.stages.values())
         if stage.id in voted and undone.intersection([stage.id, *stage.parents])
     ]
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from pbrl.compute import ground
 from pbrl.compute.viewpoints import Framing, Viewpoint
 
 REMEDY = "install libosmesa6 or libegl1 (`make setup` does), and leave MUJOCO_GL unset"
@@ -50,6 +51,7 @@ class Canvas:
     def __init__(self, model: Any, size: int, camera: str | Framing | None = None) -> None:
         import mujoco
 
+        self.marks_ground = False  # See `ground.add_cues`.
         self._mujoco, self._model = mujoco, model
         self._viewpoint = Viewpoint(model, camera)
         model.vis.global_.offwidth = model.vis.global_.offheight = size
@@ -70,6 +72,8 @@ class Canvas:
         mujoco.mjv_updateScene(
             self._model, data, self._options, None, camera, everything, self._scene
         )
+        if self.marks_ground:
+            ground.add_cues(mujoco, self._model, data, self._scene)
         mujoco.mjr_render(self._view, self._scene, self.context)
         mujoco.mjr_readPixels(pixels, None, self._view, self.context)
         return np.ascontiguousarray(pixels[::-1])

@@ -52,3 +52,12 @@ def _encode(frames: Iterable[np.ndarray], rate: Fraction, size: int) -> Iterator
             yield None
         video.mux(stream.encode())
     yield file.getvalue()
+
+
+def frames_of(clip: bytes, count: int) -> np.ndarray:
+    """(count, size, size, 3): evenly spaced frames of an MP4, of which the last is its last."""
+    import av
+
+    with av.open(io.BytesIO(clip), "r") as video:
+        frames = [frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)]
+    return np.stack([frames[round(at)] for at in np.linspace(len(frames) - 1, 0, count)[::-1]])

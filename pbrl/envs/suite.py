@@ -18,7 +18,7 @@ from pbrl.envs.actions import UNBOUNDED, ActionSpace
 from pbrl.envs.base import Camera, Env, Step, TaskCost, TaskFamily
 from pbrl.envs.scenes import Scene
 from pbrl.envs.suite_tasks import TASKS, canonical
-from pbrl.envs.suite_views import view_of
+from pbrl.envs.suite_views import roams_level_ground, view_of
 from pbrl.plugins import Unusable
 from pbrl.plugins.arguments import call_with
 from pbrl.settings import Settings
@@ -130,6 +130,7 @@ class SuiteFamily(TaskFamily):
         env = self.make(task, settings)
         view = settings.page.camera or view_of(task)
         with gl.canvas(back_end, env.model, size, view) as canvas:
+            canvas.marks_ground = roams_level_ground(task)
             yield Camera(partial(_draw_poses, env, canvas), env.decision_seconds)
 
     def cost(self, task: str, settings: Settings) -> TaskCost:

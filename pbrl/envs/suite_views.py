@@ -44,3 +44,9 @@ _TASKS: dict[str, str | Framing] = {
 def view_of(task: str) -> str | Framing:
     """What `gl.canvas` is given for the task."""
     return _TASKS.get(task) or _DOMAINS[TASKS[task][0]]
+
+
+def roams_level_ground(task: str) -> bool:
+    """Whether its clips get shadows and marks on the ground."""
+    walkers = ("cheetah", "dog", "hopper", "humanoid", "humanoid_CMU", "quadruped", "walker")
+    return TASKS[task][0] in walkers and task != "quadruped-escape"

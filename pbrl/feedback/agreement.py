@@ -1,6 +1,7 @@
 """How far annotators agree on pairs. Equations are those of Metcalf et al. (2024).
 
-`counts` is (pairs, answers), and None stands for an undefined figure.
+`counts` is (pairs, answers), and None stands for an undefined figure. A pair with a single vote
+can show no agreement, and counts in none of the figures of it.
 """
 
 from dataclasses import replace
@@ -10,21 +11,39 @@ import numpy as np
 
 from pbrl.feedback.votes import CHOICES, EQUAL, LEFT, RIGHT, TIED, Votes, plurality
 
+_FEWEST_PAIRS = 10  # Below this, a figure of agreement comes with a caveat.
+
+
+def compared(counts: np.ndarray) -> np.ndarray:
+    """The counts of the pairs that have two votes or more."""
+    kept: np.ndarray = counts[counts.sum(1) > 1]
+    return kept
+
+
+def caveat(pairs: int) -> str | None:
+    """What must be said beside the figures of agreement that rest on so many such pairs."""
+    if pairs >= _FEWEST_PAIRS:
+        return None
+    if not pairs:
+        return "Nothing has two votes, so agreement cannot be measured."
+    have = "one pair has" if pairs == 1 else f"{pairs} pairs have"
+    return f"Only {have} two votes or more, which is too few to judge agreement by."
+
 
 def fleiss_kappa(counts: np.ndarray) -> float | None:
     """Fleiss' kappa in Gwet's form, which allows unequal numbers of votes."""
-    counts = counts[counts.any(1)]
-    votes = counts.sum(1)
-    if not (several := votes > 1).any():
+    counts = compared(counts)
+    if not len(counts):
         return None
-    agreeing = (counts * (counts - 1)).sum(1)[several] / (votes * (votes - 1))[several]
+    votes = counts.sum(1)
+    agreeing = (counts * (counts - 1)).sum(1) / (votes * (votes - 1))
     chance = np.square((counts / votes[:, None]).mean(0)).sum()
     return float((agreeing.mean() - chance) / (1 - chance)) if chance < 1 else None
 
 
 def krippendorff_alpha(counts: np.ndarray) -> float | None:
     """Krippendorff's alpha for nominal answers."""
-    counts = counts[counts.sum(1) > 1]
+    counts = compared(counts)
     votes, totals = counts.sum(1), counts.sum(0)
     observed = ((votes**2 - np.square(counts).sum(1)) / (votes - 1)).sum()
     expected = totals.sum() ** 2 - np.square(totals).sum()
@@ -39,10 +58,12 @@ def concentration(counts: np.ndarray) -> np.ndarray:
     return scores
 
 
-def of_each_pair(counts: np.ndarray) -> np.ndarray:
-    """`concentration`, with NaN for a pair without votes."""
+def of_each_pair(counts: np.ndarray, *, of_sides: bool = False) -> np.ndarray:
+    """`concentration`, or else `strength`, with NaN for a pair that has none."""
+    weights = sides(counts) if of_sides else counts
+    has_one = (counts.sum(1) > 1) & weights.any(1)
     scores = np.full(len(counts), np.nan)
-    scores[counts.any(1)] = concentration(counts)
+    scores[has_one] = concentration(weights[has_one])
     return scores
 
 
@@ -89,8 +110,9 @@ def statistics(votes: Votes) -> dict[str, Any]:
         "annotators": votes.annotators,
         "fleiss_kappa": fleiss_kappa(counts),
         "krippendorff_alpha": krippendorff_alpha(counts),
-        "mean_agreement": _mean(concentration(counts)),
-        "mean_strength": _mean(strength(counts)),
+        "mean_agreement": _mean(concentration(compared(counts))),
+        "mean_strength": _mean(strength(compared(counts))),
+        "compared_pairs": len(compared(counts)),
         "plurality": dict(zip([*CHOICES, "tied"], winners.tolist(), strict=True)),
     }
 

@@ -55,6 +55,7 @@ def statistics(item: np.ndarray, annotator: np.ndarray, rating: np.ndarray) -> d
         "votes": len(item),
         "annotators": len(np.unique(annotator)),
         "krippendorff_alpha": krippendorff_alpha(item[told], rating[told]),
+        "compared_pairs": int((np.bincount(item[told]) > 1).sum()),
         "mean_rating": float(rating[told].mean()) if told.any() else None,
     }
 

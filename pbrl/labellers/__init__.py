@@ -1,4 +1,4 @@
-"""Labellers: synthetic teachers, a simulated crowd, people, and users' own teachers.
+"""Labellers: synthetic teachers, a simulated crowd, people, models, and users' own teachers.
 
 It imports the folders before it. To add one, implement `base.Labeller` in a new file and put it in
 `LABELLERS`.
@@ -9,6 +9,7 @@ from itertools import groupby
 from pbrl.labellers import teachers
 from pbrl.labellers.base import Labeller
 from pbrl.labellers.crowd import CrowdLabeller
+from pbrl.labellers.model import Model
 from pbrl.labellers.people import People
 from pbrl.labellers.plugin import PluginTeacher
 from pbrl.settings import Settings
@@ -30,18 +31,22 @@ LABELLERS: dict[str, Labeller] = {
     "equal": teachers.EQUAL,
     "biased": teachers.BIASED,
     "human": People(),
+    "model": Model(),
     "simulated-crowd": CrowdLabeller(),
 }
+_CONDITION_NAMES = {"none": "true-reward", "model": "model-labelled"}
 
 
 def labeller_of(settings: Settings) -> Labeller:
     """A condition's labeller: one of ours by name, or else the user's by import path."""
-    return LABELLERS.get(settings.labeller) or PluginTeacher()
+    return LABELLERS.get(settings.labeller) or PluginTeacher(
+        needs_clips=settings.teacher.frames > 0
+    )
 
 
 def condition_name(labeller: str) -> str:
     """What a condition is called that is named for its labeller."""
-    return "true-reward" if labeller == "none" else labeller.replace(":", ".")
+    return _CONDITION_NAMES.get(labeller) or labeller.replace(":", ".")
 
 
 def labellers_of(settings: Settings) -> list[str]:
@@ -53,3 +58,8 @@ def labellers_of(settings: Settings) -> list[str]:
 def has_simulated_votes(settings: Settings) -> bool:
     """Whether a simulated crowd gives, or has given, any of a condition's labels."""
     return any(labeller_of(each).is_simulated for each in settings.history())
+
+
+def has_model_votes(settings: Settings) -> bool:
+    """The same of a vision-language model."""
+    return any(labeller_of(each).is_model for each in settings.history())

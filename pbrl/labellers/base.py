@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,6 +11,10 @@ from pbrl.data.pairs import Pairs
 from pbrl.data.transitions import Transitions
 from pbrl.feedback.votes import CastVote
 from pbrl.settings import Settings
+
+
+def _no_frames(pair: int, count: int) -> np.ndarray:
+    raise TypeError("only a labeller that needs clips has frames")
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,19 @@ class RoundSetup:
     streams_in: Callable[[str], Streams]  # The run's streams in a scope, the same in each round.
     last_episodes: Callable[[int], Transitions]  # So many of the replay's latest.
     number: int = 1  # Of the round, counted from 1.
+    task: str = ""
+    # Given a pair and a count, so many frames of each of its clips: (sides, count, size, size, 3).
+    frames: Callable[[int, int], np.ndarray] = _no_frames
+
+
+class Ballot(NamedTuple):
+    """A vote that has been paid for, and so is stored as soon as it comes."""
+
+    pair: int
+    annotator: str
+    choice: str  # About the pair's own sides, however they were shown.
+    swapped: bool
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -39,6 +56,8 @@ class Labeller(Protocol):
     gives_votes: bool = False  # Its labels are aggregated from votes, which are stored.
     is_simulated: bool = False  # Its votes stand in for people's, and reports must say so.
     is_waited_for: bool = False  # Its votes reach the store from outside, and a run waits for them.
+    stores_votes: bool = False  # Each is stored as it comes, and is never asked for again.
+    is_model: bool = False  # Reports must call its labels model-labelled.
     needs_clips: bool = False
     needs_task_reward: bool = True
     remedy: str = "let it answer more"  # For when it has answered none of a first round.
@@ -52,5 +71,15 @@ class Labeller(Protocol):
         return iter(())
 
     def answer(self, pairs: Pairs, setup: RoundSetup) -> Answers:
-        """Its answers. One that is waited for, or gives no labels, is never asked."""
+        """Its answers. One that stores votes, or gives no labels, is never asked for these."""
         raise TypeError(f"{type(self).__name__} does not answer when asked")
+
+    # The next two are of one that stores votes and is not waited for.
+
+    def annotators(self, settings: Settings) -> Sequence[str]:
+        """The names under which it gives each pair its votes."""
+        return ()
+
+    def vote(self, wanted: Sequence[tuple[int, str]], setup: RoundSetup) -> Iterator[list[Ballot]]:
+        """Votes for these pairs and annotators, as they come. It yields about once a second."""
+        raise TypeError(f"{type(self).__name__} does not vote when asked")

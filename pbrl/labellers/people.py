@@ -11,6 +11,7 @@ class People(Labeller):
 
     gives_votes = True
     is_waited_for = True
+    stores_votes = True
     needs_clips = True
     needs_task_reward = False
 

@@ -1,5 +1,7 @@
 """A user's own teacher as a labeller."""
 
+import numpy as np
+
 from pbrl import plugins
 from pbrl.data.pairs import Pairs
 from pbrl.feedback import feedback_of
@@ -11,8 +13,15 @@ class PluginTeacher(Labeller):
 
     needs_task_reward = False
 
+    def __init__(self, *, needs_clips: bool) -> None:
+        self.needs_clips = needs_clips
+
     def answer(self, pairs: Pairs, setup: RoundSetup) -> Answers:
-        segments = plugins.Segments(pairs.observation, pairs.action)
+        count = setup.settings.teacher.frames
+        frames = (
+            np.stack([setup.frames(pair, count) for pair in range(len(pairs))]) if count else None
+        )
+        segments = plugins.Segments(pairs.observation, pairs.action, frames)
         part = plugins.Part("labeller", setup.settings)
         labels = part.number_for_each(segments, pairs.true_reward.copy(), setup.generator)
         least, most = feedback_of(setup.settings).label_range(setup.settings)

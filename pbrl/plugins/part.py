@@ -80,7 +80,7 @@ class Part:
     def number_for_each(self, segments: Segments, *more: object) -> np.ndarray:
         """What a teacher or a query says of each pair. It is given copies, and keeps nothing."""
         count = len(segments.action)
-        copies = Segments(segments.observation.copy(), segments.action.copy())
+        copies = Segments(segments.observation.copy(), segments.action.copy(), segments.frames)
         function = self.as_function(1 + len(more))
         with self.running():
             found = np.asarray(function(copies, *more), np.float64)

@@ -17,6 +17,8 @@ class Segments:
 
     observation: np.ndarray
     action: np.ndarray  # Scaled into [-1, 1], or one-hot.
+    # Of a teacher, with `teacher.frames`: (pairs, sides, that many, height, width, 3) bytes.
+    frames: np.ndarray | None = None
 
     log = staticmethod(metrics.log)
 

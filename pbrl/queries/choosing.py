@@ -8,13 +8,24 @@ from pbrl.feedback import feedback_of
 from pbrl.queries.base import Candidates, Labelled, Query, sums_over_segments
 from pbrl.settings import Settings
 
+_SPARES = 4  # For each question, to take the place of any repeats.
+
 
 def random_pairs(
-    rows: Transitions, count: int, settings: Settings, generator: np.random.Generator
+    rows: Transitions,
+    count: int,
+    settings: Settings,
+    generator: np.random.Generator,
+    *,
+    distinct: bool = False,
 ) -> Pairs:
     """Uniformly random pairs from `rows`, for which no reward model is needed."""
     length = settings.decisions(settings.rounds.segment_steps)
-    starts = random_starts(rows, count, length, generator, feedback_of(settings).sides)
+    sides = feedback_of(settings).sides
+    starts = random_starts(rows, count, length, generator, sides)
+    if distinct:
+        spare = random_starts(rows, _SPARES * count, length, generator, sides)
+        starts = _repeats_last(np.concatenate([starts, spare]))[:count]
     return Pairs.cut(rows, starts, length)
 
 
@@ -36,11 +47,28 @@ def draw_candidates(
 
 
 def choose(
-    candidates: Candidates, query: Query, count: int, generator: np.random.Generator
+    candidates: Candidates,
+    query: Query,
+    count: int,
+    generator: np.random.Generator,
+    *,
+    distinct: bool = False,
 ) -> Pairs:
-    """The `count` candidates that the query scores highest."""
-    best = np.argsort(-query.scores(candidates, generator), kind="stable")[:count]
-    return Pairs.cut(candidates.rows, candidates.starts[best], candidates.length)
+    """The `count` candidates that the query scores highest.
+
+    With `distinct`, no question comes twice while there are others, as suits those who watch clips.
+    """
+    starts = candidates.starts[np.argsort(-query.scores(candidates, generator), kind="stable")]
+    if distinct:
+        starts = _repeats_last(starts)
+    return Pairs.cut(candidates.rows, starts[:count], candidates.length)
+
+
+def _repeats_last(starts: np.ndarray) -> np.ndarray:
+    """Move to the end each row of (questions, sides) that has the segments of an earlier one."""
+    is_repeat = np.ones(len(starts), bool)
+    is_repeat[np.unique(np.sort(starts, 1), axis=0, return_index=True)[1]] = False
+    return np.concatenate([starts[~is_repeat], starts[is_repeat]])
 
 
 def draw_usable(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 from pbrl.labellers import labeller_of
@@ -70,6 +71,18 @@ def round_steps(settings: Settings) -> Sequence[int]:
     return (*past, *own) if past else own
 
 
+def fitting_steps(settings: Settings) -> Sequence[int]:
+    """The step at which each round's labels take effect: `rounds.lag` intervals after it opens.
+
+    The first round has no lag, since there is no reward to train on before it.
+    """
+    steps, lag = round_steps(settings), settings.rounds.lag
+    if not lag:
+        return steps
+    due = [step + lag * settings.of_round(n).rounds.every for n, step in enumerate(steps[1:], 2)]
+    return list(accumulate([*steps[:1], *due], max))  # A fork may have shortened the interval.
+
+
 def _earlier_round_steps(settings: Settings) -> Sequence[int]:
     earlier = settings.earlier
     return round_steps(earlier.settings)[: earlier.rounds] if earlier else ()
@@ -88,7 +101,7 @@ def pairs_asked(settings: Settings, number: int) -> int:
 
 def pairs_in_round(settings: Settings, number: int) -> int:
     """How many pairs are prepared for a round, with any reserve. Rounds count from 1."""
-    if number == 1 and labeller_of(settings.of_round(1)).is_waited_for:
+    if number == 1 and labeller_of(settings.of_round(1)).needs_clips:
         return pairs_asked(settings, number) + RESERVE_PAIRS
     return pairs_asked(settings, number)
 

@@ -9,6 +9,7 @@ from pbrl.settings.bandit import BanditSettings, MixtureSettings
 from pbrl.settings.declaring import FITTING, LEARNING, MOST_STEPS, Feature, Role, setting
 from pbrl.settings.labelling import (
     CrowdSettings,
+    ModelSettings,
     PageSettings,
     RatingSettings,
     RoundSettings,
@@ -49,7 +50,7 @@ class Settings:
     )
     # One text for all tasks, or one for each.
     instructions: str | dict[str, str] | None = setting(
-        None, affects=["label"], needs=[Feature.CLIPS]
+        None, affects=["label"], needs=[Feature.VOTES, Feature.CLIPS]
     )
     agent: str = setting("sac", affects=LEARNING, lasting=True)
     steps: int = setting(500_000, affects=["policy"], ge=1, le=MOST_STEPS)
@@ -77,6 +78,7 @@ class Settings:
     teacher: TeacherSettings = TeacherSettings()
     rating: RatingSettings = RatingSettings()
     page: PageSettings = PageSettings()
+    model: ModelSettings = ModelSettings()
     crowd: CrowdSettings = CrowdSettings()
     bandit: BanditSettings = BanditSettings()
     mixture: MixtureSettings = MixtureSettings()

@@ -40,6 +40,8 @@ _teacher = partial(setting, affects=["label"], needs=_PAIRS)
 _rater = partial(_teacher, needs=_RATINGS, when=labeller_is("noisy", "biased"))
 _scale = partial(_teacher, needs=[Feature.LABELS, Feature.TASK_REWARD], when=_feels_a_scale)
 _page = partial(setting, affects=["label"], needs=[Feature.VOTES, Feature.CLIPS])
+_people = partial(_page, when=labeller_is("human"))
+_model = partial(_page, when=labeller_is("model"))
 _crowd = partial(
     setting, affects=["label"], needs=[Feature.VOTES], when=labeller_is("simulated-crowd")
 )
@@ -54,6 +56,9 @@ class RoundSettings:
     pairs: int = _pairing(100, when=_has_a_budget, ge=1, le=MOST_PAIRS)
     # The name of a way to spend count x pairs, or else the pairs of each round.
     schedule: str | tuple[int, ...] = _round("constant", affects=["propose", "gather", "policy"])
+    lag: int = _round(
+        0, lasting=True, affects=["propose", "policy"], when=_has_later_rounds, ge=0, le=100
+    )
     labels: int | None = _round(None, affects=["reward"], ge=1, le=10_000)
     segment_steps: int = _pairing(50, lasting=True, ge=1, le=1000)
     recent_episodes: int = _pairing(100, ge=1, le=100_000)
@@ -80,6 +85,7 @@ class TeacherSettings:
     bias: float = _teacher(2.0, needs=[Feature.LABELS], when=labeller_is("biased"), ge=0.1, le=10)
     noise: float = _rater(0.025, ge=0, le=1000)
     noise_degree: int = _rater(1, ge=1, le=9)
+    frames: int = _teacher(0, needs=[Feature.LABELS], when=lambda s: ":" in s.labeller, ge=0, le=64)
 
 
 @dataclass(frozen=True)
@@ -95,11 +101,29 @@ class RatingSettings:
 class PageSettings:
     """The page on which people label."""
 
-    clip_size: int = _page(256, affects=["render"], ge=32, le=1024, multiple_of=2)
+    clip_size: int = _page(
+        256, affects=["render"], needs=[Feature.CLIPS], ge=32, le=1024, multiple_of=2
+    )
     # Every condition uses it, since `pbrl play`, the report and MLflow film any run.
     camera: str | None = _page(None, affects=["render"], needs=[])
-    lease_seconds: float = _page(120.0, role=Role.CONDUCT, ge=1, le=86_400)
-    check_every: int = _page(20, role=Role.CONDUCT, ge=0, le=10_000)
+    lease_seconds: float = _people(120.0, role=Role.CONDUCT, ge=1, le=86_400)
+    check_every: int = _people(20, role=Role.CONDUCT, ge=0, le=10_000)
+    linger_seconds: float = _people(1800.0, role=Role.CONDUCT, ge=0, le=86_400)
+    example: str | None = _people(None, role=Role.CONDUCT)
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    """The vision-language model of `labeller: model`. Its key is never stored."""
+
+    url: str | None = _model(None, role=Role.RESERVATION)
+    name: str | None = _model(None)
+    frames: int = _model(4, ge=1, le=64)
+    temperature: float = _model(0.0, ge=0, le=2)
+    max_tokens: int = _model(300, ge=1, le=100_000)
+    concurrency: int = _model(4, role=Role.RESERVATION, ge=1, le=64)
+    retries: int = _model(4, role=Role.RESERVATION, ge=0, le=20)
+    timeout_seconds: float = _model(120.0, role=Role.RESERVATION, gt=0, le=3600)
 
 
 @dataclass(frozen=True)

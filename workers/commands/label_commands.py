@@ -51,6 +51,9 @@ def invite(
     crowd: Annotated[bool, Option("--crowd", help="One link for Prolific's participants.")] = False,
     code: Annotated[str | None, Option(help="The crowd's completion code.")] = None,
     pairs: Annotated[int | None, Option(min=1, help="Pairs for each of the crowd.")] = None,
+    return_code: Annotated[
+        str | None, Option(help="For those of the crowd who find no work.")
+    ] = None,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
@@ -59,15 +62,35 @@ def invite(
     from workers.service.address import recorded
 
     experiment = _open_with_people(store, name)
-    if (code or pairs) and not crowd:
-        raise BadInput("--code and --pairs belong to a crowd link; add --crowd")
+    if (code or pairs or return_code) and not crowd:
+        raise BadInput("--code, --return-code and --pairs belong to a crowd link; add --crowd")
     if crowd:
-        made = annotators.invite(experiment, "crowd", people or ["crowd"], code, pairs)
+        made = annotators.invite(experiment, "crowd", people or ["crowd"], code, pairs, return_code)
     else:
         made = annotators.invite(experiment, "personal", people or [], code, pairs)
     service_url = recorded(experiment).url
     links = [link.shown(service_url) for link in made or annotators.links(experiment)]
     print(json.dumps({"links": links}) if as_json else text.links(links))
+
+
+@app.command()
+def people(
+    name: NameArgument, store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False
+) -> None:
+    """Show each person's answers, time and completion code, over all rounds."""
+    from orchestrator.console.display import make_console
+    from orchestrator.labelling import annotators, participants, text
+    from orchestrator.labelling.rounds import read_rounds
+
+    experiment = _open_with_people(store, name)
+    rounds = read_rounds(experiment, sealed_too=True)
+    totals = participants.totals(
+        rounds, participants.codes(experiment), annotators.excluded(experiment)
+    )
+    if as_json:
+        print(json.dumps({"people": totals}))
+    else:
+        make_console().print(text.people(totals))
 
 
 @app.command()

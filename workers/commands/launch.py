@@ -153,12 +153,12 @@ def _coordinate(
         progress = _Progress(session, watcher, redis, posts=posts)
 
         # A cluster's head is no place for the page: there, `pbrl label serve` runs it.
-        address = None
+        address, serve_command = None, briefing.command(experiment, "label serve")
         if redis and experiment.asks_people and options.retry_policy.for_people and not on_cluster:
             address = hosting.choose_address(
                 experiment,
                 console.print,
-                serve_command=briefing.command(experiment, "label serve"),
+                serve_command=serve_command,
                 port=options.port,
             )
         executor = stack.enter_context(
@@ -177,6 +177,9 @@ def _coordinate(
         )
         gc.freeze()  # A large plan would make each collection a pause.
         coordinator.run()
+        if redis and address:
+            progress.show(read_status(experiment))
+            hosting.linger(session, redis, console.print, serve_command=serve_command)
 
 
 class _Progress:

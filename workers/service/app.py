@@ -14,12 +14,15 @@ from workers.service import sealing
 from workers.service.access import LinkChecker
 from workers.service.assigning import Clip, PairAssigner, Visit
 from workers.service.batching import Batcher
+from workers.service.tickets import NotGiven
 
 MOST_BODY_BYTES = 4096
 
 _CACHED_CLIPS = 2000
 _PAGES = files("workers.service") / "pages"
-_ASSETS = {"label.js": "text/javascript", "overview.js": "text/javascript", "style.css": "text/css"}
+_ASSETS = {"style.css": "text/css"} | dict.fromkeys(
+    ["label.js", "endings.js", "overview.js"], "text/javascript"
+)
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'self'; media-src blob:; img-src data:",
@@ -58,10 +61,11 @@ def make_app(assigner: PairAssigner) -> FastAPI:
     app.add_route("/l/{token}/next", routes.offer, ["POST"])
     app.add_route("/l/{token}/vote", routes.vote, ["POST"])
     app.add_route("/l/{token}/clip/{ticket}/{place:int}", routes.clip, ["GET"])
+    app.add_route("/l/{token}/example/{ticket}", routes.example, ["GET"])
     app.add_route("/l/{token}/overview", routes.overview, ["GET"])
     app.add_route("/l/{token}/exclude", routes.exclude, ["POST"])
     app.add_route("/l/{token}/close", routes.close, ["POST"])
-    for error_class in (HTTPException, BadInput, LookupError):
+    for error_class in (HTTPException, BadInput, NotGiven):
         app.add_exception_handler(error_class, _refuse)
     outages: list[type[Exception]] = [StoreError, *live.outages(), Exception]
     for outage in outages:
@@ -116,6 +120,12 @@ class _Routes:
             self._clips[clip] = video
             if len(self._clips) > _CACHED_CLIPS:
                 del self._clips[next(iter(self._clips))]
+        return Response(video, 200, _HEADERS, "video/mp4")
+
+    async def example(self, request: Request) -> Response:
+        """The clip of the goal, for the introduction."""
+        visitor, ticket = await self._checker.visitor(request), request.path_params["ticket"]
+        video = await asyncio.to_thread(self._assigner.example_for, visitor, ticket)
         return Response(video, 200, _HEADERS, "video/mp4")
 
     async def overview(self, request: Request) -> Response:

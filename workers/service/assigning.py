@@ -3,24 +3,33 @@
 import sys
 import threading
 import time
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple, NotRequired, TypedDict
+import traceback
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
-from orchestrator.errors import PbrlError
-from orchestrator.experiments.experiment import Experiment
-from orchestrator.labelling import annotators
-from orchestrator.labelling.annotators import OWNER
+from orchestrator.errors import Damaged, PbrlError
+from orchestrator.experiments.experiment import Experiment, open_experiment
+from orchestrator.experiments.sessions import all_sessions
+from orchestrator.formats import layout
+from orchestrator.labelling import annotators, participants, waiting
+from orchestrator.labelling.annotators import PARTICIPANT
 from orchestrator.labelling.leases import Leases
 from orchestrator.labelling.overview import overview
-from orchestrator.labelling.rounds import Round, Tally, Vote, asked_so_far, sealed_votes
+from orchestrator.labelling.presence import Presence
+from orchestrator.labelling.rounds import Round, Vote, asked_so_far
 from orchestrator.storage.store import overlapped
+from orchestrator.system import live
 from pbrl.feedback.votes import mirrored
-from workers.service.tickets import Assignment, Visitor
+from workers.service.leasing import OpenRound
+from workers.service.offers import LONGEST_PAID_WAIT_SECONDS, Item, Offer, items_for
+from workers.service.tickets import Assignment, NotGiven, Visitor
 
 _IN_HAND = 2  # The pair on show, and the next.
 _UNLIMITED = 2**31
+_MOST_LOOKS = 20
+_POLL_SECONDS = 6  # A page that waits asks again within this long.
 
 
 class Ballot(NamedTuple):
@@ -45,40 +54,6 @@ class Clip(NamedTuple):
     side: str
 
 
-class Item(TypedDict):
-    """One question, as the page gets it."""
-
-    ticket: str
-    instructions: str
-    levels: NotRequired[int]  # Of the scale, if a clip is to be rated.
-
-
-class Offer(TypedDict):
-    """The answer to a visit, as the page gets it."""
-
-    items: list[Item]
-    answered: int
-    left: int
-    finished: bool  # Whether all of the experiment's rounds are sealed.
-    code: str | None  # A crowd's completion code, once it is earned.
-    in_time: NotRequired[bool]  # Whether the visit's vote came before its round's seal.
-
-
-class _LeaseBasis(NamedTuple):
-    """What a round's leases in Redis rest on. When it changes, they are loaded again."""
-
-    excluded: frozenset[str]
-    pairs: int
-
-
-@dataclass
-class _OpenRound:
-    round: Round
-    tally: Tally
-    imported: deque[Vote] = field(default_factory=deque)  # Votes that Redis is yet to be told of.
-    loaded_for: _LeaseBasis | None = None
-
-
 class PairAssigner:
     """Gives annotators pairs, so that each pair gets its votes and nobody sees one twice.
 
@@ -88,56 +63,69 @@ class PairAssigner:
     def __init__(self, experiment: Experiment, redis: str) -> None:
         self.experiment = experiment
         self._leases = Leases(redis, experiment.id)
-        stages = experiment.plan.stages.values()
-        self._total_rounds = len([stage for stage in stages if experiment.awaits_people(stage)])
-        self._open: dict[str, _OpenRound] = {}  # By key, in the order in which they opened.
-        self._sealed: dict[str, Round] = {}  # By key.
-        self._by_stage: dict[str, Round] = {}
-        self._answered_in_sealed: Counter[str] = Counter()  # By annotator.
+        self._presence = Presence(redis, experiment.id)
+        self._sessions = -1  # How many coordinators there had been when the plan was read.
+        self._total_rounds = 0
+        # These two are replaced and never changed, since other threads read them. Both are by key.
+        self._rounds: dict[str, Round] = {}  # All that have opened.
+        self._open: dict[str, OpenRound] = {}  # In the order in which they opened.
         self._excluded: frozenset[str] = frozenset()
+        self._codes = participants.codes(experiment)
+        self._next_round_seconds: float | None = None
         self._syncing = threading.Lock()
         self._fault: str | None = None
 
     def sync(self) -> None:
-        """Catch up with the store: new rounds, seals, imports and exclusions."""
+        """Catch up with the store: a longer plan, new rounds, seals, imports and exclusions."""
         with self._syncing:
+            is_first = self._sessions < 0
+            known = {each.stage.id: each for each in self._rounds.values()}
+            if self._follow_plan():
+                known = {}
             committed = self.experiment.ledger.committed()
-            self._excluded = annotators.excluded(self.experiment)
-            now_open = dict(self._open)  # A copy, since other threads are reading it.
+            excluded = annotators.excluded(self.experiment)
+            rounds, now_open = {}, {}
             for stage in asked_so_far(self.experiment, committed):
-                if stage.id not in self._by_stage:
-                    self._by_stage[stage.id] = Round(self.experiment, stage)
-                asked = self._by_stage[stage.id]
-                if stage.id not in committed:
-                    new_votes = asked.refresh()
-                    tally = asked.tally(self._excluded)
-                    open_round = now_open.setdefault(asked.key, _OpenRound(asked, tally))
-                    open_round.tally = tally
-                    open_round.imported += new_votes
-                elif asked.key not in self._sealed:
-                    self._note_seal(asked)
-                    now_open.pop(asked.key, None)
+                with suppress(Damaged):  # The other rounds go on, and `pbrl status` tells of it.
+                    asked = known.get(stage.id) or Round(self.experiment, stage)
+                    before = self._open.get(asked.key) if stage.id in known else None
+                    if stage.id not in committed:
+                        now_open[asked.key] = before or OpenRound(asked, self._leases)
+                        now_open[asked.key].refresh(excluded)
+                    elif before or stage.id not in known:
+                        asked.refresh()
+                    rounds[asked.key] = asked
             closed = self._open.keys() - now_open.keys()
-            self._open = now_open
+            in_order = [key for key in (*self._open, *now_open) if key in now_open]
+            self._rounds, self._excluded = rounds, excluded
+            self._open = {key: now_open[key] for key in in_order}
+            self._next_round_seconds = waiting.seconds_to_next_round(self.experiment, committed)
         for key in closed:
             self._leases.drop(key)
+        if is_first:
+            self._expect_those_without_a_code()
 
     def serve(self, visits: Sequence[Visit]) -> list[Offer]:
         """Store the votes that these visits bring, and give each visitor their next pairs."""
+        store = self.experiment.store
         votes: defaultdict[Round, list[Vote]] = defaultdict(list)
         for visit in visits:
             if visit.ballot:
                 votes[visit.ballot.round].append(visit.ballot.vote)
-        stored = overlapped(
-            self.experiment.store, lambda asked: self._store_votes(asked, votes[asked]), votes
-        )
+        stored = overlapped(store, lambda asked: self._store_votes(asked, votes[asked]), votes)
         in_time = dict(zip(votes, stored, strict=True))
-        offers = []
+        unvoted = [each.round for each in self._open.values() if each.round not in in_time]
+        sealed = {asked for asked, is_open in in_time.items() if not is_open}
+        if not store.remote:  # There a look costs nothing. Elsewhere `sync` is a second behind.
+            sealed.update(asked for asked in unvoted[:_MOST_LOOKS] if asked.sealed)
+        offers, expected = [], {}
         for visit in visits:
-            offer = self._offer(visit.visitor)
+            offer = self._offer(visit.visitor, sealed)
             if visit.ballot:
                 offer["in_time"] = in_time[visit.ballot.round]
             offers.append(offer)
+            expected[visit.visitor.annotator] = time.time() + self._patience_with(offer)
+        self._presence.expect(expected)
         return offers
 
     def ballot(
@@ -169,15 +157,23 @@ class PairAssigner:
         side = sides[-1] if on_the_right and not assignment.check else sides[0]
         return Clip(asked, assignment.pair, side)
 
+    def example_for(self, visitor: Visitor, ticket: str) -> bytes:
+        """The clip of the goal of the task that a ticket is about."""
+        name = self._round_of(Assignment.from_ticket(ticket, visitor)).example_name
+        if not name:
+            raise NotGiven
+        return self.experiment.read_given(name)
+
     def overview(self) -> dict[str, object]:
         """What the owner's page shows, fresh from the store."""
         self.sync()
         rounds = [each.round for each in self._open.values()]
         return {
             "name": self.experiment.name,
-            "sealed": len(self._sealed),
+            "sealed": len(self._rounds) - len(rounds),
             "total": self._total_rounds,
             **overview(rounds, self._excluded),
+            "people": participants.totals(self._rounds.values(), dict(self._codes), self._excluded),
             "fault": self._fault,
         }
 
@@ -186,115 +182,121 @@ class PairAssigner:
         fault = str(error) if isinstance(error, PbrlError) else type(error).__name__
         if fault != self._fault:
             print(f"the labelling service could not answer: {fault}", file=sys.stderr)
+            if not isinstance(error, (PbrlError, *live.outages())):
+                traceback.print_exception(error)
         self._fault = fault
 
-    def _note_seal(self, asked: Round) -> None:
-        counted = sealed_votes(self.experiment, asked.stage)
-        self._answered_in_sealed.update(annotator for _, annotator, _ in counted)
-        without_votes = Round(self.experiment, asked.stage)  # They need not stay in memory.
-        self._by_stage[asked.stage.id] = without_votes
-        self._sealed[asked.key] = without_votes
+    def _follow_plan(self) -> bool:
+        """Read the plan again after a coordinator has started. Gives whether it has changed."""
+        old, sessions = self.experiment, len(all_sessions(self.experiment))
+        if sessions == self._sessions:
+            return False
+        new = open_experiment(old.store, old.name)
+        has_changed = new.plan != old.plan or bool(old.store.keys(layout.repairs(old.folder)))
+        if has_changed:
+            self.experiment = new
+        self._sessions = sessions
+        self._total_rounds = sum(map(new.awaits_people, new.plan.stages.values()))
+        return has_changed
+
+    def _expect_those_without_a_code(self) -> None:
+        """They have worked for an earlier service, and may come back."""
+        until = {}
+        for asked in self._rounds.values():
+            for vote in asked.raw:
+                is_owed = vote.source == "page" and vote.annotator.startswith(PARTICIPANT)
+                if (
+                    is_owed
+                    and vote.annotator not in self._codes
+                    and vote.annotator not in self._excluded
+                ):
+                    later = vote.time + asked.settings.page.linger_seconds
+                    until[vote.annotator] = max(later, until.get(vote.annotator, 0))
+        self._presence.expect(until)
 
     def _round_of(self, assignment: Assignment) -> Round:
-        open_round = self._open.get(assignment.round_key)
-        return open_round.round if open_round else self._sealed[assignment.round_key]
-
-    def _offer(self, visitor: Visitor) -> Offer:
-        """The visitor's pairs in hand, and their progress."""
-        name = visitor.annotator
-        excluded = name in self._excluded
-        rounds = [] if excluded else list(self._open.values())
-        answered = self._answered_in_sealed[name] + sum(each.round.given[name] for each in rounds)
-        allowed = (visitor.link.pairs or _UNLIMITED) - answered
-
-        items: list[Item] = []
-        wanted = min(_IN_HAND, allowed)
-        for each in rounds:
-            if wanted <= 0:
-                break
-            for pair in self._lease_pairs(each, name, wanted):
-                items += _items(each.round, pair, visitor)
-                wanted -= 1
-
-        unanswered = sum(
-            min(each.tally.asked - each.round.given[name], each.tally.missing) for each in rounds
-        )
-        earned_code = answered > 0 and not items and not excluded
-        return Offer(
-            items=items,
-            answered=answered,
-            left=max(min(unanswered, allowed), 1) if items else 0,
-            finished=len(self._sealed) == self._total_rounds,
-            code=visitor.link.code if visitor.link.code and earned_code else None,
-        )
-
-    def _lease_pairs(self, open_round: _OpenRound, name: str, wanted: int) -> list[int]:
-        """Up to `wanted` of the round's pairs, held for this annotator for a while."""
-        asked = open_round.round
-        # A full first round without a usable label takes more votes, from whoever has given none.
-        stuck = not open_round.tally.sealable and not open_round.tally.missing
-        quota = _UNLIMITED if stuck else asked.settings.votes_per_pair
-        if open_round.imported:
-            # One by one, since `sync` may be adding more.
-            imported = [open_round.imported.popleft() for _ in range(len(open_round.imported))]
-            self._settle_leases(open_round, imported)
-        for _ in range(2):  # The second try is for a Redis that has been wiped.
-            self._load_leases(open_round)
-            seconds = asked.settings.page.lease_seconds
-            pairs = self._leases.take(asked.key, name, wanted, quota, seconds)
-            if pairs is not None:
-                return pairs[:wanted]
-            open_round.loaded_for = None
-        return []
-
-    def _load_leases(self, open_round: _OpenRound) -> None:
-        """Tell Redis who has voted on which pair, unless what it has still holds."""
-        basis = _LeaseBasis(self._excluded, open_round.tally.asked)
-        if open_round.loaded_for != basis:
-            voters = open_round.round.voters()
-            voted = [(pair, name) for pair, name in voters if name not in basis.excluded]
-            self._leases.load(open_round.round.key, basis.pairs, voted)
-            open_round.loaded_for = basis
+        if assignment.round_key not in self._rounds:  # As after a repair that has lost its pairs.
+            raise NotGiven
+        return self._rounds[assignment.round_key]
 
     def _store_votes(self, asked: Round, votes: list[Vote]) -> bool:
         """Write the votes to the store. Returns False if their round was sealed by then."""
         asked.record(votes)
         if open_round := self._open.get(asked.key):
-            self._settle_leases(open_round, votes)
+            open_round.settle(votes)
         return not asked.sealed
 
-    def _settle_leases(self, open_round: _OpenRound, votes: Iterable[Vote]) -> None:
-        """Tell Redis of new votes. If that fails, the round is loaded afresh next time."""
-        voted = [
-            (vote.pair, vote.annotator)
-            for vote in votes
-            if not vote.check and vote.annotator not in self._excluded
+    def _offer(self, visitor: Visitor, sealed: set[Round]) -> Offer:
+        """The visitor's pairs in hand, and their progress. `sealed` may be ahead of `sync`."""
+        name, link = visitor.annotator, visitor.link
+        rounds = [each for each in self._open.values() if each.round not in sealed]
+        answered = sum(each.given[name] for each in self._rounds.values())
+        has_ended = name in self._excluded or name in self._codes
+        allowed = 0 if has_ended else (link.pairs or _UNLIMITED) - answered
+
+        items: list[Item] = []
+        wanted = min(_IN_HAND, allowed)
+        for each in rounds:
+            for pair in each.lease(name, wanted) if wanted > 0 else ():
+                items += items_for(each.round, pair, visitor)
+                wanted -= 1
+
+        nothing_left = not items and not has_ended
+        if (
+            link.code
+            and name not in self._codes
+            and participants.has_earned(link, answered, nothing_left=nothing_left)
+        ):
+            self._codes[name] = participants.give_code(self.experiment, name, link.code, answered)
+        unanswered = sum(
+            min(each.tally.asked - each.round.given[name], each.tally.missing) for each in rounds
+        )
+        offer = Offer(
+            items=items,
+            answered=answered,
+            left=max(min(unanswered, allowed), 1) if items else 0,
+            finished=len(self._rounds) == self._total_rounds and not rounds,
+            open=[each.round.key for each in rounds],
+            paid=link.kind == "crowd",
+            ending=None,
+            code=self._codes.get(name),
+        )
+        return offer if items else self._with_ending_or_wait(offer, visitor, rounds)
+
+    def _with_ending_or_wait(
+        self, offer: Offer, visitor: Visitor, rounds: list[OpenRound]
+    ) -> Offer:
+        if visitor.annotator in self._excluded:
+            return offer | {"ending": "excluded"}
+        if offer["code"] or (offer["finished"] and not offer["paid"]):
+            return offer | {"ending": "done"}
+        # Where votes are missing and no pair is free, others hold them, and may let them go.
+        waits = [
+            each.round.settings.page.lease_seconds
+            for each in rounds
+            if each.tally.missing and each.round.given[visitor.annotator] < each.tally.asked
         ]
-        try:
-            self._leases.settle(open_round.round.key, voted)
-        except BaseException:
-            open_round.loaded_for = None
-            raise
+        more_will_open = len(self._rounds) < self._total_rounds
+        needs_others = any(each.tally.missing for each in rounds)
+        if more_will_open and self._next_round_seconds is not None and (waits or not needs_others):
+            waits = [max([*waits, 0]) + self._next_round_seconds]
+        elif more_will_open and not needs_others:
+            return offer  # Nobody can tell when it comes.
+        if offer["paid"] and not (waits and max(waits) <= LONGEST_PAID_WAIT_SECONDS):
+            offer["ending"] = "full"
+            if visitor.link.return_code:
+                offer["return_code"] = visitor.link.return_code
+        elif waits:
+            offer["wait_seconds"] = round(max(waits))
+        return offer
 
-
-def _items(asked: Round, pair: int, visitor: Visitor) -> list[Item]:
-    """The question on a pair, after an attention check if one is due."""
-    assignments = [Assignment(asked.key, pair, check=False)]
-    if _check_is_due(asked, pair, visitor):
-        assignments.insert(0, Assignment(asked.key, pair, check=True))
-    items = []
-    for assignment in assignments:
-        item = Item(ticket=assignment.ticket(visitor), instructions=asked.instructions)
-        if levels := asked.feedback.levels(asked.settings):
-            item["levels"] = levels
-        items.append(item)
-    return items
-
-
-def _check_is_due(asked: Round, pair: int, visitor: Visitor) -> bool:
-    """Whether an attention check is still to come before this pair."""
-    every = asked.settings.page.check_every
-    if not every or visitor.annotator == OWNER or not asked.feedback.is_comparison:
-        return False
-    drawn = visitor.keyed_hash("check", asked.key, pair) % every == 0
-    return drawn and (pair, visitor.annotator) not in asked.checks
+    def _patience_with(self, offer: Offer) -> float:
+        """For how many seconds the visitor who gets this offer may be heard from again."""
+        if not offer["items"]:
+            return 0 if offer["ending"] else _POLL_SECONDS
+        asked = self._rounds[offer["items"][0]["ticket"].partition("-")[0]]
+        return (
+            asked.settings.page.linger_seconds
+            if offer["paid"]
+            else asked.settings.page.lease_seconds
+        )

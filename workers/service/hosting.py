@@ -1,19 +1,26 @@
 """What a command does around the labelling service: choosing its address and giving its links."""
 
 import signal
+import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 
+from orchestrator.console.formatting import counted, duration
 from orchestrator.experiments.experiment import Experiment
+from orchestrator.experiments.sessions import CoordinatorSession
 from orchestrator.labelling import annotators
+from orchestrator.labelling.presence import Presence
 from orchestrator.submitting.forecast import human_votes
 from orchestrator.system import live, signals
+from pbrl.labellers import labeller_of
 from workers.service import address
 
 _OWNER_LINKS: dict[annotators.Kind, str] = {
     "personal": "Label at",
     "overview": "Watch the votes at",
 }
+
+_UNREMARKABLE_SECONDS = 10
 
 Say = Callable[[str], None]
 
@@ -45,6 +52,25 @@ def serve(
                 signal.pause()
 
 
+def linger(session: CoordinatorSession, redis: str, say: Say, *, serve_command: str) -> None:
+    """Wait, with the service still up, for those who are at work or may come back for a code."""
+    presence, has_said = Presence(redis, session.experiment.id), False
+    with suppress(KeyboardInterrupt, *live.outages()):
+        while not session.stop_request():
+            people, seconds = presence.expected()
+            if not people:
+                return
+            if seconds > _UNREMARKABLE_SECONDS and not has_said:
+                has_said = True
+                say(
+                    f"Training has ended. The page stays up for {counted(people, 'annotator')} "
+                    f"still at work, for {duration(seconds)} at most. Ctrl-C ends it; "
+                    f"`{serve_command}` gives out codes at any later time."
+                )
+            session.renew_if_due()
+            time.sleep(0.5)
+
+
 def choose_address(
     experiment: Experiment,
     say: Say,
@@ -74,6 +100,10 @@ def announce(experiment: Experiment, where: address.Address, say: Say) -> None:
         (link,) = annotators.invite(experiment, kind, [annotators.OWNER])
         say(f"{text}: {link.url(where.url)}")
     say(f"Its rounds take {human_votes(experiment):,} votes in all.")
-    people = max(settings.votes_per_pair for settings in experiment.spec.conditions.values())
+    people = max(
+        each.votes_per_pair
+        for each in experiment.spec.all_settings()
+        if labeller_of(each).is_waited_for
+    )
     if people > 1:
         say(f"Each pair needs up to {people} people. `pbrl label invite` makes their links.")

@@ -13,6 +13,10 @@ from orchestrator.labelling.annotators import Link
 _MOST_PAIR_DIGITS = 8
 
 
+class NotGiven(Exception):
+    """A ticket names nothing that this visitor was given."""
+
+
 class Visitor(NamedTuple):
     """Someone who has come with a working link."""
 
@@ -44,14 +48,14 @@ class Assignment(NamedTuple):
 
     @classmethod
     def from_ticket(cls, ticket: str, visitor: Visitor) -> Self:
-        """Read a ticket. Raises LookupError unless this visitor was given it."""
+        """Read a ticket. Raises NotGiven unless this visitor was given it."""
         parts = ticket.split("-")
         if len(parts) != 3 or not ticket.isascii():
-            raise LookupError(ticket)
+            raise NotGiven
         round_key, pair, _ = parts
         if pair.isdigit() and len(pair) <= _MOST_PAIR_DIGITS:
             for check in (False, True):
                 assignment = cls(round_key, int(pair), check)
                 if hmac.compare_digest(assignment.ticket(visitor), ticket):
                     return assignment
-        raise LookupError(ticket)
+        raise NotGiven

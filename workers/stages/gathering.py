@@ -51,7 +51,10 @@ def _draw_first_pairs(context: StageContext) -> None:
     columns = context.read_table(explored, REPLAY, every_task=True)
 
     count = context.stage.pairs[1]
-    pairs = random_pairs(rows, count, context.settings, context.streams.numpy("pairs", 1))
+    plan = context.experiment.plan
+    is_watched = any(plan.stages[name].kind == "render" for name in plan.children[context.stage.id])
+    generator = context.streams.numpy("pairs", 1)
+    pairs = random_pairs(rows, count, context.settings, generator, distinct=is_watched)
     inside = pairs.row[..., None] + np.arange(pairs.action.shape[2])
     rewards = {key: each[inside] for key, each in columns.items() if key.startswith("true_reward/")}
 

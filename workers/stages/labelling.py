@@ -1,8 +1,10 @@
 """The Labeller's stage: a round's labels, from whoever gives them. It opens no reward model."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -11,9 +13,10 @@ from orchestrator.formats.files import LABELS, PAIRS, VOTES
 from orchestrator.formats.summaries import LabelSummary
 from orchestrator.labelling import sealed
 from orchestrator.labelling.annotators import excluded
-from orchestrator.labelling.rounds import Round, Vote
+from orchestrator.labelling.rounds import SIDES, Round, Vote, clip_of
 from orchestrator.plan.graph import Stage
 from pbrl.data.pairs import Pairs
+from pbrl.envs.clips import frames_of
 from pbrl.feedback import feedback_of
 from pbrl.feedback.votes import CastVote, Votes
 from pbrl.labellers import labeller_of
@@ -43,7 +46,9 @@ def label(context: StageContext) -> Working[LabelSummary]:
     labeller = labeller_of(context.settings)
     pairs = context.pairs_of(context.source)
 
-    if labeller.is_waited_for:
+    if labeller.stores_votes:
+        if not labeller.is_waited_for:
+            yield from _fetch_votes(context)
         outcome = _count_votes(context, pairs)
     else:
         outcome = yield from _ask(context, pairs)
@@ -55,6 +60,42 @@ def label(context: StageContext) -> Working[LabelSummary]:
     context.write_table(LABELS, {"label": outcome.labels})
     _log(context, outcome)
     return LabelSummary(context.settings.aggregation if labeller.gives_votes else None)
+
+
+def _fetch_votes(context: StageContext) -> Working[None]:
+    """Ask a model for the votes that the store lacks, and store each as it comes."""
+    labeller, voted = labeller_of(context.settings), Round(context.experiment, context.stage)
+    voted.refresh()
+    voted.require_whole()
+    names = labeller.annotators(context.settings)
+    # A second pass is for the reserve of a first round that has no usable label.
+    while wanted := sorted(set(product(range(voted.tally(()).asked), names)) - set(voted.voters())):
+        for ballots in labeller.vote(wanted, _setup(context)):
+            now = time.time()
+            voted.record([Vote(**each._asdict(), time=now, source="model") for each in ballots])
+            yield
+    if not voted.tally(()).sealable:
+        raise PbrlError(
+            f"the model could judge none of the first {voted.pairs} pairs; {labeller.remedy}"
+        )
+
+
+def _setup(context: StageContext) -> RoundSetup:
+    sides = SIDES[: feedback_of(context.settings).sides]
+
+    def frames(pair: int, count: int) -> np.ndarray:
+        clips = (clip_of(context.experiment, context.stage, pair, side) for side in sides)
+        return np.stack([frames_of(clip, count) for clip in clips])
+
+    return RoundSetup(
+        context.settings,
+        generator=context.streams.numpy("teacher", context.stage.round),
+        streams_in=context.streams_in,
+        last_episodes=partial(context.read_replay, of=context.source),
+        number=context.stage.round,
+        task=context.task,
+        frames=frames,
+    )
 
 
 def _count_votes(context: StageContext, pairs: Pairs) -> _Outcome:
@@ -94,13 +135,7 @@ def _ask(context: StageContext, pairs: Pairs) -> Working[_Outcome]:
             "can teach nothing; a task without a reward needs labeller: human, or a teacher of "
             "your own"
         )
-    setup = RoundSetup(
-        settings,
-        generator=context.streams.numpy("teacher", context.stage.round),
-        streams_in=context.streams_in,
-        last_episodes=partial(context.read_replay, of=context.source),
-        number=context.stage.round,
-    )
+    setup = _setup(context)
 
     def ask(some: Pairs) -> Answers:
         return labeller.answer(some, setup)
@@ -130,7 +165,7 @@ def _ask_until_usable(context: StageContext, pairs: Pairs, ask: _Ask) -> Working
     generator = context.streams.numpy("extra pairs")
     extra_batches = 0
     while context.stage.round == 1 and np.isnan(labels).all():
-        if extra_batches == MOST_EXTRA_BATCHES:
+        if extra_batches == MOST_EXTRA_BATCHES or labeller_of(settings).needs_clips:
             raise PbrlError(
                 f"the labeller {settings.labeller} answered none of the first round's "
                 f"{len(labels)} pairs; {labeller_of(settings).remedy} or explore for longer"

@@ -67,7 +67,7 @@ def keeping_answers(context: StageContext, perform: Perform) -> Working[Summary]
     """Do a stage, but let what people have already seen and said in it stand."""
     experiment, stage = context.experiment, context.stage
     kept = experiment.ledger.beside(layout.answered)
-    commit = kept.find(stage.id) if stage.kind in ASKING and experiment.asks_people else None
+    commit = kept.find(stage.id) if stage.kind in ASKING and experiment.has_stored_votes else None
     if not commit:
         return (yield from perform(context))
     if stage.kind in ("render", "label"):

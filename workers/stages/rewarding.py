@@ -21,6 +21,7 @@ from pbrl.queries import QUERIES, choosing, query_of
 from pbrl.queries.schedule import pairs_asked
 from pbrl.rewards import alarms, make_reward_learner
 from pbrl.rewards.base import RewardLearner, RewardSetup
+from pbrl.settings.declaring import FITTING
 from workers.stages import models
 from workers.stages.context import StageContext, Working
 from workers.stages.gathering import write_scenes
@@ -33,8 +34,8 @@ def propose(context: StageContext) -> Working[RewardSummary]:
     settings, streams, number = context.settings, context.streams, context.stage.round
     device = prepare(settings)
     before = context.experiment.plan.parent(context.stage, "reward")
-    if before:
-        learner = models.load_reward(context, before, device, to_train=True)
+    if latest := _latest_learner(context):
+        learner = models.load_reward(context, latest, device, to_train=True)
     else:
         learner = _new_learner(context, device)
     recent = context.read_recent()
@@ -66,7 +67,9 @@ def _choose_pairs(
             lambda: (each.pairs for each in _labels_so_far(context)),
         )
         query = query_of(settings) if is_trained else QUERIES["uniform"]
-        pairs = choosing.choose(candidates, query, count, generator)
+        pairs = choosing.choose(
+            candidates, query, count, generator, distinct=labeller_of(settings).needs_clips
+        )
     context.logger.log("reward/disagreement", candidates.expected.std(0).mean())
 
     if own_share:
@@ -101,7 +104,9 @@ def reward(context: StageContext) -> Working[RewardSummary]:
     else:
         if len(new):
             learner.log_accuracy(_NEW_PAIR_ACCURACY, new)
-        learner = models.load_reward(context, proposed, device, to_train=True)
+        learner = models.load_reward(
+            context, _latest_learner(context) or proposed, device, to_train=True
+        )
         torch.manual_seed(context.streams.short("own network", number))
         recent = partial(context.read_recent, of=proposed)
         yield from learner.fit(data, recent, context.streams.torch("reward batches", number))
@@ -119,6 +124,12 @@ def reward(context: StageContext) -> Working[RewardSummary]:
         new_pairs=new_pairs,
         alarms=_alarms(context, new_pairs, earlier),
     )
+
+
+def _latest_learner(context: StageContext) -> Stage | None:
+    """The stage that has trained the reward learner last. With a lag they do not take turns."""
+    proposed, fitted = (context.experiment.plan.parent(context.stage, kind) for kind in FITTING)
+    return fitted if not proposed or (fitted and proposed.id in fitted.parents) else proposed
 
 
 def _new_learner(context: StageContext, device: torch.device) -> RewardLearner:

@@ -9,12 +9,13 @@ from pbrl.feedback import feedback_of
 from pbrl.labellers import LABELLERS, labeller_of
 from pbrl.parts import displaced_switches, plugin_paths
 from pbrl.queries import query_of
-from pbrl.queries.schedule import openings, round_sizes
+from pbrl.queries.schedule import fitting_steps, openings, round_sizes
 from pbrl.rewards import learner_kind
 from pbrl.settings import Settings
 from pbrl.settings.labelling import MOST_PAIRS
 
-MOST_VOTES = 100_000  # In a round.
+MOST_VOTES = 100_000  # In a round, as is the next.
+MOST_FRAME_BYTES = 2 * 10**9
 
 
 def problems(settings: Settings) -> Iterator[str]:
@@ -89,6 +90,11 @@ def _of_rounds(settings: Settings) -> Iterator[str]:
     yield from _not_whole_decisions(settings, "rounds.every", "rounds.segment_steps")
     rounds, explored = settings.rounds, settings.explore.steps
     yield from _of_schedule(settings)
+    if (last := max(fitting_steps(settings), default=0)) >= settings.steps and rounds.lag:
+        yield (
+            f"rounds.lag: the last labels would take effect at step {last:,}, but training ends at "
+            f"step {settings.steps:,}; raise steps, or lower rounds.lag or rounds.count"
+        )
     if explored < 2 * rounds.segment_steps:
         yield (
             f"rounds.segment_steps: the {explored:,} steps of exploration must hold two segments; "
@@ -165,6 +171,12 @@ def _of_labels(settings: Settings) -> Iterator[str]:
         yield f"votes_per_pair: times {source}, it is above the limit of {MOST_VOTES:,} a round"
     if has_votes and settings.aggregation == "dawid-skene" and votes < 3:
         yield "aggregation: dawid-skene compares annotators; set votes_per_pair to 3 or more"
+    frames = pairs * feedback_of(settings).sides * settings.teacher.frames
+    if (
+        uses(settings, "teacher.frames")
+        and 3 * frames * settings.page.clip_size**2 > MOST_FRAME_BYTES
+    ):
+        yield "teacher.frames: a round's frames come to over 2 GB; lower it, or page.clip_size"
     if rounds.labels is not None and rounds.labels > pairs:
         yield f"rounds.labels: {rounds.labels} is more than the {pairs} of {source}"
     if rounds.pick != "random" and not (has_votes and votes > 1 and rounds.labels):

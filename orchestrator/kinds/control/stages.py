@@ -1,8 +1,10 @@
 """The stages of control runs: each run's chain, joined where runs share a stage."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from typing import NamedTuple
 
 from orchestrator.plan.building import PlanBuilder
 from orchestrator.plan.graph import Run, Stage, replicate_part
@@ -11,6 +13,7 @@ from pbrl.labellers import labeller_of
 from pbrl.queries.schedule import (
     RESERVE_PAIRS,
     fits_without_asking,
+    fitting_steps,
     pairs_asked,
     pairs_in_round,
     round_steps,
@@ -22,6 +25,16 @@ _RENDER_PAIRS = 20  # In one render stage: small enough to spread a round over t
 
 _Owner = Run | str  # The run whose own a stage is, or the start of the id of one that is shared.
 _Latest = dict[Run, str]  # Each run's latest stage of some kind.
+_Placed = tuple[Stage, Sequence[Run]]
+
+
+class _Asked(NamedTuple):
+    """A round whose labels are yet to be fitted."""
+
+    number: int
+    label: str | None
+    stages: Sequence[_Placed]  # Those that are not in the plan yet.
+    due: int  # The step of its fit.
 
 
 class Cohort:
@@ -34,23 +47,34 @@ class Cohort:
         self._settings = builder.spec.conditions[self._lead.condition]
         self._step = 0
         self._round = 0
+        self._policies: _Latest = {}
+        self._proposals: _Latest = {}
+        self._rewards: _Latest = {}
+        self._unfitted: _Latest = {}  # With `rounds.lag`: a proposal that no fit has followed yet.
+        self._held_back: list[_Placed] | None = None  # Where it is a list, `_add` fills that.
 
     def add_stages(self) -> None:
         """From the exploration to the last step."""
-        policies = self._add_exploration()
-        rewards: _Latest = {}
-        self._step = self._settings.explore.steps
-        if fits_without_asking(self._settings):
-            proposals = self._add_proposals(policies, rewards, count=0)
-            rewards = {run: self._add(run, "reward", [proposals[run]]) for run in self._runs}
-        rounds = set(round_steps(self._settings))
-        for start, end in pairwise(boundaries(self._settings)):
+        settings = self._settings
+        self._policies = self._add_exploration()
+        self._step = settings.explore.steps
+        if fits_without_asking(settings):
+            self._add_proposals(count=0)
+            self._add_rewards(_Asked(0, None, [], self._step))
+        rounds, due = set(round_steps(settings)), iter(fitting_steps(settings))
+        asked: deque[_Asked] = deque()
+        for start, end in pairwise(boundaries(settings)):
             self._step = start
-            if self._step in rounds:
+            if (
+                start in rounds
+            ):  # First, so that people have the next pairs while the last are late.
                 self._round += 1
-                rewards = self._add_round(policies, rewards)
+                asked.append(self._ask(next(due)))
+            while asked and asked[0].due == start:
+                self._add_rewards(asked.popleft())
             for run in self._runs:
-                policies[run] = self._add(run, "policy", [policies[run], rewards.get(run)], end=end)
+                parents = [self._policies[run], self._rewards.get(run), self._unfitted.get(run)]
+                self._policies[run] = self._add(run, "policy", parents, end=end)
 
     def _add_exploration(self) -> _Latest:
         end = self._settings.explore.steps
@@ -59,28 +83,38 @@ class Cohort:
         folder = self._builder.folders.exploration(self._lead, self._settings)
         return dict.fromkeys(self._runs, self._add(f"{folder}/", "explore", [], end=end))
 
-    def _add_round(self, policies: _Latest, rewards: _Latest) -> _Latest:
-        """Gives the round's reward stages."""
-        if self._builder.spec.share_start and self._step == self._settings.explore.steps:
-            label = self._add_first_labels(policies[self._lead])
-            proposals = self._add_proposals(policies, rewards, count=0)
-        else:
-            count = pairs_in_round(self._settings, self._round)
-            proposals = self._add_proposals(policies, rewards, count)
-            label = self._add_labels(proposals, policies[self._lead])
-        return {
-            run: self._add(run, "reward", [proposals[run], label, rewards.get(run)])
-            for run in self._runs
-        }
+    def _ask(self, due: int) -> _Asked:
+        """Add the round's proposals. The stages after them are named, and wait for their fit."""
+        shared = self._builder.spec.share_start and self._step == self._settings.explore.steps
+        lead_policy = self._policies[self._lead]
+        if shared:
+            label = self._add_first_labels(lead_policy)
+            self._add_proposals(count=0)
+            return _Asked(self._round, label, [], due)
+        self._add_proposals(pairs_in_round(self._settings, self._round))
+        self._held_back = []
+        label = self._add_labels(self._proposals, lead_policy)
+        stages, self._held_back = self._held_back, None
+        return _Asked(self._round, label, stages, due)
 
-    def _add_proposals(self, policies: _Latest, rewards: _Latest, count: int) -> _Latest:
+    def _add_proposals(self, count: int) -> None:
         """Every run has one, for REED. The `count` pairs are the lead's, or shared out evenly."""
         givers = len(self._runs) if self._settings.rounds.pairs_from == "all" else 1
         edges = [-(-count * min(place, givers) // givers) for place in range(len(self._runs) + 1)]
-        return {
-            run: self._add(run, "propose", [policies[run], rewards.get(run)], pairs=share)
-            for run, share in zip(self._runs, pairwise(edges), strict=True)
-        }
+        for run, share in zip(self._runs, pairwise(edges), strict=True):
+            parents = [self._policies[run], self._rewards.get(run), self._unfitted.get(run)]
+            self._proposals[run] = self._unfitted[run] = self._add(
+                run, "propose", parents, pairs=share
+            )
+
+    def _add_rewards(self, asked: _Asked) -> None:
+        """In the plan, a round's stages come just before its fit: they need not be done sooner."""
+        for stage, runs in asked.stages:
+            self._builder.add(stage, runs)
+        for run in self._runs:
+            parents = [self._proposals[run], asked.label, self._rewards.get(run)]
+            self._rewards[run] = self._add(run, "reward", parents, number=asked.number)
+        self._unfitted.clear()
 
     def _add_labels(self, proposals: _Latest, lead_policy: str) -> str:
         lead, pairs_from = self._lead, self._settings.rounds.pairs_from
@@ -115,6 +149,7 @@ class Cohort:
         *,
         end: int | None = None,
         pairs: tuple[int, int] = (0, 0),
+        number: int | None = None,
     ) -> str:
         if isinstance(owner, Run):
             name = self._builder.next_id(owner, kind)
@@ -123,22 +158,21 @@ class Cohort:
         else:
             name = owner + kind
         known = tuple(filter(None, parents))
-        stage = Stage(name, kind, (), self._step, end or self._step, self._round, known, pairs)
-        return self._builder.add(stage, [owner] if isinstance(owner, Run) else self._runs)
+        number = self._round if number is None else number
+        stage = Stage(name, kind, (), self._step, end or self._step, number, known, pairs)
+        runs = [owner] if isinstance(owner, Run) else self._runs
+        if self._held_back is None:
+            return self._builder.add(stage, runs)
+        self._held_back.append((stage, runs))
+        return name
 
 
 def count_stages(settings: Settings) -> int:
     """Of one run, with those that it shares."""
-    rounds = round_steps(settings)
-    last_start = rounds[-1] if rounds else settings.explore.steps
-    count = 1 + len(range(last_start, settings.steps, settings.checkpoint_steps))
-    if fits_without_asking(settings):
-        count += 2
-    if rounds:
-        between = len(range(0, settings.rounds.every, settings.checkpoint_steps))
-        count += 3 * len(rounds) + (len(rounds) - 1) * between
-        count += sum(_count_renders(settings, number + 1) for number in range(len(rounds)))
-    return count
+    rounds = range(1, len(round_steps(settings)) + 1)
+    of_rounds = sum(3 + _count_renders(settings, number) for number in rounds)
+    of_given_labels = 2 if fits_without_asking(settings) else 0
+    return 1 + sum(map(len, _stretches(settings))) + of_rounds + of_given_labels
 
 
 def boundaries(settings: Settings) -> list[int]:
@@ -156,8 +190,10 @@ def longest_policy_stage(settings: Settings) -> int:
 
 
 def _stretches(settings: Settings) -> Iterator[range]:
-    """From each round to the next, or to the end: the steps at which policy stages start."""
-    marks = [*(round_steps(settings) or [settings.explore.steps]), settings.steps]
+    """From each round or fit to the next, or to the end: the steps at which policy stages start."""
+    marks = sorted(
+        {settings.explore.steps, *round_steps(settings), *fitting_steps(settings), settings.steps}
+    )
     return (range(start, end, settings.checkpoint_steps) for start, end in pairwise(marks))
 
 

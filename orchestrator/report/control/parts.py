@@ -3,6 +3,7 @@
 from orchestrator.report.control import (
     curves,
     film_strips,
+    labellers,
     learned_reward,
     return_figures,
     scores,
@@ -12,6 +13,7 @@ from orchestrator.report.control import (
 from orchestrator.report.control.study import ControlStudy
 from orchestrator.report.drawing import MOST_SHOWN
 from orchestrator.report.interface import Part
+from pbrl.labellers import has_model_votes
 
 _PAPER = "The paper's values are for its own settings, and its crowd was people."
 _BOOTSTRAP = (
@@ -120,6 +122,15 @@ PARTS: tuple[Part[ControlStudy], ...] = (
         "The share of a round's pairs whose most-voted answer is the oracle's. Pairs with tied "
         "votes, or where most could not tell, are left out. Past "
         f"{vote_figures.MOST_ROUNDS} rounds, neighbouring ones are pooled.",
+    ),
+    Part(
+        "labellers",
+        "Models, people and the oracle",
+        labellers.side_by_side,
+        "The share of the pairs on which two labellers give the same answer, with Wilson's 95% "
+        "interval, which takes the pairs as independent. Two conditions see the same pairs in the "
+        "first round of a shared start.",
+        applies=lambda study: any(map(has_model_votes, study.spec.conditions.values())),
     ),
     Part(
         "table2",

@@ -35,7 +35,7 @@ _VALUES = {  # By labeller and quantity, a value for each of those tasks.
 
 def value(task: str, settings: Settings, quantity: str) -> float:
     """The paper's value of a quantity, or NaN where it has no such task or labeller."""
-    if not feedback_of(settings).is_comparison:
+    if not feedback_of(settings).is_comparison or labeller_of(settings).is_model:
         return math.nan
     values = _VALUES.get(
         ("crowd" if labeller_of(settings).gives_votes else settings.labeller, quantity)

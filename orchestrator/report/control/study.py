@@ -9,7 +9,8 @@ from orchestrator.experiments.experiment import Experiment
 from orchestrator.report import drawing
 from orchestrator.report.interface import Study
 from orchestrator.results import effects, normalised
-from pbrl.labellers import has_simulated_votes, labeller_of
+from pbrl.feedback.votes import CHOICES
+from pbrl.labellers import has_model_votes, has_simulated_votes, labeller_of
 
 Groups = dict[tuple[str, str], pd.DataFrame]  # Rows by (task, condition), in the spec's order.
 
@@ -35,6 +36,8 @@ class ControlStudy(Study):
         simulated = has_simulated_votes(self.spec.conditions[condition])
         if simulated and "simulated" not in condition.lower():
             words.append("(simulated)")
+        if has_model_votes(self.spec.conditions[condition]) and "model-labelled" not in condition:
+            words.append("(model-labelled)")
         if any(each["condition"] == condition for each in self.results.status.mixed):
             words.append(MIXED_MARK)
         return " ".join(words)
@@ -70,7 +73,7 @@ class ControlStudy(Study):
     def voted_pairs(self) -> Groups:
         """The pairs that a crowd voted on. Of conditions with the very same votes, the first."""
         pairs = self.results.pairs
-        groups = self._grouped(pairs[pairs.agreement.notna()])
+        groups = self._grouped(pairs[pairs[list(CHOICES)].any(axis=1)])
         first_with: dict[frozenset[str], tuple[str, str]] = {}
         for key, group in groups.items():
             first_with.setdefault(frozenset(group.pair_id), key)

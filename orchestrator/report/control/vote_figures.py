@@ -64,7 +64,7 @@ def first_strengths(study: ControlStudy) -> Figure:
             first = pairs[pairs["round"] == 1].dropna(subset="label")
             samples = [first.strength, _strength(first.label), _strength(first.oracle_label)]
             _draw_violins(axes, enumerate(samples), contents[title].colour, spacing=1)
-            axes.set_xticks(range(3), ["votes", "crowd's label", "oracle's label"])
+            axes.set_xticks(range(3), ["votes", "their label", "oracle's label"])
     return figure
 
 

@@ -11,6 +11,8 @@ import pbrl_api
 from orchestrator.errors import BadInput
 from orchestrator.experiments.metrics import stored_points
 from orchestrator.experiments.status import read_status
+from orchestrator.labelling.overview import overview
+from orchestrator.labelling.rounds import Vote, read_rounds
 from orchestrator.labelling.vote_files import read_votes
 from orchestrator.report.control import findings, vote_figures
 from orchestrator.report.control.study import ControlStudy
@@ -145,3 +147,19 @@ def test_ratings_go_out_to_files_and_come_back(tmp_path, pbrl):
 def test_the_platforms_ratings_are_read(tmp_path, text):
     (tmp_path / "file").write_text(text)
     assert [row[1:4] for row in read_votes(str(tmp_path / "file"))] == [("p", "w", "3")]
+
+
+@pytest.mark.parametrize("shared", ["share_start=false", "share_start=true"])
+def test_no_clip_is_asked_twice_in_a_round(tmp_path, shared):
+    experiment = opened(tmp_path, "feedback=rating", "rounds={pairs: 15, candidates: 10}", shared)
+    starts = table(experiment, the_round(experiment).stage.parents[0], "pairs")["row"]
+    assert len(np.unique(starts)) == len(starts) == 20  # Of the 32 that there are.
+
+
+def test_a_person_s_ratings_on_two_scales_are_not_averaged_together(tmp_path):
+    both = "conditions={five: {}, ten: {rating.levels: 10}}"
+    rounds = read_rounds(opened(tmp_path, "feedback=rating", both))
+    for asked, rating in zip(rounds, "29", strict=True):
+        asked.record([Vote(0, "ann", rating, 1.0, "page")])
+    (ann,) = overview(rounds, ())["annotators"]
+    assert (ann["mean_rating"], ann["mean_rating_by_scale"]) == (None, {5: 2, 10: 9})

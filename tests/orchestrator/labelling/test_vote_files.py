@@ -9,6 +9,7 @@ import pytest
 from orchestrator.errors import BadInput
 from orchestrator.labelling.vote_files import read_votes
 from orchestrator.user_files import user_tables
+from orchestrator.user_files.sheets import sheet
 from pbrl.feedback import agreement
 from tests.commands import ROOT
 
@@ -24,7 +25,7 @@ VOTES = [tuple(line.split(",")) for line in CLEAN.splitlines()[1:]]
 
 def read(tmp_path, data):
     (path := tmp_path / "votes").write_bytes(data if isinstance(data, bytes) else data.encode())
-    return [(row.pair_id, row.annotator, row.choice) for row in read_votes(str(path))]
+    return [(row.pair_id, row.annotator, row.choice) for row in read_votes(str(path)).rows]
 
 
 @pytest.fixture
@@ -171,3 +172,43 @@ def test_a_file_past_the_limit_or_missing_gets_exit_code_2(pbrl, tmp_path, monke
     )
     code, _, errors = pbrl("agreement", "none.csv")
     assert code == 2 and "cannot read" in errors
+
+
+def test_lone_votes_show_no_agreement_and_few_pairs_come_with_a_caveat(pbrl, tmp_path):
+    lone = "".join(f"{pair},ann,left\n" for pair in range(9))
+    (tmp_path / "v.csv").write_text(f"pair_id,annotator,choice\n{lone}0,bo,right\n")
+    found = figures(pbrl, "v.csv")
+    assert (found["fleiss_kappa"], found["mean_strength"], found["compared_pairs"]) == (-1, 0, 1)
+    assert found["mean_agreement"] == pytest.approx(2**0.5 - 1)
+    assert "one pair has two votes or more, which is too few" in pbrl("agreement", "v.csv")[1]
+
+
+def test_every_kind_of_file_gives_each_person_s_vote_once(pbrl, tmp_path):
+    votes = [("a", 1, "left"), ("a", 2, "left"), ("b", 1, "right"), ("b", 2, "left")]
+
+    def label_studio(pair, who, choice):
+        result = [{"value": {"choices": [choice]}}] if choice else []
+        return {"data": {"pair_id": pair}, "annotations": [{"completed_by": who, "result": result}]}
+
+    def mturk(pair, who, choice):
+        form = [{"choice": {each: each == choice for each in ("left", "right")}, "note": "hard"}]
+        return who, pair, json.dumps(form)
+
+    rows = "".join(f"{pair},{who},{choice}\n" for pair, who, choice in votes)
+    files = {
+        "plain": f"pair_id,annotator,choice\n{rows}".encode(),
+        "prolific": f"pair_id,PROLIFIC_PID,choice\n{rows}".encode(),
+        "twice": f"pair_id,annotator,choice\n{rows}{rows}".encode(),
+        "studio": json.dumps(
+            [label_studio(*each) for each in [*votes, *votes, ("a", 3, "")]]
+        ).encode(),
+        "mturk": sheet(
+            ["WorkerId", "Input.pair_id", "Answer.taskAnswers"], [mturk(*each) for each in votes]
+        ),
+    }
+    for name, data in files.items():
+        (tmp_path / name).write_bytes(data)
+        found = figures(pbrl, name)
+        assert (found["votes"], found["annotators"], found["krippendorff_alpha"]) == (4, 2, 0), name
+        assert found["fleiss_kappa"] == pytest.approx(-1 / 3)
+    assert "repeats of the same person's vote: 4 rows" in pbrl("agreement", "twice")[1]

@@ -7,8 +7,9 @@ from playwright.sync_api import expect
 
 from orchestrator.labelling.rounds import read_rounds
 from tests.commands import until
-from tests.labelling import link, opened, returns_by_clip, table, the_round
+from tests.labelling import cast, link, opened, returns_by_clip, table, the_round
 from tests.support import stages
+from workers.service import sealing
 
 PHONE = {"viewport": {"width": 360, "height": 640}, "has_touch": True, "is_mobile": True}
 SHOWN = """() => Promise.all([...document.querySelectorAll("video")].map(
@@ -29,6 +30,12 @@ def ready(*pages):
     page.wait_for_timeout(300)  # The page ignores what may be a double press.
 
 
+def begun(page):
+    """Past the introduction."""
+    page.click("#begin")
+    return page
+
+
 def answered(page, count):
     expect(page.locator("#count")).to_have_text(re.compile(f"^{count} answered"))
 
@@ -40,6 +47,7 @@ def test_smoke_human_is_labelled_through_both_rounds_and_training_finishes(shell
     printed = until(lambda: re.search(r"Label at: (\S+)", coordinator.out()))[1]
     invited = shell.json("label", "invite", "smoke-human", "b", "c")["links"]
     pages = [visit(printed), visit(invited[0]["url"]), visit(invited[1]["url"], **PHONE)]
+    pages = list(map(begun, pages))
     for count in range(1, 9):  # Two rounds of four pairs.
         ready(*pages)
         for page in pages:
@@ -74,7 +82,8 @@ def serving(shell, *changes):
 
 def test_an_annotator_slows_down_goes_back_outlasts_an_outage_and_rests(shell, visit):
     experiment, service = serving(shell)
-    page = visit(link(experiment, "a"), **PHONE)
+    page = begun(visit(link(experiment, "a"), **PHONE))
+    page.reload()  # The introduction comes only once.
     ready(page)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     assert page.locator("#back").bounding_box()["y"] < 600  # All in view, with no scrolling.
@@ -93,6 +102,7 @@ def test_an_annotator_slows_down_goes_back_outlasts_an_outage_and_rests(shell, v
     service.kill()
     page.keyboard.press("ArrowDown")
     expect(page.locator("#notice")).to_contain_text("not saved yet")
+    expect(page.locator("#notice")).to_be_in_viewport(ratio=1)
     shell.start("label", "serve", "tiny")
     for count in (2, 3):
         answered(page, count)
@@ -104,45 +114,103 @@ def test_an_annotator_slows_down_goes_back_outlasts_an_outage_and_rests(shell, v
 
 def test_single_clips_are_rated_by_key_and_by_touch_beside_pairs(shell, visit):
     both = "conditions={rated: {feedback: rating, rating.levels: 10}, compared: {}}"
-    experiment, _ = serving(shell, both, "rounds.pairs=2")
-    page = visit(link(experiment, "a"), **PHONE)
-    for count, answer in enumerate(
-        (lambda: page.keyboard.press("0"), lambda: page.tap("text='3'"))
-    ):
+    experiment, _ = serving(shell, both, "rounds.pairs=3")
+    page = begun(visit(link(experiment, "a"), **PHONE))
+    typed = (lambda: page.keyboard.type("10"), lambda: page.keyboard.press("1"))
+    for count, answer in enumerate((*typed, lambda: page.tap("#scale >> text='3'"))):
         expect(page.locator("#scale button:enabled")).to_have_count(10)
         expect(page.locator("video:visible")).to_have_count(1)
         assert page.evaluate("document.documentElement.scrollWidth") == 360
         assert page.locator("#back").bounding_box()["y"] < 600
+        assert page.locator("#scale button").first.bounding_box()["width"] >= 44
         page.wait_for_timeout(300)
         page.keyboard.press("ArrowLeft")  # It is no answer to this question.
         answer()
         answered(page, count + 1)
-    ready(page)
+    ready(begun(page))  # Pairs have an introduction of their own.
     assert min(page.evaluate(PLAYING)) > 50
     page.keyboard.press("3")
     page.keyboard.press("ArrowDown")
-    answered(page, 3)
+    answered(page, 4)
     rounds = read_rounds(experiment)
-    assert [sorted(v.choice for v in each.raw) for each in rounds] == [["10", "3"], ["equal"]]
+    assert [sorted(v.choice for v in each.raw) for each in rounds] == [["1", "10", "3"], ["equal"]]
 
 
 def test_instructions_and_names_stay_text_and_the_owner_excludes_and_seals(shell, visit):
-    text, name = "<img src=x onerror=alert(1)> & <b>so</b>", "<i>x</i>"
-    experiment, _ = serving(shell, f"instructions={text}")
+    text, name = "<img src=x onerror=alert(1)> & <b>so</b>", "<i>5f1e2d3c4b5a6978f0e1d</i>"
+    experiment, service = serving(shell, f"instructions={text}")
     page = visit(link(experiment, "crowd", "crowd", code="<u>1</u>", pairs=1))
     page.fill("input", name)  # The link came without a participant's id.
     page.click("text=Start")
-    ready(page)
+    ready(begun(page))
     expect(page.locator("#instructions")).to_have_text(text)
-    page.click("text=Left is better")
+    page.click("[data-choice=left]")
     expect(page.locator("#code")).to_have_text("<u>1</u>")
 
-    owner = visit(link(experiment, "owner", "overview"))
+    assert page.locator("#hand-in").get_attribute("href").endswith("complete?cc=%3Cu%3E1%3C%2Fu%3E")
+
+    owner, asked = visit(link(experiment, "owner", "overview"), **PHONE), []
+    owner.on("dialog", lambda question: asked.append(question.message) or question.accept())
     expect(owner.locator("#annotators td").first).to_have_text(f"prolific:{name}")
     assert page.locator("img, b, u").count() == owner.locator("i").count() == 0
+    owner.locator("#annotators").scroll_into_view_if_needed()
+    for cell in (owner.locator("#annotators td").first, owner.locator("#annotators button")):
+        expect(cell).to_be_in_viewport(ratio=0.99)
     for button, missing in (("Exclude", "12"), ("Include", "11")):
         owner.get_by_role("button", name=button).click()
         expect(owner.locator("#rounds td").nth(3)).to_have_text(missing)
-    owner.on("dialog", lambda question: question.accept())
     owner.click("text=Seal now")
     expect(owner.locator("#summary")).to_contain_text("1 of 2 rounds sealed")
+    expect(owner.locator("#annotators td").nth(4)).to_have_text("<u>1</u>")
+    service.kill()
+    service.wait()
+    owner.get_by_role("button", name="Exclude").click()
+    until(lambda: owner.wait_for_timeout(50) or len(asked) == 4)
+    assert asked[0].startswith("Exclude prolific:<i>") and "was not done" in asked[3]
+
+
+def test_a_closed_round_offers_no_more_and_each_ending_is_told(shell, visit, tmp_path):
+    clip = the_round(opened(tmp_path / "other")).clip(0, "left")
+    (tmp_path / "Goal.mp4").write_bytes(clip)
+    experiment, _ = serving(shell, f"page.example={tmp_path}/Goal.mp4", "rounds.count=1")
+    crowd = link(experiment, "crowd", "crowd", code="C0DE", return_code="BACK")
+    page = visit(f"{crowd}?PROLIFIC_PID=slow")
+    expect(page.locator("#introduction")).to_contain_text("They are equal")
+    expect(page.locator("#example video")).to_have_js_property("paused", False)
+    assert (
+        bytes(map(int, page.evaluate(SHOWN.replace('"video"', '"#example video"'))[0].split(",")))
+        == clip
+    )
+    ready(begun(page))
+    cast(experiment, ["left"] * 4, "sheet")
+    sealing.close(experiment)
+    page.keyboard.press("ArrowDown")
+    expect(page.locator("#notice")).to_contain_text("not used. It still counts towards your share")
+    expect(page.locator("#code")).to_have_text("C0DE")
+    expect(page.locator("#question")).to_be_hidden()
+    expect(page.locator("#back")).to_be_disabled()
+
+    page.goto(f"{crowd}?PROLIFIC_PID=late")
+    expect(page.locator("#headline")).to_have_text("This study is full")
+    expect(page.locator("#code")).to_have_text("BACK")
+
+
+def test_the_exported_page_takes_answers_with_no_server(visit, pbrl, tmp_path):
+    both = "conditions={rated: {feedback: rating}, compared: {}}"
+    experiment = opened(tmp_path / "pbrl-runs", both)
+    pbrl("label", "export", "tiny", "--out=out")
+    page, name = visit((tmp_path / "out/index.html").as_uri()), '=Zoë "Z", jr'
+    page.fill("#name", name)
+    page.locator("fieldset").nth(1).get_by_label("4").check()
+    page.locator("fieldset").nth(6).get_by_label("left").check()
+    page.locator("fieldset").nth(6).get_by_label("cannot tell").check()
+    page.goto("about:blank")
+    page.goto((tmp_path / "out/index.html").as_uri())
+    expect(page.locator("#count")).to_have_text("2 of 8 answered")
+    with page.expect_download() as saving:
+        page.click("text=Save my answers")
+    assert pbrl("label", "import", "tiny", saving.value.path())[0] == 0
+    votes = [
+        [(v.pair, v.annotator, v.choice) for v in each.raw] for each in read_rounds(experiment)
+    ]
+    assert votes == [[(1, name, "4")], [(2, name, "cannot_tell")]]

@@ -2,10 +2,8 @@
 
 import shutil
 from collections import Counter
-from contextlib import ExitStack, closing
 
 import numpy as np
-import pytest
 
 from benchmarks.annotators import crowd
 from orchestrator.experiments.experiment import open_experiment
@@ -18,7 +16,6 @@ from tests.labelling import (
     Person,
     go_on,
     link,
-    opened,
     request,
     returns_by_clip,
     table,
@@ -26,26 +23,6 @@ from tests.labelling import (
     true_returns,
 )
 from workers.service import access, address, app, sealing
-from workers.service.server import Service
-
-
-@pytest.fixture(scope="module")
-def redis():
-    with live.private_server() as url:
-        yield url
-
-
-@pytest.fixture
-def serve(tmp_path, redis):
-    def start(*changes, experiment=None):
-        experiment = experiment or opened(tmp_path, *changes)
-        address.choose(experiment, None, None, None)
-        stack.enter_context(closing(Service(experiment, redis)))
-        return experiment
-
-    with ExitStack() as stack:
-        start.stop = stack.close
-        yield start
 
 
 def person(experiment, name):
@@ -147,7 +124,16 @@ def test_no_reward_seed_or_condition_reaches_the_browser(serve):
     experiment = serve("conditions={secret: {}}", "seeds=[4242]")
     voter = person(experiment, "a")
     state = voter.ask("next", {})
-    assert state.keys() == {"items", "answered", "left", "finished", "code"}
+    assert state.keys() == {
+        "items",
+        "answered",
+        "left",
+        "finished",
+        "open",
+        "paid",
+        "ending",
+        "code",
+    }
     assert state["items"][0].keys() == {"ticket", "instructions"}
     sent = repr([state, request(voter.url), voter.clips(state["items"][0]["ticket"])])
     assert "secret" not in sent and "seed-4242" not in sent

@@ -1,10 +1,13 @@
 // The annotator's page. An answer goes into an outbox, which is sent in order until the service
 // has it; meanwhile the next pair, whose clips are already here, is on show.
 
+import { resting } from "./endings.js";
+
 const KEYS = { arrowleft: "left", arrowright: "right", arrowdown: "equal", arrowup: "cannot_tell" };
 const POLL_MS = 2000;
 const PAUSE_MS = 400; // On the last frame, so that the start of a loop is plain to see.
 const GUARD_MS = 250; // A double press must not answer the next pair too.
+const TEN_MS = 700; // On a scale of ten, a 1 waits so long for a 0.
 const SLOW = 0.33;
 const MOST_REVISIONS = 20;
 
@@ -22,9 +25,25 @@ let shownAt = Infinity;
 let state = null; // What the service said last.
 let refusal = null;
 let looping = 0;
+let typedOne = 0; // The timer of a 1 that may yet become 10.
+let introducing = null; // The item whose introduction is on show.
+let stale = false; // Whether the pairs in hand should be asked for again.
 let wake = () => {};
 const outbox = [];
 const answered = new Set();
+const SEEN = `introduced ${location.pathname}${location.search}`;
+const introduced = new Set(remembered(() => JSON.parse(localStorage[SEEN])));
+const topic = (item) => `${item.levels ?? "pairs"} ${item.instructions}`;
+const isOpen = (item) => state.open.includes(item.ticket.split("-")[0]);
+
+// A browser may refuse its storage. Then the introduction comes again after a reload.
+function remembered(use) {
+  try {
+    return use();
+  } catch {
+    return undefined;
+  }
+}
 
 class Refused extends Error {}
 
@@ -79,18 +98,24 @@ async function converse() {
   while (!refusal) {
     if (outbox.length) {
       state = await request("vote", outbox[0]);
-      outbox.shift();
-      if (!state.in_time) notify("That round had already closed. Your answer was kept.");
-    } else if (!queue.length) {
+      const { revision } = outbox.shift();
+      if (!state.in_time) notify(tooLate(revision));
+    } else if (!queue.length || stale) {
+      stale = false;
       state = await request("next", {});
     }
     if (!outbox.length) {
+      // The pair on show stays while its round is open, since the annotator may be looking at it.
+      const offered = (item) => state.items.some((each) => each.ticket === item.ticket);
+      const stays = (item) => !state.ending && (offered(item) || (item === shown && isOpen(item)));
+      queue.filter((item) => !stays(item)).forEach(forget);
+      queue = queue.filter(stays);
       for (const item of state.items) {
         const known = answered.has(item.ticket) || queue.some((q) => q.ticket === item.ticket);
         if (!known) queue.push(prepare(item));
       }
       draw();
-      if ((state.finished || state.code) && !queue.length) return;
+      if (state.ending) return;
       await new Promise((done) => {
         wake = done;
         if (!queue.length) setTimeout(done, POLL_MS);
@@ -99,7 +124,15 @@ async function converse() {
   }
 }
 
+function tooLate(revision) {
+  if (revision) return "That round had already closed, so your first answer stands.";
+  const paid = state.paid ? " It still counts towards your share." : "";
+  return `That round had already closed, so this answer is not used.${paid}`;
+}
+
 function answer(choice) {
+  clearTimeout(typedOne);
+  typedOne = 0;
   if (performance.now() - shownAt < GUARD_MS) return;
   if (!document.querySelector(`[data-choice="${choice}"]`)?.offsetParent) return; // Not on show.
   const item = queue.shift();
@@ -121,30 +154,58 @@ function back() {
 }
 
 function draw() {
-  const item = queue[0];
+  if (!queue.length) introducing = null;
+  else if (!introducing && !introduced.has(topic(queue[0]))) introduce(queue[0]);
+  const item = introducing ? undefined : queue[0];
+  $("introduction").hidden = !introducing;
   $("question").hidden = !item;
-  $("rest").hidden = Boolean(item);
+  $("rest").hidden = Boolean(queue.length);
+  $("help").disabled = !item;
   $("slow").disabled = !item;
-  $("back").disabled = !last || last.revision > MOST_REVISIONS || state.finished || Boolean(state.code);
+  $("back").disabled = !last || last.revision > MOST_REVISIONS || !isOpen(last) || Boolean(state.ending || introducing);
   if (state) {
     $("count").textContent = `${state.answered} answered` + (state.left ? `, ${state.left} to go` : "");
     $("progress").value = state.answered / (state.answered + state.left || 1);
   }
   if (item !== shown) show(item);
-  if (!item) rest();
-  document.title = $(item ? "title" : "headline").textContent;
+  if (!queue.length) rest();
+  document.title = $(queue.length ? "title" : "headline").textContent;
+}
+
+async function introduce(item) {
+  introducing = item;
+  $("title").textContent = "What you are asked";
+  $("goal").textContent = item.instructions;
+  $("on-pairs").hidden = Boolean(item.levels);
+  $("on-scales").hidden = !item.levels;
+  $("top-level").textContent = item.levels;
+  $("example").hidden = !item.example;
+  if (!item.example) return;
+  const clip = await request(`example/${item.ticket}`).catch(() => null);
+  if (!clip || introducing !== item) return;
+  const playing = { autoplay: true, loop: true, muted: true, playsInline: true, src: URL.createObjectURL(clip) };
+  $("example").prepend(Object.assign(document.createElement("video"), playing));
+}
+
+function begin() {
+  if (!introducing) return;
+  introduced.add(topic(introducing));
+  remembered(() => (localStorage[SEEN] = JSON.stringify([...introduced])));
+  introducing = null;
+  $("example").querySelector("video")?.remove();
+  stale = true; // Reading may have outlasted the leases.
+  draw();
+  wake();
 }
 
 function rest() {
   const nameless = refusal?.status === 422;
-  const code = !refusal && !outbox.length && state?.code;
-  const [headline, detail] =
-    nameless ? ["Welcome", "Enter your id to begin."]
-    : refusal ? ["This page cannot go on", refusal.message]
-    : outbox.length ? ["Saving…", ""]
-    : code ? ["Thank you, you are done", "Your completion code is"]
-    : state.finished ? ["All done. Thank you!", "There will be no more rounds."]
-    : ["Nothing to label now", "Leave this page open. It wakes up when there are new pairs."];
+  const { headline, detail, code, address } =
+    nameless ? { headline: "Welcome", detail: "Enter your id to begin." }
+    : refusal ? { headline: "This page cannot go on", detail: refusal.message }
+    : outbox.length ? { headline: "Saving…", detail: "" }
+    : resting(state);
+  Object.assign($("hand-in"), { hidden: !code, href: address ?? "" });
   $("headline").textContent = headline;
   $("detail").textContent = detail;
   $("code").hidden = !code;
@@ -166,6 +227,8 @@ function layOut(item) {
 
 async function show(item) {
   shown = item;
+  clearTimeout(typedOne);
+  typedOne = 0;
   shownAt = Infinity;
   clearTimeout(looping);
   videos.forEach((video) => video.pause());
@@ -203,6 +266,12 @@ function restart() {
   }
 }
 
+// On a scale of ten, both "0" and "1" then "0" mean 10.
+function type(digit) {
+  if (digit !== "1" || shown.levels < 10 || typedOne) return answer(String(Number(digit) || 10));
+  if (performance.now() - shownAt >= GUARD_MS) typedOne = setTimeout(answer, TEN_MS, "1");
+}
+
 function toggleSlow() {
   const slow = $("slow").ariaPressed !== "true";
   $("slow").ariaPressed = String(slow);
@@ -220,11 +289,19 @@ for (const video of players) {
 $("answers").onclick = (event) => answer(event.target.closest("button")?.dataset.choice);
 $("slow").onclick = toggleSlow;
 $("back").onclick = back;
+$("begin").onclick = begin;
+$("help").onclick = () => {
+  introduce(queue[0]);
+  draw();
+};
 addEventListener("keydown", (event) => {
   if (event.repeat || event.ctrlKey || event.metaKey || event.altKey || refusal) return;
   const key = event.key.toLowerCase();
-  const choice = shown?.levels && /^\d$/.test(key) ? String(Number(key) || 10) : KEYS[key];
-  const action = choice ? () => answer(choice) : { s: toggleSlow, z: back }[key];
+  const action =
+    introducing ? { enter: begin }[key]
+    : shown?.levels && /^\d$/.test(key) ? () => type(key)
+    : KEYS[key] ? () => answer(KEYS[key])
+    : { s: toggleSlow, z: back }[key];
   if (!action) return;
   event.preventDefault();
   action();

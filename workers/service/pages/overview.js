@@ -2,7 +2,8 @@
 
 const $ = (id) => document.getElementById(id);
 const fixed = (value, digits) => value?.toFixed(digits) ?? "–";
-const percent = (value) => (value === null ? "–" : `${Math.round(100 * value)}%`);
+const percent = (value) => (value == null ? "–" : `${Math.round(100 * value)}%`);
+const minutes = (seconds) => (seconds < 90 ? `${Math.round(seconds)} s` : `${Math.round(seconds / 60)} min`);
 let drawn = "";
 
 function element(tag, children, properties) {
@@ -27,13 +28,30 @@ function seal({ run, round, missing }) {
   if (confirm(question)) ask("close", { run, round });
 }
 
-function draw({ name, sealed, total, seconds_left: left, rounds, annotators, fault }) {
+function exclude({ annotator, excluded }) {
+  const question = `Exclude ${annotator}? Their votes in open rounds stop counting, and their page ends.`;
+  if (excluded || confirm(question)) ask("exclude", { annotator, excluded: !excluded });
+}
+
+// Their totals over all rounds, and their figures in the open ones if they have any.
+function person(totals, now) {
+  const scales = Object.entries(now?.mean_rating_by_scale ?? {});
+  return row([
+    totals.annotator, totals.answers, minutes(totals.seconds),
+    totals.checks ? `${totals.checks_passed} of ${totals.checks}` : "–", totals.code ?? "–",
+    fixed(now?.median_seconds, 1), percent(now?.left_share),
+    scales.map(([levels, mean]) => `${mean.toFixed(1)} of ${levels}`).join("; ") || "–",
+    percent(now?.agreement), button(totals.excluded ? "Include" : "Exclude", () => exclude(totals)),
+  ], totals.excluded ? "excluded" : "");
+}
+
+function draw({ name, sealed, total, seconds_left: left, rounds, annotators, people, fault }) {
   $("notice").textContent = fault ? `An annotator's request last failed because of: ${fault}` : "";
   const time = left < 5400 ? `${Math.ceil(left / 60)} min` : `${(left / 3600).toFixed(1)} h`;
   $("name").textContent = name;
   $("summary").textContent =
     `${sealed} of ${total} rounds sealed` + (left ? `; the open ones need about ${time}` : "");
-  const tables = JSON.stringify([rounds, annotators]);
+  const tables = JSON.stringify([rounds, annotators, people]);
   if (tables === drawn) return;
   drawn = tables;
   $("rounds").replaceChildren(...rounds.map((r) => row([
@@ -41,12 +59,9 @@ function draw({ name, sealed, total, seconds_left: left, rounds, annotators, fau
     fixed(r.krippendorff_alpha, 2), fixed(r.mean_agreement, 2), button("Seal now", () => seal(r)),
   ])));
   if (!rounds.length) $("rounds").append(row(["None is open."]));
-  $("annotators").replaceChildren(...annotators.map((a) => row([
-    a.annotator, a.votes, fixed(a.median_seconds, 1), percent(a.left_share), fixed(a.mean_rating, 1),
-    a.checks ? `${a.checks_passed} of ${a.checks}` : "–", percent(a.agreement),
-    button(a.excluded ? "Include" : "Exclude",
-      () => ask("exclude", { annotator: a.annotator, excluded: !a.excluded })),
-  ], a.excluded ? "excluded" : "")));
+  $("caveats").textContent = rounds.filter((r) => r.note).map((r) => `${r.run}: ${r.note}`).join(" ");
+  const inOpenRounds = new Map(annotators.map((each) => [each.annotator, each]));
+  $("annotators").replaceChildren(...people.map((each) => person(each, inOpenRounds.get(each.annotator))));
 }
 
 async function ask(path, body) {
@@ -54,10 +69,11 @@ async function ask(path, body) {
     const post = body && { method: "POST", body: JSON.stringify(body) };
     const response = await fetch(`${location.pathname}/${path}`, post);
     if (response.ok) draw(await response.json());
-    else if (body) alert(await response.text());
+    else if (body) alert(`That was not done. ${await response.text()}`);
     else $("notice").textContent = await response.text();
   } catch {
     $("notice").textContent = "The service is not answering. Trying again…";
+    if (body) alert("That was not done, since the service is not answering. Repeat it when it is back.");
   }
 }
 

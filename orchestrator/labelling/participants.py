@@ -1,0 +1,78 @@
+"""What a paid participant has earned, and each person's totals over all rounds.
+
+There is one rule. Every pair that someone answers is work, whether or not their vote is used. A
+participant earns the link's code with their share of answers, or with fewer, but one at least, when
+no pair is left to give them. The code is stored before it is shown, and is theirs from then on.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from typing import TypedDict
+
+from orchestrator.experiments.experiment import Experiment
+from orchestrator.formats import layout
+from orchestrator.formats.people import Completion
+from orchestrator.labelling.annotators import Link
+from orchestrator.labelling.rounds import Round
+from orchestrator.storage import records
+
+PASSES_A_CHECK = ("equal", "cannot_tell")  # Two equal clips leave nothing to prefer.
+
+
+class PersonTotals(TypedDict):
+    """One person's work in all rounds, as `pbrl label people --json` prints it."""
+
+    annotator: str
+    answers: int
+    seconds: float  # That they took to answer, with attention checks and changes.
+    checks_passed: int
+    checks: int
+    code: str | None
+    excluded: bool
+
+
+def has_earned(link: Link, answers: int, *, nothing_left: bool) -> bool:
+    """Return whether so many answers earn the link's code."""
+    has_share = link.pairs is not None and answers >= link.pairs
+    return link.code is not None and answers > 0 and (has_share or nothing_left)
+
+
+def give_code(experiment: Experiment, annotator: str, code: str, answers: int) -> str:
+    """Store that a participant is done. Returns their code, which is the first that they got."""
+    key = layout.completion(experiment.folder, annotator)
+    records.create(experiment.store, key, Completion(annotator, code, answers, time.time()))
+    stored = records.load_if_sound(experiment.store, key, Completion)
+    return stored.code if stored else code
+
+
+def codes(experiment: Experiment) -> dict[str, str]:
+    """Return the code of each participant who has been given one."""
+    folder = layout.completions(experiment.folder)
+    stored = records.load_all(experiment.store, folder, Completion, skip_damaged=True)
+    return {each.annotator: each.code for each in stored}
+
+
+def totals(
+    rounds: Iterable[Round], given: Mapping[str, str], excluded: Collection[str]
+) -> list[PersonTotals]:
+    """Return those of all who have answered or are excluded, by name. `given` has the `codes`."""
+    answers, seconds, checks, passed = (Counter[str]() for _ in range(4))
+    for round_ in rounds:  # Of each a copy, since another thread may add to it.
+        answers.update(dict(round_.given))
+        seconds.update(dict(round_.seconds))
+        for check in list(round_.checks.values()):
+            checks[check.annotator] += 1
+            passed[check.annotator] += check.choice in PASSES_A_CHECK
+    return [
+        PersonTotals(
+            annotator=name,
+            answers=answers[name],
+            seconds=round(seconds[name], 1),
+            checks_passed=passed[name],
+            checks=checks[name],
+            code=given.get(name),
+            excluded=name in excluded,
+        )
+        for name in sorted({*answers, *checks, *given, *excluded})
+    ]

@@ -1,0 +1,133 @@
+"""A vision-language model as a labeller, as in RL-VLM-F (Wang et al. 2024)."""
+
+import base64
+import io
+import math
+import re
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from pbrl.feedback import feedback_of
+from pbrl.feedback.votes import mirrored
+from pbrl.labellers import chat
+from pbrl.labellers.base import Ballot, Labeller, RoundSetup
+from pbrl.labellers.people import instructions
+from pbrl.settings import Settings
+
+ANNOTATOR = "model:"  # Begins the name under which its votes are stored.
+
+_ON_PAIRS = (
+    'Which clip is better? End your reply with "Answer: 1", "Answer: 2", "Answer: equal" or '
+    '"Answer: cannot tell".'
+)
+_ON_A_SCALE = (
+    'Rate the clip from 1, the worst, to {levels}, the best. End your reply with "Answer: " and '
+    'that number, or with "Answer: cannot tell".'
+)
+_FOR_PAIRS = {"1": "left", "2": "right", "equal": "equal"}
+# After the last "Answer:", or as the whole reply. Any more words make it doubtful.
+_VERDICT = re.compile(r"\W*(?:clip\W*)?(\d+|equal)(?:\s+is\s+better)?\W*")
+
+
+class Model(Labeller):
+    """It sees frames of the clips, and what people would be told. Each vote is one call."""
+
+    gives_votes = True
+    stores_votes = True
+    is_model = True
+    needs_clips = True
+    needs_task_reward = False
+    remedy = "try another model or other instructions"
+
+    def problems(self, settings: Settings) -> Iterator[str]:
+        if not settings.model.url:
+            yield "model.url: is needed; give an OpenAI-compatible one, as in http://127.0.0.1:8000/v1"
+        if not settings.model.name:
+            yield "model.name: is needed; give the name by which the endpoint knows the model"
+
+    def annotators(self, settings: Settings) -> list[str]:
+        name = f"{ANNOTATOR}{settings.model.name}"
+        return [name, *(f"{name}#{n}" for n in range(2, settings.votes_per_pair + 1))]
+
+    def vote(self, wanted: Sequence[tuple[int, str]], setup: RoundSetup) -> Iterator[list[Ballot]]:
+        """After a fault nothing more is sent, and the answers that are on their way still come."""
+        most = setup.settings.model.concurrency
+        waiting, given_up = iter(wanted), threading.Event()
+        running: set[Future[Ballot]] = set()
+        faults: list[BaseException] = []
+        threads = ThreadPoolExecutor(most)
+        try:
+            while True:
+                for pair, annotator in islice(waiting, 0 if faults else most - len(running)):
+                    running.add(threads.submit(_ask, pair, annotator, setup, given_up))
+                if not running:
+                    break
+                ended, running = wait(running, timeout=1, return_when=FIRST_COMPLETED)
+                faults += filter(None, (each.exception() for each in ended))
+                if faults:
+                    given_up.set()
+                yield [each.result() for each in ended if not each.exception()]
+        finally:
+            given_up.set()
+            threads.shutdown(wait=False)
+        if faults:
+            raise faults[0]
+
+
+def _ask(pair: int, annotator: str, setup: RoundSetup, given_up: threading.Event) -> Ballot:
+    settings = setup.settings
+    levels = feedback_of(settings).levels(settings)
+    dice = setup.streams_in(f"sides for {annotator}").numpy(f"round {setup.number}", pair)
+    swapped = not levels and bool(dice.integers(2))
+    clips = setup.frames(pair, settings.model.frames)
+    content = _question(
+        instructions(setup.task, settings), clips[::-1] if swapped else clips, levels
+    )
+    start = time.monotonic()
+    choice = choice_in(chat.reply_to(content, settings.model, given_up), levels)
+    return Ballot(
+        pair, annotator, mirrored(choice) if swapped else choice, swapped, time.monotonic() - start
+    )
+
+
+def choice_in(reply: str, levels: int | None) -> str:
+    """The vote that a reply stands for, about the clips as they were shown."""
+    ending = re.split(r"answer\W*(?:is\b)?", reply.lower())[-1]
+    verdict = _VERDICT.fullmatch(
+        ending.strip().partition("\n")[0] if ending != reply.lower() else ending
+    )
+    allowed = {str(n): str(n) for n in range(1, levels + 1)} if levels else _FOR_PAIRS
+    return allowed.get(verdict[1], "cannot_tell") if verdict else "cannot_tell"
+
+
+def _question(text: str, clips: np.ndarray, levels: int | None) -> list[dict[str, Any]]:
+    """`clips` is (sides, frames, height, width, 3)."""
+    opening = (
+        f"{text}\nEach picture shows one clip as {clips.shape[1]} frames in order of time, from "
+        "left to right and then downwards."
+    )
+    content: list[dict[str, Any]] = [{"type": "text", "text": opening}]
+    for number, frames in enumerate(clips, 1):
+        content.append({"type": "text", "text": "The clip:" if levels else f"Clip {number}:"})
+        content.append({"type": "image_url", "image_url": {"url": _as_picture(frames)}})
+    closing = _ON_A_SCALE.format(levels=levels) if levels else _ON_PAIRS
+    return [*content, {"type": "text", "text": closing}]
+
+
+def _as_picture(frames: np.ndarray) -> str:
+    """The frames in a square grid, which costs fewer tokens than a picture for each."""
+    from PIL import Image
+
+    count, height, width, _ = frames.shape
+    columns = math.ceil(math.sqrt(count))
+    picture = Image.new("RGB", (columns * width, math.ceil(count / columns) * height))
+    for place, frame in enumerate(frames):
+        picture.paste(Image.fromarray(frame), (place % columns * width, place // columns * height))
+    picture.save(file := io.BytesIO(), "JPEG", quality=90)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
