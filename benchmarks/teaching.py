@@ -30,7 +30,7 @@ _POLL_SECONDS = 2  # As the page's.
 
 def true_returns(experiment: Experiment) -> dict[bytes, float]:
     """Of each clip in the open rounds."""
-    found = {}
+    found: dict[bytes, float] = {}
     for asked in read_rounds(experiment):
         rewards = experiment.tables.read(asked.stage.parents[0], "pairs.parquet", asked.task)
         for pair, returns in enumerate(rewards["true_reward"].sum(-1)):

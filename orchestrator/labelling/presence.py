@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from typing import Any
 
 from orchestrator.system import live
 
@@ -21,5 +22,5 @@ class Presence:
     def expected(self) -> tuple[int, float]:
         """Return how many may still be heard from, and for how many seconds at most."""
         now = time.time()
-        found = self._client.zrangebyscore(self._key, now, "+inf", withscores=True)
+        found: Any = self._client.zrangebyscore(self._key, now, "+inf", withscores=True)
         return len(found), max((until - now for _, until in found), default=0)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from orchestrator.errors import BadInput, Damaged
 from orchestrator.experiments.experiment import Experiment, given_name
-from orchestrator.formats import layout, tables
+from orchestrator.formats import layout
 from orchestrator.formats.envelope import checksum
 from orchestrator.formats.experiment import GivenFile
 from orchestrator.formats.files import GIVEN_EXAMPLE, GIVEN_LABELS, GIVEN_REPLAY
@@ -110,6 +110,7 @@ def _read_clip(each: Wanted) -> Copy:
 
 
 def _read_table(each: Wanted) -> Copy:
+    from orchestrator.formats import tables
     from orchestrator.given import labels, replay  # They need pandas and Gymnasium.
 
     with explained(each.task):

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-_SHADE = np.float32([0.02, 0.04, 0.07, 1])
-_CHALK = np.float32([0.62, 0.7, 0.78, 1])
+_SHADE = np.array([0.02, 0.04, 0.07, 1], np.float32)
+_CHALK = np.array([0.62, 0.7, 0.78, 1], np.float32)
 _MARKS_EACH_WAY = 4  # One for each metre.
 _MARK_WIDTH = 0.012  # In metres, as are the next two. Sizes are from the middle to the edge.
 _MARK_HEIGHT = 0.001
@@ -40,13 +40,8 @@ def add_cues(mujoco: Any, model: Any, data: Any, scene: Any) -> None:
         along = geom.mat[:2, 2] * geom.size[2]  # Its own z axis, seen from above.
         radius = float(geom.size[:2].max())
         size = [math.hypot(*along) + radius, radius, _SHADOW_HEIGHT]
-        add(
-            mujoco.mjtGeom.mjGEOM_ELLIPSOID,
-            size,
-            *geom.pos[:2],
-            math.atan2(along[1], along[0]),
-            _SHADE,
-        )
+        x, y, _ = geom.pos
+        add(mujoco.mjtGeom.mjGEOM_ELLIPSOID, size, x, y, math.atan2(along[1], along[0]), _SHADE)
 
 
 def _add_marks(mujoco: Any, model: Any, near: np.ndarray, add: Any) -> None:

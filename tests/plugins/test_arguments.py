@@ -52,8 +52,8 @@ def test_arguments_are_swept_and_given_per_condition_and_reported(shell, tmp_pat
     Projection(experiment).update()
     params = [mlflow_runs(experiment)[1][run].data.params for run in experiment.plan.runs]
     assert [each.get("args.task.title") for each in params] == ["Poor", "Poor", None, None]
-    assert pbrl("report", "--out", "report.html")[0] == 0
-    page = (tmp_path / "report.html").read_text()
+    assert pbrl("report", "--out", "report")[0] == 0
+    page = (tmp_path / "report/report.html").read_text()
     assert "args.task.title" in page and "Poor" in page
 
 

@@ -257,7 +257,7 @@ def test_a_released_export_still_loads_and_fits(release, copy_in):
 
 def test_a_finished_experiment_goes_on_for_more_rounds_and_is_forked(copy_in):
     copy_in("rated")
-    (settings,) = pbrl_json("plan", "rated.yaml")["spec"]["conditions"].values()
+    settings = pbrl_json("plan", "rated.yaml")["spec"]["conditions"]["oracle"]
     steps, count = 2 * settings["steps"], settings["rounds.count"] + 1
     longer = ("--set", f"steps={steps}", "--set", f"rounds.count={count}", "--extend")
     with leaving_untouched("rated"):

@@ -14,7 +14,11 @@ def test_there_is_a_release_to_compare_with():
 
 
 def test_commands_keep_their_arguments_and_options(release):
-    assert_kept(release.surface["commands"], observations.commands())
+    released, today = release.surface["commands"], observations.commands()
+    # Its only argument takes several names, and so still takes one.
+    assert today["pbrl report"]["argument 1"]["type"] == "list"
+    today["pbrl report"]["argument 1"]["type"] = released["pbrl report"]["argument 1"]["type"]
+    assert_kept(released, today)
 
 
 def test_the_python_api_keeps_its_names_signatures_and_columns(release, in_unpacked):

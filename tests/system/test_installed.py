@@ -70,7 +70,7 @@ def test_all_that_is_imported_is_a_declared_and_pinned_dependency():
         return re.match(r"[\w.-]+", requirement)[0].lower().replace("_", "-")
 
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    declared = {name(each) for each in project["dependencies"]} | {"botocore"}  # The s3 extra's.
+    declared = {name(each) for each in project["dependencies"]} | {"botocore", "minari"}  # Extras'.
     owners = packages_distributions()
     pins = (ROOT / "deploy/constraints.txt").read_text().splitlines()
     assert declared <= {name(line) for line in pins if "==" in line}

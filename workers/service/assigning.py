@@ -201,7 +201,7 @@ class PairAssigner:
 
     def _expect_those_without_a_code(self) -> None:
         """They have worked for an earlier service, and may come back."""
-        until = {}
+        until: dict[str, float] = {}
         for asked in self._rounds.values():
             for vote in asked.raw:
                 is_owed = vote.source == "page" and vote.annotator.startswith(PARTICIPANT)

@@ -25,7 +25,7 @@ from tests.support import drive, stages
 
 HASH = "[0-9a-f]"
 RECORDS = {
-    r"experiment\.json": "id created spec plan",
+    r"experiment\.json": "id created spec plan given forked_from",
     r"commits/.+\.json": (
         "stage attempt files summary warnings seconds started finished versions code"
     ),
@@ -36,7 +36,7 @@ RECORDS = {
     r"terms/000002/stop\.json": "state time",
     r"terms/000002/status\.json": "under status",
     r"report\.json": "sha256",
-    rf"votes/.+/{HASH}{{32}}\.json": "votes",
+    rf"votes/.+/{HASH}{{32}}\.json": "pairs segments votes",
     rf"people/links/{HASH}{{64}}\.json": "kind name token signing_key created code pairs revoked",
     rf"people/excluded/{HASH}{{64}}\.json": "annotator excluded time",
 }

@@ -4,6 +4,7 @@ import json
 import shutil
 import threading
 from dataclasses import replace
+from itertools import product
 
 import pytest
 
@@ -215,8 +216,13 @@ def test_changed_libraries_are_said_once_and_recorded_with_the_stage(tmp_path, m
     assert [each["torch"] for each in recorded] == ["1.0", "1.0", now["torch"]]
 
 
-@pytest.mark.parametrize("name", ["replay.parquet", "training.safetensors", "labels.parquet"])
-@pytest.mark.parametrize("how", ["damaged", "missing"])
+@pytest.mark.parametrize(
+    ("name", "how"),
+    [
+        *product(["replay.parquet", "labels.parquet"], ["damaged", "missing"]),
+        ("training.safetensors", "damaged"),  # One that is missing is recomputed.
+    ],
+)
 def test_a_damaged_file_is_named_and_never_skipped(tmp_path, paused_after_labelling, name, how):
     experiment = copied(paused_after_labelling, tmp_path)
     path = sorted(tmp_path.rglob(name))[0]
@@ -235,8 +241,8 @@ def test_a_damaged_commit_is_named(pbrl, tmp_path, unbroken):
     experiment = copied(unbroken, tmp_path / "pbrl-runs")
     key = experiment.ledger.commit_key(stages(experiment, "policy")[-1].id)
     experiment.store.write(key, b"{")
-    code, _, errors = pbrl("status", "tiny")
-    assert code == 1 and f"{key} is damaged" in errors
+    code, out, errors = pbrl("status", "tiny")
+    assert code == 0 and "failed" in out and f"{key} is damaged" in out + errors
 
 
 def test_status_has_the_promised_fields(pbrl, tmp_path, unbroken):

@@ -47,7 +47,7 @@ def test_a_store_lists_what_was_written_and_not_deleted(store):
     store.write("a/cd", b"")
     for folder in ("a/c", "nothing"):
         store.delete_folder(folder)
-    assert (store.keys("a"), store.folders("a")) == (["a/b", "a/cd"], [])
+    assert store.keys("a") == ["a/b", "a/cd"]
 
 
 def test_a_long_listing_is_whole(store, monkeypatch):

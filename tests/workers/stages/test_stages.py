@@ -265,6 +265,7 @@ def test_each_row_is_stored_once_and_only_the_rounds_models_outlive_their_use(tm
         ("0003-reward", "reward"),
         ("0004-policy", "policy"),
         ("0007-reward", "reward"),
+        ("0007-reward", "training"),  # The last of each kind, for a run that is made longer.
         ("0009-policy", "policy"),
         ("0009-policy", "training"),
     ]
