@@ -131,7 +131,7 @@ def mlflow_runs(experiment, uri=None):
 
     client = MlflowClient(uri or location.tracking_uri(experiment.store))
     runs = client.search_runs([client.get_experiment_by_name(experiment.name).experiment_id])
-    named = {run.info.run_name: run for run in runs}
+    named = {run.data.tags["pbrl.run"]: run for run in runs}
     assert len(named) == len(runs)
     return client, named
 

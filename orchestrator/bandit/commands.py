@@ -98,6 +98,7 @@ def pmle(
     count = data.count_by_arm(len(arms)).astype(int)
     estimate = np.where(count > 0, confidence.estimate, np.nan)
     margin = confidence.margins()
+    lower, upper = np.clip([estimate - margin, estimate + margin], -limit, limit)
     return {
         "policy": named.policy(result.policy),
         "value": result.value,
@@ -108,9 +109,7 @@ def pmle(
         "comparisons": n,
         "radius": chosen_radius,
         "state_weights": named.state_weights(),
-        "estimates": named.records(
-            count=count, estimate=estimate, lower=estimate - margin, upper=estimate + margin
-        ),
+        "estimates": named.records(count=count, estimate=estimate, lower=lower, upper=upper),
         "warnings": [
             *caveats.about_names(named),
             *file.warnings,

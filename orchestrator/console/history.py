@@ -11,6 +11,7 @@ from typing import NamedTuple
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.sessions import CoordinatorSession, all_sessions, latest_session
 from orchestrator.formats.summaries import RunSummary
+from orchestrator.kinds import kind_of
 from orchestrator.plan.graph import Stage
 from pbrl.settings.declaring import LEARNING
 
@@ -77,13 +78,12 @@ def _session_events(session: CoordinatorSession, stages: Collection[str]) -> Ite
 def _commit_event(experiment: Experiment, stage: Stage) -> _Event:
     commit = experiment.ledger.commit(stage.id)
     summary = experiment.ledger.summary(stage.id, RunSummary)
-    figures = {
-        "last return": summary.last_return,
-        "final return": summary.final_return,
-        "labels": summary.labels,
-    }
+    returns = {"last return": summary.last_return, "final return": summary.final_return}
+    decimals = kind_of(experiment.spec).return_decimals
     facts = [f"step {stage.end:,}" if stage.kind in LEARNING else f"round {stage.round}"]
-    facts += [f"{name} {value:.0f}" for name, value in figures.items() if value is not None]
+    facts += [f"{name} {each:.{decimals}f}" for name, each in returns.items() if each is not None]
+    if summary.labels is not None:
+        facts.append(f"labels {summary.labels}")
     if summary.final_success is not None:
         facts.append(f"final success {summary.final_success:.0%}")
     seconds = commit.finished - commit.started

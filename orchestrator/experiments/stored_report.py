@@ -1,24 +1,34 @@
 """The latest report, kept in the store so that MLflow can be given it, and given it again."""
 
 from orchestrator.experiments.experiment import Experiment
+from orchestrator.experiments.snapshot import Status
 from orchestrator.formats import envelope, layout
 from orchestrator.formats.report import ReportChecksum
 from orchestrator.storage import records
 
 
-def write(experiment: Experiment, page: str) -> None:
-    """Store the report's HTML, and then its checksum."""
+def write(experiment: Experiment, page: str, stages: int) -> None:
+    """Store the HTML of a report on that many committed stages, and then its checksum."""
     data = page.encode()
     experiment.store.write(layout.report_page(experiment.folder), data)
-    record = ReportChecksum(envelope.checksum(data))
+    record = ReportChecksum(envelope.checksum(data), stages)
     records.save(experiment.store, layout.report_checksum(experiment.folder), record)
 
 
-def checksum(experiment: Experiment) -> str | None:
-    """Return the report's checksum, if there is a report. It is cheap to ask every few seconds."""
+def checksum(experiment: Experiment, status: Status) -> str | None:
+    """Return the report's checksum, unless there is none, or the runs have finished since.
+
+    It is cheap to ask every few seconds.
+    """
     key = layout.report_checksum(experiment.folder)
     record = records.load_if_sound(experiment.store, key, ReportChecksum)
-    return record.sha256 if record else None
+    if record is None:
+        return None
+    if status.state != "done":
+        return record.sha256
+    if record.stages is None:
+        return None if 'id="unfinished"' in read(experiment) else record.sha256
+    return record.sha256 if record.stages == status.stages["done"] else None
 
 
 def read(experiment: Experiment) -> str:

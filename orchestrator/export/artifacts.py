@@ -1,9 +1,12 @@
 """The files that MLflow is given of a finished run: its policy as a model, and a video of it."""
 
+import errno
 import subprocess
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+import tempfile
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +28,16 @@ class ModelFiles:
     loader: Path  # A module that is copied into the model, and so imports nothing of pbrl.
     data: Path  # What that loads.
     requirements: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Video:
+    """What came of filming a run."""
+
+    run: str
+    path: Path | None
+    why_not: str = ""
+    crashed: bool = False  # Another try may work, unlike with a task that cannot be drawn.
 
 
 def write_model(experiment: Experiment, run: str, folder: Path) -> ModelFiles:
@@ -54,19 +67,50 @@ def write_model(experiment: Experiment, run: str, folder: Path) -> ModelFiles:
     return ModelFiles(loader, folder / "policy.pt2", ["numpy", "torch"])
 
 
-def videos(experiment: Experiment, runs: Sequence[str], folder: Path) -> dict[str, Path]:
-    """Of the runs that can be drawn. In a process of its own, since drawing may crash or hang."""
+def videos(experiment: Experiment, runs: Sequence[str], folder: Path) -> Iterator[Video]:
+    """Film these runs, in a process of its own, since drawing may crash or hang.
+
+    A run that ends that process is tried once more, and a new one goes on with the rest.
+    """
     families = experiment.spec.families.values()
     if gl.disabled() and all(family.draws_from_poses for family in families):
-        return {}
+        return
+    left, tried = deque(runs), set()
+    while left:
+        try:
+            for video in _filmed(experiment, list(left), Path(tempfile.mkdtemp(dir=folder))):
+                left.popleft()
+                yield video
+        except ChildProcessError as error:
+            if left[0] in tried or error.errno == errno.ETIMEDOUT:
+                yield Video(left.popleft(), None, error.strerror or "", crashed=True)
+            else:
+                tried.add(left[0])
+
+
+def _filmed(experiment: Experiment, runs: Sequence[str], folder: Path) -> Iterator[Video]:
+    """The other side is `playing._short_videos`, which leaves one file for each run, in order."""
     command = [sys.executable, "-P", "-m", "orchestrator.export.playing"]
     command += [experiment.store.uri, experiment.name, str(folder), *runs]
-    with suppress(subprocess.TimeoutExpired):
-        subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_SECONDS_EACH * len(runs),
-        )
-    paths = {run: folder / f"{place}.mp4" for place, run in enumerate(runs)}
-    return {run: path for run, path in paths.items() if path.exists()}
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet) as process:
+        try:
+            for place, run in enumerate(runs):
+                video, refusal = folder / f"{place}.mp4", folder / f"{place}.txt"
+                _wait_for(process, video, refusal)
+                yield Video(run, video) if video.exists() else Video(run, None, refusal.read_text())
+        finally:
+            process.kill()
+
+
+def _wait_for(process: "subprocess.Popen[bytes]", *either: Path) -> None:
+    deadline = time.monotonic() + _SECONDS_EACH
+    while True:
+        code = process.poll()
+        if any(path.exists() for path in either):
+            return
+        if code is not None:
+            raise ChildProcessError(errno.ECHILD, f"the process that draws ended with code {code}")
+        if time.monotonic() > deadline:
+            raise ChildProcessError(errno.ETIMEDOUT, f"drawing took over {_SECONDS_EACH} s")
+        time.sleep(0.05)

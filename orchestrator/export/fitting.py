@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from orchestrator.errors import BadInput, quoted
+from orchestrator.formats import tables
 from orchestrator.given import exported
 from orchestrator.plan.effects import affects, uses
 from orchestrator.spec.reader import read_change
@@ -51,10 +52,12 @@ def fit(folder: Path, out: Path, changes: Sequence[str] = (), seed: int = 0) -> 
     order = streams.numpy("held out").permutation(len(data))
     trial = MetricsLogger(0)
     with explained("reward"):
-        if len(data) >= _FEWEST_TO_HOLD_OUT:
-            count = round(_HELD_OUT * len(data))
-            learner = _fitted(data[order[count:]], settings, streams, trial)
-            learner.log_accuracy("held out", data[order[:count]])
+        questions = _questions(data[order])
+        distinct = questions.max() + 1
+        if distinct >= _FEWEST_TO_HOLD_OUT:
+            is_held_out = questions < round(_HELD_OUT * distinct)
+            learner = _fitted(data[order[~is_held_out]], settings, streams, trial)
+            learner.log_accuracy("held out", data[order[is_held_out]])
         final = MetricsLogger(0)
         learner = _fitted(data[order], settings, streams, final)
         program = programs.reward_program(learner, found.actions)
@@ -76,6 +79,17 @@ def describe(fitted: Mapping[str, Any]) -> str:
         if share is not None:
             lines.append(f"Accuracy {name}: {share:.0%}")
     return "\n".join(lines)
+
+
+def _questions(data: LabelledPairs) -> np.ndarray:
+    """(pairs,): numbers in order of appearance, the same for the same segments on either side.
+
+    A pair that is both fitted and held out would flatter the accuracy.
+    """
+    numbers: dict[frozenset[str], int] = {}
+    pairs = zip(data.pairs.observation, data.pairs.action, strict=True)
+    contents = (frozenset(map(tables.fingerprint, *pair)) for pair in pairs)
+    return np.array([numbers.setdefault(content, len(numbers)) for content in contents])
 
 
 def _changed(settings: Settings, changes: Sequence[str]) -> Settings:

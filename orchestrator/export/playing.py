@@ -1,11 +1,11 @@
 """`pbrl play`, and the videos for MLflow. No torch is imported: its LLVM can clash with Mesa's."""
 
 import sys
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from orchestrator.errors import BadInput
+from orchestrator.errors import BadInput, Damaged
 from orchestrator.experiments.experiment import Experiment, open_experiment
 from orchestrator.experiments.metrics import Spread
 from orchestrator.export import trained
@@ -117,13 +117,18 @@ def _video(experiment: Experiment, run: Run, rows: Transitions, size: int) -> by
 
 
 def _short_videos(uri: str, name: str, folder: str, *runs: str) -> None:
-    """Of finished runs, numbered in order. One that cannot be drawn is left out."""
+    """Of finished runs, numbered in order. One that cannot be drawn gets a text that says why."""
     experiment = open_experiment(open_store(uri), name)
+    draft = Path(folder, "draft")
     for place, run in enumerate(experiment.plan.runs[each] for each in runs):
-        with suppress(BadInput):
+        try:
             rows, _ = _episodes(experiment, run, experiment.plan.stages_of[run.id][-1], 1)
             shown = rows[: experiment.spec.conditions[run.condition].decisions(_SHORT_STEPS)]
-            Path(folder, f"{place}.mp4").write_bytes(_video(experiment, run, shown, _SHORT_PIXELS))
+            data, ending = _video(experiment, run, shown, _SHORT_PIXELS), "mp4"
+        except (BadInput, Damaged) as error:
+            data, ending = str(error).encode(), "txt"
+        draft.write_bytes(data)
+        draft.rename(draft.with_name(f"{place}.{ending}"))  # It is read as soon as it is there.
 
 
 if __name__ == "__main__":

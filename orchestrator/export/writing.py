@@ -1,7 +1,8 @@
 """`pbrl export`: each run's latest kept policy and reward model, and the preference data."""
 
 import json
-from collections.abc import Iterator, Mapping
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,27 +13,68 @@ from orchestrator.console.formatting import counted
 from orchestrator.errors import BadInput
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.export import dataset, trained
-from orchestrator.formats.exports import INDEX, ExportedRun, ExportIndex
+from orchestrator.formats.exports import DATA_FILES, INDEX, ExportedRun, ExportIndex
 from orchestrator.formats.files import REWARD
+from orchestrator.kinds import kind_of
 from orchestrator.plan.graph import Run, Stage
 from orchestrator.results.frames import Results
 from orchestrator.system.plugin_errors import explained
-from orchestrator.user_files.outputs import write_out
+from orchestrator.user_files.outputs import replace_out, write_out
 from pbrl.compute.logger import MetricsLogger
 from pbrl.portable import programs
 from pbrl.rewards import make_reward_learner
 from pbrl.rewards.base import RewardSetup
 
+_EVENTS = "tensorboard"
 
-def export(experiment: Experiment, out: Path, only: str = "") -> dict[str, Any]:
+
+def export(
+    experiment: Experiment, out: Path, only: str = "", *, tensorboard: bool = False
+) -> dict[str, Any]:
     """Write the runs that match `only` into `out`, and give what `export.json` says."""
-    trained.require_policies(experiment)
+    if not tensorboard:
+        trained.require_policies(experiment)
     results = Results(experiment)
     matching = experiment.plan.matching(only)
-    votes = dataset.anonymous_votes(results)
+    runs = [run for run in results.done if run.id in matching]
     index = ExportIndex(name=experiment.name)
+    if kind_of(experiment.spec).has_policies:
+        _write_learned(results, runs, out, index)
+    if tensorboard:
+        _write_events(results, runs, out, index)
+    if not index.runs and not index.tensorboard:
+        raise BadInput(f"{experiment.name} has no policy yet; one is kept at each round")
+    text = json.dumps(index.to_json(), indent=1)
+    replace_out(out, {INDEX: text.encode()}, INDEX, _files_in, _files_in(text))
+    return index.to_json()
+
+
+def describe(index: Mapping[str, Any], out: Path) -> str:
+    """An export in words."""
+    lines = [f"Left out of {run}: {why}" for run, why in index["left_out"].items()]
+    count = max(len(index["runs"]), len(index["tensorboard"]))
+    lines.append(f"Exported {counted(count, 'run')}; see {out / INDEX}")
+    if index["tensorboard"]:
+        lines.append(f"Event files: tensorboard --logdir {shlex.quote(str(out / _EVENTS))}")
+    return "\n".join(lines + [f"Preference data: {out / group}" for group in index["data"]])
+
+
+def _files_in(text: str) -> list[str]:
+    """The files that an `export.json` stands for. Someone else's file of that name gives none."""
+    try:
+        index = json.loads(text)
+        models = [run[kind] for run in index["runs"] for kind in ("policy", "reward") if run[kind]]
+        data = [f"{folder}/{name}" for folder in index["data"] for name in DATA_FILES]
+        return [*models, *data, *index.get("tensorboard", [])]
+    except (KeyError, TypeError):
+        return []
+
+
+def _write_learned(results: Results, runs: Sequence[Run], out: Path, index: ExportIndex) -> None:
+    experiment = results.experiment
+    votes = dataset.anonymous_votes(results)
     seen = set()
-    for run in (run for run in results.done if run.id in matching):
+    for run in runs:
         kept = trained.policy_stages(experiment, results.done[run])
         if not kept:
             index.left_out[run.id] = "it has no policy yet"
@@ -44,17 +86,19 @@ def export(experiment: Experiment, out: Path, only: str = "") -> dict[str, Any]:
             if files := dataset.files(results, run, trained.actions_of(experiment, stage), votes):
                 write_out(out / _folder(run), files)
                 index.data.append(_folder(run))
-    if not index.runs:
-        raise BadInput(f"{experiment.name} has no policy yet; one is kept at each round")
-    write_out(out, {INDEX: json.dumps(index.to_json(), indent=1).encode()})
-    return index.to_json()
 
 
-def describe(index: Mapping[str, Any], out: Path) -> str:
-    """An export in words."""
-    lines = [f"Left out of {run}: {why}" for run, why in index["left_out"].items()]
-    lines.append(f"Exported {counted(len(index['runs']), 'run')}; see {out / INDEX}")
-    return "\n".join(lines + [f"Preference data: {out / group}" for group in index["data"]])
+def _write_events(results: Results, runs: Sequence[Run], out: Path, index: ExportIndex) -> None:
+    from orchestrator.export import events
+
+    for run in (run for run in runs if results.done[run]):
+        path = f"{_EVENTS}/{_own_folder(run)}/{events.NAME}"
+        write_out(out, {path: events.file(results.experiment, run.task, results.done[run])})
+        index.tensorboard.append(path)
+
+
+def _own_folder(run: Run) -> str:
+    return _folder(run) + run.id.removeprefix(f"{run.task}/{run.condition}")
 
 
 def _folder(run: Run) -> str:
@@ -65,7 +109,7 @@ def _folder(run: Run) -> str:
 def _write_models(
     experiment: Experiment, run: Run, stage: Stage, out: Path, index: ExportIndex
 ) -> None:
-    folder = _folder(run) + run.id.removeprefix(f"{run.task}/{run.condition}")
+    folder = _own_folder(run)
     files = {}
     try:
         for name, program in _programs(experiment, run, stage):

@@ -13,6 +13,7 @@ ABOUT = "about.json"
 SEGMENTS = "segments.parquet"
 LABELS = "labels.parquet"
 VOTES = "votes.parquet"
+DATA_FILES = (ABOUT, SEGMENTS, LABELS, VOTES)
 
 LABEL_COLUMNS = ("pair_id", "replicate", "seed", "round", "step", "label")
 
@@ -41,6 +42,7 @@ class ExportIndex(Record):
     runs: list[ExportedRun] = field(default_factory=list)
     data: list[str] = field(default_factory=list)  # The folders of preference data.
     left_out: dict[str, str] = field(default_factory=dict)  # The reason, by run.
+    tensorboard: list[str] = field(default_factory=list)  # The event files.
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {"runs": [run.to_json() for run in self.runs]}

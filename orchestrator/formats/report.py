@@ -10,3 +10,4 @@ class ReportChecksum(Record):
     """Tells whether the report has changed, without reading all of it."""
 
     sha256: str
+    stages: int | None = None  # How many had committed. Release 0.1.0 does not say.

@@ -46,7 +46,7 @@ def _seconds_for(
     latest = {_kind(stage): stage for stage in done}
     seconds = 0.0
     for stage in stages:
-        if like := latest.get(_kind(stage)):
+        if not experiment.awaits_people(stage) and (like := latest.get(_kind(stage))):
             commit = experiment.ledger.commit(like.id)
             share = (
                 (stage.end - stage.start) / (like.end - like.start) if like.end > like.start else 1

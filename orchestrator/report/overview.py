@@ -9,10 +9,11 @@ def write_curves(experiment: Experiment) -> str | None:
     """Store the learning curves and return the picture's path, or None if there are none yet."""
     report = report_for(experiment.spec)
     study = report.study(experiment)
-    figure = report.overview(study)
-    if figure is None:
-        return None
-    figure.suptitle(f"{experiment.name}: mean and standard error over {study.unit}s")
     key = f"{experiment.folder}/learning-curves.png"
-    experiment.store.write(key, drawing.saved(figure, "png"))
+    with drawing.style(drawing.PAGE_WIDTH):
+        figure = report.overview(study)
+        if figure is None:
+            return None
+        figure.suptitle(f"{experiment.name}: mean and standard error over {study.unit}s")
+        experiment.store.write(key, drawing.saved(figure, "png"))
     return f"{experiment.store.uri}/{key}"

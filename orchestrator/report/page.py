@@ -1,22 +1,21 @@
 """Turning tables and figures into files, and laying them out as one self-contained HTML page."""
 
 import base64
+import re
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jinja2
 import pandas as pd
-from matplotlib.figure import Figure
-from pandas.io.formats.style import Styler
 
 from orchestrator.console.display import mixture
 from orchestrator.kinds import kind_of
 from orchestrator.plan import history
 from orchestrator.plan.spec import Spec
-from orchestrator.report import drawing
-from orchestrator.report.interface import Part, Report, StudyT
+from orchestrator.report import drawing, typesetting
+from orchestrator.report.interface import Part, Report, Study, StudyT
 from pbrl.labellers import has_model_votes, has_simulated_votes
 
 
@@ -25,24 +24,64 @@ class Section:
     """A part as the page shows it. One without files is left out."""
 
     part: Part[Any]
+    title: str
     files: dict[str, bytes] = field(default_factory=dict)
-    table: str = ""  # As HTML.
-    picture: str = ""  # A PNG, in base 64.
+    table: str = ""  # As HTML, and so is the next.
+    compact: str = ""
+    picture: str = ""  # A PNG in base 64, and so is the next.
+    narrow_picture: str = ""
     note: str = ""  # Why it is left out, or where it is from.
 
 
-def render_section(part: Part[Any], content: pd.DataFrame | Figure, note: str = "") -> Section:
-    """Render a figure as PNG and PDF, or a table as CSV, LaTeX and HTML."""
-    if isinstance(content, Figure):
-        png = drawing.saved(content, "png")
-        files = {f"{part.name}.png": png, f"{part.name}.pdf": drawing.saved(content, "pdf")}
-        return Section(part, files, picture=base64.b64encode(png).decode(), note=note)
-    files = {
-        f"{part.name}.csv": content.to_csv(index=False).encode(),
-        f"{part.name}.tex": _styled(content, "latex", part.decimals).to_latex(hrules=True).encode(),
-    }
-    html = _styled(content, "html", part.decimals).set_uuid(part.name).to_html()
-    return Section(part, files, table=html, note=note)
+def title_of(part: Part[Any], study: Study) -> str:
+    """With the paper's number, in a study like the paper's."""
+    return f"{part.number}. {part.title}" if part.number and study.follows_paper else part.title
+
+
+def render_section(part: Part[StudyT], study: StudyT, note: str = "") -> Section:
+    """Make the part, with its files. Raises `NoData` if the results cannot give it."""
+    section = Section(part, title_of(part, study), note=note)
+    with drawing.style(drawing.PAGE_WIDTH):
+        content = part.make(study)
+        if isinstance(content, pd.DataFrame):
+            return _with_table(section, content, study)
+        files = _pictures(part.name, content)
+    files[f"{part.name}.csv"] = content.points().to_csv(index=False).encode()
+    with drawing.style(drawing.COLUMN_WIDTH):
+        files |= _pictures(f"{part.name}-column", part.make(study))
+    wide, narrow = (base64.b64encode(files[f"{part.name}{end}.png"]) for end in ("", "-column"))
+    return replace(section, files=files, picture=wide.decode(), narrow_picture=narrow.decode())
+
+
+def _pictures(name: str, figure: drawing.Chart) -> dict[str, bytes]:
+    png = drawing.saved(figure, "png")
+    figure.set_layout_engine("none")  # It is laid out now, which is most of the work.
+    return {f"{name}.png": png, f"{name}.pdf": drawing.saved(figure, "pdf")}
+
+
+def _with_table(section: Section, table: pd.DataFrame, study: Study) -> Section:
+    part = section.part
+    shown = table if study.follows_paper else table.drop(columns="paper", errors="ignore")
+    full = typesetting.in_full(part, shown)
+    files = {f"{part.name}.csv": table.to_csv(index=False), f"{part.name}.tex": full.latex}
+    if part.compact:
+        compact = typesetting.compactly(part, part.compact, table, study.unit)
+        files[f"{part.name}-compact.tex"] = compact.latex
+        section = replace(section, compact=compact.html)
+    return replace(section, table=full.html, files={k: text.encode() for k, text in files.items()})
+
+
+def files_of(page: str) -> list[str]:
+    """The files that were written beside one of our pages. Of any other page, none."""
+    if listed := re.search(r'<meta name="pbrl-files" content="([^"]*)">', page):
+        return listed[1].split()
+    # Release 0.1.0 lists none, and wrote two for each of its sections.
+    sections = re.findall(r'<section id="([\w-]+)">(.*?)</section>', page, re.DOTALL)
+    return [
+        f"{name}.{ending}"
+        for name, body in (sections if ": results</title>" in page else [])
+        for ending in (("png", "pdf") if "<img " in body else ("csv", "tex"))
+    ]
 
 
 def render_page(report: Report[StudyT], study: StudyT, sections: Sequence[Section]) -> str:
@@ -72,23 +111,21 @@ def render_page(report: Report[StudyT], study: StudyT, sections: Sequence[Sectio
         unfinished=[run for run in status.runs if run.state != "done"],
         warned=[run for run in status.runs if run.warnings],
         mixed={f"{each['task']}/{each['condition']}": mixture(each) for each in status.mixed},
-        sections=sections,
+        follows_paper=study.follows_paper,
+        sections=[section for section in sections if section.files],
+        left_out=left_out_lines(study, sections),
+        files=[name for section in sections for name in section.files],
         settings=_settings(study.spec),
     )
 
 
-def _styled(table: pd.DataFrame, escape: str, decimals: int) -> Styler:
-    """The table for reading: rounded, and without any column that is empty throughout."""
-    shown = table.dropna(axis=1, how="all").rename(columns=lambda name: name.replace("_", " "))
-    precision = 4 if "suboptimality" in shown else decimals  # Suboptimalities are small.
-    styled = shown.style.hide().format(
-        precision=precision, thousands=",", na_rep="-", escape=escape
-    )
-    if escape == "html":
-        text_columns = list(shown.select_dtypes(exclude="number"))
-        align_left = [{"selector": "", "props": "text-align: left"}]
-        styled.set_table_styles(dict.fromkeys(text_columns, align_left))
-    return styled
+def left_out_lines(study: Study, sections: Sequence[Section]) -> list[str]:
+    """A sentence for each part that is missing. A plain comparison misses none of a study's."""
+    return [
+        f"“{section.title}” is not shown, since {section.note}."
+        for section in sections
+        if not section.files and (study.follows_paper or not section.part.of_labels)
+    ]
 
 
 def _settings(spec: Spec) -> dict[str, str]:

@@ -9,12 +9,20 @@ from orchestrator.console import display
 from orchestrator.errors import PbrlError, StoreError
 from orchestrator.experiments import stored_report
 from orchestrator.experiments.experiment import Experiment, experiment_names, open_experiment
+from orchestrator.experiments.status import Status
 from orchestrator.report.choosing import report_for
 from orchestrator.report.interface import NoData, Part, Report, StudyT
-from orchestrator.report.page import Section, render_page, render_section
+from orchestrator.report.page import (
+    Section,
+    files_of,
+    left_out_lines,
+    render_page,
+    render_section,
+    title_of,
+)
 from orchestrator.results.comparing import Comparison
 from orchestrator.tracking import tracker
-from orchestrator.user_files.outputs import write_out
+from orchestrator.user_files.outputs import replace_out, write_out
 
 PAGE = "report.html"
 
@@ -32,14 +40,14 @@ def publish(experiment: Experiment, out: Path, say: Callable[[str], None]) -> di
     files = {PAGE: page.encode()}
     for section in sections:
         files |= section.files
-    write_out(out, files)
+    replace_out(out, files, PAGE, files_of)
 
     left_out = [section for section in sections if not section.files]
-    for section in left_out:
-        say(f"Left out: {section.part.title}, since {section.note}.")
+    for line in left_out_lines(study, sections):
+        say(f"Left out: {line}")
     say(f"Report: {out / PAGE}, with {len(files) - 1} files of tables and figures beside it")
     if not isinstance(experiment, Comparison):
-        _attach(experiment, page, say, coordinated=study.results.status.coordinated)
+        _attach(experiment, page, study.results.status, say)
     return {
         "report": str(out / PAGE),
         "files": list(files),
@@ -63,26 +71,24 @@ def _make_section(
 ) -> Section:
     """Make a part from the study, or an ablation from the first follow-up that has it."""
     try:
-        return render_section(part, part.make(study))
+        return render_section(part, study)
     except NoData as missing:
         reason = str(missing)
     if part.ablation:
         for other in follow_ups:
             origin = f"From {display.headline(other.results.status)}. {report.error_bars(other)}"
             with suppress(NoData):
-                return render_section(part, part.make(other), note=origin)
-    return Section(part, note=reason)
+                return render_section(part, other, note=origin)
+    return Section(part, title_of(part, study), note=reason)
 
 
-def _attach(
-    experiment: Experiment, page: str, say: Callable[[str], None], *, coordinated: bool
-) -> None:
+def _attach(experiment: Experiment, page: str, status: Status, say: Callable[[str], None]) -> None:
     """Store the page, from where a tracker takes it to MLflow."""
     try:
-        stored_report.write(experiment, page)
+        stored_report.write(experiment, page, status.stages["done"])
     except StoreError as error:  # A colleague's store may be ours to read only.
         say(f"warning: it is not attached in MLflow: {error}")
         return
-    if not coordinated:  # A running coordinator has a tracker of its own.
+    if not status.coordinated:  # A running coordinator has a tracker of its own.
         with tracker.tracked(experiment, say):
             pass

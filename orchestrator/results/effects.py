@@ -86,6 +86,6 @@ def picture(curves: Sequence[Curve]) -> "Figure":
 
 def label_panel(axes: "Axes", name: str, share: float) -> None:
     """A name may be a user's text, so it is not read as mathematics."""
-    axes.set_title(f"{share:.0%}", fontsize=10)
+    axes.set_title(f"{share:.0%}")
     axes.set_xlabel(name.replace(" from ", "\nfrom "), parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)

@@ -15,6 +15,7 @@ from pbrl.settings import Settings
 from pbrl.settings.keys import flatten
 
 LEAST_REFERENCE = 1e-6  # A ratio to zero is infinite, and one to less ranks the worst run first.
+NO_REFERENCE = "no task-reward condition has the same episode length and task arguments"
 
 _GROUP = ["task", "condition"]
 _RUN = [*_GROUP, "replicate", "seed"]
@@ -73,11 +74,26 @@ def normalised(spec: Spec, runs: pd.DataFrame, returns: pd.DataFrame) -> np.ndar
         if theirs is None:
             continue
         ours = returns.iloc[rows]
-        # A stage's end ends an episode, so two conditions' episodes need not end on the same steps.
-        curves = [
-            np.interp(ours.step, run.step, run.true_return, right=np.nan)
-            for _, run in theirs.groupby(["replicate", "seed"])
-        ]
-        mean = np.mean(curves, 0)
+        mean = mean_curve(theirs, ours.step)
         ratios[rows] = ours.true_return / np.where(mean > LEAST_REFERENCE, mean, np.nan)
     return ratios
+
+
+def mean_curve(episodes: pd.DataFrame, steps: pd.Series) -> np.ndarray:
+    """(steps,): the runs' mean true return at these steps, or NaN where one has not come so far."""
+    # A stage's end ends an episode, so two conditions' episodes need not end on the same steps.
+    curves = [
+        np.interp(steps, run.step, run.true_return, right=np.nan)
+        for _, run in episodes.groupby(["replicate", "seed"])
+    ]
+    return np.asarray(np.mean(curves, 0))
+
+
+def from_random(floor: float) -> str:
+    """The mark of a score whose zero is the return of a random policy."""
+    return f"returns are negative, so 0 is a random policy ({floor:,.1f}) and 1 the task reward"
+
+
+def not_above_random(floor: float) -> str:
+    """Why there is no such score."""
+    return f"returns are negative, and the task-reward runs' is not above random ({floor:,.1f})"

@@ -1,51 +1,154 @@
-"""The files that MLflow shows with a run: its policy, a video, its reward, and labelled clips."""
+"""The files that MLflow shows with a run: its policy, a video, its reward, and labelled clips.
+
+They follow the metrics, and one that fails holds up nothing else.
+"""
 
 import math
 import tempfile
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
+from orchestrator.console.formatting import counted
 from orchestrator.errors import BadInput, Damaged
+from orchestrator.experiments import stored_report
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.export import artifacts
 from orchestrator.formats import files, tables
 from orchestrator.labelling.rounds import Round
 from orchestrator.plan.graph import Stage
 from orchestrator.results import effects
+from orchestrator.tracking import location
 from orchestrator.tracking.client import pyfunc
-from orchestrator.tracking.tracked_run import TrackedRun
+from orchestrator.tracking.tracked_run import CLIPS_TAG, VIDEO_TAG, TrackedRun
 
 _SHOWN_PAIRS = 3  # Of each round.
-_FILMED_TOGETHER = 10
+_MOST_REPORTS = 12  # Only this many parents get a copy of the report.
+_TRIES = 3  # Of each attachment, by one projection.
+_VIDEO = "policy.mp4"
+_REPORT = "report.html"
+
+Runs = Mapping[str, TrackedRun]  # By our name for each.
 
 
-def attach_policies(experiment: Experiment, runs: Mapping[str, TrackedRun]) -> None:
-    """Give each of these finished runs, by id, its policy as an MLflow model and a video."""
-    run_ids = list(runs)
-    for start in range(0, len(run_ids), _FILMED_TOGETHER):
-        batch = run_ids[start : start + _FILMED_TOGETHER]
-        with tempfile.TemporaryDirectory() as scratch:
-            videos = artifacts.videos(experiment, batch, Path(scratch))
-            for place, run_id in enumerate(batch):
-                folder = Path(scratch, str(place))
-                folder.mkdir()
-                if run_id in videos:
-                    videos[run_id].rename(folder / "policy.mp4")
-                try:
-                    _describe_reward(experiment, run_id, runs[run_id], folder)
-                    model = artifacts.write_model(experiment, run_id, Path(scratch))
-                except (BadInput, Damaged) as error:  # One run must not hold up the rest.
-                    runs[run_id].attach_without_model(folder, str(error))
+class Attachments:
+    """Attaches what the runs lack, and remembers what would not go."""
+
+    def __init__(self, experiment: Experiment, tell: Callable[[str], None]) -> None:
+        """`tell` is told what is being done, before each slow step."""
+        self._experiment, self._tell = experiment, tell
+        self._tries: Counter[str] = Counter()
+        self._undrawable: set[str] = set()
+        self.failures: dict[str, str] = {}  # The reason, by what failed.
+        self.has_more = False  # Another call would have something to do. The caller resets it.
+
+    def clips(self, name: str, run: TrackedRun, done: Sequence[Stage]) -> None:
+        """Of the rounds among a run's committed stages that people have labelled."""
+        rounds = list(filter(self._experiment.stores_votes, done[run.clips :]))
+        if rounds and self._may_try(what := f"the clips of {name}"):
+            with self._trying(what):
+                for stage in rounds:
+                    _attach_clips(self._experiment, stage, run)
+                run.set_tags({CLIPS_TAG: str(len(done))})
+
+    def reports(self, parents: Runs, checksum: str | None) -> None:
+        """Give them the stored report, or with None take theirs away."""
+        for name, parent in list(parents.items())[:_MOST_REPORTS]:
+            if parent.report != checksum and self._may_try(what := f"the report of {name}"):
+                with self._trying(what):
+                    if checksum:
+                        parent.attach_text(stored_report.read(self._experiment), _REPORT)
+                    else:
+                        parent.remove_file(_REPORT)
+                    parent.set_tags({"pbrl.report": checksum or ""})
+
+    def policies(self, finished: Runs) -> None:
+        """Give each its policy as an MLflow model, which is also listed among the models."""
+        lacking = {k: run for k, run in finished.items() if not run.has_model or run.is_unlisted}
+        for number, (name, run) in enumerate(lacking.items(), 1):
+            if self._may_try(what := f"the policy of {name}"):
+                self._tell(f"sending policy {number:,} of {len(lacking):,}")
+                with self._trying(what):
+                    if not run.has_model:
+                        _attach_policy(self._experiment, name, run)
+                    if run.is_unlisted:
+                        run.list_model()
+
+    def videos(self, finished: Runs, most: int | None) -> None:
+        """Film up to `most` of those that have no video."""
+        lacking = [
+            name
+            for name, run in finished.items()
+            if not run.has_video and name not in self._undrawable and self._may_try(_video_of(name))
+        ]
+        self.has_more |= most is not None and len(lacking) > most
+        wanted = []
+        for name in lacking[:most]:
+            with self._trying(_video_of(name)):
+                # Release 0.1.0 set no tag, and may have missed the video.
+                if finished[name].tag(VIDEO_TAG) is None and finished[name].has_file(_VIDEO):
+                    finished[name].set_tags({VIDEO_TAG: _VIDEO})
                 else:
-                    _save_model(model, folder / "policy")
-                    runs[run_id].attach_model(folder)
+                    wanted.append(name)
+        if not wanted:
+            return
+        self._tell(f"filming {counted(len(wanted), 'video')}")
+        with tempfile.TemporaryDirectory() as folder:
+            filmed = artifacts.videos(self._experiment, wanted, Path(folder))
+            for number, video in enumerate(filmed, 1):
+                self._tell(f"filming videos: {number:,} of {len(wanted):,} done")
+                with self._trying(_video_of(video.run)):
+                    self._attach_video(finished[video.run], video)
+
+    def _attach_video(self, run: TrackedRun, video: artifacts.Video) -> None:
+        if video.path:
+            run.attach_file(video.path.rename(video.path.with_name(_VIDEO)))
+        run.set_tags({VIDEO_TAG: _VIDEO if video.path else "", "pbrl.no_video": video.why_not})
+        if video.crashed:
+            raise ChildProcessError(video.why_not)
+        if not video.path:
+            self._undrawable.add(video.run)
+
+    def _may_try(self, what: str) -> bool:
+        return self._tries[what] < _TRIES
+
+    @contextmanager
+    def _trying(self, what: str) -> Iterator[None]:
+        self.failures.pop(what, None)
+        try:
+            yield
+        except Damaged:  # It waits for a repair, of which `status` tells.
+            self._tries[what] = _TRIES
+        except Exception as error:  # Each kind of artifact store has errors of its own.
+            self.failures[what] = location.reason(error)
+            self._tries[what] += 1
+            self.has_more |= self._may_try(what)
+
+
+def _video_of(name: str) -> str:
+    return f"the video of {name}"
+
+
+def _attach_policy(experiment: Experiment, name: str, run: TrackedRun) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "files")
+        folder.mkdir()
+        try:
+            _describe_reward(experiment, name, run, folder)
+            model = artifacts.write_model(experiment, name, Path(scratch))
+        except (BadInput, Damaged) as error:
+            run.attach_without_model(folder, str(error))
+        else:
+            _save_model(model, folder / "policy")
+            run.attach_model(folder)
 
 
 def _describe_reward(experiment: Experiment, run_id: str, run: TrackedRun, folder: Path) -> None:
     """What its last reward model depends on, if the learner can tell."""
     if curves := effects.latest_curves(experiment, experiment.plan.stages_of[run_id]):
         effects.picture(curves).savefig(folder / "reward.png", dpi=110)
-        run.describe_reward(effects.in_words(curves))
+        run.set_tags({"pbrl.reward": effects.in_words(curves)})
 
 
 def _save_model(model: artifacts.ModelFiles, folder: Path) -> None:
@@ -58,7 +161,7 @@ def _save_model(model: artifacts.ModelFiles, folder: Path) -> None:
     )
 
 
-def attach_clips(experiment: Experiment, stage: Stage, run: TrackedRun) -> None:
+def _attach_clips(experiment: Experiment, stage: Stage, run: TrackedRun) -> None:
     """Attach the first few clips of a round that people labelled, with their labels as names."""
     sealed = Round(experiment, stage)
     labels = tables.decode(experiment.ledger.read(stage.id, files.LABELS))["label"]

@@ -17,16 +17,36 @@ os.environ.update(telemetry.MLFLOW)
 # By default a call to a server that is down blocks for four minutes. Our next pass is the retry.
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
+os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")  # It would for every run.
+os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
 
 from mlflow import MlflowClient, pyfunc
-from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.entities import LoggedModelOutput, Metric, Param, Run, RunTag
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.storage.store import Store
 from orchestrator.tracking import database, location
 
-__all__ = ["Metric", "MlflowClient", "Param", "Run", "RunTag", "connect", "experiment_id", "pyfunc"]
+__all__ = [
+    "LoggedModelOutput",
+    "Metric",
+    "MlflowClient",
+    "Param",
+    "Run",
+    "RunTag",
+    "connect",
+    "experiment_id",
+    "get_artifact_repository",
+    "pyfunc",
+]
+
+_PATH_COLUMNS = {  # By table.
+    "experiments": "artifact_location",
+    "runs": "artifact_uri",
+    "logged_models": "artifact_location",
+}
 
 logging.getLogger("mlflow").setLevel(logging.ERROR)
 
@@ -82,7 +102,7 @@ def _follow_move(store: Store) -> None:
         old_root = default_folder.removesuffix("/0")
         new_root = location.artifact_root(store)
         if old_root != new_root:
-            for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+            for table, column in _PATH_COLUMNS.items():
                 tables.execute(
                     f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (old_root, new_root)
                 )

@@ -8,7 +8,7 @@ import uuid
 from orchestrator.storage.store import Store
 from orchestrator.tracking import location
 from orchestrator.tracking.client import connect
-from orchestrator.tracking.tracked_run import all_runs, belongs_to
+from orchestrator.tracking.tracked_run import all_runs, belongs_to, delete
 
 
 def forget(store: Store, name: str, experiment_id: str | None) -> None:
@@ -25,7 +25,7 @@ def forget(store: Store, name: str, experiment_id: str | None) -> None:
     ours = [run for run in runs if belongs_to(run, store, experiment_id)]
     if len(ours) < len(runs):
         for run in ours:
-            client.delete_run(run.info.run_id)
+            delete(client, found.experiment_id, run.info.run_id)
         return
     # MLflow keeps a deleted experiment's name taken.
     client.rename_experiment(found.experiment_id, f"{name} (deleted {uuid.uuid4().hex[:8]})")

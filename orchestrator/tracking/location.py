@@ -1,16 +1,33 @@
 """Where a store's MLflow is: a database in the store, or at the user's MLFLOW_TRACKING_URI."""
 
 import os
+import re
 import socket
+import textwrap
 from pathlib import Path
 from urllib.parse import quote
 
+from orchestrator.errors import BadInput
 from orchestrator.storage.store import Store
+
+_LONGEST_REASON = 240
 
 
 def outside_uri() -> str | None:
     """The user's own MLflow, if any. The URI may hold a password, so never store or show it."""
-    return os.environ.get("MLFLOW_TRACKING_URI") or None
+    uri = os.environ.get("MLFLOW_TRACKING_URI") or None
+    if uri and uri.lower().startswith("databricks"):
+        raise BadInput(
+            "MLFLOW_TRACKING_URI: Databricks is not supported, since it names experiments by "
+            "workspace paths. Give the address of an MLflow server, or unset it to use the store's"
+        )
+    return uri
+
+
+def reason(error: Exception) -> str:
+    """An error from MLflow in one line, without the password of any URI that it quotes."""
+    text = re.sub(r"://\S*@", "://", " ".join(str(error).split()))
+    return f"{type(error).__name__}: {textwrap.shorten(text, _LONGEST_REASON)}".rstrip(": ")
 
 
 def outside_trouble() -> str | None:
@@ -68,7 +85,7 @@ def tracking_uri(store: Store) -> str:
 
 def is_server(store: Store) -> bool:
     """Whether that MLflow is a server, which has its own pages and its own place for files."""
-    return tracking_uri(store).startswith(("http", "databricks"))
+    return tracking_uri(store).startswith("http")
 
 
 def destination(store: Store) -> str:

@@ -4,8 +4,10 @@ Each of our runs is an MLflow run. The seeds of one task and condition lie under
 which has their means, their standard errors and the report.
 """
 
+import re
+import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from orchestrator.errors import Damaged
@@ -19,13 +21,15 @@ from orchestrator.kinds import kind_of
 from orchestrator.plan import history
 from orchestrator.plan.graph import Stage
 from orchestrator.storage import records
-from orchestrator.tracking import attachments
+from orchestrator.tracking.attachments import Attachments
 from orchestrator.tracking.client import connect, experiment_id
 from orchestrator.tracking.tracked_run import MEMBERS_TAG, PARENT_TAG, REPAIRS_TAG, TrackedRun
 from pbrl.compute.logger import Point
 from pbrl.labellers import has_model_votes
 
-_MOST_REPORTS = 12  # Only this many parents get a copy of the report.
+_CODE_TAG = "pbrl.code_versions"
+
+_Done = Mapping[str, Sequence[Stage]]  # The committed stages of some runs, by their ids.
 
 
 class Projection:
@@ -34,40 +38,63 @@ class Projection:
     There may be one writer at a time: see `tracker.exclusive`. After an error, make a new one.
     """
 
-    def __init__(self, experiment: Experiment, *, afresh: bool = False) -> None:
-        """With `afresh`, everything is sent, whatever MLflow is said to have."""
-        self._experiment = experiment
+    def __init__(
+        self,
+        experiment: Experiment,
+        *,
+        afresh: bool = False,
+        tell: Callable[[str], None] = lambda activity: None,
+    ) -> None:
+        """With `afresh`, everything is sent again. `tell` is told of each step before it begins."""
+        tell("connecting")
+        self._experiment, self._tell = experiment, tell
         self._client = connect(experiment.store)
         self._id = experiment_id(self._client, experiment)
         self._runs = TrackedRun.find_all(self._client, experiment, self._id, afresh=afresh)
+        self._attachments = Attachments(experiment, tell)
         folder = layout.repairs(experiment.folder)
         repairs = records.load_all(experiment.store, folder, RepairRecord, skip_damaged=True)
         self._repairs = Counter(run for repair in repairs for run in repair.runs)
         self._last_seen: object = None  # Tells whether anything has changed since the last update.
 
-    def update(self) -> None:
-        """Send all that the store has and MLflow lacks."""
+    @property
+    def trouble(self) -> str:
+        """Which files could not be attached, and why. It is empty if all is well."""
+        failures = self._attachments.failures
+        for what, reason in failures.items():
+            others = f", with {len(failures) - 1:,} more," if len(failures) > 1 else ""
+            return f"{what}{others} is missing: {reason}"
+        return ""
+
+    def update(self, most_videos: int | None = None) -> None:
+        """Send all that the store has and MLflow lacks: first the metrics, and then the files."""
         status = read_status(self._experiment)
-        report = stored_report.checksum(self._experiment)
+        report = stored_report.checksum(self._experiment, status)
         seen = (status.stages, [run.state for run in status.runs], report)
-        if seen == self._last_seen:
+        if seen == self._last_seen and not self._attachments.has_more:
             return
         committed = self._experiment.ledger.committed()
         uses = {(each["task"], each["condition"]): each["uses"] for each in status.code}
-        for place, seeds in enumerate(_by_task_and_condition(status)):
-            try:
+        parents = {}
+        for seeds in _by_task_and_condition(status):
+            task, condition = seeds[0].task, seeds[0].condition
+            with suppress(Damaged):  # Their means wait for a repair.
                 parent = self._update_seeds(seeds, committed, status.state)
-            except Damaged:  # Their means wait for a repair.
-                continue
-            versions = code_history.versions_in(uses.get((seeds[0].task, seeds[0].condition), []))
-            parent.set_code_versions(versions)
-            if report is not None and report != parent.report and place < _MOST_REPORTS:
-                parent.attach_report(stored_report.read(self._experiment), report)
-        if kind_of(self._experiment.spec).has_policies:  # Last, since videos are slow.
-            finished = (run.id for run in status.runs if run.state == "done")
-            done = {name: self._runs[name] for name in finished if name in self._runs}
-            without_model = {name: run for name, run in done.items() if not run.has_model}
-            attachments.attach_policies(self._experiment, without_model)
+                versions = code_history.versions_in(uses.get((task, condition), []))
+                parent.set_tags({_CODE_TAG: ",".join(versions)})
+                parents[f"{task}/{condition}"] = parent
+
+        attachments, runs = self._attachments, [r for r in status.runs if r.id in self._runs]
+        attachments.has_more = False
+        attachments.reports(parents, report)
+        for run in runs:
+            attachments.clips(
+                run.id, self._runs[run.id], self._experiment.plan.done(run.id, committed)
+            )
+        if kind_of(self._experiment.spec).has_policies:
+            finished = {run.id: self._runs[run.id] for run in runs if run.state == "done"}
+            attachments.policies(finished)
+            attachments.videos(finished, most_videos)
         self._last_seen = seen
 
     def _update_seeds(
@@ -83,10 +110,13 @@ class Projection:
             "share_start": spec.share_start,
             **kind_of(spec).parameters(spec.conditions[condition]),
         }
-        parent = self._parent(name, params, seeds)
-        parent.set_tags(self._past(condition))
         done = {run.id: self._experiment.plan.done(run.id, committed) for run in seeds}
+        state = overall([run.state for run in seeds], experiment_state)
+        finished = [done[run.id] for run in seeds if run.state == "done"]
+        parent = self._parent(name, params, done, {"done": 0, "failed": len(finished)}.get(state))
+        parent.set_tags(self._past(condition))
         for run in seeds:
+            self._tell(f"sending the metrics of {run.id}")
             with suppress(Damaged):  # The other seeds go on.
                 self._update_child(run, done[run.id], parent, params)
 
@@ -98,11 +128,13 @@ class Projection:
         new_stages = [stages[parent.stages : done_by_all] for stages in done.values()]
         parent.advance(done_by_all, self._means(task, new_stages))
 
-        state = overall([run.state for run in seeds], experiment_state)
-        finished = [done[run.id] for run in seeds if run.state == "done"]
         if state == "failed" and finished and parent.state != state:
             parent.log(self._means(task, finished, suffix=f"_of_{len(finished)}"))
-        parent.set_state(state, [stages[-1] for stages in done.values() if stages])
+            parent.survivors = {len(finished)}
+        last = [stages[-1] for stages in done.values() if stages]
+        parent.set_tags(self._versions(last))
+        errors = [f"{run.id.removeprefix(f'{name}/')}: {run.error}" for run in seeds if run.error]
+        parent.set_state(state, last, "; ".join(errors))
         return parent
 
     def _update_child(
@@ -114,46 +146,67 @@ class Projection:
     ) -> None:
         """Update one seed's run, given its committed stages."""
         own_params = {**params, "seed": run.seed, "replicate": run.replicate}
-        child = self._find_or_create(run.id, own_params, {PARENT_TAG: parent.id}, [run])
-        child.set_tags(self._past(run.condition))
-        child.set_parent(parent)
+        tags = {PARENT_TAG: parent.id, _CODE_TAG: ",".join(run.code_versions)}
+        child = self._find_or_create(run.id, own_params, tags, {run.id: done})
+        child.set_tags(tags | self._past(run.condition) | self._versions(done[-1:]))
         new_stages = done[child.stages :]
-        for stage in filter(self._experiment.stores_votes, new_stages):
-            attachments.attach_clips(self._experiment, stage, child)
         points = (point for stage in new_stages for point in self._points(stage, run.task))
         child.advance(len(done), points)
         child.set_warning("; ".join(run.warnings))
-        child.set_code_versions(run.code_versions)
         child.set_state(run.state, done, run.error or "")
 
     def _parent(
-        self, name: str, params: Mapping[str, object], seeds: Sequence[RunStatus]
+        self, name: str, params: Mapping[str, object], done: _Done, survivors: int | None
     ) -> TrackedRun:
-        """The parent of these runs. A point cannot change, so more seeds need a new parent."""
-        spec, members = self._experiment.spec, len(seeds)
-        if name in self._runs and self._runs[name].members != str(members):
-            self._runs.pop(name).delete()
+        """The parent of these runs. Its points cannot be changed, so it may need a successor.
+
+        That is when it has more seeds, or has ended with means over other `survivors` than these.
+        """
+        spec, members, old = self._experiment.spec, str(len(done)), self._runs.get(name)
+        is_stale = bool(
+            old
+            and (old.members != members or (survivors is not None and old.survivors - {survivors}))
+        )
         grid = {"seeds": ",".join(map(str, spec.seeds)), "replicates": spec.replicates}
-        return self._find_or_create(name, {**params, **grid}, {MEMBERS_TAG: str(members)}, seeds)
+        tags = {MEMBERS_TAG: members}
+        return self._find_or_create(name, {**params, **grid}, tags, done, is_stale=is_stale)
 
     def _find_or_create(
         self,
         name: str,
         params: Mapping[str, object],
         tags: Mapping[str, str],
-        of: Sequence[RunStatus],
+        done: _Done,
+        *,
+        is_stale: bool = False,
     ) -> TrackedRun:
         """A repair has made void the points of the runs that it set back, so those begin anew."""
-        repairs = str(sum(self._repairs[run.id] for run in of))
-        if name in self._runs and self._runs[name].repairs != repairs:
-            self._runs.pop(name).delete()
-        if name not in self._runs:
-            tags = {**tags, REPAIRS_TAG: repairs}
+        repairs = str(sum(self._repairs[run] for run in done))
+        old = self._runs.get(name)
+        if not old or is_stale or old.repairs != repairs:
+            tags = {key: text for key, text in tags.items() if text} | {REPAIRS_TAG: repairs}
+            started = min(map(self._started, done.values()))
             self._runs[name] = TrackedRun.create(
-                self._client, self._experiment, self._id, name, tags
+                self._client, self._experiment, self._id, name, tags, started, instead_of=old
             )
         self._runs[name].set_params(params)
         return self._runs[name]
+
+    def _started(self, done: Sequence[Stage]) -> float:
+        """When a run's own work began. Stages that it shares may be older than it is."""
+        for stage in done:
+            if len(stage.runs) == 1:
+                with suppress(Damaged):
+                    return self._experiment.ledger.commit(stage.id).started
+        return time.time()
+
+    def _versions(self, stages: Sequence[Stage]) -> dict[str, str]:
+        """The tags that say what these stages ran on."""
+        found: defaultdict[str, set[str]] = defaultdict(set)
+        for stage in stages:
+            for name, version in self._experiment.ledger.commit(stage.id).versions.items():
+                found[re.sub(r"[^\w.-]", "_", name)].add(version)
+        return {f"pbrl.version.{name}": ", ".join(sorted(each)) for name, each in found.items()}
 
     def _past(self, condition: str) -> dict[str, str]:
         """The tags that say where a run and its labels come from, and what it was set to before."""

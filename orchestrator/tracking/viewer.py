@@ -1,5 +1,6 @@
 """`pbrl ui`: MLflow's own pages, on this machine's loopback address."""
 
+import json
 import socket
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import webbrowser
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from orchestrator.errors import BadInput, PbrlError
 from orchestrator.experiments.experiment import Experiment, all_experiments, open_experiment
@@ -19,6 +20,9 @@ from orchestrator.tracking import location, tracker
 
 _HOST = "127.0.0.1"
 _START_SECONDS = 180
+_TELLING_SECONDS = 10
+_CURVES = ("return/per_stage_mean", "bandit/suboptimality_mean")  # The first that there is.
+_MOST_CURVES = 28
 
 
 def show(
@@ -47,10 +51,12 @@ def show(
             ours.append(experiment)
         elif rebuild:
             say(f"{experiment.name} is left to its coordinator; rebuild it when that has stopped.")
-    page = _catch_up(ours, shown=experiments[-1], rebuild=rebuild)
+    page, curves = _catch_up(ours, say, shown=experiments[-1], rebuild=rebuild)
 
     def announce(address: str) -> None:
         say(f"MLflow: {address}{page}")
+        if curves:
+            say(f"Learning curves: {address}{curves}")
         if browser:
             webbrowser.open(address + page)
 
@@ -82,16 +88,36 @@ def _coordinators_destinations(experiments: Iterable[Experiment]) -> dict[str, s
     return {name: lease.mlflow for name, lease in leases.items() if lease and lease.held}
 
 
-def _catch_up(experiments: Iterable[Experiment], *, shown: Experiment, rebuild: bool) -> str:
-    """Project the experiments. Returns the address, within MLflow, of the one to be shown."""
+def _catch_up(
+    experiments: Iterable[Experiment],
+    say: Callable[[str], None],
+    *,
+    shown: Experiment,
+    rebuild: bool,
+) -> tuple[str, str]:
+    """Project the experiments. Returns the addresses, within MLflow, of one and of its curves."""
     from orchestrator.tracking.client import connect, experiment_id
     from orchestrator.tracking.projection import Projection
+    from orchestrator.tracking.tracked_run import MEMBERS_TAG, all_runs
+
+    told = time.monotonic()
+
+    def tell(activity: str) -> None:
+        nonlocal told
+        if time.monotonic() - told > _TELLING_SECONDS:
+            told = time.monotonic()
+            say(f"Still {activity}.")
 
     try:
         for experiment in experiments:
             with suppress(BlockingIOError), tracker.exclusive(experiment, wait=False):
-                Projection(experiment, afresh=rebuild).update()
-        number = experiment_id(connect(shown.store), shown)
+                projection = Projection(experiment, afresh=rebuild, tell=tell)
+                projection.update()
+                if projection.trouble:
+                    say(f"warning: in {experiment.name}, {projection.trouble}")
+        client = connect(shown.store)
+        number = experiment_id(client, shown)
+        parents = [run for run in all_runs(client, number) if MEMBERS_TAG in run.data.tags]
     except PbrlError:
         raise
     except Exception as error:
@@ -99,9 +125,16 @@ def _catch_up(experiments: Iterable[Experiment], *, shown: Experiment, rebuild: 
             remedy = "check MLFLOW_TRACKING_URI"
         else:
             remedy = f"delete {location.database(shown.store)}, and it is rebuilt"
-        raise PbrlError(f"cannot write to MLflow ({type(error).__name__}); {remedy}") from error
+        raise PbrlError(f"cannot write to MLflow ({location.reason(error)}); {remedy}") from error
     # Without `workflowType` the page opens in MLflow's GenAI mode, which hides the runs.
-    return f"/#/experiments/{number}/runs?workflowType=machine_learning"
+    page = f"/#/experiments/{number}/runs?workflowType=machine_learning"
+    for metric in _CURVES:
+        if runs := [run.info.run_id for run in parents if metric in run.data.metrics]:
+            chart = {"runs": runs[:_MOST_CURVES], "metric": metric, "experiments": [number]}
+            chart["plot_metric_keys"] = [metric]
+            query = {key: json.dumps(value, separators=(",", ":")) for key, value in chart.items()}
+            return page, f"/#/metric?{urlencode(query)}&x_axis=step&workflowType=machine_learning"
+    return page, ""
 
 
 def _server(

@@ -72,6 +72,7 @@ class TaskFamily(Protocol):
     # It draws a moment from its stored pose, through `pbrl.compute.gl`. Otherwise it must play the
     # episode again from the start.
     draws_from_poses: bool
+    has_common_scale: bool = False  # Its tasks' rewards have one range, so returns can be pooled.
     performer: str  # What annotators are told that they are watching, such as "robot".
 
     def parse(self, text: str) -> str | None:

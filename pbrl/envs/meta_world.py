@@ -78,6 +78,7 @@ class MetaWorldFamily(TaskFamily):
     names = tuple(PREFIX + name for name in NAMES)
     is_built_in = True
     draws_from_poses = True
+    has_common_scale = True
     performer = "robot arm"
 
     def has(self, task: str) -> bool:

@@ -114,6 +114,7 @@ class SuiteFamily(TaskFamily):
     names = TASKS
     is_built_in = True
     draws_from_poses = True
+    has_common_scale = True
     performer = "robot"
 
     def has(self, task: str) -> bool:

@@ -12,6 +12,7 @@ VARYING_EPISODES = (
 )
 
 _FEWEST_LABELS = 60
+_MANY_LABELS = 200
 _ENOUGH_LABELS = 400
 _NEAR_CHANCE = 0.6
 _DOUBT = 0.64  # 0.64 / sqrt(n) is a coin's one-sided 90% bound.
@@ -27,6 +28,7 @@ def near_chance(rounds: Iterable[tuple[float, int]], difficulty: Difficulty) -> 
 
     `rounds` has each one's accuracy on its new labels, and their number; the newest first. On hard
     pairs a sound model scores little more than `_NEAR_CHANCE`, so there it must be clearly under.
+    A model of under `_MANY_LABELS` may be no better than a coin on those, and still be sound.
     """
     right, count = 0.0, 0
     for accuracy, labels in rounds:
@@ -34,9 +36,10 @@ def near_chance(rounds: Iterable[tuple[float, int]], difficulty: Difficulty) -> 
         count += labels
         if count >= _ENOUGH_LABELS:
             break
-    if count < _FEWEST_LABELS or difficulty is Difficulty.TOSS_UP:
+    is_hard = difficulty is Difficulty.HARD
+    if count < (_MANY_LABELS if is_hard else _FEWEST_LABELS) or difficulty is Difficulty.TOSS_UP:
         return None
-    margin = _DOUBT / count**0.5 if difficulty is Difficulty.HARD else 0
+    margin = _DOUBT / count**0.5 if is_hard or count < _MANY_LABELS else 0
     if right / count >= _NEAR_CHANCE - margin:
         return None
     return (

@@ -73,7 +73,13 @@ def test_each_setting_is_refused_by_name_or_can_be_changed(two_seeds):
         if declared.lasting:
             said = user("fork", "tiny", "no", "--round=2", change, code=2)
             assert "would alter the past" in said and key in said
-        elif key not in ("rounds.schedule", "rounds.count", "rounds.pick", "reward.loss"):
+        elif key not in (
+            "rounds.schedule",
+            "rounds.count",
+            "rounds.pick",
+            "reward.loss",
+            "page.camera",
+        ):
             free.append(change)
     assert len(free) > 30 and not user.files("*", "no")
     user("fork", "tiny", "new", "--round=2", *free)

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import av
 import gymnasium
@@ -12,12 +13,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import pbrl_api
 from orchestrator.experiments.status import read_status
+from orchestrator.export import fitting
 from orchestrator.export.writing import export
 from orchestrator.formats import tables
 from orchestrator.formats.files import REPLAY
+from orchestrator.given import exported
+from orchestrator.spec.reader import read_spec
+from orchestrator.submitting.storing import submit
 from orchestrator.tracking.projection import Projection
 from pbrl import plugins
 from pbrl.compute.streams import Streams
@@ -25,7 +31,7 @@ from tests.commands import ROOT
 from tests.labelling import cast, go_on, opened
 from tests.plugins.test_environments import COUNTER
 from tests.plugins.test_warnings import LEARNS
-from tests.support import finished, series, stages, tiny
+from tests.support import drive, finished, series, stages, tiny
 
 EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/exports.md").read_text(), re.S)
 
@@ -181,3 +187,54 @@ def test_with_nothing_trained_there_is_nothing_to_give(tmp_path, pbrl, command):
     tiny(tmp_path / "pbrl-runs")
     code, _, errors = pbrl(command)
     assert code == 2 and "no policy yet" in errors
+
+
+def test_repeated_pairs_are_held_out_together(tmp_path, pbrl):
+    export(finished(tmp_path, "rounds.pairs=50", "rounds.query=uniform"), tmp_path / "out")
+    labels = pd.read_parquet(path := tmp_path / "out/cartpole-swingup/oracle/labels.parquet")
+    few = labels[:10].assign(label=[0.0, 1] * 5)
+    pd.concat([few] * 10).to_parquet(path)  # A hundred rows, and too few questions to hold any out.
+    assert json.loads(pbrl("fit", "out", "--json")[1])["held_out_accuracy"] is None
+
+    data = exported.read(path.parent).labelled
+    pairs = data.pairs[np.array([0, 1, 0])]
+    for column in (pairs.observation, pairs.action):
+        column[2] = column[2, ::-1].copy()
+    assert list(fitting._questions(replace(data, pairs=pairs))) == [0, 1, 0]
+
+
+def test_an_export_replaces_an_earlier_one_and_leaves_other_files(tmp_path, pbrl):
+    finished(tmp_path / "pbrl-runs", "seeds=0-1", name="first")
+    finished(tmp_path / "pbrl-runs", "conditions={oracle: {labeller: none}}", name="second")
+    assert pbrl("export", "first", "--out", "out", "--tensorboard")[0] == 0
+    (tmp_path / "out/cartpole-swingup/oracle/notes.txt").write_text("mine")
+    (tmp_path / "outside.txt").write_text("mine too")
+    index = json.loads((tmp_path / "out/export.json").read_text())
+    index["tensorboard"].append("../outside.txt")
+    (tmp_path / "out/export.json").write_text(json.dumps(index))
+
+    assert pbrl("export", "second", "--out", "out")[0] == 0
+    left = {path.name for path in (tmp_path / "out").rglob("*")}
+    assert left == {
+        "export.json",
+        "cartpole-swingup",
+        "oracle",
+        "notes.txt",
+        "seed-0",
+        "policy.pt2",
+    }
+    assert (tmp_path / "outside.txt").exists()
+
+
+def test_tensorboard_reads_the_metrics_of_control_tasks_and_of_bandits(tmp_path, pbrl):
+    control = finished(tmp_path / "pbrl-runs")
+    small = ["seeds=[0]", "bandit={trials: 5, n: [30, 300]}"]
+    drive(bandit := submit(control.store, read_spec("bandit", changes=small)))
+    for experiment, key in ((control, "return/true"), (bandit, "bandit/value")):
+        index = json.loads(pbrl("export", experiment.name, "--tensorboard", "--json")[1])
+        events = EventAccumulator(f"{experiment.name}-export/{index['tensorboard'][0]}").Reload()
+        found = [(each.step, each.value) for each in events.Scalars(key)]
+        np.testing.assert_allclose(found, series(experiment, key), rtol=1e-6)
+        assert len(index["tensorboard"]) == len(experiment.plan.runs) and len(found) > 1
+    value = series(bandit, "bandit/value")[-1][1]
+    assert f"return {value:.4f}" in pbrl("logs", "bandit")[1]

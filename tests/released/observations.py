@@ -252,7 +252,7 @@ def mlflow_names():
     """Resumes the interrupted experiment, and gives the names that MLflow then has."""
     pbrl("resume", "interrupted", *INLINE)
     queries = {
-        "runs": "select name from runs",
+        "runs": "select value from tags where key = 'pbrl.run'",
         "metrics": "select key from metrics where step <= 60",
         "metrics after resuming": "select key from metrics where step > 60",
         "params": "select key from params",

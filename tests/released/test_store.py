@@ -4,6 +4,7 @@ New stages are not compared with frozen numbers, since their last bits depend on
 `same_digests.py` compares them between two programs on one machine.
 """
 
+import copy
 import hashlib
 import json
 import signal
@@ -59,7 +60,11 @@ def leaving_untouched(name):
 
 
 def frozen_status(release, name):
-    return release.expected["experiments"][name]["status"]
+    status = copy.deepcopy(release.expected["experiments"][name]["status"])
+    if name == "human":
+        # Release 0.1.0 took a lone vote for full agreement. The one pair with two votes is split.
+        status["labelling"]["rounds"][0] |= {"fleiss_kappa": -1.0, "mean_agreement": 2**0.5 - 1}
+    return status
 
 
 def run_names(status):

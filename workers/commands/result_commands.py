@@ -55,6 +55,9 @@ def export(
     name: NewestArgument = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Default: NAME-export.")] = None,
     only: RunOption = "",
+    tensorboard: Annotated[
+        bool, Option("--tensorboard", help="Also the metrics, for TensorBoard or `wandb sync`.")
+    ] = False,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
@@ -69,7 +72,7 @@ def export(
     say = make_console(stderr=as_json).print
     own_code.tell_changes(experiment, say)
     with own_code.offering_copies(experiment):
-        index = writing.export(experiment, folder, only)
+        index = writing.export(experiment, folder, only, tensorboard=tensorboard)
     print(json.dumps(index) if as_json else writing.describe(index, folder))
     if offer := code_notices.absent_in(experiment, " ".join(index["left_out"].values())):
         say(offer)

@@ -9,12 +9,11 @@ This folder may import what `orchestrator.report` may.
 
 from collections.abc import Iterable, Sequence
 
-from matplotlib.figure import Figure
-
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.report.bandit import figures, findings
 from orchestrator.report.bandit.parts import PARTS
 from orchestrator.report.bandit.study import BanditStudy
+from orchestrator.report.drawing import Chart
 from orchestrator.report.interface import Finding, Part, Report
 
 
@@ -42,7 +41,7 @@ class BanditReport:
             "Every annotator is simulated. Error bars are standard errors over independent trials."
         )
 
-    def overview(self, study: BanditStudy) -> Figure | None:
+    def overview(self, study: BanditStudy) -> Chart | None:
         """Draw every condition's suboptimality against the number of answers."""
         return figures.suboptimality_by_instance(study, study.curves) if study.curves else None
 

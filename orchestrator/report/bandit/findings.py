@@ -13,12 +13,19 @@ from pbrl.bandit.feedback import PowerRating
 from pbrl.bandit.instances import LIMIT
 from pbrl.settings.bandit import BanditSettings
 
+_MOST_NAMED = 12
+
 
 def findings(study: BanditStudy) -> Iterator[Finding]:
     """A finding for each theorem that the sweep tests, then for its other matched conditions."""
+    if lacking := [name for name in study.spec.conditions if name not in study.curves]:
+        yield Finding(
+            "", [" ".join(f"{name} has no result yet." for name in lacking[:_MOST_NAMED])]
+        )
     for number, describe in {1: _theorem_1, 2: _theorem_2, 3: _theorem_3}.items():
         paragraphs = [
             f"{name}: {describe(settings.bandit, study.curves[name])}"
+            + " Its runs have not finished." * (name in study.unfinished)
             for name, settings in study.theorem_conditions(number).items()
         ]
         if paragraphs:
@@ -27,13 +34,14 @@ def findings(study: BanditStudy) -> Iterator[Finding]:
     conditions = study.theorem_conditions(4)
     of_theorem_4 = [match for match in study.matches if match.ratings in conditions]
     if of_theorem_4:
-        paragraphs = [_theorem_4(conditions[m.ratings].bandit, m) for m in of_theorem_4]
+        paragraphs = [_theorem_4(study, m) for m in of_theorem_4]
         yield Finding("Theorem 4", paragraphs)
     if study.mixture_matches:
-        yield Finding("Mixtures of annotators", [_needs(m) for m in study.mixture_matches])
+        yield Finding("Mixtures of annotators", [_needs(study, m) for m in study.mixture_matches])
     others = [m for m in study.matches if m not in of_theorem_4 + study.mixture_matches]
     if others:
-        yield Finding("Ratings and comparisons of the same bandits", [_needs(m) for m in others])
+        paragraphs = [f"{_better(study, m)}{_needs(study, m)}" for m in others]
+        yield Finding("Ratings and comparisons of the same bandits", paragraphs)
 
 
 def _theorem_1(_: BanditSettings, curve: pd.DataFrame) -> str:
@@ -68,25 +76,42 @@ def _theorem_3(settings: BanditSettings, curve: pd.DataFrame) -> str:
     return f"{text}{_rate(curve)}. The bound is lower, so its constant is not 1."
 
 
-def _theorem_4(settings: BanditSettings, match: MatchedConditions) -> str:
+def _theorem_4(study: BanditStudy, match: MatchedConditions) -> str:
     """Is the ratio of ratings to comparisons under the sigma^2 / 4 of Eq. 10?"""
-    if not match.has_ratio:
-        return _needs(match)
-    claimed = settings.noise**2 / 4
-    verdict = "agrees with" if match.ratio < claimed else "contradicts"
-    return f"{_needs(match)} That {verdict} Eq. 10, which puts the ratio under {claimed:.3g}."
+    if not match.is_sure:
+        return _needs(study, match)
+    claimed = study.spec.conditions[match.ratings].bandit.noise ** 2 / 4
+    verdict = "neither confirms nor refutes"
+    if not match.ratio_low <= claimed <= match.ratio_high:
+        verdict = "agrees with" if match.ratio < claimed else "contradicts"
+    return (
+        f"{_needs(study, match)} That {verdict} Eq. 10, which puts the ratio under {claimed:.3g}."
+    )
 
 
-def _needs(match: MatchedConditions) -> str:
-    if not match.has_ratio:
-        return (
-            f"{match.ratings} and {match.comparisons}: bandit.n does not span the number of "
-            "answers at which both error rates reach bandit.delta."
-        )
+def _better(study: BanditStudy, match: MatchedConditions) -> str:
+    """Both suboptimalities at the largest n that both have reached, if there is one."""
+    curves = {name: study.curves[name] for name in (match.ratings, match.comparisons)}
+    n = max(set.intersection(*(set(curve.index) for curve in curves.values())), default=None)
+    if n is None:
+        return ""
+    results = []
+    for name in sorted(curves, key=lambda name: curves[name].suboptimality[n]):
+        point = curves[name].loc[n]
+        error = f" ± {point.suboptimality_se:.4f}" if point.trials > 1 else ""
+        covers = study.covers(name, int(point.trials))
+        results.append(f"{point.suboptimality:.4f}{error} for {name} ({covers})")
+    return f"After {n:,} answers, suboptimality is {' and '.join(results)}. "
+
+
+def _needs(study: BanditStudy, match: MatchedConditions) -> str:
+    if why := study.why_unsure(match):
+        return f"No ratio is given for {match.ratings} and {match.comparisons}: {why}."
     return (
         f"{match.ratings} needs about {match.ratings_needed:,.0f} ratings where "
         f"{match.comparisons} needs {match.comparisons_needed:,.0f} comparisons, a ratio of "
-        f"{match.ratio:.2f}."
+        f"{match.ratio:.2f} (95% interval: {match.ratio_low:.2f} to {match.ratio_high:.2f}; "
+        f"{study.count_in([match.ratings, match.comparisons])})."
     )
 
 

@@ -49,7 +49,8 @@ PARTS: tuple[Part[BanditStudy], ...] = (
         "Answers needed",
         tables.answers_needed,
         "For an error rate of bandit.delta, interpolated between the sizes that were simulated. "
-        "Empty where those do not span it.",
+        "Empty where those do not span it. Square brackets hold the ratio's 95% interval.",
+        intervals={"ratio": ("ratio_low", "ratio_high")},
     ),
     Part(
         "assumptions",

@@ -1,6 +1,7 @@
 """A sweep's results as the report reads them: mean outcomes, and how many answers are needed."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,12 +9,15 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from orchestrator.console.formatting import counted
 from orchestrator.formats import tables
 from orchestrator.formats.files import TRIALS
 from orchestrator.report.interface import Study
 from pbrl.feedback import feedback_of
 from pbrl.settings import Settings
 from pbrl.settings.bandit import BanditSettings, MixtureSettings
+
+_DRAWS = 1000
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,9 @@ class MatchedConditions:
     comparisons: str
     ratings_needed: float
     comparisons_needed: float
+    # The ratio's 95% interval, which is NaN where it reaches beyond the sizes that were simulated.
+    ratio_low: float
+    ratio_high: float
 
     @property
     def ratio(self) -> float:
@@ -37,6 +44,11 @@ class MatchedConditions:
     def has_ratio(self) -> bool:
         """Whether the sweep spans the answers that both need."""
         return not np.isnan(self.ratio)
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether there are trials enough to bound the ratio."""
+        return self.has_ratio and not np.isnan(self.ratio_low + self.ratio_high)
 
 
 class BanditStudy(Study):
@@ -63,6 +75,25 @@ class BanditStudy(Study):
             rows[condition].append({"n": n, "trials": len(trials), **trials.mean(), **errors})
         return {name: pd.DataFrame(own).set_index("n").sort_index() for name, own in rows.items()}
 
+    @cached_property
+    def unfinished(self) -> set[str]:
+        """The conditions that have trials still to come."""
+        return {run.condition for run in self.results.status.runs if run.state != "done"}
+
+    def covers(self, condition: str, trials: int) -> str:
+        """What a mean of that many trials rests on, such as "20 of 40 trials"."""
+        runs = sum(run.condition == condition for run in self.results.done)
+        planned = runs * self.spec.conditions[condition].bandit.trials
+        return (f"{trials:,} of " if trials < planned else "") + counted(planned, "trial")
+
+    def count_in(self, conditions: Iterable[str]) -> str:
+        """What these conditions' points rest on."""
+        names = set(conditions)
+        counts = pd.concat(self.curves[name].trials for name in names)
+        fewest = f"{counts.min():,} to " if counts.nunique() > 1 else ""
+        unfinished = "; some runs unfinished" if names & self.unfinished else ""
+        return f"{fewest}{counted(counts.max(), 'trial')} a point{unfinished}"
+
     def theorem_conditions(self, number: int) -> dict[str, Settings]:
         """The conditions with results that test a theorem: its instance, and annotators alike."""
         with_results = {name: self.spec.conditions[name] for name in self.curves}
@@ -73,23 +104,43 @@ class BanditStudy(Study):
         }
 
     @cached_property
-    def matches(self) -> list[MatchedConditions]:
-        """Each rating condition, with the first comparing one that faces the same problem."""
-        conditions = self.spec.conditions
+    def pairings(self) -> dict[str, str]:
+        """For each rating condition, the first comparing one that faces the same problem."""
         comparing: dict[_Problem, str] = {}
-        for name in self.curves:
-            if feedback_of(conditions[name]).is_comparison:
-                comparing.setdefault(_Problem.of(conditions[name]), name)
+        for name, settings in self.spec.conditions.items():
+            if feedback_of(settings).is_comparison:
+                comparing.setdefault(_Problem.of(settings), name)
+        return {
+            name: comparing[_Problem.of(settings)]
+            for name, settings in self.spec.conditions.items()
+            if not feedback_of(settings).is_comparison and _Problem.of(settings) in comparing
+        }
 
+    @cached_property
+    def matches(self) -> list[MatchedConditions]:
+        """The pairings in which both conditions have results."""
         matches = []
-        for name in self.curves:
-            settings = conditions[name]
-            other = comparing.get(_Problem.of(settings))
-            if not feedback_of(settings).is_comparison and other:
-                ratings = answers_needed(self.curves[name], settings.bandit.delta)
-                comparisons = answers_needed(self.curves[other], settings.bandit.delta)
-                matches.append(MatchedConditions(name, other, ratings, comparisons))
+        for names in self.pairings.items():
+            if set(names) <= self.curves.keys():
+                ratings, comparisons = (self.curves[name] for name in names)
+                delta = self.spec.conditions[names[0]].bandit.delta
+                needed = answers_needed(ratings, delta), answers_needed(comparisons, delta)
+                interval = ratio_interval(ratings, comparisons, delta)
+                matches.append(MatchedConditions(*names, *needed, *interval))
         return matches
+
+    def why_unsure(self, match: MatchedConditions) -> str | None:
+        """Why the match has no ratio with an interval."""
+        if match.is_sure:
+            return None
+        if going := [k for k in (match.ratings, match.comparisons) if k in self.unfinished]:
+            return f"{' and '.join(going)} must finish before the answers needed can be told"
+        if match.has_ratio:
+            return "too few trials to bound the ratio; raise bandit.trials, or widen bandit.n"
+        return (
+            "as far as these trials show, bandit.n does not span the number of answers at which "
+            "both error rates reach bandit.delta; widen it or, with too few trials, add some"
+        )
 
     @cached_property
     def mixture_matches(self) -> list[MatchedConditions]:
@@ -109,13 +160,46 @@ def answers_needed(curve: pd.DataFrame, delta: float) -> float:
 
     Between two sizes, the rate's normal quantile is taken as linear in sqrt(n).
     """
-    too_high = np.flatnonzero(curve.error_rate > delta)
-    if len(too_high) == 0 or too_high[-1] == len(curve) - 1:
-        return np.nan
-    around = curve.iloc[too_high[-1] : too_high[-1] + 2]
-    half_a_trial = 0.5 / around.trials  # A rate of 0 or 1 has no finite quantile.
-    quantiles = -ndtri(around.error_rate.clip(half_a_trial, 1 - half_a_trial))
-    return float(np.interp(-ndtri(delta), quantiles, np.sqrt(around.index)) ** 2)
+    (needed,) = _needed(curve, curve.error_rate.to_numpy()[None], delta)
+    return float(needed) if 0 < needed < np.inf else np.nan
+
+
+def ratio_interval(
+    ratings: pd.DataFrame, comparisons: pd.DataFrame, delta: float
+) -> tuple[float, float]:
+    """The 95% interval of the ratio of the answers needed, or NaN at an end that it lacks.
+
+    Each error rate is drawn from its posterior under Jeffreys' prior. Unlike a bootstrap, that
+    leaves doubt where none of a few trials has erred.
+    """
+    generator = np.random.default_rng(0)
+
+    def drawn(curve: pd.DataFrame) -> np.ndarray:
+        errors = curve.error_rate * curve.trials
+        rates = generator.beta(errors + 0.5, curve.trials - errors + 0.5, (_DRAWS, len(curve)))
+        return _needed(curve, rates, delta)
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratios = drawn(ratings) / drawn(comparisons)
+    # A draw in which either lies outside the simulated sizes counts against both ends.
+    known = (ratios > 0) & (ratios < np.inf)
+    low = np.percentile(np.where(known, ratios, 0), 2.5, method="lower")
+    high = np.percentile(np.where(known, ratios, np.inf), 97.5, method="higher")
+    return float(low or np.nan), float(high if high < np.inf else np.nan)
+
+
+def _needed(curve: pd.DataFrame, rates: np.ndarray, delta: float) -> np.ndarray:
+    """(draws,), from rates of (draws, sizes). It is 0 below the curve's sizes, and inf above."""
+    half_a_trial = 0.5 / curve.trials.to_numpy()  # A rate of 0 or 1 has no finite quantile.
+    quantiles = -ndtri(rates.clip(half_a_trial, 1 - half_a_trial))
+    roots = np.sqrt(curve.index.to_numpy())
+    needed = np.zeros(len(rates))
+    for draw, own in enumerate(rates):
+        for last in np.flatnonzero(own > delta)[-1:]:
+            around = slice(last, last + 2)
+            root = np.interp(-ndtri(delta), quantiles[draw, around], roots[around])
+            needed[draw] = np.inf if last == len(roots) - 1 else root**2
+    return needed
 
 
 @dataclass(frozen=True)

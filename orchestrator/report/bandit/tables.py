@@ -1,7 +1,6 @@
 """The tables of a bandit sweep. Each function gives one, or raises `NoData`."""
 
-from dataclasses import asdict
-
+import numpy as np
 import pandas as pd
 
 from orchestrator.report.bandit.study import BanditStudy
@@ -18,14 +17,31 @@ def outcomes(study: BanditStudy) -> pd.DataFrame:
     if not study.curves:
         raise NoData("no stage has finished")
     columns = ["trials", "suboptimality", "suboptimality_se", "error_rate", "greedy_suboptimality"]
-    return pd.concat(study.curves, names=["condition"])[columns].reset_index()
+    table = pd.concat(study.curves, names=["condition"])[columns].reset_index()
+    return table.assign(covers=list(map(study.covers, table.condition, table.trials)))
 
 
 def answers_needed(study: BanditStudy) -> pd.DataFrame:
     """How many ratings, and how many comparisons, bring the error rate down to delta."""
-    if not study.matches:
+    if not study.pairings:
         raise NoData("no two conditions differ in their feedback alone")
-    table = pd.DataFrame([{**asdict(match), "ratio": match.ratio} for match in study.matches])
+    if not study.matches:
+        lacking = next(k for pair in study.pairings.items() for k in pair if k not in study.curves)
+        raise NoData(f"{lacking} has no result yet")
+    table = pd.DataFrame(
+        {
+            "ratings": match.ratings,
+            "comparisons": match.comparisons,
+            "ratings_needed": match.ratings_needed,
+            "comparisons_needed": match.comparisons_needed,
+            "ratio": match.ratio,
+            "ratio_low": match.ratio_low if match.is_sure else np.nan,
+            "ratio_high": match.ratio_high if match.is_sure else np.nan,
+            "covers": study.count_in([match.ratings, match.comparisons]),
+            "note": study.why_unsure(match),
+        }
+        for match in study.matches
+    )
     for column in ("ratings_needed", "comparisons_needed"):
         table[column] = table[column].round().astype("Int64")
     return table

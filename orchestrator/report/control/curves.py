@@ -7,17 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from orchestrator.report.control.study import ControlStudy, Groups
-from orchestrator.report.drawing import MOST_SHOWN, colour, dashes, new_figure, panels
+from orchestrator.report.drawing import MOST_SHOWN, Chart, add_count, colour, look, panels
 from orchestrator.report.interface import NoData
 from pbrl.queries.schedule import round_steps
 
 _MOST_POINTS = 100  # Of a curve of returns.
 _MOST_SUCCESS_POINTS = 40  # An episode's success is 0 or 1, so a point needs more episodes.
 _MOST_ROUND_LINES = 50
+_MARKERS_ON_A_LINE = 7
 
 
 @dataclass(frozen=True)
@@ -48,27 +48,27 @@ _SUCCESS = _Measure(evaluated=False, success=True)
 _EVALUATED = (_Measure(evaluated=True, success=False), _Measure(evaluated=True, success=True))
 
 
-def learning_curves(study: ControlStudy) -> Figure:
+def learning_curves(study: ControlStudy) -> Chart:
     """Figure 3: the true return of training episodes, with a panel for each task."""
     return _figure(study, [_RETURN])
 
 
-def success_curves(study: ControlStudy) -> Figure:
+def success_curves(study: ControlStudy) -> Chart:
     """The share of training episodes that succeed, for each task that reports it."""
     return _figure(study, [_SUCCESS])
 
 
-def evaluation_curves(study: ControlStudy) -> Figure:
+def evaluation_curves(study: ControlStudy) -> Chart:
     """The return and any success rate of the evaluations that `eval_every` asks for."""
     return _figure(study, _EVALUATED)
 
 
-def all_curves(study: ControlStudy) -> Figure:
+def all_curves(study: ControlStudy) -> Chart:
     """The panels of all three figures, as far as the runs have them."""
     return _figure(study, [_RETURN, _SUCCESS, *_EVALUATED])
 
 
-def _figure(study: ControlStudy, measures: Sequence[_Measure]) -> Figure:
+def _figure(study: ControlStudy, measures: Sequence[_Measure]) -> Chart:
     """A panel for each task and each of these measures that the task has."""
     groups = {measure: found for measure in measures if (found := measure.groups(study))}
     if not groups:
@@ -81,17 +81,24 @@ def _figure(study: ControlStudy, measures: Sequence[_Measure]) -> Figure:
     }
     shown = list(study.spec.conditions)[:MOST_SHOWN]
     rounds = {step for name in shown for step in round_steps(study.spec.conditions[name])}
-    figure = new_figure()
+    figure = Chart()
     columns = 2 if len(groups) in (2, 4) else 3  # A return is then beside its success rate.
     with panels(
         figure, list(contents), "Environment steps", "True return", columns=columns
     ) as grid:
         for title, axes in grid.items():
             task, measure = contents[title]
-            for condition in shown:
-                if (rows := groups[measure].get((task, condition))) is not None:
-                    _draw_curve(axes, study, condition, rows, measure)
+            keys = [(task, name) for name in shown if (task, name) in groups[measure]]
+            lines = {key: groups[measure][key] for key in keys}
+            for (_, condition), rows in lines.items():
+                curve = _curve(study, condition, rows, measure)
+                _draw_curve(axes, study, condition, curve)
+                names = {"task": task, "condition": study.label(condition)}
+                figure.keep_points(**names, measure=measure.title, **curve)
+            if lines:
+                add_count(axes, study.count_in(lines))
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+            axes.locator_params("x", nbins=5)
             axes.set_xlim(left=0)
             if measure.success:
                 axes.set(ylabel="Success rate", ylim=(-0.03, 1.03))
@@ -101,10 +108,10 @@ def _figure(study: ControlStudy, measures: Sequence[_Measure]) -> Figure:
     return figure
 
 
-def _draw_curve(
-    axes: Axes, study: ControlStudy, condition: str, rows: pd.DataFrame, measure: _Measure
-) -> None:
-    """Draw one condition's mean, in a band of one standard error."""
+def _curve(
+    study: ControlStudy, condition: str, rows: pd.DataFrame, measure: _Measure
+) -> pd.DataFrame:
+    """One condition's mean and its standard error, at each step that is drawn."""
     if measure.evaluated:
         position = rows.step.rank(method="dense")
     else:  # Episodes are averaged within windows, since seeds need not end them on the same steps.
@@ -113,18 +120,18 @@ def _draw_curve(
     window = np.ceil(position / math.ceil(position.max() / most_points))
     window_end = rows.step.groupby(window).transform("max")
     by_step = rows.groupby([window_end, *study.unit_columns])[measure.column].mean().groupby("step")
-    mean, error = by_step.mean(), by_step.sem()
+    curve = by_step.agg(mean="mean", standard_error="sem", **{f"{study.unit}s": "count"})
+    return curve.reset_index()
 
-    place = study.place(condition)
-    axes.plot(
-        mean,
-        marker="o" if len(mean) == 1 else "",  # A line through one point would not show.
-        color=colour(place),
-        linestyle=dashes(place),
-        label=study.label(condition),
-    )
+
+def _draw_curve(axes: Axes, study: ControlStudy, condition: str, curve: pd.DataFrame) -> None:
+    """In a band of one standard error."""
+    place, mean, error = study.place(condition), curve["mean"], curve.standard_error
+    stride = math.ceil(len(curve) / _MARKERS_ON_A_LINE)
+    marked = (2 * place % stride, stride)  # Staggered, so that one line's do not hide another's.
+    axes.plot(curve.step, mean, **look(place), markevery=marked, label=study.label(condition))
     axes.fill_between(
-        mean.index, mean - error, mean + error, color=colour(place), alpha=0.2, linewidth=0
+        curve.step, mean - error, mean + error, color=colour(place), alpha=0.2, linewidth=0
     )
 
 

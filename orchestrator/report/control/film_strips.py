@@ -1,14 +1,13 @@
 """The figure of what the policies do."""
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from orchestrator.errors import BadInput
 from orchestrator.formats import tables
 from orchestrator.formats.files import REPLAY
 from orchestrator.plan.graph import Run
 from orchestrator.report.control.study import ControlStudy
-from orchestrator.report.drawing import new_figure
+from orchestrator.report.drawing import POINTS, Chart, wrapped
 from orchestrator.report.interface import NoData
 from orchestrator.system.plugin_errors import explained
 from pbrl.data.transitions import Transitions
@@ -21,21 +20,33 @@ _FRAMES = 8
 _PIXELS = 160
 
 
-def film_strips(study: ControlStudy) -> Figure:
+def film_strips(study: ControlStudy) -> Chart:
     """Figure 2: a strip of frames from the median run of each task and condition."""
     if not study.finished_runs:
         raise NoData("no run has finished")
     groups = list(study.finished_runs.items())[:MOST_STRIPS]
-    figure = new_figure()
-    figure.set_size_inches(11, 1.65 * len(groups))
+    figure = Chart()
+    width = figure.get_figwidth()
+    count = _FRAMES // 2 if figure.is_narrow else _FRAMES
+    figure.set_figheight((width / count + (0.42 if figure.is_narrow else 0.25)) * len(groups))
     for place, ((task, condition), runs) in enumerate(groups, 1):
         median = runs.sort_values("final_return").iloc[(len(runs) - 1) // 2]
         run = Run(task, condition, int(median.seed), int(median.replicate))
         axes = figure.add_subplot(len(groups), 1, place)
-        axes.imshow(np.hstack(_last_frames(study, run)))
+        if run not in study.frames:
+            study.frames[run] = np.stack(_last_frames(study, run))
+        axes.imshow(np.hstack(list(study.frames[run][-count:])), interpolation="none")
         axes.set_axis_off()
         title = f"{task}, {study.label(condition)}, seed {run.seed}"
-        axes.set_title(f"{title}: final return {median.final_return:,.0f}", loc="left", size=10)
+        title += f": final return {median.final_return:,.0f}"
+        axes.set_title(wrapped(title, width), loc="left", size=POINTS)
+        figure.keep_points(
+            task=task,
+            condition=study.label(condition),
+            replicate=run.replicate,
+            seed=run.seed,
+            final_return=[median.final_return],
+        )
     return figure
 
 

@@ -1,4 +1,4 @@
-"""The report's opening: where do the labels agree, and from which round do the policies part?"""
+"""What the report says of the labels: where do they agree, and when do the policies part?"""
 
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
@@ -18,7 +18,7 @@ def findings(study: ControlStudy) -> Iterator[Finding]:
     """Set each labeller against the oracle, and then each rating condition against comparisons."""
     for (task, condition), pairs in study.pairs_to_match.items():
         paragraphs = [_describe_labels(pairs), compare_with_oracle(study, task, condition)]
-        yield Finding(f"{task}, {study.label(condition)}", paragraphs)
+        yield Finding(f"{task}, {study.label(condition)}", paragraphs, of_labels=True)
     for task, condition in study.episodes:
         settings = study.spec.conditions[condition]
         if not feedback_of(settings).is_comparison and labeller_of(settings).gives_labels:
@@ -29,22 +29,20 @@ def findings(study: ControlStudy) -> Iterator[Finding]:
             )
             if baseline:
                 paragraphs = [_compare_policies(study, task, condition, baseline)]
-                yield Finding(f"{task}, {study.label(condition)}", paragraphs)
+                yield Finding(f"{task}, {study.label(condition)}", paragraphs, of_labels=True)
 
 
 def preamble(study: ControlStudy) -> str:
-    """Why there is no crowd to compare with the oracle. It is empty if there is one."""
-    if study.voted_pairs:
+    """Why a study has no crowd to compare with the oracle. It is empty if it has one."""
+    if study.voted_pairs or not study.follows_paper:
         return ""
     if any(
         labeller_of(each).gives_votes and not feedback_of(each).is_comparison
         for each in study.spec.conditions.values()
     ):
         why = "No crowd has compared pairs"
-    elif any(labeller_of(settings).gives_votes for settings in study.spec.conditions.values()):
-        why = "No crowd's round has been sealed yet"
     else:
-        why = "This experiment has no crowd (labeller: human, or simulated-crowd)"
+        why = "No crowd's round has been sealed yet"
     if study.pairs_to_match:
         return f"{why}, so its other teachers stand in for one."
     return f"{why}, so the question stays open."

@@ -33,10 +33,28 @@ def mean(scores: Scores) -> Estimate:
 
 
 def interquartile_mean(scores: Scores) -> Estimate:
-    """The mean of the middle half of all the tasks' scores."""
-    resampled = np.hstack(_resampled(scores))
-    value = stats.trim_mean(np.concatenate(scores), 0.25)
-    return _with_percentile_interval(value, stats.trim_mean(resampled, 0.25, axis=1), scores)
+    """The mean of the middle half of all the tasks' scores. Each task weighs the same."""
+    value = float(_middle_means([runs[None] for runs in scores])[0])
+    return _with_percentile_interval(value, _middle_means(_resampled(scores)), scores)
+
+
+def standard_error(scores: Scores) -> float:
+    """That of `mean`, for these very tasks. It is NaN if one has a single run."""
+    if min(map(len, scores)) < 2:
+        return np.nan
+    return float(np.linalg.norm([stats.sem(runs) for runs in scores]) / len(scores))
+
+
+def _middle_means(samples: Sequence[np.ndarray]) -> np.ndarray:
+    """(samples,), given (samples, runs) for each task."""
+    pooled, sizes = np.hstack(samples), [each.shape[1] for each in samples]
+    if len(set(sizes)) == 1:
+        return np.asarray(stats.trim_mean(pooled, 0.25, axis=1))
+    order = pooled.argsort(1)
+    weights = np.repeat(1 / np.array(sizes) / len(sizes), sizes)[order]
+    above = weights.cumsum(1)
+    in_the_middle = above.clip(0.25, 0.75) - (above - weights).clip(0.25, 0.75)
+    return np.asarray(2 * (np.take_along_axis(pooled, order, 1) * in_the_middle).sum(1))
 
 
 def probability_of_improvement(ours: Scores, theirs: Scores) -> Estimate:

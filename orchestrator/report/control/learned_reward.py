@@ -1,10 +1,11 @@
 """The table and the figure of what the reward depends on, for learners that can tell."""
 
+import math
 from collections import Counter
 
 import pandas as pd
-from matplotlib.figure import Figure
 
+from orchestrator.console.formatting import counted
 from orchestrator.report import drawing
 from orchestrator.report.control.study import ControlStudy
 from orchestrator.results import effects
@@ -35,22 +36,41 @@ def inputs_table(study: ControlStudy) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def input_curves(study: ControlStudy) -> Figure:
+def input_curves(study: ControlStudy) -> drawing.Chart:
     """A row of panels for each task and condition, with a curve for each run."""
     groups = list(study.reward_curves.items())[:MOST_ROWS]
-    figure = drawing.new_figure()
-    figure.set_size_inches(12, 2.9 * len(groups))
+    figure = drawing.Chart()
+    columns = 2 if figure.is_narrow else effects.MOST_SHOWN
+    figure.set_figheight((0.3 + 1.7 * effects.MOST_SHOWN / columns) * len(groups))
     strips = figure.subfigures(len(groups), squeeze=False)[:, 0]
     for strip, ((task, condition), runs) in zip(strips, groups, strict=True):
-        strip.suptitle(f"{task}, {study.label(condition)}", x=0, ha="left", size=11)
+        label, shown = study.label(condition), runs[:MOST_RUNS]
+        title = f"{task}, {label} ({counted(len(shown), 'run')})"
+        strip.suptitle(drawing.wrapped(title, figure.get_figwidth() - 0.3), x=0, ha="left")
         leading = _leading_inputs(runs)
-        (row,) = strip.subplots(1, len(leading), sharey=True, squeeze=False)
-        row[0].set_ylabel("Effect on the reward")
-        for axes, (name, share) in zip(row, leading, strict=True):
+        grid = strip.subplots(
+            math.ceil(len(leading) / columns), columns, sharey=True, squeeze=False
+        )
+        for axes in grid[:, 0]:
+            axes.set_ylabel("Effect on the reward")
+        for axes in grid.flat[len(leading) :]:
+            axes.set_axis_off()
+        for axes, (name, share) in zip(grid.flat, leading, strict=False):
             effects.label_panel(axes, name, share)
-            for place, run in enumerate(runs[:MOST_RUNS]):
+            axes.xaxis.label.set_text(drawing.wrapped(name, figure.get_figwidth() / columns - 0.1))
+            for place, run in enumerate(shown):
                 for curve in (each for each in run if each.name == name):
                     curve.draw(axes, drawing.colour(place), opacity=0.12)
+                    axes.lines[-1].set(**drawing.look(place), markevery=0.4, markersize=3)
+                    figure.keep_points(
+                        task=task,
+                        condition=label,
+                        run=place,
+                        input=name,
+                        value=curve.value,
+                        effect=curve.effect,
+                        spread=curve.spread,
+                    )
     return figure
 
 

@@ -1,10 +1,11 @@
-"""The report's parts, in order. Tables and figures are numbered as in Metcalf et al. (2024)."""
+"""The report's parts, in order. Their numbers are those of Metcalf et al. (2024)."""
 
 from orchestrator.report.control import (
     curves,
     film_strips,
     labellers,
     learned_reward,
+    normalised_tables,
     return_figures,
     scores,
     tables,
@@ -12,27 +13,22 @@ from orchestrator.report.control import (
 )
 from orchestrator.report.control.study import ControlStudy
 from orchestrator.report.drawing import MOST_SHOWN
-from orchestrator.report.interface import Part
+from orchestrator.report.interface import Compact, Part
 from pbrl.labellers import has_model_votes
 
-_PAPER = "The paper's values are for its own settings, and its crowd was people."
+_INTERVAL = ("low", "high")
 _BOOTSTRAP = (
     "95% interval, from a bootstrap within each task; with under five values it is too narrow"
 )
 
 PARTS: tuple[Part[ControlStudy], ...] = (
     Part(
-        "table1",
-        "Table 1. Normalised return",
-        tables.normalised_returns,
-        "Each training episode's true return over the task-reward runs' mean at that step, "
-        f"averaged over the span. Episodes where that mean is zero are left out. {_PAPER}",
-    ),
-    Part(
         "figure3",
-        "Figure 3. Learning curves",
+        "Learning curves",
         curves.learning_curves,
         f"Of training episodes: mean and standard error, for up to {MOST_SHOWN} conditions.",
+        number="Figure 3",
+        leads=True,
     ),
     Part(
         "success-curves",
@@ -40,6 +36,7 @@ PARTS: tuple[Part[ControlStudy], ...] = (
         curves.success_curves,
         "The share of training episodes that succeed at some step: mean and standard error.",
         applies=lambda study: study.has_success,
+        leads=True,
     ),
     Part(
         "evaluation-curves",
@@ -47,36 +44,17 @@ PARTS: tuple[Part[ControlStudy], ...] = (
         curves.evaluation_curves,
         "Of episodes without action noise: mean and standard error.",
         applies=lambda study: bool(study.evaluations),
-    ),
-    Part(
-        "scores",
-        "Normalised scores",
-        scores.normalised_scores,
-        "As in B-Pref: each run's final success rate, or its return where the task reports no "
-        "success, over the reference, which is the task-reward runs' mean and is taken as exact. "
-        f"The mean and the interquartile mean are each followed by a {_BOOTSTRAP}.",
-    ),
-    Part(
-        "score-intervals",
-        "Normalised scores, drawn",
-        return_figures.score_intervals,
-        "The scores and 95% intervals of the table above. The task reward's mean is at 1.",
-    ),
-    Part(
-        "final-success",
-        "Final success rates",
-        tables.final_success,
-        "The share of the final evaluation's episodes that succeed. Low and high bound the "
-        f"mean's {_BOOTSTRAP}.",
-        applies=lambda study: study.has_success,
+        leads=True,
     ),
     Part(
         "final-returns",
         "Final returns",
         tables.final_returns,
-        "Of the finished runs, without action noise. Low and high bound the interquartile "
-        f"mean's {_BOOTSTRAP}.",
+        "Of the finished runs, without action noise. Tasks weigh the same, and are pooled only if "
+        f"their returns have one scale. In the full table, square brackets hold a {_BOOTSTRAP}.",
         decimals=1,
+        intervals={"interquartile_mean": _INTERVAL},
+        compact=Compact("mean"),
     ),
     Part(
         "final-intervals",
@@ -85,17 +63,54 @@ PARTS: tuple[Part[ControlStudy], ...] = (
         "The interquartile means and 95% intervals of the table above.",
     ),
     Part(
+        "final-success",
+        "Final success rates",
+        tables.final_success,
+        "The share of the final evaluation's episodes that succeed. In the full table, square "
+        f"brackets hold a {_BOOTSTRAP}.",
+        applies=lambda study: study.has_success,
+        intervals={"success_rate": _INTERVAL},
+        compact=Compact("success_rate"),
+    ),
+    Part(
+        "scores",
+        "Normalised scores",
+        scores.normalised_scores,
+        "As in B-Pref: each run's final success rate, or its return where the task reports no "
+        "success, over the reference, which is the task-reward runs' mean and is taken as exact. "
+        f"In the full table, square brackets hold a {_BOOTSTRAP}.",
+        intervals={"mean": ("mean_low", "mean_high"), "interquartile_mean": _INTERVAL},
+        compact=Compact("mean"),
+    ),
+    Part(
+        "score-intervals",
+        "Normalised scores, drawn",
+        return_figures.score_intervals,
+        "The scores and 95% intervals of the table above. The task reward's mean is at 1.",
+    ),
+    Part(
         "improvement",
         "Probability that one condition beats another",
         tables.improvements,
-        f"In final return on one task, a tie counting half. Low and high bound a {_BOOTSTRAP}.",
+        f"In final return on one task, a tie counting half. Square brackets hold a {_BOOTSTRAP}.",
+        intervals={"probability": _INTERVAL},
+    ),
+    Part(
+        "table1",
+        "Normalised return",
+        normalised_tables.normalised_returns,
+        "Each training episode's true return over the task-reward runs' mean at that step, "
+        "averaged over the span. Episodes where that mean is zero are left out.",
+        number="Table 1",
+        compact=Compact("normalised_return", rows=("task", "span")),
     ),
     Part(
         "figure2",
-        "Figure 2. Learned behaviours",
+        "Learned behaviours",
         film_strips.film_strips,
         "The end of a last training episode of the median run, in frames about "
         f"{film_strips.SECONDS_APART} s apart, for up to {film_strips.MOST_STRIPS} strips.",
+        number="Figure 2",
     ),
     Part(
         "reward-inputs",
@@ -111,17 +126,19 @@ PARTS: tuple[Part[ControlStudy], ...] = (
         "What the reward depends on, drawn",
         learned_reward.input_curves,
         "Each input's curve, in standard deviations of the sum, with a band of two posterior "
-        f"standard deviations. A colour is a run, for up to {learned_reward.MOST_RUNS} runs and "
+        f"standard deviations. A line is a run, for up to {learned_reward.MOST_RUNS} runs and "
         f"{learned_reward.MOST_ROWS} rows.",
         applies=lambda study: bool(study.reward_curves),
     ),
     Part(
         "figure4",
-        "Figure 4. Label matching",
+        "Label matching",
         vote_figures.matching,
         "The share of a round's pairs whose most-voted answer is the oracle's. Pairs with tied "
         "votes, or where most could not tell, are left out. Past "
         f"{vote_figures.MOST_ROUNDS} rounds, neighbouring ones are pooled.",
+        number="Figure 4",
+        of_labels=True,
     ),
     Part(
         "labellers",
@@ -131,51 +148,68 @@ PARTS: tuple[Part[ControlStudy], ...] = (
         "interval, which takes the pairs as independent. Two conditions see the same pairs in the "
         "first round of a shared start.",
         applies=lambda study: any(map(has_model_votes, study.spec.conditions.values())),
+        of_labels=True,
+        intervals={"matching": _INTERVAL},
     ),
     Part(
         "table2",
-        "Table 2. Crowd and oracle on the same pairs",
-        tables.same_pairs,
+        "Crowd and oracle on the same pairs",
+        normalised_tables.same_pairs,
         "Normalised return after the first round. Pairs that the crowd rejected are dropped for "
-        f"both. {_PAPER}",
+        "both.",
         ablation=True,
+        number="Table 2",
+        of_labels=True,
+        compact=Compact("normalised_return"),
     ),
     Part(
         "figure5",
-        "Figure 5. Strength of preference in the first round",
+        "Strength of preference in the first round",
         vote_figures.first_strengths,
         "Over the pairs that have a label, from 0 for a tie to 1 for a clear preference.",
+        number="Figure 5",
+        of_labels=True,
     ),
     Part(
         "figure6",
-        "Figure 6. Agreement among annotators",
+        "Agreement among annotators",
         vote_figures.kappa,
         "Fleiss' kappa over each round's pairs, in the bands of Landis and Koch. The paper's "
         "people went from about 0.1 to 0.45.",
+        number="Figure 6",
+        of_labels=True,
     ),
     Part(
         "figure7",
-        "Figure 7. Agreement on each pair",
+        "Agreement on each pair",
         vote_figures.agreements,
         "From 0 where the votes are spread evenly over the four answers, to 1 where all agree.",
+        number="Figure 7",
+        of_labels=True,
     ),
     Part(
         "figure8",
-        "Figure 8. Strength of preference in each round",
+        "Strength of preference in each round",
         vote_figures.strengths,
         'From 0 where the votes favour neither side, to 1. An "equal" counts half to each.',
+        number="Figure 8",
+        of_labels=True,
     ),
     Part(
         "table3",
-        "Table 3. Labels picked by agreement",
-        tables.by_agreement,
-        f"Normalised return after the first round. {_PAPER}",
+        "Labels picked by agreement",
+        normalised_tables.by_agreement,
+        "Normalised return after the first round.",
         ablation=True,
+        number="Table 3",
+        of_labels=True,
+        compact=Compact("normalised_return"),
     ),
     Part(
         "ratings",
         "Ratings and the true return",
         vote_figures.ratings,
         "Each rated segment's label against its true return, over all rounds and seeds.",
+        of_labels=True,
     ),
 )

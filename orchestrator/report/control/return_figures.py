@@ -1,61 +1,68 @@
 """The figures of what the finished policies earn, with a row for each condition."""
 
-import math
-from collections.abc import Mapping
-
-from matplotlib.figure import Figure
+import pandas as pd
 
 from orchestrator.report.control import scores, tables
-from orchestrator.report.control.inference import Estimate
 from orchestrator.report.control.study import ControlStudy
-from orchestrator.report.drawing import MOST_SHOWN, colour, new_figure, panels
+from orchestrator.report.drawing import MOST_SHOWN, Chart, colour, panels, wrapped
+from orchestrator.report.interface import NoData
 
-_Estimates = Mapping[str, Mapping[str, Estimate]]  # By a panel's title, and a condition's label.
+_LABEL_INCHES = 1.3
 
 
-def final_intervals(study: ControlStudy) -> Figure:
+def final_intervals(study: ControlStudy) -> Chart:
     """The interquartile means of the final returns with their intervals, a panel for each task."""
-    estimates: dict[str, dict[str, Estimate]] = {}
-    for row in tables.final_returns(study).itertuples():
-        estimate = Estimate(row.interquartile_mean, row.low, row.high)
-        estimates.setdefault(row.task, {})[row.condition] = estimate
-    return _intervals(study, estimates, "Final return: interquartile mean")
+    table = tables.final_returns(study)
+    points = table.assign(panel=table.task, value=table.interquartile_mean)
+    return _intervals(study, points, "Final return: interquartile mean")
 
 
-def score_intervals(study: ControlStudy) -> Figure:
+def score_intervals(study: ControlStudy) -> Chart:
     """The normalised scores with their intervals: each task's means, and interquartile means."""
-    estimates: dict[str, dict[str, Estimate]] = {}
-    for row in scores.normalised_scores(study).dropna(subset="mean").itertuples():
-        title = f"{row.task}, by {row.measure}" if row.measure else row.task
-        mean = Estimate(row.mean, row.mean_low, row.mean_high)
-        middle = Estimate(row.interquartile_mean, row.low, row.high)
-        estimates.setdefault(f"{title}\nmean", {})[row.condition] = mean
-        estimates.setdefault(f"{title}\ninterquartile mean", {})[row.condition] = middle
-    figure = _intervals(study, estimates, "Normalised score")
-    for means, middles in zip(figure.axes[::2], figure.axes[1::2], strict=True):
-        middles.sharex(means)
-        for axes in (means, middles):
+    whole = scores.normalised_scores(study)
+    table = whole.dropna(subset="mean")
+    if table.empty:
+        raise NoData(f"on {whole.task[0]} {whole.note[0]}")
+    title = table.task + (", by " + table.measure).where(table.measure != "", "")
+    title += table.note.notna().map({True: ", from random", False: ""})
+    means = table.assign(
+        panel=title + "\nmean", value=table["mean"], low=table.mean_low, high=table.mean_high
+    )
+    middles = table.assign(panel=title + "\ninterquartile mean", value=table.interquartile_mean)
+    figure = _intervals(study, pd.concat([means, middles]).sort_index(kind="stable"), "Score")
+    for left, right in zip(figure.axes[::2], figure.axes[1::2], strict=True):
+        right.sharex(left)
+        for axes in (left, right):
             axes.axvline(1, c="0.5", ls="--", lw=0.8, zorder=0)
             axes.update_datalim([(0, 0), (1, 0)])
-        means.autoscale(axis="x")
+        left.autoscale(axis="x")
     return figure
 
 
-def _intervals(study: ControlStudy, estimates: _Estimates, x_label: str) -> Figure:
-    """Draw each estimate as a dot on a bar, in two columns of panels."""
-    conditions = list(study.spec.conditions)[:MOST_SHOWN]
-    labels = [study.label(name) for name in conditions]
-    figure = new_figure()
-    with panels(figure, list(estimates), x_label, "", columns=2) as grid:
+def _intervals(study: ControlStudy, points: pd.DataFrame, x_label: str) -> Chart:
+    """Draw each row as a dot on a bar, with the number of its values at the right."""
+    conditions = {study.label(name): name for name in list(study.spec.conditions)[:MOST_SHOWN]}
+    heights = {label: y for y, label in enumerate(conditions)}
+    labels = [wrapped(label, _LABEL_INCHES) for label in conditions]
+    row_inches = 0.08 + 0.13 * max(label.count("\n") + 1 for label in labels)
+    figure = Chart()
+    inches = 0.3 + row_inches * len(labels)
+    with panels(figure, list(points.panel), x_label, "", columns=2, inches=inches) as grid:
         for number, (title, axes) in enumerate(grid.items()):
-            for y, (condition, label) in enumerate(zip(conditions, labels, strict=True)):
-                if estimate := estimates[title].get(label):
-                    ink = colour(study.place(condition))
-                    ends = [estimate.low, estimate.high]
-                    axes.plot(ends, [y, y], c=ink, lw=8, alpha=0.4, solid_capstyle="butt")
-                    axes.plot(estimate.value, y, "o", c=ink)
+            rows = points[(points.panel == title) & points.condition.isin(conditions)]
+            for row in rows.to_dict("records"):
+                y, ink = (
+                    heights[row["condition"]],
+                    colour(study.place(conditions[row["condition"]])),
+                )
+                ends = [row["low"], row["high"]]
+                axes.plot(ends, [y, y], c=ink, lw=6, alpha=0.4, solid_capstyle="butt")
+                axes.plot(row["value"], y, "o", c=ink)
+                count = row["covers"].partition(",")[0]
+                axes.text(1.03, y, count, va="center", transform=axes.get_yaxis_transform())
             axes.set(yticks=range(len(labels)), ylim=(len(labels) - 0.5, -0.5))
-            in_left_column = number % 2 == 0
-            axes.set_yticklabels(labels if in_left_column else [])
-    figure.set_size_inches(10, math.ceil(len(grid) / 2) * (1.1 + 0.3 * len(labels)))
+            axes.set_yticklabels(labels if figure.is_narrow or number % 2 == 0 else [])
+            axes.locator_params("x", nbins=3)
+            kept = rows[["task", "condition", "value", "low", "high", "covers"]]
+            figure.keep_points(panel=title.replace("\n", ": "), **kept)
     return figure

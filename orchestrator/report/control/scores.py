@@ -5,14 +5,14 @@ The evaluation is the success rate where the task reports one, and otherwise the
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from orchestrator.report.control import inference
 from orchestrator.report.control.study import ControlStudy
-from orchestrator.report.control.tables import ALL_TASKS
+from orchestrator.report.control.tables import pools
 from orchestrator.report.interface import NoData
 from orchestrator.results import normalised
 from pbrl.labellers import labeller_of
@@ -27,9 +27,10 @@ class _Row:
     task: str
     condition: str
     scores: inference.Scores  # Empty if there is nothing to divide by.
+    covers: str
     measure: str = ""
     reference: float = np.nan  # The mean of the task-reward runs.
-    note: str | None = None  # Why it has no scores.
+    note: str | None = None  # Why it has no scores, or that their zero is a random policy.
 
 
 def normalised_scores(study: ControlStudy) -> pd.DataFrame:
@@ -44,45 +45,41 @@ def normalised_scores(study: ControlStudy) -> pd.DataFrame:
     learned = [row for row in rows if row.condition in asking]
     if not learned:
         raise NoData("no run that learns from labels has finished")
-    if not any(row.scores for row in learned):
-        raise NoData(f"on {learned[0].task} {learned[0].note}")
     return pd.DataFrame(_cells(study, row) for row in [*rows, *_over_tasks(study, rows)])
 
 
 def _of_task(study: ControlStudy, task: str, condition: str) -> _Row:
-    column = _scored_column(study, task)
-    measure = _MEASURES[column]
+    column = study.scored_column(task)
+    values = study.unit_means(study.finished_runs[task, condition], column).to_numpy()
+    covers = study.covers([task], condition, len(values))
+    row = _Row(task, condition, [], covers, _MEASURES[column])
     baseline = normalised.reference(study.spec, condition)
     if baseline is None:
-        note = "no task-reward condition has the same episode length and task arguments"
-        return _Row(task, condition, [], measure, note=note)
+        return replace(row, note=normalised.NO_REFERENCE)
     if (task, baseline) not in study.finished_runs:
-        return _Row(task, condition, [], measure, note="no task-reward run has finished")
+        return replace(row, note="no task-reward run has finished")
     reference = study.unit_means(study.finished_runs[task, baseline], column).mean()
-    if reference <= normalised.LEAST_REFERENCE:
-        note = f"the task-reward runs' mean {measure} is not above zero"
-        return _Row(task, condition, [], measure, reference, note)
-    values = study.unit_means(study.finished_runs[task, condition], column).to_numpy()
-    return _Row(task, condition, [values / reference], measure, reference)
-
-
-def _scored_column(study: ControlStudy, task: str) -> str:
-    """Success counts only if every finished run has it: runs of an older release have none."""
-    groups = (runs for (their_task, _), runs in study.finished_runs.items() if their_task == task)
-    has_success = all(runs.final_success.notna().all() for runs in groups)
-    return "final_success" if has_success else "final_return"
+    row = replace(row, reference=reference)
+    if reference > normalised.LEAST_REFERENCE:
+        return replace(row, scores=[values / reference])
+    if reference >= 0:
+        return replace(row, note=f"the task-reward runs' mean {row.measure} is not above zero")
+    try:
+        floor = study.random_return(task, baseline)
+    except NoData as missing:
+        return replace(row, note=str(missing))
+    if reference - floor <= normalised.LEAST_REFERENCE:
+        return replace(row, note=normalised.not_above_random(floor))
+    scores = (values - floor) / (reference - floor)
+    return replace(row, scores=[scores], note=normalised.from_random(floor))
 
 
 def _over_tasks(study: ControlStudy, rows: list[_Row]) -> Iterator[_Row]:
     """If several tasks have scores, a row for each condition that has scores on all of them."""
     scores = {(row.task, row.condition): row.scores[0] for row in rows if row.scores}
-    tasks = list(dict.fromkeys(task for task, _ in scores))
-    if len(tasks) < 2:
-        return
-    name = ALL_TASKS if len(tasks) == len(study.spec.tasks) else f"{ALL_TASKS} with scores"
-    for condition in study.spec.conditions:
-        if all((task, condition) in scores for task in tasks):
-            yield _Row(name, condition, [scores[task, condition] for task in tasks])
+    for pool in pools(study, scores):
+        for condition in pool.scores if len(pool.tasks) > 1 else ():
+            yield _Row(pool.name, condition, pool.scores[condition], pool.covers(study, condition))
 
 
 def _cells(study: ControlStudy, row: _Row) -> dict[str, object]:
@@ -101,5 +98,7 @@ def _cells(study: ControlStudy, row: _Row) -> dict[str, object]:
         "interquartile_mean": middle.value,
         "low": middle.low,
         "high": middle.high,
+        "standard_error": inference.standard_error(row.scores) if row.scores else np.nan,
+        "covers": row.covers,
         "note": row.note,
     }

@@ -1,14 +1,20 @@
 """Results as the report reads them: which runs count, and what is one independent value."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
 from orchestrator.console.display import MIXED_MARK
+from orchestrator.console.formatting import counted
+from orchestrator.errors import BadInput
 from orchestrator.experiments.experiment import Experiment
+from orchestrator.plan.graph import Run
 from orchestrator.report import drawing
-from orchestrator.report.interface import Study
-from orchestrator.results import effects, normalised
+from orchestrator.report.interface import NoData, Study
+from orchestrator.results import effects, normalised, random_policy
 from pbrl.feedback.votes import CHOICES
 from pbrl.labellers import has_model_votes, has_simulated_votes, labeller_of
 
@@ -29,6 +35,66 @@ class ControlStudy(Study):
         self.unit_columns = ["replicate"] if by_replicate else ["replicate", "seed"]
         labellers = [each.labeller for each in self.spec.conditions.values()]
         self._places = dict(zip(self.spec.conditions, drawing.places(labellers), strict=True))
+        self.follows_paper = any(
+            labeller_of(each).gives_votes and (each.votes_per_pair > 1 or "oracle" in labellers)
+            for each in self.spec.conditions.values()
+        )
+        self._planned: dict[tuple[str, str], set[object]] = defaultdict(set)  # The units.
+        for run in experiment.plan.runs.values():
+            self._planned[run.task, run.condition].add(run.replicate if by_replicate else run)
+        self._random_returns: dict[tuple[str, str], float] = {}
+        self.frames: dict[Run, np.ndarray] = {}  # Film strips, once they have been drawn.
+
+    def planned_on(self, task: str) -> list[str]:
+        """The conditions that have runs on this task."""
+        return [name for name in self.spec.conditions if (task, name) in self._planned]
+
+    def covers(self, tasks: Iterable[str], condition: str, count: int) -> str:
+        """What a mean of `count` values rests on, such as "3 runs" or "2 of 3 runs"."""
+        keys = [(task, condition) for task in tasks]
+        planned = sum(len(self._planned.get(key, ())) for key in keys)
+        if count < planned:
+            return f"{count:,} of {counted(planned, self.unit)}"
+        lacks_seeds = self.unit == "replicate" and any(key in self._with_open_runs for key in keys)
+        return counted(count, self.unit) + ", partial: some lack seeds" * lacks_seeds
+
+    def count_in(self, groups: Groups) -> str:
+        """What the lines of a panel rest on, such as "3 runs each"."""
+        counts = {len(rows.groupby(self.unit_columns)) for rows in groups.values()}
+        text = counted(max(counts), self.unit)
+        text = f"{min(counts):,} to {text}" if len(counts) > 1 else text
+        text += " each" * (len(groups) > 1)
+        return text + "; some runs unfinished" * any(key in self._with_open_runs for key in groups)
+
+    def reached(self, task: str, condition: str) -> int:
+        """The step up to which the condition's `episodes` are whole."""
+        runs = self.results.runs
+        if ((runs.task == task) & (runs.condition == condition) & (runs.state == "done")).any():
+            return self.spec.conditions[condition].steps
+        episodes = self.episodes.get((task, condition))
+        return 0 if episodes is None else int(episodes.step.max())
+
+    def scored_column(self, task: str) -> str:
+        """Success counts only if every finished run has it: runs of an older release have none."""
+        groups = (
+            runs for (their_task, _), runs in self.finished_runs.items() if their_task == task
+        )
+        has_success = all(runs.final_success.notna().all() for runs in groups)
+        return "final_success" if has_success else "final_return"
+
+    def random_return(self, task: str, condition: str) -> float:
+        """What a random policy earns in the condition's episodes. Raises `NoData`."""
+        if (task, condition) not in self._random_returns:
+            try:
+                earned = random_policy.mean_return(task, self.spec.conditions[condition])
+            except BadInput as error:
+                raise NoData(f"a random policy cannot be played here ({error})") from None
+            self._random_returns[task, condition] = earned
+        return self._random_returns[task, condition]
+
+    @cached_property
+    def _with_open_runs(self) -> set[tuple[str, str]]:
+        return {(r.task, r.condition) for r in self.results.status.runs if r.state != "done"}
 
     def label(self, condition: str) -> str:
         """The condition's name as it is shown, which hides no simulated crowd or mixed code."""

@@ -8,18 +8,18 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from orchestrator.report.control import published
 from orchestrator.report.control.study import ControlStudy, Groups
-from orchestrator.report.drawing import colour, dashes, new_figure, panels
+from orchestrator.report.drawing import Chart, add_count, colour, look, panels
 from orchestrator.report.interface import NoData
 from pbrl.feedback import agreement
 from pbrl.feedback.votes import CHOICES
 
 _KAPPA_BANDS = ("slight", "fair", "moderate", "substantial", "almost perfect")  # Landis and Koch's.
 _MOST_VIOLINS = 20
+_FEWEST_LEVELS = 8  # Of a violin's values. Fewer have no density, and are drawn as bars.
 MOST_ROUNDS = 40  # Points of a line of Figure 4. Past that, their markers hide the other lines.
 
 
@@ -27,99 +27,112 @@ MOST_ROUNDS = 40  # Points of a line of Figure 4. Past that, their markers hide 
 class _Panel:
     """What is drawn in the panel of one task and condition."""
 
+    task: str
+    condition: str  # As it is shown.
     rows: pd.DataFrame
     colour: str
+    count: str  # What it rests on.
 
 
-def matching(study: ControlStudy) -> Figure:
+def matching(study: ControlStudy) -> Chart:
     """Figure 4: the share of each round's labels that match the oracle's."""
     groups = study.pairs_to_match or _voted(study, least_votes=1)
     if not any(pairs.oracle_label.notna().any() for pairs in groups.values()):
         raise NoData("the task has no reward, and so no oracle")
     tasks = [task for task, _ in groups]
-    figure = new_figure()
+    figure = Chart()
     with panels(figure, tasks, "Feedback round", "Share matching the oracle") as grid:
         for (task, condition), pairs in groups.items():
             if task not in grid:
                 continue
             axes = grid[task]
             shares = pairs.groupby(_pooled(pairs["round"])).matches_oracle.mean()
-            _draw_line(axes, study, condition, shares)
+            _draw_line(figure, axes, study, (task, condition), shares.rename("matching"))
             settings = study.spec.conditions[condition]
             in_paper = published.value(task, settings, published.FIRST_MATCHING)
             if not math.isnan(in_paper):
-                axes.plot(1, in_paper, "kD", mfc="none", label="the paper's people")
+                axes.plot(1, in_paper, "k*", ms=7, mfc="none", label="the paper's people")
+        for task, axes in grid.items():
             axes.set_ylim(0, 1)
             axes.xaxis.set_major_locator(_whole_numbers())
+            add_count(axes, _count(study, groups, task))
     return figure
 
 
-def first_strengths(study: ControlStudy) -> Figure:
+def first_strengths(study: ControlStudy) -> Chart:
     """Figure 5: the strength of preference in the first round's votes, labels and oracle labels."""
     contents = _panel_contents(study, _voted(study, least_votes=1))
-    figure = new_figure()
+    figure = Chart()
     with panels(figure, list(contents), "Source", "Strength of preference") as grid:
         for title, axes in grid.items():
             pairs = contents[title].rows
             first = pairs[pairs["round"] == 1].dropna(subset="label")
             samples = [first.strength, _strength(first.label), _strength(first.oracle_label)]
-            _draw_violins(axes, enumerate(samples), contents[title].colour, spacing=1)
-            axes.set_xticks(range(3), ["votes", "their label", "oracle's label"])
+            _draw_spreads(axes, enumerate(samples), contents[title], spacing=1)
+            sources = ["votes", "their label", "oracle's label"]
+            axes.set_xticks(range(3), [source.replace(" ", "\n") for source in sources])
+            for source, sample in zip(sources, samples, strict=True):
+                _keep(figure, contents[title], source=source, strength=np.asarray(sample))
     return figure
 
 
-def kappa(study: ControlStudy) -> Figure:
+def kappa(study: ControlStudy) -> Chart:
     """Figure 6: Fleiss' kappa among the annotators of each round."""
     groups = _voted(study, least_votes=2)
     tasks = [task for task, _ in groups]
-    figure = new_figure()
+    figure = Chart()
     with panels(figure, tasks, "Feedback round", "Fleiss' kappa") as grid:
         for (task, condition), pairs in groups.items():
             if task in grid:
                 rounds = pairs.groupby("round")[list(CHOICES)]
                 kappas = {n: agreement.fleiss_kappa(counts.to_numpy()) for n, counts in rounds}
-                _draw_line(grid[task], study, condition, pd.Series(kappas, dtype=float))
-        for axes in grid.values():
+                line = pd.Series(kappas, dtype=float, name="kappa")
+                _draw_line(figure, grid[task], study, (task, condition), line)
+        for task, axes in grid.items():
+            add_count(axes, _count(study, groups, task))
             axes.set_ylim(min(0, axes.get_ylim()[0]), 1)
             axes.xaxis.set_major_locator(_whole_numbers())
             _draw_kappa_bands(axes)
     return figure
 
 
-def agreements(study: ControlStudy) -> Figure:
+def agreements(study: ControlStudy) -> Chart:
     """Figure 7: the distribution, in each round, of how far a pair's votes agree."""
     return _violins_by_round(study, "agreement", "Agreement on a pair")
 
 
-def strengths(study: ControlStudy) -> Figure:
+def strengths(study: ControlStudy) -> Chart:
     """Figure 8: the distribution, in each round, of how far a pair's votes favour one side."""
     return _violins_by_round(study, "strength", "Strength of preference")
 
 
-def ratings(study: ControlStudy) -> Figure:
+def ratings(study: ControlStudy) -> Chart:
     """Each rated segment's label against its true return."""
     contents = _panel_contents(study, study.rated_segments)
     if not contents:
         raise NoData("no segment has been rated (feedback: rating)")
-    figure = new_figure()
+    figure = Chart()
     with panels(figure, list(contents), "True return of a segment", "Rating") as grid:
         for title, axes in grid.items():
             panel = contents[title]
             x, y = panel.rows.true_return, panel.rows.label
             axes.plot(x, y, "o", c=panel.colour, ms=3, alpha=0.3, mew=0, rasterized=True)
             axes.yaxis.set_major_locator(_whole_numbers())
+            add_count(axes, panel.count)
+            _keep(figure, panel, true_return=x, rating=y)
     return figure
 
 
-def _violins_by_round(study: ControlStudy, column: str, y_label: str) -> Figure:
+def _violins_by_round(study: ControlStudy, column: str, y_label: str) -> Chart:
     contents = _panel_contents(study, _voted(study, least_votes=2))
-    figure = new_figure()
+    figure = Chart()
     with panels(figure, list(contents), "Feedback round", y_label) as grid:
         for title, axes in grid.items():
             panel = contents[title]
             rounds = list(panel.rows.groupby("round")[column])
             stride = math.ceil(len(rounds) / _MOST_VIOLINS)
-            _draw_violins(axes, rounds[::stride], panel.colour, spacing=stride)
+            _draw_spreads(axes, rounds[::stride], panel, spacing=stride)
+            _keep(figure, panel, **panel.rows[["round", column]])
             axes.xaxis.set_major_locator(_whole_numbers())
     return figure
 
@@ -141,9 +154,30 @@ def _voted(study: ControlStudy, least_votes: int) -> Groups:
 def _panel_contents(study: ControlStudy, groups: Groups) -> dict[str, _Panel]:
     """A panel for each group, by its title."""
     return {
-        f"{task}\n{study.label(condition)}": _Panel(rows, colour(study.place(condition)))
+        f"{task}\n{study.label(condition)}": _Panel(
+            task,
+            study.label(condition),
+            rows,
+            colour(study.place(condition)),
+            _count(study, {(task, condition): rows}, task),
+        )
         for (task, condition), rows in groups.items()
     }
+
+
+def _count(study: ControlStudy, groups: Groups, task: str) -> str:
+    """Of the runs that the task's labels are for. Several may share a round."""
+    runs = study.results.runs
+    own = {
+        key: runs[(runs.task == task) & (runs.condition == key[1])]
+        for key in groups
+        if key[0] == task
+    }
+    return study.count_in(own)
+
+
+def _keep(figure: Chart, panel: _Panel, **columns: object) -> None:
+    figure.keep_points(task=panel.task, condition=panel.condition, **columns)
 
 
 def _pooled(rounds: pd.Series) -> pd.Series:
@@ -161,17 +195,13 @@ def _whole_numbers() -> MaxNLocator:
     return MaxNLocator(integer=True, min_n_ticks=1)
 
 
-def _draw_line(axes: Axes, study: ControlStudy, condition: str, by_round: pd.Series) -> None:
-    place = study.place(condition)
-    axes.plot(
-        by_round,
-        marker="o",
-        ms=4,
-        clip_on=False,
-        color=colour(place),
-        linestyle=dashes(place),
-        label=study.label(condition),
-    )
+def _draw_line(
+    figure: Chart, axes: Axes, study: ControlStudy, key: tuple[str, str], by_round: pd.Series
+) -> None:
+    task, condition = key
+    label = study.label(condition)
+    axes.plot(by_round, **look(study.place(condition)), clip_on=False, label=label)
+    figure.keep_points(task=task, condition=label, **by_round.rename_axis("round").reset_index())
 
 
 def _draw_kappa_bands(axes: Axes) -> None:
@@ -180,21 +210,25 @@ def _draw_kappa_bands(axes: Axes) -> None:
     for place, (low, high) in enumerate(pairwise(np.linspace(0, 1, len(_KAPPA_BANDS) + 1))):
         axes.axhspan(low, high, color="0.5", alpha=0.1 if place % 2 else 0.0, linewidth=0)
         name = _KAPPA_BANDS[place]
-        axes.text(0.01, high - 0.01, name, transform=at_left_edge, va="top", c="0.4", size=8)
+        axes.text(0.01, high - 0.01, name, transform=at_left_edge, va="top", c="0.4")
 
 
-def _draw_violins(
-    axes: Axes, samples: Iterable[tuple[int, np.ndarray | pd.Series]], fill: str, spacing: int
+def _draw_spreads(
+    axes: Axes, samples: Iterable[tuple[int, np.ndarray | pd.Series]], panel: _Panel, spacing: int
 ) -> None:
     """Draw each sample of values from 0 to 1 at its x, with a dot for its mean."""
     for x, sample in samples:
         values = np.asarray(sample)[~np.isnan(sample)].round(9)
         if len(values) == 0:
             continue
-        if np.ptp(values) > 0:
+        levels, counts = np.unique(values, return_counts=True)
+        if len(levels) >= _FEWEST_LEVELS:
             axes.violinplot(values, [x], widths=0.85 * spacing, showextrema=False)
-            axes.collections[-1].set(color=fill, alpha=0.5, linewidth=0)
-        else:  # All alike, which has no density.
-            axes.hlines(values[0], x - 0.4 * spacing, x + 0.4 * spacing, fill, lw=3)
-        axes.plot(x, values.mean(), "ko", ms=4, label="mean over the pairs")
+            axes.collections[-1].set(color=panel.colour, alpha=0.5, linewidth=0)
+        else:
+            reach = 0.425 * spacing * counts / len(values)
+            label = "a value, as wide as its share of the pairs"
+            axes.hlines(levels, x - reach, x + reach, panel.colour, lw=3, label=label)
+        axes.plot(x, values.mean(), "ko", label="mean over the pairs")
     axes.set_ylim(-0.03, 1.03)
+    add_count(axes, panel.count)

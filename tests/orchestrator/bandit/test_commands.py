@@ -226,3 +226,9 @@ def test_the_budget_weighs_bias_and_prices(pbrl):
     assert budget("--bias", 2, "--comparison-bias", 1)["ratings"]["needed"] == 6764
     assert "out of reach" in pbrl("bandit", "budget", "--rationality", 0)[1]
     assert pbrl("bandit", "budget", "--confidence", 95)[0] == 2
+
+
+def test_pmle_s_bounds_stay_within_the_largest_reward(ask):
+    chain = "".join(f"s,i{n:02},i{n + 1:02},left\n" for n in range(20))
+    found = ask("pmle", f"state,left,right,choice\n{chain}", "--max-reward", 2)["estimates"]
+    assert {each["lower"] for each in found} == {-2} and {each["upper"] for each in found} == {2}

@@ -10,7 +10,7 @@ from orchestrator.report.overview import write_curves
 from orchestrator.spec.reader import read_spec
 from orchestrator.storage.store import LocalStore
 from orchestrator.submitting.storing import submit
-from orchestrator.tracking.client import connect, experiment_id
+from tests.commands import mlflow_runs
 from tests.support import drive, outcome
 from workers.executors.inline import InlineExecutor
 
@@ -69,8 +69,7 @@ def test_a_sweep_resumed_on_ray_equals_an_unbroken_one_and_is_in_mlflow(tmp_path
     assert outcome(shell.experiment("bandit")) == outcome(unbroken)
     assert len({run.digest for run in read_status(unbroken).runs}) == 4
 
-    client = connect(broken.store)
-    runs = {r.info.run_name: r for r in client.search_runs([experiment_id(client, broken)])}
+    client, runs = mlflow_runs(broken)
     parent = runs["bandit/preference"]
     means = client.get_metric_history(parent.info.run_id, "bandit/suboptimality_mean")
     assert len(runs) == 6 and sorted(point.step for point in means) == [30, 300]
@@ -86,7 +85,13 @@ def test_the_published_sweep_gives_five_figures_and_says_where_the_authors_err(t
     drive(submit(LocalStore(tmp_path / "pbrl-runs"), read_spec("bandit-paper", changes=quick)))
     assert pbrl("report", "--out", "out")[0] == 0
     drawn = {path.stem for path in (tmp_path / "out").glob("*.png")}
-    assert drawn == {"theorem1", "theorem2", "theorem3", "theorem4", "mixture"}
+    assert {name.removesuffix("-column") for name in drawn} == {
+        "theorem1",
+        "theorem2",
+        "theorem3",
+        "theorem4",
+        "mixture",
+    }
     page = (tmp_path / "out/report.html").read_text()
     assert page.count("contradicts Eq. 10") == 3 and "Every annotator is simulated" in page
     assert page.count("More ratings do not help") == page.count("breaks Condition 3") == 1

@@ -35,9 +35,11 @@ RECORDS = {
     r"terms/000002/failures/attempt-a\.json": "stage attempt reason traceback final time",
     r"terms/000002/stop\.json": "state time",
     r"terms/000002/status\.json": "under status",
-    r"report\.json": "sha256",
+    r"report\.json": "sha256 stages",
     rf"votes/.+/{HASH}{{32}}\.json": "pairs segments votes",
-    rf"people/links/{HASH}{{64}}\.json": "kind name token signing_key created code pairs revoked",
+    rf"people/links/{HASH}{{64}}\.json": (
+        "kind name token signing_key created code pairs revoked return_code"
+    ),
     rf"people/excluded/{HASH}{{64}}\.json": "annotator excluded time",
 }
 REWARD = "true_reward/cartpole-swingup"
@@ -65,7 +67,7 @@ def experiment(tmp_path_factory):
     session.record_failure(Failure("a stage", "attempt-a", "why", "", final=False, time=1.0))
     session.request_stop("paused")
     post(session, read_status(made))
-    stored_report.write(made, "<html>")
+    stored_report.write(made, "<html>", 1)
     annotators.invite(made, "crowd", ["crowd"])
     annotators.set_excluded(made, "b", True)
     bandit = ["seeds=[0]", "bandit={n: [5], trials: 2}"]

@@ -146,7 +146,7 @@ def test_ratings_go_out_to_files_and_come_back(tmp_path, pbrl):
 )
 def test_the_platforms_ratings_are_read(tmp_path, text):
     (tmp_path / "file").write_text(text)
-    assert [row[1:4] for row in read_votes(str(tmp_path / "file"))] == [("p", "w", "3")]
+    assert [row[1:4] for row in read_votes(str(tmp_path / "file")).rows] == [("p", "w", "3")]
 
 
 @pytest.mark.parametrize("shared", ["share_start=false", "share_start=true"])

@@ -10,9 +10,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.collections import PolyCollection
+from matplotlib.text import Text
 
 import pbrl_api
-from orchestrator.report.drawing import new_figure, panels
+from orchestrator.report import control, drawing
+from orchestrator.report.control import curves, vote_figures
+from orchestrator.report.drawing import Chart, panels
+from orchestrator.report.page import files_of
 from tests.commands import ROOT, mlflow_runs
 from tests.support import STUDY, drive, finished, tiny
 from workers.stages import learning
@@ -46,13 +51,21 @@ def test_the_smoke_study_gives_table_1_and_every_figure(shell, monkeypatch):
     assert list(table.paper) == [0.82, 0.60, 0.77, 0.71, 0.53, 0.48]
     assert r"\toprule" in (out / "table1.tex").read_text()
     assert "The crowd is simulated" in page and "share one exploration" in page
-    assert {link[:5] for link in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:"}
+    assert page.index("did best") < page.index('id="figure3"') < page.index("Where do synthetic")
+    assert {link[:5] for link in re.findall(r'(?:src|srcset|href)="([^"]*)', page)} == {"data:"}
     client, runs = mlflow_runs(shell.experiment("smoke-study"))
     attached = client.download_artifacts(runs["walker-walk/oracle"].info.run_id, "report.html")
     assert Path(attached).read_text() == page
 
     # The tables agree with each other, and with what the stages logged on their own.
     returns, pairs, votes = experiment.returns, experiment.pairs, experiment.votes
+    drawn = pd.read_csv(out / "figure3.csv").query("task == 'walker-run' and condition == 'oracle'")
+    own = (
+        returns.query("task == 'walker-run' and condition == 'oracle'").groupby("step").true_return
+    )
+    assert np.allclose(drawn[["mean", "standard_error"]], own.agg(["mean", "sem"]))
+    for name, inches in (("figure7", 6.75), ("figure7-column", 3.25)):
+        assert f"/MediaBox [ 0 0 {72 * inches:g} ".encode() in (out / f"{name}.pdf").read_bytes()
     stand = (
         returns[returns.task == "walker-stand"].groupby(["condition", "step"]).true_return.mean()
     )
@@ -94,7 +107,7 @@ def test_a_report_names_failed_runs_and_keeps_their_errors_as_text(tmp_path, rep
     written, page = report("tiny")
     assert "<td>cartpole-swingup/a_b/seed-1</td><td>failed</td>" in page
     assert "&lt;script&gt;" in page and "<script>" not in page
-    assert "other teachers stand in" in page and "One run cannot tell" in page
+    assert "How do the labels compare?" in page and "One run cannot tell" in page
     assert "labeller: none" in written["left_out"]["table1"]
     assert "OpenGL" in written["left_out"]["figure2"] and "figure4.png" in written["files"]
     assert r"a\_b" in (tmp_path / "tiny-report/final-returns.tex").read_text()
@@ -116,8 +129,8 @@ def test_a_study_s_report_has_the_ablations_that_reuse_its_votes(tmp_path, repor
     assert list(second.paper) == [0.69, 0.87] and list(third.paper) == [0.87, 0.49]
     assert list(third.condition) == ["crowd (simulated)", "lowest (simulated)"]
     after = pbrl_api.load("more", store=tmp_path).returns.query("step > 40")
-    curves = after.pivot(index="step", columns="condition", values="true_return")
-    expected = curves[["oracle", "crowd"]].div(curves["true-reward"], axis=0).mean()
+    means = after.pivot(index="step", columns="condition", values="true_return")
+    expected = means[["oracle", "crowd"]].div(means["true-reward"], axis=0).mean()
     assert list(second.normalised_return) == pytest.approx(list(expected))
 
 
@@ -150,7 +163,7 @@ def test_a_spec_from_python_is_checked_as_a_file_is(tmp_path):
 
 @pytest.mark.parametrize("ends", [(0.125, 8), (20, 90), (2000, 50_000), (20, 2000)])
 def test_the_numbers_along_a_logarithmic_axis_do_not_overlap(ends):
-    figure = new_figure()
+    figure = Chart()
     with panels(figure, ["one", "two"], "x", "y") as made:
         made["one"].semilogx(ends, ends)
     figure.draw_without_rendering()
@@ -159,3 +172,43 @@ def test_the_numbers_along_a_logarithmic_axis_do_not_overlap(ends):
     shown = [each for each in labels if each.get_text() and low <= each.get_position()[0] <= high]
     spans = sorted(tuple(each.get_window_extent().intervalx) for each in shown)
     assert len(spans) >= 2 and all(left[1] < right[0] for left, right in pairwise(spans))
+
+
+def test_a_plain_comparison_opens_with_its_result_and_replaces_an_earlier_report(tmp_path, report):
+    finished(tmp_path, "conditions={true-reward: {labeller: none}, oracle: {}}")
+    out = tmp_path / "out"
+    out.mkdir()
+    released = '<title>x: results</title><section id="figure5"><img src=""></section>'
+    (out / "report.html").write_text(released)
+    for name in ("figure5.png", "figure5.pdf", "figure5.csv", "figure6.png"):
+        (out / name).touch()
+    written, page = report("tiny", "--out", "out")
+    assert {path.name for path in out.iterdir()} == {
+        *written["files"],
+        "figure5.csv",
+        "figure6.png",
+    }
+    assert set(files_of(page)) == set(written["files"]) - {"report.html"}
+    assert re.findall("<h2>(.*?)<", page)[:3] == ["Result", "Learning curves", "Final returns"]
+    assert not re.search(
+        r"(Figure|Table) \d|crowd", re.sub('base64,[^"]*|<details>.*', "", page, flags=re.S)
+    )
+
+    tiny(tmp_path, name="empty")
+    report("empty", "--out", "out")
+    assert {path.name for path in out.iterdir()} == {"report.html", "figure5.csv", "figure6.png"}
+
+
+def test_figures_have_readable_type_lines_that_differ_in_grey_and_no_violins_of_two_values(
+    tmp_path,
+):
+    study = control.REPORT.study(finished(tmp_path, *STUDY, "tasks=walker-walk", "seeds=0-1"))
+    with drawing.style(drawing.COLUMN_WIDTH):
+        figure = curves.learning_curves(study)
+        figure.draw_without_rendering()
+        strengths = vote_figures.first_strengths(study)
+    assert min(text.get_size() for text in figure.findobj(Text)) >= 8
+    assert "2 runs each" in figure.axes[0].get_xlabel()
+    looks = (drawing.look(place) for place in range(drawing.MOST_SHOWN))
+    assert len({(each["marker"], each["linestyle"]) for each in looks}) == drawing.MOST_SHOWN
+    assert not strengths.findobj(PolyCollection)

@@ -52,8 +52,8 @@ def test_each_task_is_scored_by_its_own_measure_and_weighs_the_same(tmp_path):
     table = scores_of(tmp_path, returns, successes).xs("oracle", level="condition")
     assert list(table.measure) == ["return", "success rate", ""]
     assert list(table["mean"]) == pytest.approx([0.8, 0.5, 0.65])
-    # Of 0, 0.25, 0.5, 0.7, 0.75 and 2, one is dropped at each end.
-    assert table.interquartile_mean["all tasks"] == pytest.approx(2.2 / 4)
+    # In eighths of the weight, the scores are 0, 0.25, 0.25, 0.5, 0.7, 0.75, 0.75 and 2.
+    assert table.interquartile_mean["all tasks"] == pytest.approx((0.25 + 0.5 + 0.7 + 0.75) / 4)
 
 
 def test_returns_are_scored_if_some_runs_have_no_success_rate(tmp_path):
@@ -63,12 +63,12 @@ def test_returns_are_scored_if_some_runs_have_no_success_rate(tmp_path):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
-    ("reference", "why"), [([0, 0], "not above zero"), ([-9, 1], "not above zero"), ([], "no task")]
+    ("reference", "why"),
+    [([0, 0], "not above zero"), ([-9, 1], "not above random"), ([], "no task")],
 )
 def test_a_task_without_a_usable_reference_gets_a_reason_and_no_score(tmp_path, reference, why):
     unusable = {(WALKER, "true-reward"): reference, (WALKER, "oracle"): [3, 4]}
-    with pytest.raises(NoData, match=why):
-        scores_of(tmp_path / "alone", unusable)
+    assert why in scores_of(tmp_path / "alone", unusable).note.iloc[-1]
     study = study_of(tmp_path / "beside", RETURNS | unusable)
     table = scores.normalised_scores(study).query("condition == 'oracle'")
     assert list(table.task) == [POLE, WALKER] and why in table.note.iloc[1]
@@ -83,15 +83,15 @@ def test_without_a_task_reward_condition_it_says_how_to_add_one(tmp_path):
 
 def test_scores_are_shown_to_two_decimals_and_returns_to_one(tmp_path):
     study, parts = study_of(tmp_path, RETURNS), {part.name: part for part in PARTS}
-    for name, cell in (("scores", ">0.80<"), ("final-returns", ">160.0<")):
-        assert cell in render_section(parts[name], parts[name].make(study)).table
+    for name, cell in (("scores", ">0.80 ± 0.43 ["), ("final-returns", ">160.0 ± 85.2<")):
+        assert cell in render_section(parts[name], study).table
 
 
 def test_the_final_success_table_has_only_the_tasks_that_report_it(tmp_path):
     returns = RETURNS | {(WALKER, "oracle"): [50, 50]}
     study = study_of(tmp_path, returns, {(WALKER, "oracle"): [0.2, 0.6]})
     (row,) = tables.final_success(study).itertuples(index=False)
-    assert row[:3] == (WALKER, "oracle", 2) and row[3:] == pytest.approx((0.4, 0.2, 0.2, 0.6))
+    assert row[:3] == (WALKER, "oracle", 2) and row[3:7] == pytest.approx((0.4, 0.2, 0.2, 0.6))
 
 
 def test_the_mean_s_bootstrap_is_seeded_and_stays_within_each_task():

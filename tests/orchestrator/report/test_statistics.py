@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 from orchestrator.report.bandit.study import answers_needed
-from orchestrator.report.control import findings, inference, tables
+from orchestrator.report.control import findings, inference
+from orchestrator.report.control import normalised_tables as tables
 from orchestrator.report.control.inference import Estimate
 from orchestrator.report.control.study import ControlStudy
 from orchestrator.results.normalised import normalised, reference

@@ -1,13 +1,21 @@
 import shutil
+import time
+from importlib.metadata import version
 
+import numpy as np
 import pytest
 
+from orchestrator.experiments import stored_report
+from orchestrator.experiments.experiment import open_experiment
 from orchestrator.experiments.sessions import begin_session
+from orchestrator.export import artifacts
+from orchestrator.storage.store import LocalStore
 from orchestrator.submitting.storing import submit
-from orchestrator.tracking.client import MlflowClient
+from orchestrator.tracking import tracker
+from orchestrator.tracking.client import MlflowClient, pyfunc
 from orchestrator.tracking.projection import Projection
 from pbrl.settings.keys import flatten
-from tests.commands import assert_projected_once, mlflow_runs
+from tests.commands import assert_projected_once, mlflow_runs, tiny_arguments
 from tests.support import drive, finished, series, tiny, tiny_spec
 from workers.stages import rewarding
 
@@ -114,8 +122,130 @@ def test_the_status_in_mlflow_follows_the_truth_on_the_same_runs(store, monkeypa
         drive(experiment)
     assert statuses() == ["FAILED", "FINISHED", "FAILED"]
     metrics = mlflow_runs(experiment)[1][PARENT].data.metrics
+    error = mlflow_runs(experiment)[1][PARENT].data.tags["pbrl.error"]
+    assert error.startswith("seed-1: ") and "on purpose" in error
     assert "return/final_mean" not in metrics
     assert metrics["return/final_mean_of_1"] == series(experiment, "return/final")[0][1]
     drive(experiment)
-    assert statuses() == ["FINISHED"] * 3 and len(seen) == 3
+    assert statuses() == ["FINISHED"] * 3 and len(seen) == 4  # The parent has a successor.
+    parent = mlflow_runs(experiment)[1][PARENT].data
+    assert not [key for key in parent.metrics if "_of_" in key] and not parent.tags["pbrl.error"]
     assert_projected_once(experiment)
+
+
+def extended(experiment):
+    drive(longer := submit(experiment.store, tiny_spec("seeds=[1]"), extend=True))
+    return longer
+
+
+def test_a_new_parent_keeps_the_user_s_notes_and_stays_the_only_one(store):
+    Projection(experiment := finished(store)).update()
+    client, runs = mlflow_runs(experiment)
+    old = runs[PARENT].info
+    client.set_tag(old.run_id, "mlflow.note.content", "my notes")
+    client.update_run(old.run_id, name="my name")
+    client.log_text(old.run_id, "mine", "plots/mine.txt")
+    before = time.time()
+    Projection(experiment := extended(experiment)).update()
+    client.delete_experiment(old.experiment_id)
+    Projection(experiment).update()
+
+    assert_projected_once(experiment)
+    runs = mlflow_runs(experiment)[1]
+    parent, first, second = (runs[PARENT + end] for end in ("", "/seed-0", "/seed-1"))
+    assert (parent.data.tags["mlflow.note.content"], parent.info.run_name) == (
+        "my notes",
+        "my name",
+    )
+    assert [each.path for each in client.list_artifacts(parent.info.run_id)] == ["plots"]
+    assert first.info.start_time < 1000 * before <= second.info.start_time <= second.info.end_time
+    assert second.info.run_name == f"seed-1 {PARENT}"
+    assert second.data.tags["pbrl.version.torch"] == parent.data.tags["pbrl.version.torch"]
+    assert second.data.tags["pbrl.version.torch"] == version("torch")
+
+
+def test_each_finished_run_is_listed_among_the_models_once_wherever_the_store_moves(store):
+    experiment = finished(store / "here", "seeds=0-1")
+    shutil.copy(store / "mlflow.db", store / "here")
+    Projection(experiment).update()
+    Projection(experiment, afresh=True).update()
+    moved = open_experiment(LocalStore((store / "here").rename(store / "there")), "tiny")
+    Projection(moved).update()
+    client, runs = mlflow_runs(moved)
+    models = client.search_logged_models([runs[PARENT].info.experiment_id])
+    assert sorted(model.name[:6] for model in models) == ["seed-0", "seed-1"]
+    assert pyfunc.load_model(models[0].artifact_location).predict(np.zeros((1, 5))).shape == (1, 1)
+
+
+def test_a_report_of_unfinished_runs_is_taken_from_the_parents_when_they_finish(store):
+    def attached():
+        Projection(experiment).update()
+        client, runs = mlflow_runs(experiment)
+        return [each.path for each in client.list_artifacts(runs[PARENT].info.run_id)]
+
+    stored_report.write(experiment := tiny(store), "early", 0)
+    assert attached() == ["report.html"]
+    drive(experiment)
+    assert attached() == []
+    stored_report.write(experiment, "whole", len(experiment.plan.stages))
+    assert attached() == ["report.html"]
+
+
+def test_a_failing_upload_holds_up_no_metric_and_is_named_and_tried_again(store, monkeypatch):
+    def refuse(*_):
+        raise PermissionError("no access to s3://me:secret@bucket")
+
+    experiment = finished(store, "tasks=[cartpole-swingup, cartpole-balance]")
+    stored_report.write(experiment, "page", len(experiment.plan.stages))
+    projection = Projection(experiment)
+    with monkeypatch.context() as patch:
+        for name in ("log_text", "log_artifacts"):
+            patch.setattr(MlflowClient, name, refuse)
+        projection.update()
+    assert_projected_once(experiment)
+    assert projection.trouble == (
+        f"the report of {PARENT}, with 3 more, is missing: PermissionError: no access to s3://bucket"
+    )
+    projection.update()
+    assert not projection.trouble
+    assert mlflow_runs(experiment)[1][f"{PARENT}/seed-0"].data.tags["pbrl.model"]
+
+
+@pytest.mark.slow
+def test_a_video_whose_process_is_killed_is_made_again(store, monkeypatch):
+    def killing_the_first(process, *files):
+        if not killed:
+            killed.append(process.kill())
+        wait_for(process, *files)
+
+    monkeypatch.delenv("MUJOCO_GL")
+    killed, wait_for, told = [], artifacts._wait_for, []
+    monkeypatch.setattr(artifacts, "_wait_for", killing_the_first)
+    Projection(experiment := finished(store, "seeds=0-1"), tell=told.append).update()
+    client, runs = mlflow_runs(experiment)
+    for name in experiment.plan.runs:
+        assert "policy.mp4" in [each.path for each in client.list_artifacts(runs[name].info.run_id)]
+    assert killed and told[-1] == "filming videos: 2 of 2 done"
+
+
+def test_the_owner_hears_out_a_talkative_helper_and_passes_on_its_news(store, monkeypatch):
+    (store / "talker.py").write_text(
+        "import sys, time\n"
+        "print('View run at: http://127.0.0.1/\\n' * 100_000, end='')\n"
+        "print('doing: filming', flush=True)\n"
+        "sys.stdin.read(), time.sleep(1)\n"
+        "sys.exit(print('trouble: the disk is full') or 1)\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(store))
+    monkeypatch.setattr(tracker, "__name__", "talker")
+    monkeypatch.setattr(tracker, "_TELLING_SECONDS", 0.05)
+    with tracker.tracked(tiny(store), (said := []).append):
+        pass
+    assert any(line.startswith("Waiting for MLflow: filming.") for line in said)
+    assert said[-1].startswith("warning: MLflow is behind (the disk is full)")
+
+
+def test_a_databricks_uri_is_refused(pbrl, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "databricks://profile")
+    code, _, errors = pbrl("run", *tiny_arguments(), "--executor", "inline")
+    assert code == 2 and "Databricks is not supported" in errors

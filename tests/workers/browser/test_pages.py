@@ -152,7 +152,7 @@ def test_instructions_and_names_stay_text_and_the_owner_excludes_and_seals(shell
     owner, asked = visit(link(experiment, "owner", "overview"), **PHONE), []
     owner.on("dialog", lambda question: asked.append(question.message) or question.accept())
     expect(owner.locator("#annotators td").first).to_have_text(f"prolific:{name}")
-    assert page.locator("img, b, u").count() == owner.locator("i").count() == 0
+    assert page.locator("img, #instructions *, u").count() == owner.locator("i").count() == 0
     owner.locator("#annotators").scroll_into_view_if_needed()
     for cell in (owner.locator("#annotators td").first, owner.locator("#annotators button")):
         expect(cell).to_be_in_viewport(ratio=0.99)
