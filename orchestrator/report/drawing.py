@@ -143,7 +143,7 @@ def panels(
         _label_log_ticks(axes.xaxis, most=4 if width < 3 else 6)
         _label_log_ticks(axes.yaxis, most=7)
     lines = max(f"{axes.get_title()}\n\n{axes.get_xlabel()}".count("\n") for axes in grid.values())
-    height = (inches or min(0.65 * width, 2.3)) + _LINE_INCHES * (lines + 1)
+    height = (inches or min(0.75 * width, 2.3)) + _LINE_INCHES * (lines + 1)
     figure.set_figheight(0.15 + rows * height + _add_legend(figure, grid.values()))
 
 

@@ -120,7 +120,13 @@ def _latex(cells: pd.DataFrame, right: Sequence[bool]) -> str:
         for name, is_right in zip(cells, right, strict=True)
     ]
     text = _escaped(cells, "latex").to_latex(hrules=True, column_format="".join(columns))
-    return re.sub(r"(?<![\w-])-(?=\d)", "$-$", text)  # A minus, not a hyphen.
+    return _with_symbols(text)
+
+
+def _with_symbols(latex: str) -> str:
+    """From the fonts for mathematics. A plain LaTeX has those of its text as bitmaps only."""
+    latex = re.sub(r"(?<![\w-])-(?=\d)", "$-$", latex)  # A minus, not a hyphen.
+    return latex.replace("±", r"$\pm$").replace(_PARTIAL, r"$^\dagger$")
 
 
 def _text_column(texts: pd.Series) -> str:
@@ -129,4 +135,5 @@ def _text_column(texts: pd.Series) -> str:
 
 def _latex_notes(notes: Sequence[str]) -> str:
     lines = _escaped(pd.DataFrame({"": notes}), "latex").hide(axis=1)
-    return "{\\footnotesize\n" + str(lines.to_latex(column_format="p{0.9\\linewidth}")) + "}\n"
+    latex = lines.to_latex(column_format=r"p{0.9\linewidth}")
+    return "{\\footnotesize\n" + _with_symbols(latex) + "}\n"

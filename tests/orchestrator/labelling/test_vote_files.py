@@ -4,6 +4,7 @@ import csv
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from orchestrator.errors import BadInput
@@ -47,8 +48,21 @@ def test_the_statistics_of_public_votes_equal_other_tools(pbrl, expected, name):
     found, wanted = figures(pbrl, PUBLIC / f"{name}.csv"), expected[name]
     for key in ("pairs", "votes", "annotators", "plurality"):
         assert found[key] == wanted[key]
-    for key in ("fleiss_kappa", "krippendorff_alpha", "mean_agreement_d4", "mean_strength_d2"):
-        assert found[key.split("_d")[0]] == pytest.approx(wanted[key], abs=1e-11)
+    assert found["krippendorff_alpha"] == pytest.approx(wanted["krippendorff_alpha"], abs=1e-11)
+
+    # Those tools count a pair with one vote in the other three figures, and we do not.
+    votes = pd.read_csv(PUBLIC / f"{name}.csv", dtype=str)
+    counts = pd.crosstab(votes.pair_id, votes.choice)
+    lone = int((counts.sum(axis=1) == 1).sum())
+    assert found["compared_pairs"] == len(counts) - lone
+    if not lone:
+        for key in ("fleiss_kappa", "mean_agreement_d4", "mean_strength_d2"):
+            assert found[key.split("_d")[0]] == pytest.approx(wanted[key], abs=1e-11)
+    counts = counts[counts.sum(axis=1) > 1]
+    sizes = counts.sum(axis=1)
+    observed = ((counts * (counts - 1)).sum(axis=1) / (sizes * (sizes - 1))).mean()
+    chance = (counts.div(sizes, axis=0).mean() ** 2).sum()
+    assert found["fleiss_kappa"] == pytest.approx((observed - chance) / (1 - chance), abs=1e-11)
 
 
 @pytest.mark.outside_data
@@ -178,7 +192,8 @@ def test_lone_votes_show_no_agreement_and_few_pairs_come_with_a_caveat(pbrl, tmp
     lone = "".join(f"{pair},ann,left\n" for pair in range(9))
     (tmp_path / "v.csv").write_text(f"pair_id,annotator,choice\n{lone}0,bo,right\n")
     found = figures(pbrl, "v.csv")
-    assert (found["fleiss_kappa"], found["mean_strength"], found["compared_pairs"]) == (-1, 0, 1)
+    figures_of = (found[key] for key in ("fleiss_kappa", "mean_strength", "compared_pairs"))
+    assert list(figures_of) == pytest.approx([-1, 0, 1])
     assert found["mean_agreement"] == pytest.approx(2**0.5 - 1)
     assert "one pair has two votes or more, which is too few" in pbrl("agreement", "v.csv")[1]
 

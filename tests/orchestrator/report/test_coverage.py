@@ -100,7 +100,10 @@ def test_a_span_that_the_runs_have_not_finished_is_partial_and_has_no_value_of_t
     assert list(table.covers) == ["1 run", *["1 run, partial: to step 120 of 140"] * 2]
     assert list(table.paper.notna()) == [True, False, False]
     assert all("partial: to step 120" in text for text in in_all_forms("table1", study))
-    assert "1.04 (1)†" in render_section(PART["table1"], study).files["table1-compact.tex"].decode()
+    assert (
+        r"1.04 (1)$^\dagger$"
+        in render_section(PART["table1"], study).files["table1-compact.tex"].decode()
+    )
 
 
 @pytest.mark.parametrize(

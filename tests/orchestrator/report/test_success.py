@@ -107,11 +107,13 @@ def test_play_says_which_episodes_succeeded(coin):
 
 def test_the_curves_are_the_seeds_mean_success_in_training_and_in_evaluation(coin):
     study = REPORT.study(coin)
-    drawn = {axes.get_title(): axes.lines[0] for axes in REPORT.overview(study).axes}
+    drawn = {
+        "".join(axes.get_title().split()): axes.lines[0] for axes in REPORT.overview(study).axes
+    }
     assert len(drawn) == 4
     for when, table in (("training", "returns"), ("evaluation", "evaluations")):
         paid = getattr(study.results, table).groupby("step").true_return.mean()
-        line = drawn[f"{COIN}\nsuccess in {when}"]
+        line = drawn[f"{COIN}successin{when}"]  # Long titles are broken into lines.
         assert list(line.get_xdata()) == list(paid.index)
         assert list(line.get_ydata()) == pytest.approx(list(paid))
     assert [axes.get_title() for axes in curves.learning_curves(study).axes] == [COIN]

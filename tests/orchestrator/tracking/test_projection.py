@@ -36,6 +36,7 @@ def test_three_seeds_give_three_runs_with_the_settings_asked_for_under_a_parent(
     _, runs = mlflow_runs(experiment)
     settings = flatten(experiment.spec.conditions["oracle"])
     idle = ("cpus.", "gpus.", "bandit.", "mixture.")  # They change no result here.
+    idle += ("model.url", "model.timeout_seconds", "model.retries", "model.concurrency")
     asked = {k: str(v) for k, v in settings.items() if not k.startswith(idle)}
     finals = []
     for seed in "359":
