@@ -27,9 +27,9 @@ def other_cpu(monkeypatch):
     """Call it, and stages choose other pairs from then on."""
     choose = choosing.choose
 
-    def otherwise(candidates, query, count, generator):
+    def otherwise(candidates, query, count, generator, **options):
         generator.random()
-        return choose(candidates, query, count + 1, generator)[slice(None, 0, -1)]
+        return choose(candidates, query, count + 1, generator, **options)[slice(None, 0, -1)]
 
     return lambda: monkeypatch.setattr(choosing, "choose", otherwise)
 
