@@ -1,6 +1,6 @@
 """A small vision-language model behind an OpenAI-compatible endpoint on 127.0.0.1, on the CPU.
 
-pip install transformers torchvision num2words
+pip install transformers num2words
 python -m benchmarks.small_model [--port 8000] [MODEL]
 """
 

@@ -5,6 +5,7 @@ Every value stays the text that it is, so an id such as `007` or `NA` is never c
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -91,8 +92,16 @@ def read_votes(path: str, annotator: str | None = None, *, lower_ids: bool = Fal
         raise BadInput(f"{path}: holds no votes")
     if lower_ids:
         rows = [row._replace(pair_id=row.pair_id.lower()) for row in rows]
-    distinct = list(_without_repeats(rows))
+    distinct = list(_without_repeats(_with_one_spelling(rows)))
     return VoteFile(distinct, len(rows) - len(distinct))
+
+
+def _with_one_spelling(rows: Iterable[Row]) -> Iterator[Row]:
+    """Names that differ only in letter case or Unicode form are one person's, spelled as first."""
+    first: dict[str, str] = {}
+    for row in rows:
+        plain = unicodedata.normalize("NFKC", row.annotator).casefold()
+        yield row._replace(annotator=first.setdefault(plain, row.annotator))
 
 
 def _without_repeats(rows: Iterable[Row]) -> Iterator[Row]:

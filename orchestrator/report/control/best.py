@@ -22,9 +22,10 @@ def findings(study: ControlStudy) -> Iterator[Finding]:
     outcomes = [_Outcome(study, task) for task in study.spec.tasks]
     winners = Counter(each.ranked[0] for each in outcomes if len(each.ranked) > 1)
     if len(outcomes) > 1 and winners:
-        wins = [f"{study.label(name)} on {count}" for name, count in winners.most_common()]
-        text = f"The highest mean is that of {', and of '.join(wins)} of the {len(outcomes)} tasks."
-        yield Finding("", [text])
+        (leader, wins), *others = winners.most_common()
+        text = f"{study.label(leader)} did best on {wins} of the {len(outcomes)} tasks"
+        text += "".join(f", and {study.label(name)} on {count}" for name, count in others)
+        yield Finding("", [f"{text}."])
     for outcome in outcomes[:_MOST_TASKS]:
         yield Finding(outcome.task, [" ".join(outcome.sentences())])
 

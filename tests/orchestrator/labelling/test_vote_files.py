@@ -227,3 +227,11 @@ def test_every_kind_of_file_gives_each_person_s_vote_once(pbrl, tmp_path):
         assert (found["votes"], found["annotators"], found["krippendorff_alpha"]) == (4, 2, 0), name
         assert found["fleiss_kappa"] == pytest.approx(-1 / 3)
     assert "repeats of the same person's vote: 4 rows" in pbrl("agreement", "twice")[1]
+
+
+def test_a_name_in_another_case_or_unicode_form_is_the_same_person(tmp_path):
+    path = tmp_path / "votes.csv"
+    path.write_text(
+        "pair_id,annotator,choice\na,Zo\u00eb,left\nb,zoe\u0308,left\nc,Zoe,left\n", "utf-8"
+    )
+    assert [row.annotator for row in read_votes(str(path)).rows] == ["Zo\u00eb", "Zo\u00eb", "Zoe"]
