@@ -71,6 +71,11 @@ def timing_points(experiment: Experiment, stage: Stage) -> list[Point]:
     return [Point(key, stage.end, value, commit.finished) for key, value in values.items()]
 
 
+def all_points(experiment: Experiment, stage: Stage, task: str) -> list[Point]:
+    """Return a stage's scientific metrics and its timings, as MLflow and TensorBoard get them."""
+    return stored_points(experiment, stage, task) + timing_points(experiment, stage)
+
+
 def phase_seconds(experiment: Experiment, last: Stage) -> dict[str, float]:
     """Return the seconds that each phase took in a run, up to and with the stage `last`."""
     seconds: Counter[str] = Counter()

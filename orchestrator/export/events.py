@@ -9,7 +9,7 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.record_writer import RecordWriter
 
 from orchestrator.experiments.experiment import Experiment
-from orchestrator.experiments.metrics import stored_points, timing_points
+from orchestrator.experiments.metrics import all_points
 from orchestrator.plan.graph import Stage
 
 NAME = "events.out.tfevents.0.pbrl"  # Readers know an event file by "tfevents".
@@ -23,9 +23,7 @@ def file(experiment: Experiment, task: str, done: Sequence[Stage]) -> bytes:
             began = experiment.ledger.commit(done[0].id).started
             writer.write(Event(wall_time=began, file_version="brain.Event:2").SerializeToString())
             for stage in done:
-                for point in stored_points(experiment, stage, task) + timing_points(
-                    experiment, stage
-                ):
+                for point in all_points(experiment, stage, task):
                     value = {"tag": point.key, "simple_value": point.value}
                     event = Event(wall_time=point.time, step=point.step, summary={"value": [value]})
                     writer.write(event.SerializeToString())

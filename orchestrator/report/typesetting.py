@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 from pandas.io.formats.style import Styler
 
+from orchestrator.console.formatting import counted
 from orchestrator.report.interface import Compact, Part
 
 _LETTERS_ACROSS = 100  # What fits the width of a page.
@@ -60,7 +61,7 @@ def compactly(part: Part[Any], compact: Compact, table: pd.DataFrame, unit: str)
     wide = wide.fillna("-").reset_index().rename_axis(columns=None)
     blocks = _blocks(wide, rows)
     notes = [
-        f"Mean ± standard error over {counts.iloc[0]} {unit}{'s' * int(counts.iloc[0] != 1)}."
+        f"Mean ± standard error over {counted(counts.iloc[0], unit)}."
         if is_even
         else f"Mean ± standard error, with the number of {unit}s in brackets."
     ]

@@ -13,7 +13,7 @@ from contextlib import suppress
 from orchestrator.errors import Damaged
 from orchestrator.experiments import code_history, stored_report
 from orchestrator.experiments.experiment import Experiment
-from orchestrator.experiments.metrics import over_seeds, stored_points, timing_points
+from orchestrator.experiments.metrics import all_points, over_seeds
 from orchestrator.experiments.status import RunStatus, State, Status, overall, read_status
 from orchestrator.formats import layout
 from orchestrator.formats.repairs import RepairRecord
@@ -150,7 +150,9 @@ class Projection:
         child = self._find_or_create(run.id, own_params, tags, {run.id: done})
         child.set_tags(tags | self._past(run.condition) | self._versions(done[-1:]))
         new_stages = done[child.stages :]
-        points = (point for stage in new_stages for point in self._points(stage, run.task))
+        points = (
+            point for stage in new_stages for point in all_points(self._experiment, stage, run.task)
+        )
         child.advance(len(done), points)
         child.set_warning("; ".join(run.warnings))
         child.set_state(run.state, done, run.error or "")
@@ -218,15 +220,13 @@ class Projection:
         }
         return {key: text for key, text in tags.items() if text}
 
-    def _points(self, stage: Stage, task: str) -> list[Point]:
-        return stored_points(self._experiment, stage, task) + timing_points(self._experiment, stage)
-
     def _means(
         self, task: str, stages_by_seed: Sequence[Sequence[Stage]], suffix: str = ""
     ) -> Iterator[Point]:
         """Each metric's mean and standard error over the seeds, stage by stage."""
         for stages in zip(*stages_by_seed, strict=True):
-            points = {stage: self._points(stage, task) for stage in set(stages)}  # Some are shared.
+            # Seeds may share a stage, which is then read once.
+            points = {stage: all_points(self._experiment, stage, task) for stage in set(stages)}
             for point, spread in over_seeds([points[stage] for stage in stages]):
                 yield point._replace(key=f"{point.key}_mean{suffix}", value=spread.mean)
                 if spread.standard_error is not None:
