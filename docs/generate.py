@@ -21,13 +21,12 @@ from pbrl.settings.keys import DECLARATIONS, TYPES, flatten
 
 DOCS = Path(__file__).parent
 
-_SHARED_BY = 5  # An option that this many commands have is described once.
 _UNGROUPED = "### The run\n\nThese keys belong to no group."
 _MORE_ON = {  # Where each group of settings is explained.
     "": "[the method](method.md)",
     "cpus": "[scheduling](clusters.md#scheduling)",
     "gpus": "[scheduling](clusters.md#scheduling)",
-    "start": "[going on from stored work](going-on.md#starting-from-labels)",
+    "start": "[starting from labels](going-on.md#starting-from-labels)",
     "explore": "[the method](method.md)",
     "sac": "[agents](method.md#agents)",
     "ppo": "[agents](method.md#agents)",
@@ -40,7 +39,7 @@ _MORE_ON = {  # Where each group of settings is explained.
     "teacher": "[teachers](method.md#teachers)",
     "rating": "[ratings](ratings.md)",
     "page": "[labelling by people](labelling.md)",
-    "model": "[labels from a model](model-labels.md)",
+    "model": "[labels from a model](labelling.md#labels-from-a-model)",
     "crowd": "[votes](method.md#votes)",
     "bandit": "[bandit sweeps](bandits.md#sweeps)",
     "mixture": "[bandit sweeps](bandits.md#sweeps)",
@@ -56,8 +55,11 @@ _MORE_ON_COMMAND = {
     "repair": "[repairing](going-on.md#repairing)",
     "delete": "[deleting](going-on.md#deleting)",
     "agreement": "[vote files](labelling.md#files)",
-    "label": "[labelling by people](labelling.md)",
-    "bandit": "[bandits](bandits.md)",
+    "label serve": "[labelling by people](labelling.md)",
+    "label invite": "[paid participants](labelling.md#paid-participants)",
+    "label export": "[vote files](labelling.md#files)",
+    "bandit lcb": "[bandits](bandits.md)",
+    "bandit budget": "[the budget](bandits.md#the-budget)",
 }
 
 
@@ -71,12 +73,10 @@ def _grid() -> str:
 
 
 def _presets() -> str:
-    header = ["Preset", "Purpose", "Method", *(name.capitalize() for name in preset_list.COLUMNS)]
+    header = ["Preset", "Purpose", *(name.capitalize() for name in preset_list.COLUMNS)]
     sections = []
     for group, listed in preset_list.grouped(preset_list.entries()):
-        rows = (
-            (f"`{e['name']}`", e["purpose"], e["method"], *preset_list.cells(e)) for e in listed
-        )
+        rows = ((f"`{e['name']}`", e["purpose"], *preset_list.cells(e)) for e in listed)
         sections.append(f"### {group}\n\n{_table(header, rows)}")
     return "\n\n".join([preset_list.LEGEND, *sections])
 
@@ -142,36 +142,36 @@ def _described(parameter: Any) -> tuple[str, str]:
     return names, meaning
 
 
-def _shared() -> list[tuple[str, str]]:
+def _shared() -> dict[str, str]:
+    """The commonest meaning of each argument and option that several commands have."""
     rows = (_described(each) for command in every_command().values() for each in command.params)
-    return [row for row, n in Counter(rows).items() if n >= _SHARED_BY and row[0].startswith("`-")]
+    shared: dict[str, str] = {}
+    for (name, meaning), commands in Counter(rows).most_common():
+        if commands > 1:
+            shared.setdefault(name, meaning)
+    return shared
 
 
 def _shared_options() -> str:
-    return _table(["Option", "Meaning"], _shared())
+    return _table(["Name", "Meaning"], sorted(_shared().items(), key=lambda row: row[0].strip("`")))
 
 
 def _overview() -> str:
-    rows = (
-        (f"[`{words}`](#pbrl-{words.replace(' ', '-')})", command.help.partition("\n")[0])
-        for words, command in every_command().items()
-    )
-    return _table(["Command", "Does"], rows)
+    return ", ".join(f"[`{words}`](#pbrl-{words.replace(' ', '-')})" for words in every_command())
 
 
 def _commands() -> str:
-    shared, sections = _shared(), []
+    shared, sections = _shared().items(), []
     for words, command in every_command().items():
         about, _, example = command.help.partition("Example: ")
         rows = [_described(each) for each in command.params]
-        if more := _MORE_ON_COMMAND.get(words.split()[0]):
+        if more := _MORE_ON_COMMAND.get(words):
             about += f" See {more}."
         parts = [f"### pbrl {words}", " ".join(about.split()), f"```sh\n{example.strip()}\n```"]
-        if own := [row for row in rows if row not in shared]:
-            parts.append(_table(["It takes", "Meaning"], own))
+        listed = [f"- {name}: {meaning}" for name, meaning in rows if (name, meaning) not in shared]
         if common := [row[0] for row in rows if row in shared]:
-            parts.append(f"Of the [common options](#options), it takes {' and '.join(common)}.")
-        sections.append("\n\n".join(parts))
+            listed.insert(0, f"- [Common](#options): {', '.join(common)}")
+        sections.append("\n\n".join([*parts, "\n".join(listed)]).strip())
     return "\n\n".join(sections)
 
 

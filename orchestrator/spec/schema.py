@@ -35,7 +35,7 @@ GRID_MEANINGS = {
     "sweep": "Settings, each with a list of values. Each combination becomes a condition.",
     "share_start": "Whether runs share their exploration and their first round. By default, not.",
     "replicates": "Independent repeats of the whole grid, from the default of 1 to 1,000.",
-    "args": "Keyword arguments for tasks and for your own parts, as `args.KIND.NAME`.",
+    "args": "Keyword arguments for tasks and for your plugins, as `args.KIND.NAME`.",
     "reuse": "An earlier experiment in the store, whose shared start this one takes over.",
 }
 

@@ -1,7 +1,7 @@
-"""Users' own parts: finding them by import path, calling them, and keeping their state.
+"""Users' plugins: finding them by import path, calling them, and keeping their state.
 
 This file has what teachers, queries and reward networks are given, and what they must give; see
-docs/own-parts.md. The folder imports only the settings.
+docs/plugins.md. The folder imports only the settings.
 """
 
 from dataclasses import dataclass

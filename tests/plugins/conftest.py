@@ -13,7 +13,7 @@ def my_parts(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     sys.modules.pop("my_parts", None)  # That of an earlier test lies in another folder.
     monkeypatch.delenv("PBRL_CODE", raising=False)
-    page = (ROOT / "docs/own-parts.md").read_text()
+    page = (ROOT / "docs/plugins.md").read_text()
     (tmp_path / "my_parts.py").write_text("".join(re.findall(r"```python\n(.*?)```", page, re.S)))
     (tmp_path / "mine.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.S)[1])
 

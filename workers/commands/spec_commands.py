@@ -12,7 +12,7 @@ from workers.commands.options import JsonOption
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="It is made if need be.")],
 ) -> None:
-    """Start a project: a commented spec, and a file of your own parts.
+    """Start a project: a commented spec, and a file of your own plugins.
 
     They run as they are. No file is overwritten.
 
