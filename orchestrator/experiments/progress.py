@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from orchestrator.experiments import code_history
 from orchestrator.experiments.experiment import Experiment
-from orchestrator.experiments.snapshot import Activity, RunStatus, Status, overall
+from orchestrator.experiments.snapshot import Activity, RunStatus, Status, overall, run_digest
 from orchestrator.spec.plan import Plan, Run, Stage
-from orchestrator.store.envelope import checksum
 from orchestrator.store.schemas import (
     CodeUse,
     ConditionCode,
@@ -208,7 +207,6 @@ def _status_of(
     policy = _summary(experiment, finished.last_policy)
     reward = _summary(experiment, finished.last_reward)
     labels = reward.labels if finished.last_reward else policy.labels
-    digests = (policy.digest or "") + (reward.digest or "")
     ended = policy if len(finished.stages) == len(stages) else _NO_SUMMARY  # It may be longer now.
     return RunStatus(
         task=run.task,
@@ -223,7 +221,7 @@ def _status_of(
         last_return=policy.last_return,
         final_return=ended.final_return,
         final_success=ended.final_success,
-        digest=checksum(digests.encode()) if digests else None,
+        digest=run_digest(policy.digest, reward.digest) if policy.digest else None,
         seconds_left=None,
         votes_missing=None,
         blocked=None,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from orchestrator.spec.plan import run_id
+from orchestrator.store.envelope import checksum
 from orchestrator.store.schemas import ConditionCode, RunStatusRecord, State, StatusRecord
 
 
@@ -85,3 +86,8 @@ def overall(states: Collection[State], coordinator: State) -> State:
     if unfinished:
         return "waiting" if unfinished == {"waiting"} else coordinator
     return "failed" if "failed" in states else "done"
+
+
+def run_digest(policy: str, reward: str | None) -> str:
+    """Return a run's digest, from those of its latest policy and of any reward model."""
+    return checksum((policy + (reward or "")).encode())

@@ -10,11 +10,11 @@ import pandas as pd
 import torch
 
 from orchestrator.errors import BadInput, quoted
+from orchestrator.experiments.snapshot import run_digest
 from orchestrator.lifecycle import start_files, trials
 from orchestrator.spec.kinds import kind_of
 from orchestrator.spec.resolved import Spec
 from orchestrator.store import tables
-from orchestrator.store.envelope import checksum
 from orchestrator.store.layout import GIVEN_LABELS, GIVEN_REPLAY
 from pbrl import loop
 from pbrl.compute.logger import MetricsLogger
@@ -66,12 +66,10 @@ def train(spec: Spec, seed: int, task: str | None, condition: str | None) -> Tra
         except (Unusable, FloatingPointError) as error:
             raise BadInput(str(error)) from error  # With the user's own frames, for a debugger.
 
-    digests = digest(run.agent.policy_state()) + (
-        digest(run.learner.model_state()) if run.learner else ""
-    )
+    reward_digest = digest(run.learner.model_state()) if run.learner else None
     return Trained(
         final_return=logger.latest.get("return/final"),
-        digest=checksum(digests.encode()),
+        digest=run_digest(digest(run.agent.policy_state()), reward_digest),
         warnings=logger.warnings,
         agent=run.agent.agent,
         learner=run.learner and run.learner.learner,

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from orchestrator.errors import BadInput, Damaged, PbrlError, Pruned
-from orchestrator.experiments import code_history, scratch
+from orchestrator.experiments import checkpoints, code_history
 from orchestrator.experiments.experiment import Experiment, open_experiment, record_key
 from orchestrator.experiments.sessions import begin_session
 from orchestrator.labelling import answered, losses
@@ -201,11 +201,11 @@ def describe(experiment: Experiment, found: Findings) -> list[str]:
         lines.append(f"To be set aside and done again: {counted(len(undone), 'stage')}.")
         first = {run: stage for stage in reversed(undone) for run in stage.runs}
         lines += _some([f"  {run}: from {stage.id}" for run, stage in sorted(first.items())])
-    again = scratch.ahead(experiment, found.staying, found.scratch.values())
+    again = checkpoints.ahead(experiment, found.staying, found.scratch.values())
     if again:
         lines.append(f"To be recomputed for their pruned state: {counted(len(again), 'stage')}.")
     if undone or again:
-        seconds = scratch.seconds_taken(experiment, [*undone, *again])
+        seconds = checkpoints.seconds_taken(experiment, [*undone, *again])
         lines.append(f"That work took about {duration(seconds)} of one core the first time.")
     if found.restored:
         lines.append(f"To be restored exactly as written: {counted(len(found.restored), 'file')}.")

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 from orchestrator.errors import BadInput
-from orchestrator.experiments import code_notices, locks, scratch
+from orchestrator.experiments import checkpoints, code_notices, locks
 from orchestrator.experiments.experiment import Experiment, is_taken, open_experiment, record_key
 from orchestrator.experiments.sessions import latest_session, require_vacant
 from orchestrator.lifecycle import extension, reuse, start_files, trials
@@ -17,7 +17,6 @@ from orchestrator.spec.resolved import Spec
 from orchestrator.store import backups, layout, records
 from orchestrator.store.base import Store, require_atomic
 from orchestrator.store.schemas import SUBMISSION
-from orchestrator.system.terminal import counted, duration
 from orchestrator.system.user_sources import read_sources
 
 _MOST_DIFFERENCES = 20
@@ -182,7 +181,7 @@ def _as_asked(stored: Experiment, spec: Spec, *, extend: bool) -> Experiment:
     grown = extension.lengthen(stored, longer)
     both = grown.spec.joined(spec)
     experiment = replace(stored, spec=both, plan=make_plan(both, grown.standing))
-    warnings = (*spec.warnings, *grown.warnings, *of_recomputing(experiment))
+    warnings = (*spec.warnings, *grown.warnings, *checkpoints.recomputing_notice(experiment))
     return replace(experiment, spec=replace(both, warnings=warnings))
 
 
@@ -215,16 +214,3 @@ def _refusal(stored: Experiment, lines: list[str], *, addable: bool) -> BadInput
     if addable:
         message.append("To add what is new to it, say --extend")
     return BadInput("\n".join(message))
-
-
-def of_recomputing(experiment: Experiment) -> list[str]:
-    """What it will cost to make pruned files again, if any are needed."""
-    stages = scratch.ahead(experiment, experiment.ledger.verified())
-    if not stages:
-        return []
-    seconds = scratch.seconds_taken(experiment, stages)
-    return [
-        f"Critics or optimisers have been pruned, and will be recomputed from the stored labels "
-        f"first: {counted(len(stages), 'stage')}, which took {duration(seconds)} of one core. "
-        "Nobody is asked again."
-    ]

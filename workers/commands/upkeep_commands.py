@@ -46,8 +46,9 @@ def fork(
 
     Example: pbrl fork noisy refit --round 5 --set reward.epochs=200
     """
+    from orchestrator.experiments.checkpoints import recomputing_notice
     from orchestrator.experiments.display import make_console
-    from orchestrator.lifecycle import forks, submission
+    from orchestrator.lifecycle import forks
     from workers.commands import briefing, own_code
 
     parent = open_named(store, name)
@@ -57,7 +58,7 @@ def fork(
     point = f"the labels of round {number}" if number else "exploration"
     say(f"{new} has the work of {name} through {point}.")
     own_code.tell_changes(forked, say)
-    for notice in (*forks.of_runs_behind(forked), *submission.of_recomputing(forked)):
+    for notice in (*forks.of_runs_behind(forked), *recomputing_notice(forked)):
         say(notice)
     say(f"To run it: {briefing.command(forked, 'resume')}")
     if as_json:

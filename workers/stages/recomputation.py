@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 from orchestrator.errors import Pruned
+from orchestrator.experiments.checkpoints import chain, has_scratch
 from orchestrator.experiments.ledger import Attempt, Ledger, new_attempt_id
-from orchestrator.experiments.scratch import chain, has_scratch
 from orchestrator.spec.plan import Stage
 from orchestrator.store import layout
 from orchestrator.store.schemas import LabelSummary, Summary

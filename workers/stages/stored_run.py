@@ -1,17 +1,17 @@
 """A run as one stage finds it. Each piece of its state is read from the store when it is needed."""
 
 from collections.abc import Mapping
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from orchestrator.experiments import scratch
+from orchestrator.experiments import checkpoints
 from orchestrator.labelling import sealed
 from orchestrator.spec.plan import Stage
 from orchestrator.store import migrations
 from orchestrator.store.layout import DRAWN, GIVEN_LABELS, GIVEN_REPLAY, POLICY, REWARD, TRAINING
-from orchestrator.store.schemas import LabelSummary, LearningSummary, RewardSummary, RunSummary
+from orchestrator.store.schemas import LabelSummary, RewardSummary, RunSummary
 from pbrl.data.pairs import LabelledPairs
 from pbrl.data.transitions import Transitions
 from pbrl.labellers.scale import Scale
@@ -21,14 +21,12 @@ from pbrl.training.run import Accuracy, Experience, Run, Shape
 from workers.stages.context import StageContext
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
     from pbrl.agents.part import AgentPart
     from pbrl.rewards.model import RewardModel
 
 
 class StoredRun(Run):
-    """The only place where a stage's inputs are looked up in the plan."""
+    """Finds each piece of the run's state among the files of the stage's ancestors."""
 
     def __init__(self, context: StageContext) -> None:
         super().__init__(
@@ -46,18 +44,14 @@ class StoredRun(Run):
 
     @cached_property
     def shape(self) -> Shape:
-        summary = self._context.summary_of(self._training[-1], LearningSummary)
-        return Shape(summary.sizes[0], summary.sizes[1], bool(summary.discrete))
+        return checkpoints.shape_of(self._context.experiment, self._training[-1])
 
     @cached_property
     def agent(self) -> "AgentPart":
-        from pbrl.agents.part import AgentPart
-
         with self.logger.timing("load"):
-            saved = self._tensors(self._training[-1], POLICY, TRAINING)
-            return AgentPart.load(
-                self.agent_setup(), migrations.agent_tensors(saved, self.settings)
-            )
+            stage = self._training[-1]
+            saved = checkpoints.tensors(self._context.experiment, stage, POLICY, TRAINING)
+            return checkpoints.load_agent(self.agent_setup(), saved)
 
     @cached_property
     def learner(self) -> "RewardModel | None":
@@ -73,7 +67,7 @@ class StoredRun(Run):
     @cached_property
     def experience(self) -> list[Experience]:
         read = self._context.replay_of
-        return [Experience(each.end, cache(partial(read, each))) for each in self._training]
+        return [Experience(each.end, partial(read, each)) for each in self._training]
 
     @cached_property
     def rounds(self) -> list[LabelledPairs]:
@@ -114,17 +108,8 @@ class StoredRun(Run):
         return Scale(*scale) if scale else None
 
     def _load_learner(self, stage: Stage | None, *files: str) -> "RewardModel | None":
-        from pbrl.rewards.model import RewardModel
-
         if not stage or not learner_kind(self.settings).path:
             return None
         with self.logger.timing("load"):
-            saved = migrations.learner_tensors(self._tensors(stage, *files), self.settings)
-            return RewardModel.load(self.learner_setup(), saved)
-
-    def _tensors(self, stage: Stage, *files: str) -> "dict[str, Tensor]":
-        """They are safetensors, so loading them runs no pickled code."""
-        import safetensors.torch
-
-        found = (scratch.read(self._context.experiment, stage, name) for name in files)
-        return {key: each for data in found for key, each in safetensors.torch.load(data).items()}
+            saved = checkpoints.tensors(self._context.experiment, stage, *files)
+            return checkpoints.load_learner(self.learner_setup(), saved)

@@ -16,7 +16,6 @@ import numpy as np
 
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.results.export import models
-from pbrl.agents.acting import NumpyPolicy
 from pbrl.compute import gl
 
 _SECONDS_EACH = 120
@@ -47,7 +46,7 @@ def write_model(experiment: Experiment, run: str, folder: Path) -> ModelFiles:
     Raises BadInput if a user's agent cannot be loaded or exported here.
     """
     stage = experiment.plan.stages_of[run][-1]
-    if isinstance(policy := models.read_policy(experiment, stage), NumpyPolicy):
+    if policy := models.read_numpy_policy(experiment, stage):
         np.savez(
             folder / "policy.npz",
             *policy.arrays,

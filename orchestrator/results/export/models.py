@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import safetensors.numpy
 
 from orchestrator.errors import BadInput
+from orchestrator.experiments import checkpoints
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.spec.kinds import kind_of
 from orchestrator.spec.plan import Stage
@@ -14,7 +15,7 @@ from orchestrator.store.layout import POLICY, REWARD
 from orchestrator.store.schemas import LearningSummary
 from orchestrator.system.plugin_errors import explained
 from pbrl.agents import agent_kind
-from pbrl.agents.acting import Policy
+from pbrl.agents.acting import NumpyPolicy, Policy
 from pbrl.envs.actions import ActionSpace, action_space
 from pbrl.plugins import state
 from pbrl.queries.schedule import keeps_policy
@@ -52,9 +53,14 @@ def actions_of(experiment: Experiment, stage: Stage) -> ActionSpace:
 
 def read_policy(experiment: Experiment, stage: Stage) -> Policy:
     """The policy of a learning stage, for a rollout. Only a user's agent needs torch for that."""
+    return read_numpy_policy(experiment, stage) or read_agent(experiment, stage).acting_policy()
+
+
+def read_numpy_policy(experiment: Experiment, stage: Stage) -> NumpyPolicy | None:
+    """The same, if the agent is one of ours."""
     settings = experiment.settings_of(stage)
     if not (numpy_policy := agent_kind(settings).numpy_policy):
-        return read_agent(experiment, stage).acting_policy()
+        return None
     saved = safetensors.numpy.load(experiment.ledger.read(stage.id, POLICY))
     arrays = state.by_key(migrations.agent_tensors(saved, settings), "policy")
     return numpy_policy(arrays, actions_of(experiment, stage).discrete, settings)
@@ -62,23 +68,14 @@ def read_policy(experiment: Experiment, stage: Stage) -> Policy:
 
 def read_agent(experiment: Experiment, stage: Stage) -> "AgentPart":
     """The agent of a learning stage, on the CPU. Only its policy is as it was trained."""
-    import safetensors.torch
     import torch
 
     from pbrl.agents.base import AgentSetup
-    from pbrl.agents.part import AgentPart
 
-    summary, settings = (
-        experiment.ledger.summary(stage.id, LearningSummary),
-        experiment.settings_of(stage),
-    )
-    observation_size, action_size = summary.sizes
-    setup = AgentSetup(
-        observation_size, action_size, bool(summary.discrete), torch.device("cpu"), settings
-    )
-    saved = safetensors.torch.load(experiment.ledger.read(stage.id, POLICY))
+    shape, settings = checkpoints.shape_of(experiment, stage), experiment.settings_of(stage)
+    saved = checkpoints.tensors(experiment, stage, POLICY)
     with explained("agent"):
-        return AgentPart.load(setup, migrations.agent_tensors(saved, settings))
+        return checkpoints.load_agent(AgentSetup(*shape, torch.device("cpu"), settings), saved)
 
 
 def policy_program(experiment: Experiment, stage: Stage) -> bytes:
@@ -93,22 +90,17 @@ def policy_program(experiment: Experiment, stage: Stage) -> bytes:
 
 def reward_program(experiment: Experiment, stage: Stage) -> bytes | None:
     """The same of the reward model that it was learning from, if there was one."""
-    import safetensors.torch
     import torch
 
     from pbrl.portable import programs
     from pbrl.rewards.base import LearnerSetup
-    from pbrl.rewards.model import RewardModel
 
     fitted = experiment.plan.parent(stage, "reward")
     if not fitted or REWARD not in experiment.ledger.commit(fitted.id).files:
         return None
-    settings = experiment.settings_of(fitted)
-    observation_size, action_size = experiment.ledger.summary(stage.id, LearningSummary).sizes
-    setup = LearnerSetup(
-        observation_size, action_size, settings.feedback, torch.device("cpu"), settings
-    )
-    saved = safetensors.torch.load(experiment.ledger.read(fitted.id, REWARD))
+    shape, settings = checkpoints.shape_of(experiment, stage), experiment.settings_of(fitted)
+    setup = LearnerSetup(*shape[:2], settings.feedback, torch.device("cpu"), settings)
+    saved = checkpoints.tensors(experiment, fitted, REWARD)
     with explained("reward"):
-        model = RewardModel.load(setup, migrations.learner_tensors(saved, settings))
+        model = checkpoints.load_learner(setup, saved)
         return programs.reward_program(model, actions_of(experiment, stage))

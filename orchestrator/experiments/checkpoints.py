@@ -1,15 +1,57 @@
-"""Which stages must be computed again, since a stage to come needs their pruned scratch files."""
+"""Loading the agent or the reward learner that a stage has saved.
+
+Critics and optimisers are *scratch* files, which are pruned once the next stages have committed.
+The second half of this module finds the stages that must be computed again for the sake of those.
+"""
 
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from orchestrator.errors import Damaged, Pruned
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.spec.plan import Plan, Stage
-from orchestrator.store import layout
+from orchestrator.store import layout, migrations
+from orchestrator.store.schemas import LearningSummary
+from orchestrator.system.terminal import counted, duration
+from pbrl.training.run import Shape
+
+if TYPE_CHECKING:  # Labellers and videos do without torch, whose LLVM can clash with Mesa's.
+    from pbrl.agents.base import AgentSetup
+    from pbrl.agents.part import AgentPart
+    from pbrl.rewards.base import LearnerSetup
+    from pbrl.rewards.model import RewardModel
 
 
-def read(experiment: Experiment, stage: Stage, name: str) -> bytes:
+def shape_of(experiment: Experiment, stage: Stage) -> Shape:
+    """Return the sizes of the task's observations and actions, as a learning stage noted them."""
+    summary = experiment.ledger.summary(stage.id, LearningSummary)
+    return Shape(summary.sizes[0], summary.sizes[1], bool(summary.discrete))
+
+
+def load_agent(setup: "AgentSetup", saved: migrations.Tensors) -> "AgentPart":
+    """Make an agent from what `tensors` gives, whichever release has stored that."""
+    from pbrl.agents.part import AgentPart
+
+    return AgentPart.load(setup, migrations.agent_tensors(saved, setup.settings))
+
+
+def load_learner(setup: "LearnerSetup", saved: migrations.Tensors) -> "RewardModel":
+    """The same of a reward learner."""
+    from pbrl.rewards.model import RewardModel
+
+    return RewardModel.load(setup, migrations.learner_tensors(saved, setup.settings))
+
+
+def tensors(experiment: Experiment, stage: Stage, *files: str) -> migrations.Tensors:
+    """Return those in some of a stage's files. They are safetensors, so no pickled code runs."""
+    import safetensors.torch
+
+    found = (_read(experiment, stage, name) for name in files)
+    return {key: each for data in found for key, each in safetensors.torch.load(data).items()}
+
+
+def _read(experiment: Experiment, stage: Stage, name: str) -> bytes:
     """Return a stage's file, or what has been made in its place. Raises Pruned if there is none."""
     try:
         return experiment.ledger.read(stage.id, name)
@@ -64,3 +106,16 @@ def seconds_taken(experiment: Experiment, stages: Iterable[Stage]) -> float:
     experiment.ledger.fetch(names)
     commits = (commit for commit in experiment.ledger.known() if commit.stage in names)
     return sum(sum(commit.seconds.values()) for commit in commits)
+
+
+def recomputing_notice(experiment: Experiment) -> list[str]:
+    """Say what it will cost to make pruned files again, if any are needed."""
+    stages = ahead(experiment, experiment.ledger.verified())
+    if not stages:
+        return []
+    seconds = seconds_taken(experiment, stages)
+    return [
+        f"Critics or optimisers have been pruned, and will be recomputed from the stored labels "
+        f"first: {counted(len(stages), 'stage')}, which took {duration(seconds)} of one core. "
+        "Nobody is asked again."
+    ]
