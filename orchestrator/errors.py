@@ -18,6 +18,10 @@ class StoreError(PbrlError):
     """The store cannot be read or written."""
 
 
+class Denied(StoreError):
+    """This account may not use a file or a folder in the store."""
+
+
 class Damaged(StoreError):
     """A file in the store is missing, or is not as it was written."""
 

@@ -1,17 +1,19 @@
 """An experiment in a store: its spec and plan. Runs can be added and made longer."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import IO
 
-from orchestrator.errors import BadInput, Damaged, did_you_mean, quoted
+from orchestrator.errors import BadInput, Damaged, Denied, did_you_mean, quoted
 from orchestrator.experiments import code_usage
 from orchestrator.experiments.ledger import Ledger, TableCache
 from orchestrator.spec.plan import Plan, Run, Stage
 from orchestrator.spec.resolved import Spec, checked_name
 from orchestrator.store import backups, layout, records
 from orchestrator.store.base import Store
+from orchestrator.store.redaction import has_secret_argument
 from orchestrator.store.schemas import ExperimentRecord, GivenFile, Origin
 from pbrl.labellers import labeller_of
 from pbrl.queries.schedule import round_sizes
@@ -79,6 +81,14 @@ class Experiment:
     def unreadable(store: Store, name: str) -> "Experiment":
         """Return one with no id and no runs, which stands for a folder whose record is lost."""
         return Experiment(store, name, "", 0, Spec(name, (), (), {}), Plan({}, {}))
+
+    def hide_secrets(self) -> None:
+        """Keep them from other accounts. A secret argument closes the whole folder.
+
+        Besides the record, its backup and any error or warning may have the argument's value.
+        """
+        whole = any(map(has_secret_argument, self.spec.all_settings()))
+        self.store.hide_secrets(self.folder, whole=whole)
 
     def lock_file(self, name: str) -> IO[str]:
         """Open a file for `flock`, which keeps out the other processes that share `store.local`."""
@@ -156,9 +166,13 @@ def is_taken(store: Store, name: str) -> bool:
 
 
 def experiment_names(store: Store) -> list[str]:
-    """Return the names of the store's experiments, damaged ones included, sorted."""
-    folders = store.folders(layout.EXPERIMENTS)  # A hidden one is another program's.
-    return [name for name in folders if not name.startswith(".") and is_taken(store, name)]
+    """Return the names of the experiments that this account may read, damaged ones too, sorted."""
+    names = []
+    for name in store.folders(layout.EXPERIMENTS):
+        with suppress(Denied):
+            if not name.startswith(".") and is_taken(store, name):  # A hidden one is not ours.
+                names.append(name)
+    return names
 
 
 def all_experiments(store: Store) -> tuple[list[Experiment], dict[str, str]]:
@@ -185,7 +199,6 @@ def newest(store: Store) -> Experiment:
 def open_experiment(store: Store, name: str) -> Experiment:
     """Read an experiment from the store. Raises BadInput if it has none of this name."""
     key = record_key(checked_name(name, "experiment"))
-    store.hide_secrets(layout.experiment_folder(name))
     record = records.load(store, key, ExperimentRecord)
     if record is None and is_taken(store, name):
         record = backups.load(store, key, ExperimentRecord)
@@ -195,4 +208,6 @@ def open_experiment(store: Store, name: str) -> Experiment:
         raise BadInput(
             f"no experiment {quoted(name)} in {store.uri}{did_you_mean(name, names, others)}"
         )
-    return Experiment.from_record(store, name, record)
+    experiment = Experiment.from_record(store, name, record)
+    experiment.hide_secrets()
+    return experiment

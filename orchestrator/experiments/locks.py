@@ -85,6 +85,7 @@ def filling(new: Experiment) -> Iterator[None]:
 def finish(new: Experiment) -> None:
     """Store the record of an experiment that has been filled. From then on it can be opened."""
     store = new.store
+    new.hide_secrets()
     if not records.create(store, record_key(new.name), new.to_record()):
         raise BadInput(f"{quoted(new.name)} exists in {store.uri}; choose another name")
     store.delete(layout.unfinished(new.folder))

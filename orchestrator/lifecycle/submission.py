@@ -15,8 +15,7 @@ from orchestrator.spec.kinds import kind_of
 from orchestrator.spec.kinds.planning import make_plan
 from orchestrator.spec.resolved import Spec
 from orchestrator.store import backups, layout, records
-from orchestrator.store.base import Store, require_atomic
-from orchestrator.store.schemas import SUBMISSION
+from orchestrator.store.base import Store, put_back, require_atomic
 from orchestrator.system.user_sources import read_sources
 
 _MOST_DIFFERENCES = 20
@@ -72,6 +71,7 @@ class Submission:
             latest_session(stored).withdraw_posted()
         # Even without new stages, its reservations may have changed.
         if experiment.spec != stored.spec or experiment.given != stored.given:
+            experiment.hide_secrets()
             records.save(store, record_key(stored.name), experiment.to_record())
         backups.complete(store, stored.folder)
         return experiment
@@ -122,8 +122,7 @@ def handing_on(store: Store, spec: Spec, *, extend: bool = False) -> Iterator[Ex
     """
     key = record_key(spec.name)
     with submitting(store, spec, extend=extend) as submission:
-        keys = (key, layout.backup(key), f"{submission.experiment.folder}/{SUBMISSION}")
-        before = {each: store.read(each) for each in keys}
+        before = {each: store.read(each) for each in (key, layout.backup(key))}
         experiment = submission.save()
         saved = store.read(key), latest_session(experiment).number
     try:
@@ -132,14 +131,10 @@ def handing_on(store: Store, spec: Spec, *, extend: bool = False) -> Iterator[Ex
         with locks.holding(store, spec.name):
             if saved != (store.read(key), latest_session(experiment).number):
                 raise  # Another command has gone on from it.
-            if not submission.stored:
+            if submission.stored:
+                put_back(store, before)
+            else:
                 locks.erase(store, spec.name)
-                raise
-            for each, data in before.items():
-                if data is None:
-                    store.delete(each)
-                else:
-                    store.write(each, data)
         raise
 
 

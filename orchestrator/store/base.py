@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
@@ -62,8 +62,8 @@ class Store(Protocol):
     def size(self, prefix: str) -> int:
         """Return the bytes of all the files under a folder."""
 
-    def hide_secrets(self, folder: str) -> None:
-        """Keep an experiment's secrets and people's names from the machine's other users."""
+    def hide_secrets(self, folder: str, *, whole: bool) -> None:
+        """Keep an experiment's links and people's names, or the `whole`, from other accounts."""
 
 
 def open_store(uri: str, *, outage_seconds: float = 0) -> Store:
@@ -116,3 +116,12 @@ def require_atomic(store: Store) -> None:
             f"--store: {store.uri} let {winners} writers create one file, so it cannot hold "
             "commits; it must honour conditional writes (If-None-Match)"
         )
+
+
+def put_back(store: Store, before: Mapping[str, bytes | None]) -> None:
+    """Give each key the content that `read` gave earlier, and delete those that had none."""
+    for key, data in before.items():
+        if data is None:
+            store.delete(key)
+        else:
+            store.write(key, data)

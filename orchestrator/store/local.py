@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from orchestrator.errors import StoreError
+from orchestrator.errors import Denied, StoreError
 from orchestrator.store import layout
 from orchestrator.store.layout import VOTES
 
@@ -25,6 +25,7 @@ _DISK_SECONDS = 1.5
 _LOOK_SECONDS = 0.1  # Between the first two looks. It doubles.
 _IN_VAIN_SECONDS = 300  # After one wait in vain the files are taken to be really gone, for so long.
 _OWNER_ONLY = 0o600
+_OF_OTHERS = 0o077  # The permissions of the group, and of everyone else.
 _NO_LINKS = (errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
@@ -135,14 +136,15 @@ class LocalStore:
                 total += (self.root / key).stat().st_size
         return total
 
-    def hide_secrets(self, folder: str) -> None:
+    def hide_secrets(self, folder: str, *, whole: bool) -> None:
         """Make an experiment's private files their owner's alone, which a copy's may not be."""
-        if not any((self.root / at(folder)).exists() for at in (layout.people, layout.votes)):
-            return
-        for key in filter(self._is_private, self.keys(folder)):
+        private = [folder] if whole else []
+        if any((self.root / at(folder)).exists() for at in (layout.people, layout.votes)):
+            private += filter(self._is_private, self.keys(folder))
+        for path in (self.root / key for key in private):
             with suppress(OSError):  # It may be another user's, or on a read-only disk.
-                if (self.root / key).stat().st_mode & 0o077:
-                    (self.root / key).chmod(_OWNER_ONLY)
+                if (mode := path.stat().st_mode) & _OF_OTHERS:
+                    path.chmod(mode & ~_OF_OTHERS)
 
     def _is_private(self, key: str) -> bool:
         """A sealed round's table is a copy of its stored votes. A simulated crowd stores none."""
@@ -194,7 +196,8 @@ class LocalStore:
                 message += (
                     "; the disk is full: free some space and resume, as every commit is intact"
                 )
-            raise StoreError(message) from error
+            kind = Denied if isinstance(error, PermissionError) else StoreError
+            raise kind(message) from error
 
 
 def _sync_folder(folder: Path) -> None:

@@ -53,6 +53,20 @@ def is_redacted(value: Any) -> bool:
     return HIDDEN in str(value)
 
 
+def has_secret_argument(settings: Settings) -> bool:
+    """Return whether a part is given a secret. An absolute path is hidden too, but is no secret."""
+    found = []
+
+    def note(value: Any, is_secret: bool) -> None:
+        if is_secret:
+            found.append(_redacted_leaf(value, is_secret) != value)
+        elif isinstance(value, str):
+            found.append(_without_secrets(value) != value)
+
+    _map_leaves(note, settings.args, is_secret=False)
+    return any(found)
+
+
 class Redactor:
     """Redacts free text, such as an error, which may quote a setting or an environment variable."""
 
@@ -138,6 +152,10 @@ def _redacted_leaf(value: Any, is_secret: bool) -> Any:
 
 
 def _redacted_text(text: str) -> str:
+    return _PATH.sub(lambda found: _last_name(found[0]), _without_secrets(text))
+
+
+def _without_secrets(text: str) -> str:
     def named_value(found: re.Match[str]) -> str:
         is_secret = _names_a_secret(found["name"])
         return found[0].removesuffix(found["value"]) + HIDDEN if is_secret else found[0]
@@ -146,7 +164,7 @@ def _redacted_text(text: str) -> str:
     text = _TOKEN.sub(HIDDEN, text)
     for pattern in _NAMED_VALUES:
         text = pattern.sub(named_value, text)
-    return _PATH.sub(lambda found: _last_name(found[0]), text)
+    return text
 
 
 def _last_name(path: str) -> str:

@@ -129,7 +129,7 @@ class S3Store:
         """Return the bytes of all the objects under a prefix."""
         return sum(entry["Size"] for entry in self._list(prefix, "Contents"))
 
-    def hide_secrets(self, folder: str) -> None:
+    def hide_secrets(self, folder: str, *, whole: bool) -> None:
         """Do nothing: only those who have the bucket's keys can read an object."""
 
     @cached_property

@@ -13,8 +13,7 @@ from orchestrator.errors import BadInput
 from orchestrator.experiments import locks
 from orchestrator.experiments.sessions import begin_session
 from orchestrator.labelling import imports
-from orchestrator.lifecycle import forks as forking
-from orchestrator.lifecycle import submission
+from orchestrator.lifecycle import forks, submission
 from orchestrator.store.base import open_store, overlapped
 from orchestrator.system import live
 from testbed import services
@@ -22,6 +21,8 @@ from tests.commands import tiny_arguments
 from tests.labelling import HUMAN, cast, opened_copy, the_round
 from tests.support import tiny_spec
 from workers.commands import launch
+from workers.executors import cluster_jobs
+from workers.executors.jobs_api import JobOutcome
 from workers.service.server import Service
 
 RECORD = "experiments/{}/experiment.json"
@@ -92,16 +93,14 @@ def test_of_two_forks_to_one_name_one_is_stored_whole(study, monkeypatch):
     together, holding = Barrier(2), locks.holding
     monkeypatch.setattr(locks, "holding", lambda *both: (together.wait(60), holding(*both))[1])
     with ThreadPoolExecutor(2) as threads:
-        forks = {
-            epochs: threads.submit(
-                forking.fork, study.open(), "new", 0, [f"reward.epochs={epochs}"]
-            )
+        tries = {
+            epochs: threads.submit(forks.fork, study.open(), "new", 0, [f"reward.epochs={epochs}"])
             for epochs in (7, 9)
         }
-    (winner,) = (epochs for epochs, fork in forks.items() if not fork.exception())
-    assert "exists" in str(forks[7 if winner == 9 else 9].exception())
+    (winner,) = (epochs for epochs, fork in tries.items() if not fork.exception())
+    assert "exists" in str(tries[7 if winner == 9 else 9].exception())
     stored = study.open("new")
-    assert stored.id == forks[winner].result().id
+    assert stored.id == tries[winner].result().id
     assert [each.reward.epochs for each in stored.spec.conditions.values()] == [winner]
 
 
@@ -166,7 +165,6 @@ def test_a_spec_that_a_coordinator_elsewhere_refuses_is_taken_back(study, name):
     with pytest.raises(BadInput, match="no GPU"):  # noqa: SIM117
         with submission.handing_on(study.store, spec, extend=True):
             assert study.runs(name, "steps") == [160]
-            study.store.write(f"experiments/{name}/cluster.json", b"")
             raise BadInput("no GPU")
     assert contents(study.store) == before
 
@@ -174,3 +172,37 @@ def test_a_spec_that_a_coordinator_elsewhere_refuses_is_taken_back(study, name):
         begin_session(stored, []).renew(ended=True)  # Another command has got in between.
         raise BadInput("already running")
     assert study.runs(name, "steps") == [160]
+
+
+class Cluster:
+    """Its jobs are refused at once, or else begin a session and end."""
+
+    def __init__(self, address, experiment=None):
+        self.address, self._experiment = address, experiment
+
+    def submit(self, job, *_):
+        if self._experiment:
+            begin_session(self._experiment, [], job=job).renew(ended=True)
+
+    def alive(self, job):
+        return False
+
+    def outcome(self, job):
+        return JobOutcome(BadInput.exit_code, "head", "\nerror: no GPU")
+
+
+def test_a_cluster_that_refuses_a_job_is_not_where_resume_goes_next(study):
+    def hand_over(cluster, workers):
+        cluster_jobs.hand_over(study.open(), cluster, cluster_jobs.JobOptions(workers), print)
+
+    with pytest.raises(BadInput, match="no GPU"):
+        hand_over(Cluster("http://refusing"), workers=9)
+    assert cluster_jobs.last_submission(study.open()) is None
+
+    hand_over(Cluster("http://working", study.open()), workers=2)
+    before = contents(study.store)
+    with pytest.raises(BadInput, match="no GPU"):
+        hand_over(Cluster("http://refusing"), workers=9)
+    assert contents(study.store) == before
+    submitted = cluster_jobs.last_submission(study.open())
+    assert (submitted.address, submitted.flags) == ("http://working", {"workers": 2})

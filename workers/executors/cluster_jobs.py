@@ -17,6 +17,7 @@ from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.sessions import CoordinatorSession, latest_session, require_vacant
 from orchestrator.experiments.status import read_status
 from orchestrator.store import records
+from orchestrator.store.base import put_back
 from orchestrator.store.schemas import SUBMISSION, Submission, modules_key
 from orchestrator.system.user_sources import MOST_BYTES, MOST_FILES
 from pbrl.plugins.loading import OUR_MODULES
@@ -51,8 +52,7 @@ class JobOptions:
 
 def last_submission(experiment: Experiment) -> Submission | None:
     """Where and how the experiment was last submitted, if it ever was."""
-    stored = records.read(experiment.store, _key(experiment, SUBMISSION))
-    return Submission.from_json(stored) if stored else None
+    return records.load(experiment.store, _key(experiment, SUBMISSION), Submission)
 
 
 def hand_over(
@@ -61,7 +61,7 @@ def hand_over(
     """Submit a job, unless one runs the experiment already. Returns the job's id.
 
     It returns once the job's coordinator has taken charge. Without `wait`, it gives up watching a
-    job that stays in the cluster's queue.
+    job that stays in the cluster's queue. A job that is refused does not count as a submission.
     """
     before = last_submission(experiment)
     if running := _job_in_charge(experiment, jobs, before, say):
@@ -79,9 +79,16 @@ def hand_over(
 
     job = f"pbrl-{experiment.name}-{uuid.uuid4().hex[:8]}"
     jobs.submit(job, _entrypoint(experiment, flags), modules, say)
-    record = Submission(jobs.address, flags, archive)
-    experiment.store.write(_key(experiment, SUBMISSION), records.encode(record.to_json()))
-    return _await_start(next_session, jobs, job, say, wait=wait)
+    key = _key(experiment, SUBMISSION)
+    earlier = {key: experiment.store.read(key)}
+    # Stored before the wait, since the job goes on even if this command is interrupted.
+    records.save(experiment.store, key, Submission(jobs.address, flags, archive))
+    try:
+        return _await_start(next_session, jobs, job, say, wait=wait)
+    except BadInput:
+        if not next_session.lease():  # Else the record may be that of the job which has begun.
+            put_back(experiment.store, earlier)
+        raise
 
 
 def left_to_the_user(experiment: Experiment) -> bool:

@@ -1,10 +1,17 @@
 """What is hidden from those whom results are shared with, and what is not."""
 
+import errno
+from pathlib import Path
+
 import pytest
 
-from orchestrator.store.redaction import Redactor, redacted
+from orchestrator.errors import Denied
+from orchestrator.experiments.experiment import all_experiments, open_experiment
+from orchestrator.lifecycle.submission import submit
+from orchestrator.store.redaction import Redactor, has_secret_argument, redacted
 from pbrl.settings import Settings
 from pbrl.settings.keys import flatten, unflatten
+from tests.support import tiny, tiny_spec
 
 SECRET_NAMES = """api_key apiKey APIKEY openai_key key key2 hf_token token password db_passwd
 client_secret aws_access_key_id credentials auth webhook_url jwt db_pw"""
@@ -88,3 +95,59 @@ def test_a_message_loses_a_folder_whose_name_has_a_space(tmp_path, monkeypatch):
     (folder := tmp_path / "Ann Smith").mkdir()
     monkeypatch.chdir(folder)
     assert Redactor([])(f"failed ({folder}/arm.py, line 7)") == "failed ([hidden]/arm.py, line 7)"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_secret"),
+    [
+        ("api_key", "abc", True),
+        ("options", {"auth": [123456]}, True),
+        ("server", "https://ann:abc@host/v1", True),
+        ("command", ["sim", "--token", "abc"], True),
+        ("api_key", "", False),
+        ("max_tokens", 4096, False),
+        ("weights", "/home/ann/arm.pt", False),
+    ],
+)
+def test_only_a_secret_counts_as_a_secret_argument(name, value, is_secret):
+    assert has_secret_argument(unflatten({f"args.labeller.{name}": value})) == is_secret
+
+
+def judge(segments, true_reward, generator, api_key=""):
+    return (true_reward[:, 0].sum(1) > true_reward[:, 1].sum(1)).astype(float)
+
+
+def test_a_secret_argument_closes_its_experiment_to_other_accounts(tmp_path):
+    def is_open(name):
+        return bool((tmp_path / "experiments" / name).stat().st_mode & 0o077)
+
+    judged, secret = f"labeller={__name__}:judge", "args.labeller.api_key=hunter2"
+    store = tiny(tmp_path, judged, secret, name="new").store
+    tiny(tmp_path, judged, "conditions={a: {}}", name="extended")
+    (tmp_path / "experiments/extended").chmod(0o755)
+    open_experiment(store, "extended")
+    assert not is_open("new") and is_open("extended")
+
+    more = "conditions={a: {}, b: {args.labeller.api_key: hunter2}}"
+    submit(store, tiny_spec(judged, more, name="extended"), extend=True)
+    assert not is_open("extended")
+
+    (tmp_path / "experiments/new").chmod(0o755)  # As a copy, or an earlier release, has it.
+    open_experiment(store, "new")
+    assert not is_open("new")
+
+
+def test_another_account_s_closed_experiment_is_left_out_of_a_listing(tmp_path, monkeypatch):
+    store, _ = (tiny(tmp_path, name=name).store for name in ("ours", "theirs"))
+    read_bytes = Path.read_bytes
+
+    def as_another_account(path):  # No permission stops root, who may be running the tests.
+        if "theirs" in path.parts:
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return read_bytes(path)
+
+    monkeypatch.setattr(Path, "read_bytes", as_another_account)
+    found, damaged = all_experiments(store)
+    assert [each.name for each in found] == ["ours"] and not damaged
+    with pytest.raises(Denied, match=r"theirs/experiment\.json: Permission denied"):
+        open_experiment(store, "theirs")
