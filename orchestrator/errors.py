@@ -46,6 +46,19 @@ def quoted(value: object) -> str:
     return f'"{text}"'
 
 
+def first_few(items: Iterable[str], most: int) -> list[str]:
+    """Return up to `most` of these names or lines, and then how many more there are."""
+    every = list(items)
+    more = len(every) - most
+    return [*every[:most], f"and {more:,} more"] if more > 0 else every
+
+
+def listed(names: Iterable[str], most: int = 5) -> str:
+    """Return the same in one line, as in `a, b and 3 more`."""
+    shown = first_few(names, most)
+    return " ".join([", ".join(shown[:most]), *shown[most:]])
+
+
 def did_you_mean(word: str, known: Iterable[str], otherwise: str = "") -> str:
     """Return the end of a message that suggests the closest known word, if any is close."""
     close = difflib.get_close_matches(word[:100], list(known), n=1)

@@ -2,9 +2,9 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-from orchestrator.errors import BadInput
+from orchestrator.errors import BadInput, listed
 from orchestrator.experiments import code_history
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.snapshot import Status
@@ -12,8 +12,6 @@ from orchestrator.experiments.status import read_status
 from orchestrator.store import layout
 from orchestrator.system.user_sources import file_of, is_absent, read_sources
 from pbrl import plugins
-
-_MOST_SHOWN = 8
 
 
 def changed(experiment: Experiment, status: Status | None = None) -> str | None:
@@ -45,11 +43,12 @@ def changed(experiment: Experiment, status: Status | None = None) -> str | None:
         edited = {file for file, checksum in part.checksums.items() if then.get(file) != checksum}
         # Where nothing was edited, a file that is still imported has gone.
         files |= edited or {f"{file} (missing)" for file in then.keys() - code.files.keys()}
-    kept = [_address(experiment, version) for _, version, _ in edits]
+    affected = dict.fromkeys(condition for condition, _, _ in edits)
+    kept = dict.fromkeys(_address(experiment, version) for _, version, _ in edits)
     return (
         f"warning: your code differs from what made the stored runs of {experiment.name}.\n"
-        f"  Changed: {_listed(sorted(files))}. Affected: {_listed([each[0] for each in edits])}.\n"
-        f"  The code that ran is kept in {_listed(kept)}.\n"
+        f"  Changed: {listed(sorted(files))}. Affected: {listed(affected)}.\n"
+        f"  The code that ran is kept in {listed(kept)}.\n"
         "  Stored results are not made again, and further stages would mix the versions. For a "
         "fresh result, run the spec with another --name."
     )
@@ -72,7 +71,7 @@ def absent(experiment: Experiment, needed: Iterable[str]) -> str | None:
     if experiment.store.remote:
         how = f"download {_address(experiment, best)}/ and name that folder in {plugins.CODE}"
     return (
-        f"The store has a copy of {_listed(held[best])}, which is not here. "
+        f"The store has a copy of {listed(held[best])}, which is not here. "
         f"If you trust it, {how}, and repeat the command."
     )
 
@@ -85,9 +84,3 @@ def absent_in(experiment: Experiment, message: str) -> str | None:
 
 def _address(experiment: Experiment, version: str) -> str:
     return f"{experiment.store.uri}/{layout.code_copy(experiment.folder, version)}"
-
-
-def _listed(names: Sequence[str]) -> str:
-    names = list(dict.fromkeys(names))
-    more = len(names) - _MOST_SHOWN
-    return ", ".join(names[:_MOST_SHOWN]) + (f" and {more:,} more" if more > 0 else "")

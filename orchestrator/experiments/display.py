@@ -16,21 +16,7 @@ from orchestrator.experiments.metrics import Spread
 from orchestrator.experiments.snapshot import RunStatus, Status
 from orchestrator.spec.kinds import kind_of_task
 from orchestrator.store.schemas import ConditionCode
-from orchestrator.system.terminal import counted, duration, make_console, table
-
-__all__ = [
-    "MIXED_MARK",
-    "Watcher",
-    "counted",
-    "duration",
-    "headline",
-    "make_console",
-    "mixture",
-    "overview",
-    "results",
-    "table",
-    "watching",
-]
+from orchestrator.system.terminal import counted, duration, table
 
 MIXED_MARK = "(mixed code)"  # Follows the name of a condition that mixes versions of users' code.
 
@@ -152,13 +138,10 @@ def mixture(code: ConditionCode) -> str:
 
 def results(status: Status) -> Table | None:
     """Return a table of the final results over seeds, or None if no run has finished."""
-    groups: defaultdict[tuple[str, str], list[RunStatus]] = defaultdict(list)
-    for run in status.runs:
-        groups[run.task, run.condition].append(run)
     mixed = {(each["task"], each["condition"]) for each in status.mixed}
     with_success = _any_success(status)
     rows = []
-    for (task, condition), runs in groups.items():
+    for (task, condition), runs in status.by_condition().items():
         finals = [run.final_return for run in runs if run.final_return is not None]
         finished = sum(run.state == "done" for run in runs)
         if not finished:

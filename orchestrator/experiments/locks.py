@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from orchestrator.errors import BadInput, StoreError, quoted
-from orchestrator.experiments.experiment import Experiment, is_taken, open_experiment, record_key
+from orchestrator.errors import BadInput, StoreError
+from orchestrator.experiments.experiment import Experiment, open_experiment
 from orchestrator.experiments.sessions import EXPIRY_SECONDS, HEARTBEAT_SECONDS, Lease
 from orchestrator.spec.resolved import checked_name
 from orchestrator.store import backups, layout, records
@@ -51,56 +51,6 @@ def changing(experiment: Experiment) -> Iterator[None]:
             raise BadInput(f"{name} has been deleted meanwhile, and its name given to another")
         yield
         backups.complete(store, experiment.folder)
-
-
-def require_free(store: Store, name: str) -> None:
-    """Raise BadInput if an experiment has this name, and Damaged if its record is unreadable."""
-    if is_taken(store, name):
-        open_experiment(store, name)
-        raise BadInput(f"{quoted(name)} exists in {store.uri}; choose another name")
-
-
-@contextmanager
-def filling(new: Experiment) -> Iterator[None]:
-    """Claim a free name, whose lease the caller holds, and let the block copy files into it.
-
-    If the block fails, the name is free again. Otherwise `finish` makes it an experiment.
-    """
-    store, mark = new.store, layout.unfinished(new.folder)
-    require_free(store, new.name)
-    if store.read(mark) is not None:  # A command was killed here, and has left only copies.
-        erase(store, new.name)
-    if not store.create(mark, b""):
-        raise BadInput(f"{quoted(new.name)} is being made in {store.uri}; choose another name")
-    try:
-        yield
-    except BaseException:
-        with suppress(StoreError):
-            erase(store, new.name)
-            if store.remote:  # Copies that are under way may still arrive.
-                store.write(mark, b"")
-        raise
-
-
-def finish(new: Experiment) -> None:
-    """Store the record of an experiment that has been filled. From then on it can be opened."""
-    store = new.store
-    new.hide_secrets()
-    if not records.create(store, record_key(new.name), new.to_record()):
-        raise BadInput(f"{quoted(new.name)} exists in {store.uri}; choose another name")
-    store.delete(layout.unfinished(new.folder))
-    backups.complete(store, new.folder)
-
-
-def erase(store: Store, name: str) -> None:
-    """Delete a name's folder. Its record or mark goes last, so that this can be repeated."""
-    folder = layout.experiment_folder(name)
-    # These first, so that what an interruption leaves is no damage.
-    for inner in (layout.commits(folder), layout.backup(folder)):
-        store.delete_folder(inner)
-    for inner in store.folders(folder):
-        store.delete_folder(f"{folder}/{inner}")
-    store.delete_folder(folder)
 
 
 def _acquire(store: Store, name: str) -> tuple[str, Lease]:

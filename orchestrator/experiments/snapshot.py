@@ -51,6 +51,13 @@ class Status(StatusRecord):
         """The tasks and conditions whose runs mix versions of the user's code."""
         return [each for each in self.code if each["mixed"]]
 
+    def by_condition(self) -> dict[tuple[str, str], list[RunStatus]]:
+        """Return the runs of each task and condition."""
+        groups: dict[tuple[str, str], list[RunStatus]] = {}
+        for run in self.runs:
+            groups.setdefault((run.task, run.condition), []).append(run)
+        return groups
+
     def to_record(self) -> dict[str, Any]:
         """Return it as `pbrl status --json` prints it."""
         return self.to_json()

@@ -4,7 +4,6 @@ import shutil
 from contextlib import suppress
 
 from orchestrator.errors import Damaged
-from orchestrator.experiments import locks
 from orchestrator.experiments.experiment import Experiment, is_taken, open_experiment
 from orchestrator.experiments.sessions import require_vacant
 from orchestrator.spec.resolved import checked_name
@@ -51,6 +50,17 @@ def describe(store: Store, name: str) -> list[str]:
 
 def delete(store: Store, name: str) -> None:
     """Delete all of an experiment. The caller holds the lease on its name."""
-    locks.erase(store, name)
+    erase(store, name)
     folder = store.local / layout.experiment_folder(name)  # A remote store's lie apart from it.
     shutil.rmtree(folder, ignore_errors=True)
+
+
+def erase(store: Store, name: str) -> None:
+    """Delete a name's folder. Its record or mark goes last, so that this can be repeated."""
+    folder = layout.experiment_folder(name)
+    # These first, so that what an interruption leaves is no damage.
+    for inner in (layout.commits(folder), layout.backup(folder)):
+        store.delete_folder(inner)
+    for inner in store.folders(folder):
+        store.delete_folder(f"{folder}/{inner}")
+    store.delete_folder(folder)

@@ -1,26 +1,22 @@
-"""`--extend` with more steps or more rounds: the longer plan, in which nothing done is redone."""
+"""`--extend`: a stored experiment with more runs or longer ones, in which nothing is redone."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
-from orchestrator.errors import BadInput
+from orchestrator.errors import BadInput, first_few
+from orchestrator.experiments.checkpoints import recomputing_notice
 from orchestrator.experiments.experiment import Experiment
+from orchestrator.experiments.sessions import require_vacant
 from orchestrator.spec import history
 from orchestrator.spec.kinds import kind_of
-from orchestrator.spec.plan import Plan, Stage
+from orchestrator.spec.kinds.planning import make_plan
+from orchestrator.spec.plan import Stage
 from orchestrator.spec.resolved import Spec
 from orchestrator.spec.usage import uses
 from pbrl.queries.schedule import boundaries, fits_without_asking, round_sizes, round_steps
 from pbrl.settings import Earlier, Settings
 
-
-@dataclass(frozen=True)
-class Lengthened:
-    """A stored experiment's spec with longer runs."""
-
-    spec: Spec
-    standing: Plan  # The stages that stay as they are.
-    warnings: list[str]
+_MOST_DIFFERENCES = 20
 
 
 @dataclass(frozen=True)
@@ -32,7 +28,40 @@ class _Reached:
     has_fitted: bool = False  # Some stage after exploration has committed.
 
 
-def longer(stored: Spec, asked: Spec) -> dict[str, Settings]:
+def as_asked(stored: Experiment, spec: Spec, *, extend: bool) -> Experiment:
+    """The stored experiment with all that the spec adds. Raises BadInput for any other change."""
+    old, spec = stored.spec, spec.as_swept_in(stored.spec)
+    additions = old.grid_differences(spec)
+    if kind_of(old) is not kind_of(spec):
+        raise _refusal(stored, additions, addable=False)
+    longer = _longer(old, spec)
+    changes = replace(old, conditions={**old.conditions, **longer}).differences(spec)
+    if (additions or longer) and not extend:
+        raise _refusal(stored, additions + old.differences(spec), addable=not changes)
+    if changes:
+        raise _refusal(stored, changes, addable=False)
+
+    both = replace(old.joined(spec), warnings=spec.warnings)
+    if not longer and not both.grid_differences(old):
+        return replace(stored, spec=both)
+    require_vacant(stored)  # What it commits meanwhile would not fit the new plan.
+    if not longer:
+        return replace(stored, spec=both, plan=make_plan(both, stored.plan))
+    return _lengthened(stored, spec, longer)
+
+
+def _refusal(stored: Experiment, lines: list[str], *, addable: bool) -> BadInput:
+    message = [
+        f'name: "{stored.name}" exists in {stored.store.uri} with another spec (stored -> asked):',
+        *(f"  {line}" for line in first_few(lines, _MOST_DIFFERENCES)),
+        f"Choose another with --name, or go on with the stored one: pbrl resume {stored.name}",
+    ]
+    if addable:
+        message.append("To add what is new to it, say --extend")
+    return BadInput("\n".join(message))
+
+
+def _longer(stored: Spec, asked: Spec) -> dict[str, Settings]:
     """The stored conditions that `asked` gives more steps or rounds, with those and no past."""
     found = {}
     for name in (name for name in stored.conditions if name in asked.conditions):
@@ -51,12 +80,12 @@ def longer(stored: Spec, asked: Spec) -> dict[str, Settings]:
     return found
 
 
-def lengthen(stored: Experiment, conditions: dict[str, Settings]) -> Lengthened:
-    """`conditions` is what `longer` gives."""
+def _lengthened(stored: Experiment, spec: Spec, longer: dict[str, Settings]) -> Experiment:
+    """`longer` is what `_longer` gives. Its spec warns of where it differs from an unbroken run."""
     committed = stored.ledger.listed()
     reached = _reached(stored, committed)
-    settings, replanned, warnings = dict(stored.spec.conditions), set(), []
-    for name, asked in conditions.items():
+    settings, replanned, warnings = dict(stored.spec.conditions), set(), [*spec.warnings]
+    for name, asked in longer.items():
         old = settings[name]
         unbroken = history.with_records(asked, history.to_records(old))
         if reached[name].step < old.steps and _agree_so_far(old, unbroken, reached[name]):
@@ -79,7 +108,10 @@ def lengthen(stored: Experiment, conditions: dict[str, Settings]) -> Lengthened:
             stage.precedes(reached[n].step, reached[n].rounds) for n in names
         )
 
-    return Lengthened(replace(stored.spec, conditions=settings), stored.plan.part(stands), warnings)
+    both = replace(stored.spec, conditions=settings).joined(spec)
+    experiment = replace(stored, spec=both, plan=make_plan(both, stored.plan.part(stands)))
+    warnings += recomputing_notice(experiment)
+    return replace(experiment, spec=replace(both, warnings=tuple(warnings)))
 
 
 def _reached(stored: Experiment, committed: Collection[str]) -> dict[str, _Reached]:

@@ -5,7 +5,6 @@ from typing import Any
 
 from orchestrator.errors import BadInput
 from orchestrator.experiments import code_notices
-from orchestrator.experiments.display import duration
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.lifecycle import reuse, start_files, submission, trials
 from orchestrator.spec.kinds import kind_of, preset_and_method
@@ -13,6 +12,7 @@ from orchestrator.spec.kinds.base import Estimate
 from orchestrator.spec.plan import Stage
 from orchestrator.spec.resolved import Spec
 from orchestrator.system.processes import usable_cores
+from orchestrator.system.terminal import duration
 from orchestrator.system.user_sources import read_sources
 from pbrl.queries.schedule import pairs_asked
 
@@ -56,7 +56,8 @@ def forecast(experiment: Experiment, price_per_vote: float | None) -> dict[str, 
         start_files.read(spec, stored if stored and not stored.spec.differences(spec) else None)
 
     seconds, stored_bytes = zip(*estimates(spec), strict=True)
-    reused = {stage.id for stage in reuse.reusable_stages(experiment)} if spec.reuse else ()
+    inherited = reuse.inheritance(experiment)
+    reused = inherited.committed() if inherited else ()
     votes = human_votes(experiment, reused)
     rounds = [stage for stage in plan.stages.values() if stage.kind == "label"]
     return {

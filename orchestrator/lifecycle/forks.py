@@ -8,8 +8,9 @@ from dataclasses import replace
 from orchestrator.errors import BadInput
 from orchestrator.experiments import locks
 from orchestrator.experiments.experiment import Experiment
-from orchestrator.lifecycle import start_files, submission, trials
+from orchestrator.lifecycle import start_files, trials
 from orchestrator.lifecycle.reuse import Inheritance
+from orchestrator.lifecycle.submission import Submission, require_free
 from orchestrator.spec import history
 from orchestrator.spec.idle import refuse_unasked
 from orchestrator.spec.kinds import KINDS, kind_of
@@ -31,7 +32,7 @@ def fork(parent: Experiment, name: str, number: int, changes: Sequence[str] = ()
     store = parent.store
     if not kind_of(parent.spec).has_policies:
         raise BadInput(f"{parent.name} is a {parent.spec.tasks[0]} sweep, which has no rounds")
-    locks.require_free(store, checked_name(name, "the fork's name"))
+    require_free(store, checked_name(name, "the fork's name"))
     points = {k: _branch_point(k, each, number) for k, each in parent.spec.conditions.items()}
     past = parent.plan.part(lambda stage: _is_past(parent, stage, points))
     _require_reached(parent, past, number)
@@ -50,7 +51,7 @@ def fork(parent: Experiment, name: str, number: int, changes: Sequence[str] = ()
     copies = start_files.read(spec, None, skip=given)
     with locks.holding(store, name):
         inherited = Inheritance(parent, list(past.stages.values()), renaming.id)
-        return submission.create(forked, copies, inherited)
+        return Submission(forked, None, copies, inherited).save()
 
 
 def of_runs_behind(forked: Experiment) -> list[str]:

@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from orchestrator.errors import listed
 from orchestrator.spec.kinds.control.checks import of_one_member
 from pbrl import loop
 from pbrl.agents.acting import Policy
@@ -46,7 +47,6 @@ _PAIRS = 6  # In a round.
 _CHUNK = 7  # Rows. A prime, so that a lost counter shows in whatever goes by its remainder.
 _BATCH = 32  # Rows.
 _ROUNDING = 1e-5  # Of the largest output. A row that changes by more depends on the others.
-_MOST_NAMES = 6  # In a message.
 _MODULE_BOOKKEEPING = vars(nn.Module()).keys()
 
 # The user's object in a run, by its setting. A fault in one would show in the later ones too.
@@ -299,8 +299,8 @@ def _state_lost(run: _TinyRun, key: str, names: list[str], remedy: str = "") -> 
             "anything else over in get_extra_state(), and take it back in set_extra_state()"
         )
     remedy = remedy or "Hand that over in state_dict(), and take it back in load_state_dict()"
-    listed = ", ".join(names[:_MOST_NAMES]) + (" and more" if len(names) > _MOST_NAMES else "")
-    return part.fault(f"loses {listed} when it is saved and loaded. {remedy}", owner.state_dict)
+    fault = f"loses {listed(names)} when it is saved and loaded. {remedy}"
+    return part.fault(fault, owner.state_dict)
 
 
 def _require_policy_alone(run: _TinyRun, rows: Transitions) -> None:

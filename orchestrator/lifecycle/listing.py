@@ -1,11 +1,12 @@
 """`pbrl list`: a line for each experiment in a store."""
 
-from collections import defaultdict
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
 from rich.table import Table
 
+from orchestrator.errors import first_few
 from orchestrator.experiments.experiment import Experiment, all_experiments
 from orchestrator.experiments.metrics import Spread
 from orchestrator.experiments.sessions import latest_session
@@ -16,7 +17,7 @@ from orchestrator.store import layout
 from orchestrator.store.base import Store
 from orchestrator.system.terminal import size, table
 
-_MOST_RESULTS = 4  # In the table, for one experiment.
+_MOST_RESULTS = 5  # In the table, for one experiment.
 
 
 def entries(store: Store) -> list[dict[str, Any]]:
@@ -31,38 +32,22 @@ def entries(store: Store) -> list[dict[str, Any]]:
 
 def describe(found: list[dict[str, Any]]) -> Table:
     """The entries, for people."""
-    rows = []
-    for entry in found:
-        if "error" in entry:
-            rows.append(
-                [
-                    entry["name"],
-                    entry["state"],
-                    "",
-                    "",
-                    "",
-                    entry["error"],
-                    "",
-                    size(entry["bytes"]),
-                ]
-            )
-            continue
-        rows.append(
-            [
-                entry["name"],
-                entry["state"],
-                *(
-                    f"{datetime.fromisoformat(entry[key]):%Y-%m-%d %H:%M}"
-                    for key in ("created", "updated")
-                ),
-                _some(entry["tasks"]),
-                _some([_in_words(each, entry) for each in entry["results"]]),
-                f"{entry['runs_done']:,} of {entry['runs']:,}",
-                size(entry["bytes"]),
-            ]
-        )
     words = ["name", "state", "created", "last run", "tasks", "final return ± standard error"]
-    return table(words, ["runs done", "size"], rows)
+    return table(words, ["runs done", "size"], map(_row, found))
+
+
+def _row(entry: dict[str, Any]) -> list[str]:
+    if "error" in entry:
+        return [entry["name"], entry["state"], "", "", "", entry["error"], "", size(entry["bytes"])]
+    return [
+        entry["name"],
+        entry["state"],
+        *(f"{datetime.fromisoformat(entry[key]):%Y-%m-%d %H:%M}" for key in ("created", "updated")),
+        _cell(entry["tasks"]),
+        _cell([_in_words(each, entry) for each in entry["results"]]),
+        f"{entry['runs_done']:,} of {entry['runs']:,}",
+        size(entry["bytes"]),
+    ]
 
 
 def _entry(experiment: Experiment) -> dict[str, Any]:
@@ -76,28 +61,23 @@ def _entry(experiment: Experiment) -> dict[str, Any]:
         "conditions": list(experiment.spec.conditions),
         "runs": len(status.runs),
         "runs_done": sum(run.state == "done" for run in status.runs),
-        "results": _results(status),
+        "results": list(_results(status)),
         "bytes": experiment.store.size(experiment.folder),
         "forked_from": experiment.forked_from,
     }
 
 
-def _results(status: Status) -> list[dict[str, Any]]:
-    finals: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
-    for run in status.runs:
-        if run.final_return is not None:
-            finals[run.task, run.condition].append(run.final_return)
-    spreads = {key: Spread.of(values) for key, values in finals.items()}
-    return [
-        {
-            "task": task,
-            "condition": condition,
-            "runs": len(finals[task, condition]),
-            "final_return": spread.mean,
-            "standard_error": spread.standard_error,
-        }
-        for (task, condition), spread in spreads.items()
-    ]
+def _results(status: Status) -> Iterator[dict[str, Any]]:
+    for (task, condition), runs in status.by_condition().items():
+        if finals := [run.final_return for run in runs if run.final_return is not None]:
+            spread = Spread.of(finals)
+            yield {
+                "task": task,
+                "condition": condition,
+                "runs": len(finals),
+                "final_return": spread.mean,
+                "standard_error": spread.standard_error,
+            }
 
 
 def _in_words(result: dict[str, Any], entry: dict[str, Any]) -> str:
@@ -109,9 +89,8 @@ def _in_words(result: dict[str, Any], entry: dict[str, Any]) -> str:
     return f"{which}{result['condition']}: {text}"
 
 
-def _some(lines: list[str]) -> str:
-    more = len(lines) - _MOST_RESULTS
-    return "\n".join([*lines[:_MOST_RESULTS], f"and {more:,} more"] if more > 1 else lines) or "-"
+def _cell(lines: list[str]) -> str:
+    return "\n".join(first_few(lines, _MOST_RESULTS)) or "-"
 
 
 def _date(seconds: float) -> str:

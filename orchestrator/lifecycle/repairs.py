@@ -4,11 +4,11 @@
 """
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from orchestrator.errors import BadInput, Damaged, PbrlError, Pruned
+from orchestrator.errors import BadInput, Damaged, PbrlError, Pruned, first_few
 from orchestrator.experiments import checkpoints, code_history
 from orchestrator.experiments.experiment import Experiment, open_experiment, record_key
 from orchestrator.experiments.sessions import begin_session
@@ -195,12 +195,13 @@ def _without_remedy(message: str) -> str:
 
 def describe(experiment: Experiment, found: Findings) -> list[str]:
     """The faults, and what a repair would do about them."""
-    lines = _some(found.faults)
+    lines = first_few(found.faults, _MOST_SHOWN)
     undone = [experiment.plan.stages[name] for name in found.undone]
     if undone:
         lines.append(f"To be set aside and done again: {counted(len(undone), 'stage')}.")
         first = {run: stage for stage in reversed(undone) for run in stage.runs}
-        lines += _some([f"  {run}: from {stage.id}" for run, stage in sorted(first.items())])
+        starts = (f"  {run}: from {stage.id}" for run, stage in sorted(first.items()))
+        lines += first_few(starts, _MOST_SHOWN)
     again = checkpoints.ahead(experiment, found.staying, found.scratch.values())
     if again:
         lines.append(f"To be recomputed for their pruned state: {counted(len(again), 'stage')}.")
@@ -264,7 +265,7 @@ def repair(experiment: Experiment, found: Findings) -> str:
     The caller holds the lease on the name.
     """
     store, folder = experiment.store, experiment.folder
-    session = begin_session(experiment, ["It was a repair.", *_some(found.faults)])
+    session = begin_session(experiment, ["It was a repair.", *first_few(found.faults, _MOST_SHOWN)])
     aside = f"{layout.set_aside(folder)}/{session.number:06d}"
 
     def copy(key: str) -> None:
@@ -322,9 +323,3 @@ def _rounds_to_redo(experiment: Experiment, found: Findings) -> list[Stage]:
         for stage in filter(experiment.stores_votes, experiment.plan.stages.values())
         if stage.id in voted and undone.intersection([stage.id, *stage.parents])
     ]
-
-
-def _some(lines: Iterable[str]) -> list[str]:
-    every = list(lines)
-    more = len(every) - _MOST_SHOWN
-    return [*every[:_MOST_SHOWN], f"and {more:,} more"] if more > 0 else every

@@ -23,6 +23,11 @@ class Inheritance:
     stages: Sequence[Stage]  # One that has no commit there may still have votes.
     renamed: Callable[[str], str] = str  # From the id of a stage or of given data to the new one.
 
+    def committed(self) -> set[str]:
+        """Return those that are done, by the ids that they will have."""
+        done = self.source.ledger.committed()
+        return {self.renamed(stage.id) for stage in self.stages if stage.id in done}
+
     def copy_into(self, new: Experiment) -> None:
         """All is copied, so that `new` outlives the source. Links are not: each has its own."""
         source, store = self.source, new.store
@@ -55,14 +60,6 @@ class Inheritance:
             raise BadInput(f"{source.name} has been deleted or repaired meanwhile")
 
 
-def inheritance(experiment: Experiment) -> Inheritance | None:
-    """What its spec's `reuse` gives it."""
-    if not experiment.spec.reuse:
-        return None
-    earlier = reused_experiment(experiment.store, experiment.spec)
-    return Inheritance(earlier, [earlier.plan.stages[s.id] for s in reusable_stages(experiment)])
-
-
 def reused_experiment(store: Store, spec: Spec) -> Experiment:
     """The one that the spec's `reuse` names."""
     assert spec.reuse
@@ -77,8 +74,10 @@ def reused_experiment(store: Store, spec: Spec) -> Experiment:
     return earlier
 
 
-def reusable_stages(experiment: Experiment) -> list[Stage]:
-    """Our stages that the earlier experiment has done. Refuses to ask its crowd again."""
+def inheritance(experiment: Experiment) -> Inheritance | None:
+    """Our stages that the spec's `reuse` has done already. Refuses to ask its crowd again."""
+    if not experiment.spec.reuse:
+        return None
     earlier = reused_experiment(experiment.store, experiment.spec)
     done = earlier.ledger.committed()
     shared = [stage for stage in experiment.plan.stages.values() if stage.id.startswith(SHARED)]
@@ -86,10 +85,10 @@ def reusable_stages(experiment: Experiment) -> list[Stage]:
         has_votes = labeller_of(experiment.settings_of(stage)).gives_votes
         if stage.kind == "label" and has_votes and stage.id not in done:
             raise BadInput(f"reuse: {earlier.name} {_why_not(earlier, experiment, stage)}")
-    found = [stage for stage in shared if stage.id in done]
+    found = [earlier.plan.stages[stage.id] for stage in shared if stage.id in done]
     if not found:
         raise BadInput(f"reuse: {earlier.name} {_why_not(earlier, experiment, shared[0])}")
-    return found
+    return Inheritance(earlier, found)
 
 
 def _why_not(earlier: Experiment, experiment: Experiment, stage: Stage) -> str:

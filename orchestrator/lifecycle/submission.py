@@ -1,24 +1,26 @@
-"""Putting a spec into a store: as a new experiment, or as more of one that is there."""
+"""Storing new stages on existing commits: the one way in which an experiment is made or changed.
+
+A `Submission` is a plan, with the commits that it begins from. A new experiment has none, an
+extension has its own, and a fork or a spec with `reuse` inherits another's.
+"""
 
 import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from orchestrator.errors import BadInput
-from orchestrator.experiments import checkpoints, code_notices, locks
+from orchestrator.errors import BadInput, StoreError, quoted
+from orchestrator.experiments import code_notices, locks
 from orchestrator.experiments.experiment import Experiment, is_taken, open_experiment, record_key
 from orchestrator.experiments.sessions import latest_session, require_vacant
 from orchestrator.lifecycle import extension, reuse, start_files, trials
-from orchestrator.spec.kinds import kind_of
+from orchestrator.lifecycle.deletion import erase
 from orchestrator.spec.kinds.planning import make_plan
 from orchestrator.spec.resolved import Spec
 from orchestrator.store import backups, layout, records
 from orchestrator.store.base import Store, put_back, require_atomic
 from orchestrator.system.user_sources import read_sources
-
-_MOST_DIFFERENCES = 20
 
 
 def draft(store: Store, spec: Spec) -> Experiment:
@@ -26,12 +28,11 @@ def draft(store: Store, spec: Spec) -> Experiment:
     for task, family in spec.families.items():
         if missing := family.missing():
             raise BadInput(f"tasks: {task}: {missing}")
-    reused = []
+    reused = None
     if spec.reuse:
         with suppress(BadInput):  # It may be gone once this one is stored. If needed, it is missed.
             earlier = reuse.reused_experiment(store, spec)
-            reused.append((earlier.spec, earlier.plan))
-            spec = spec.as_begun_in(earlier.spec)
+            spec, reused = spec.as_begun_in(earlier.spec), (earlier.spec, earlier.plan)
     plan = make_plan(spec, reused=reused)
     return Experiment(store, spec.name, uuid.uuid4().hex, time.time(), spec, plan)
 
@@ -43,6 +44,7 @@ class Submission:
     experiment: Experiment
     stored: Experiment | None  # What has its name so far.
     copies: dict[str, start_files.Copy] = field(default_factory=dict)
+    inherited: reuse.Inheritance | None = None
     tried: list[str] | None = None  # The warnings of its parts, if they have been tried already.
 
     def try_parts(self) -> list[str]:
@@ -55,14 +57,43 @@ class Submission:
         """Return the stages that it will not have to do."""
         if self.stored:
             return self.experiment.ledger.committed()
-        reused = reuse.reusable_stages(self.experiment) if self.experiment.spec.reuse else []
-        return {stage.id for stage in reused}
+        return self.inherited.committed() if self.inherited else set()
 
     def save(self) -> Experiment:
-        """Store it, and return it as it is stored."""
-        experiment, stored, store = self.experiment, self.stored, self.experiment.store
-        if not stored:
-            return create(experiment, self.copies, reuse.inheritance(experiment))
+        """Store it, and return it as it is stored. The caller holds the lease on its name."""
+        return self._replace(self.stored) if self.stored else self._create()
+
+    def _create(self) -> Experiment:
+        """Its record is written last, so that no coordinator can find it without its votes or data.
+
+        Until then a mark claims the name, which is free again if the copying fails.
+        """
+        new, store = self.experiment, self.experiment.store
+        mark = layout.unfinished(new.folder)
+        require_free(store, new.name)
+        if store.read(mark) is not None:  # A command was killed here, and has left only copies.
+            erase(store, new.name)
+        if not store.create(mark, b""):
+            raise BadInput(f"{quoted(new.name)} is being made in {store.uri}; choose another name")
+        new.hide_secrets()
+        try:
+            if self.inherited:
+                self.inherited.copy_into(new)
+            new = start_files.keep(new, self.copies)
+        except BaseException:
+            with suppress(StoreError):
+                erase(store, new.name)
+                if store.remote:  # Copies that are under way may still arrive.
+                    store.write(mark, b"")
+            raise
+        if not records.create(store, record_key(new.name), new.to_record()):
+            raise BadInput(f"{quoted(new.name)} exists in {store.uri}; choose another name")
+        store.delete(mark)
+        backups.complete(store, new.folder)
+        return new
+
+    def _replace(self, stored: Experiment) -> Experiment:
+        experiment, store = self.experiment, stored.store
         if experiment.spec != stored.spec:
             require_vacant(stored)  # Its coordinator would go on with the old one.
         if self.copies:
@@ -92,12 +123,12 @@ def submitting(store: Store, spec: Spec, *, extend: bool = False) -> Iterator[Su
     copies = None if is_taken(store, spec.name) else start_files.read(spec, None)
     with locks.holding(store, spec.name):
         if stored := namesake(store, spec):
-            experiment = _as_asked(stored, spec.as_swept_in(stored.spec), extend=extend)
+            experiment = extension.as_asked(stored, spec, extend=extend)
             copies = start_files.read(experiment.spec, stored)
-            yield Submission(experiment, stored, copies, None if extend else tried)
+            yield Submission(experiment, stored, copies, tried=None if extend else tried)
         else:
             copies = start_files.read(spec, None) if copies is None else copies
-            yield Submission(new, None, copies, tried)
+            yield Submission(new, None, copies, reuse.inheritance(new), tried)
 
 
 @contextmanager
@@ -134,50 +165,15 @@ def handing_on(store: Store, spec: Spec, *, extend: bool = False) -> Iterator[Ex
             if submission.stored:
                 put_back(store, before)
             else:
-                locks.erase(store, spec.name)
+                erase(store, spec.name)
         raise
 
 
-def create(
-    new: Experiment, copies: dict[str, start_files.Copy], inherited: reuse.Inheritance | None
-) -> Experiment:
-    """Store a new experiment, on whose name the caller holds the lease.
-
-    Its record is written last, so that no coordinator can find it without its votes or data.
-    """
-    with locks.filling(new):
-        if inherited:
-            inherited.copy_into(new)
-        new = start_files.keep(new, copies)
-    locks.finish(new)
-    return new
-
-
-def _as_asked(stored: Experiment, spec: Spec, *, extend: bool) -> Experiment:
-    """The stored experiment with all that the spec adds. Raises BadInput for any other change."""
-    additions = stored.spec.grid_differences(spec)
-    if kind_of(stored.spec) is not kind_of(spec):
-        raise _refusal(stored, additions, addable=False)
-    longer = extension.longer(stored.spec, spec)
-    changes = replace(stored.spec, conditions={**stored.spec.conditions, **longer}).differences(
-        spec
-    )
-    if (additions or longer) and not extend:
-        raise _refusal(stored, additions + stored.spec.differences(spec), addable=not changes)
-    if changes:
-        raise _refusal(stored, changes, addable=False)
-
-    both = replace(stored.spec.joined(spec), warnings=spec.warnings)
-    if not longer and not both.grid_differences(stored.spec):
-        return replace(stored, spec=both)
-    require_vacant(stored)  # What it commits meanwhile would not fit the new plan.
-    if not longer:
-        return replace(stored, spec=both, plan=make_plan(both, stored.plan))
-    grown = extension.lengthen(stored, longer)
-    both = grown.spec.joined(spec)
-    experiment = replace(stored, spec=both, plan=make_plan(both, grown.standing))
-    warnings = (*spec.warnings, *grown.warnings, *checkpoints.recomputing_notice(experiment))
-    return replace(experiment, spec=replace(both, warnings=warnings))
+def require_free(store: Store, name: str) -> None:
+    """Raise BadInput if an experiment has this name, and Damaged if its record is unreadable."""
+    if is_taken(store, name):
+        open_experiment(store, name)
+        raise BadInput(f"{quoted(name)} exists in {store.uri}; choose another name")
 
 
 def namesake(store: Store, spec: Spec) -> Experiment | None:
@@ -195,17 +191,3 @@ def _try_own_code(store: Store, spec: Spec) -> list[str]:
         if stored and (offer := code_notices.absent_in(stored, str(error))):
             raise BadInput(f"{error}\n{offer}") from None
         raise
-
-
-def _refusal(stored: Experiment, lines: list[str], *, addable: bool) -> BadInput:
-    more = len(lines) - _MOST_DIFFERENCES
-    if more > 0:
-        lines = [*lines[:_MOST_DIFFERENCES], f"and {more} more"]
-    message = [
-        f'name: "{stored.name}" exists in {stored.store.uri} with another spec (stored -> asked):',
-        *(f"  {line}" for line in lines),
-        f"Choose another with --name, or go on with the stored one: pbrl resume {stored.name}",
-    ]
-    if addable:
-        message.append("To add what is new to it, say --extend")
-    return BadInput("\n".join(message))

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 from orchestrator.errors import BadInput, quoted
 from orchestrator.store.schemas import PlanRecord, RunRecord, StageRecord
@@ -179,49 +180,18 @@ class Plan:
             stage = parent
 
     def to_record(self) -> PlanRecord:
-        """Return the plan as it is stored."""
-        return {
-            "runs": [_run_record(run) for run in self.runs.values()],
-            "stages": [_stage_record(stage) for stage in self.stages.values()],
-        }
+        """Return the plan as it is stored. The fields of a run and of a stage are its keys."""
+        return PlanRecord(
+            runs=[cast(RunRecord, vars(run)) for run in self.runs.values()],
+            stages=[cast(StageRecord, vars(stage)) for stage in self.stages.values()],
+        )
 
     @staticmethod
     def from_record(record: PlanRecord) -> "Plan":
         """Read a stored plan back."""
-        runs = map(_read_run, record["runs"])
+        runs = (Run(**run) for run in record["runs"])
         stages = map(_read_stage, record["stages"])
         return Plan({run.id: run for run in runs}, {stage.id: stage for stage in stages})
-
-
-def _run_record(run: Run) -> RunRecord:
-    return {
-        "task": run.task,
-        "condition": run.condition,
-        "seed": run.seed,
-        "replicate": run.replicate,
-    }
-
-
-def _read_run(record: RunRecord) -> Run:
-    return Run(
-        task=record["task"],
-        condition=record["condition"],
-        seed=record["seed"],
-        replicate=record.get("replicate", 0),
-    )
-
-
-def _stage_record(stage: Stage) -> StageRecord:
-    return {
-        "id": stage.id,
-        "kind": stage.kind,
-        "runs": stage.runs,
-        "start": stage.start,
-        "end": stage.end,
-        "round": stage.round,
-        "parents": stage.parents,
-        "pairs": stage.pairs,
-    }
 
 
 def _read_stage(record: StageRecord) -> Stage:

@@ -5,7 +5,7 @@ in those share it, and it has the same id in any experiment that could use it.
 """
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from orchestrator.spec.plan import SHARED, Plan, Run, replicate_part
@@ -60,42 +60,36 @@ class SharedFolders:
     A stage that an `earlier` plan has keeps its name, even if that was made from more settings.
     """
 
-    def __init__(self, earlier: Iterable[tuple[Spec, Plan]] = ()) -> None:
+    def __init__(self, earlier: tuple[Spec, Plan] | None) -> None:
         self._stored: dict[tuple[str, str | None], str] = {}  # By today's name, and by condition.
-        namers = {"explore": self.exploration, "gather": self.pairs, "label": self.labels}
-        for spec, plan in earlier:
-            for stage in plan.stages.values():
-                if not stage.id.startswith(SHARED) or stage.kind not in namers:
-                    continue
+        if not earlier:
+            return
+        spec, plan = earlier
+        for stage in plan.stages.values():
+            if stage.id.startswith(SHARED) and stage.kind != "render":
                 folder = stage.id.rpartition("/")[0]
                 runs = {plan.runs[name].condition: plan.runs[name] for name in stage.runs}
                 for run in runs.values():
-                    name = namers[stage.kind](run, spec.conditions[run.condition], as_stored=False)
+                    name = self._name(stage.kind, run, spec.conditions[run.condition])
                     self._stored.setdefault((name, run.condition), folder)
                     self._stored.setdefault((name, None), folder)
 
-    def exploration(self, run: Run, settings: Settings, *, as_stored: bool = True) -> str:
-        """The folder of the run's explore stage, which tasks that differ in reward alone share."""
-        task = family_of(run.task).variants(run.task)[0]
-        settings = settings.at_step(0)
-        name = f"{SHARED}{task}-{_mark(settings, _UP_TO_EXPLORE)}{replicate_part(run.replicate)}"
-        return self._as_stored(name, run) if as_stored else name
+    def of(self, kind: StageKind, run: Run, settings: Settings) -> str:
+        """The folder of the run's explore stage, or of its first round's gather or label stage."""
+        name = self._name(kind, run, settings)
+        return self._stored.get((name, run.condition)) or self._stored.get((name, None), name)
 
-    def pairs(self, run: Run, settings: Settings, *, as_stored: bool = True) -> str:
-        """The folder of the stage that gathers its first round's pairs."""
-        mark = _mark(settings.of_round(1), _UP_TO_PAIRS, _UP_TO_EXPLORE)
-        name = f"{self.exploration(run, settings)}/pairs-{mark}"
-        return self._as_stored(name, run) if as_stored else name
-
-    def labels(self, run: Run, settings: Settings, *, as_stored: bool = True) -> str:
-        """The folder of the stage that labels those."""
+    def _name(self, kind: StageKind, run: Run, settings: Settings) -> str:
+        if kind == "explore":  # Tasks that differ in reward alone share it.
+            task = family_of(run.task).variants(run.task)[0]
+            mark = _mark(settings.at_step(0), _UP_TO_EXPLORE)
+            return f"{SHARED}{task}-{mark}{replicate_part(run.replicate)}"
+        if kind == "gather":
+            mark = _mark(settings.of_round(1), _UP_TO_PAIRS, _UP_TO_EXPLORE)
+            return f"{self.of('explore', run, settings)}/pairs-{mark}"
         settings = settings.of_round(1)
         mark = _mark(settings, _UP_TO_LABELS, _UP_TO_PAIRS)
-        name = f"{self.pairs(run, settings)}/{run.task}/{settings.labeller}-{mark}"
-        return self._as_stored(name, run) if as_stored else name
-
-    def _as_stored(self, name: str, run: Run) -> str:
-        return self._stored.get((name, run.condition)) or self._stored.get((name, None), name)
+        return f"{self.of('gather', run, settings)}/{run.task}/{settings.labeller}-{mark}"
 
 
 def clips_folder(settings: Settings) -> str:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, fields
 from functools import cache
 from typing import Any, Literal, NamedTuple, NotRequired, Self, TypedDict
 
+from pbrl.settings.declaring import StageKind
+
 
 @dataclass(frozen=True)
 class Record:
@@ -59,10 +61,6 @@ class ConditionCode(TypedDict):
 
 # `experiment.json`: the resolved spec and the plan. Its parts are typed dictionaries and not
 # `Record`s, because a plan can have 200,000 stages and every command reads it.
-
-StageKind = Literal[
-    "explore", "propose", "gather", "render", "label", "reward", "policy", "simulate"
-]
 
 
 class EarlierRecord(TypedDict):

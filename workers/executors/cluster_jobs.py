@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from orchestrator.errors import BadInput, Damaged, PbrlError, quoted
+from orchestrator.errors import BadInput, Damaged, PbrlError, listed, quoted
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.sessions import CoordinatorSession, latest_session, require_vacant
 from orchestrator.experiments.status import read_status
@@ -215,8 +215,7 @@ def pack(folder: Path, say: Callable[[str], None]) -> bytes | None:
         raise BadInput(f"--code: cannot read {quoted(error.filename)}: {error.strerror}") from None
     if not names:
         return None
-    more = ", ..." if len(names) > _MOST_NAMES_SHOWN else ""
-    say(f"Travelling with the job: {', '.join(names[:_MOST_NAMES_SHOWN])}{more}")
+    say(f"Travelling with the job: {listed(names, _MOST_NAMES_SHOWN)}")
     return archive.getvalue()
 
 

@@ -7,8 +7,7 @@ from unicodedata import normalize
 import numpy as np
 
 from orchestrator.datasets.bandit.named_arms import NamedArms
-from orchestrator.datasets.bandit.options import first_few
-from orchestrator.errors import quoted
+from orchestrator.errors import listed, quoted
 from pbrl.bandit.data import Arms, Comparisons
 from pbrl.bandit.lcb import LcbResult
 
@@ -20,14 +19,14 @@ def about_names(named: NamedArms) -> Iterator[str]:
     if partial and max(states_with.values()) > 1:
         yield (
             f"unseen in some states, and so taken not to exist there: "
-            f"{first_few(map(quoted, partial))}. --actions gives every state the same actions"
+            f"{listed(map(quoted, partial))}. --actions gives every state the same actions"
         )
     for names in (named.states, states_with):
         spellings = defaultdict(list)
         for name in names:
             spellings[normalize("NFKC", name).casefold().rstrip(".")].append(quoted(name))
         if twins := [" and ".join(each) for each in spellings.values() if len(each) > 1]:
-            yield f"kept apart, though they look like one name: {first_few(twins)}"
+            yield f"kept apart, though they look like one name: {listed(twins)}"
 
 
 def about_lcb(named: NamedArms, result: LcbResult) -> Iterator[str]:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from orchestrator.datasets.bandit.files import ArmName
-from orchestrator.datasets.bandit.options import first_few, read_state_weights
-from orchestrator.errors import BadInput, quoted
+from orchestrator.datasets.bandit.options import read_state_weights
+from orchestrator.errors import BadInput, listed, quoted
 from pbrl.bandit.data import Arms
 
 MOST_ARMS = 1_000_000
@@ -83,8 +83,8 @@ class NamedArms:
     def list_arms(self, mask: np.ndarray) -> str:
         """For a message, the first few arms at which `mask`, (arms,), is true."""
         names = (self.names[arm] for arm in np.flatnonzero(mask))
-        return first_few(f"{quoted(action)} in {quoted(state)}" for state, action in names)
+        return listed(f"{quoted(action)} in {quoted(state)}" for state, action in names)
 
     def list_states(self, mask: np.ndarray) -> str:
         """For a message, the first few states at which `mask`, (states,), is true."""
-        return first_few(quoted(self.states[state]) for state in np.flatnonzero(mask))
+        return listed(quoted(self.states[state]) for state in np.flatnonzero(mask))

@@ -1,9 +1,9 @@
 """Reading and checking the options of `pbrl bandit`."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
-from orchestrator.errors import BadInput, did_you_mean, quoted
+from orchestrator.errors import BadInput, did_you_mean, listed, quoted
 
 _WEIGHT = re.compile(
     r"\s*([^=]+?)\s*=\s*(\d*[.,]?\d+(?:e-?\d{1,2})?)\s*(?:[,;]|$)", re.I | re.ASCII
@@ -51,7 +51,7 @@ def read_state_weights(
         hint = did_you_mean(state, states, "; for a state without data, name its --actions")
         raise BadInput(f"--state-weights: the file has no state {quoted(state)}{hint}")
     if missing := [quoted(state) for state in states if state not in weights]:
-        raise BadInput(f"--state-weights: none is given for {first_few(missing)}; 0 is allowed")
+        raise BadInput(f"--state-weights: none is given for {listed(missing)}; 0 is allowed")
     if not 0 < sum(weights.values()) < 1e300:
         raise BadInput("--state-weights: at least one must be above 0, and none vast")
     return weights
@@ -72,16 +72,3 @@ def _parse_weights(text: str) -> dict[str, float]:
         weights[state] = float(weight.replace(",", "."))
         place = match.end()
     return weights
-
-
-# Keeping a message short when it has many names to give.
-
-_MOST_NAMED = 5
-
-
-def first_few(names: Iterable[str]) -> str:
-    """The first few names, and how many more there are."""
-    every = list(names)
-    shown = ", ".join(every[:_MOST_NAMED])
-    more = len(every) - _MOST_NAMED
-    return f"{shown} and {more:,} more" if more > 0 else shown

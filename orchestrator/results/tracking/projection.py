@@ -18,7 +18,7 @@ from orchestrator.errors import Damaged
 from orchestrator.experiments import code_history
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.metrics import all_points, over_seeds
-from orchestrator.experiments.status import RunStatus, State, Status, overall, read_status
+from orchestrator.experiments.status import RunStatus, State, overall, read_status
 from orchestrator.experiments.versions import devices
 from orchestrator.results import stored_report
 from orchestrator.results.tracking import location
@@ -93,8 +93,7 @@ class Projection:
         committed = self._experiment.ledger.committed()
         uses = {(each["task"], each["condition"]): each["uses"] for each in status.code}
         parents = {}
-        for seeds in _by_task_and_condition(status):
-            task, condition = seeds[0].task, seeds[0].condition
+        for (task, condition), seeds in status.by_condition().items():
             with suppress(Damaged):  # Their means wait for a repair.
                 parent = self._update_seeds(seeds, committed, status.state)
                 versions = code_history.versions_in(uses.get((task, condition), []))
@@ -249,13 +248,6 @@ class Projection:
                 yield point._replace(key=f"{point.key}_mean{suffix}", value=spread.mean)
                 if spread.standard_error is not None:
                     yield point._replace(key=f"{point.key}_se{suffix}", value=spread.standard_error)
-
-
-def _by_task_and_condition(status: Status) -> list[list[RunStatus]]:
-    groups: defaultdict[tuple[str, str], list[RunStatus]] = defaultdict(list)
-    for run in status.runs:
-        groups[run.task, run.condition].append(run)
-    return list(groups.values())
 
 
 # Clearing MLflow of an experiment that is deleted.

@@ -1,6 +1,5 @@
 """From a spec of any kind to its plan."""
 
-from collections.abc import Sequence
 from itertools import product
 
 from orchestrator.errors import BadInput
@@ -12,7 +11,7 @@ from orchestrator.spec.sharing import SharedFolders
 
 
 def make_plan(
-    spec: Spec, before: Plan | None = None, reused: Sequence[tuple[Spec, Plan]] = ()
+    spec: Spec, before: Plan | None = None, reused: tuple[Spec, Plan] | None = None
 ) -> Plan:
     """The stages of `before`, the plan of a part of the spec, stay as they are.
 
@@ -27,7 +26,7 @@ def make_plan(
             f"tasks x conditions x seeds come to {count:,} stages, and the limit is "
             f"{MOST_STAGES:,}; split the experiment, or raise checkpoint_steps or rounds.every"
         )
-    builder = PlanBuilder(spec, SharedFolders([(spec, before)] if before else reused))
+    builder = PlanBuilder(spec, SharedFolders((spec, before) if before else reused))
     replicates = range(spec.replicates)
     # A condition that matches another's labels comes after it, as children follow their parents.
     in_order = sorted(spec.conditions, key=lambda name: bool(spec.conditions[name].rounds.match))

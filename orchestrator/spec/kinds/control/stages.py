@@ -77,7 +77,7 @@ class Cohort:
         end = self._settings.explore.steps
         if not self._builder.spec.share_start:
             return {run: self._add(run, "explore", [], end=end) for run in self._runs}
-        folder = self._builder.folders.exploration(self._lead, self._settings)
+        folder = self._builder.folders.of("explore", self._lead, self._settings)
         return dict.fromkeys(self._runs, self._add(f"{folder}/", "explore", [], end=end))
 
     def _ask(self) -> _Asked:
@@ -129,14 +129,14 @@ class Cohort:
     def _add_first_labels(self, explore: str) -> str:
         """Of a shared start. Its pairs have people's reserve, since people may be added later."""
         lead, settings, folders = self._lead, self._settings.of_round(1), self._builder.folders
-        folder = folders.pairs(lead, settings)
+        folder = folders.of("gather", lead, settings)
         count = pairs_asked(settings, 1) + RESERVE_PAIRS
         source = self._add(f"{folder}/", "gather", [explore], pairs=(0, count))
         parents = [source, *self._add_renders(f"{folder}/{clips_folder(settings)}/", source)]
         if match := settings.rounds.match:
             theirs = self._builder.spec.conditions[match]
-            parents.append(f"{folders.labels(replace(lead, condition=match), theirs)}/label")
-        return self._add(f"{folders.labels(lead, settings)}/", "label", parents)
+            parents.append(f"{folders.of('label', replace(lead, condition=match), theirs)}/label")
+        return self._add(f"{folders.of('label', lead, settings)}/", "label", parents)
 
     def _add_renders(self, owner: _Owner, source: str) -> list[str]:
         shares = _render_shares(self._settings.of_round(self._round), self._round)
