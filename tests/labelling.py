@@ -6,9 +6,10 @@ import secrets
 from urllib.parse import urlsplit
 
 from orchestrator.labelling import annotators
-from orchestrator.labelling.rounds import SIDES, Vote, read_rounds
+from orchestrator.labelling.rounds import SIDES, read_rounds
 from orchestrator.scheduling.coordinator import RetryPolicy
 from orchestrator.store import tables
+from orchestrator.store.schemas import Vote
 from tests.support import drive, private_copy, tiny
 from workers.service import address
 

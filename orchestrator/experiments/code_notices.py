@@ -2,16 +2,20 @@
 
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 from orchestrator.errors import BadInput, listed
 from orchestrator.experiments import code_history
+from orchestrator.experiments.code_usage import task_module
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.snapshot import Status
 from orchestrator.experiments.status import read_status
 from orchestrator.store import layout
 from orchestrator.system.user_sources import file_of, is_absent, read_sources
 from pbrl import plugins
+
+Say = Callable[[str], None]
 
 
 def changed(experiment: Experiment, status: Status | None = None) -> str | None:
@@ -54,8 +58,36 @@ def changed(experiment: Experiment, status: Status | None = None) -> str | None:
     )
 
 
-def absent(experiment: Experiment, needed: Iterable[str]) -> str | None:
-    """Return how to use a stored copy, if some of the needed modules are absent and have one."""
+def tell_changes(experiment: Experiment, say: Say, status: Status | None = None) -> None:
+    """Say that notice, if there is one."""
+    if notice := changed(experiment, status):
+        say(notice)
+
+
+def offer_for_pictures(experiment: Experiment, say: Say) -> None:
+    """Say where the copy is of any absent environment, without which nothing can be drawn."""
+    if offer := _absent(experiment, filter(None, map(task_module, experiment.spec.tasks))):
+        say(f"Pictures need the environment. {offer}")
+
+
+@contextmanager
+def offering_copies(experiment: Experiment | None) -> Iterator[None]:
+    """To an error about an absent module, add how to use the experiment's stored copy of it."""
+    try:
+        yield
+    except (BadInput, plugins.Unusable) as error:
+        offer = experiment and absent_in(experiment, str(error))
+        raise BadInput(f"{error}\n{offer}" if offer else str(error)) from None
+
+
+def absent_in(experiment: Experiment, message: str) -> str | None:
+    """Return how to use a stored copy of the absent modules that an error's message names."""
+    words = {word.rstrip(".") for word in re.findall(r"[\w.-]+", message)}
+    return _absent(experiment, words.intersection(experiment.spec.modules()))
+
+
+def _absent(experiment: Experiment, needed: Iterable[str]) -> str | None:
+    """How to use a stored copy, if some of the needed modules are absent and have one."""
     missing = sorted(filter(is_absent, set(needed)))
     stored = code_history.stored(experiment) if missing else {}
     held = {
@@ -74,12 +106,6 @@ def absent(experiment: Experiment, needed: Iterable[str]) -> str | None:
         f"The store has a copy of {listed(held[best])}, which is not here. "
         f"If you trust it, {how}, and repeat the command."
     )
-
-
-def absent_in(experiment: Experiment, message: str) -> str | None:
-    """Return how to use a stored copy of the absent modules that an error's message names."""
-    words = {word.rstrip(".") for word in re.findall(r"[\w.-]+", message)}
-    return absent(experiment, words.intersection(experiment.spec.modules()))
 
 
 def _address(experiment: Experiment, version: str) -> str:

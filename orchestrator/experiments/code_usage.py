@@ -45,28 +45,15 @@ def modules_run_by(stage: Stage, spec: Spec, task: str, condition: str) -> set[s
     return modules
 
 
-def folder_beside(source: str, spec: Spec, usual: Path) -> Path | None:
-    """The folder of the spec's file, if that has a module which it names and `usual` lacks."""
-
-    def has(folder: Path, module: str) -> bool:
-        return PathFinder.find_spec(module.partition(".")[0], [str(folder)]) is not None
-
-    folder = Path(source).resolve().parent
-    is_needed = any(has(folder, each) and not has(usual, each) for each in spec.modules())
-    return folder if Path(source).is_file() and is_needed else None
-
-
-def look_beside(source: str, spec: Spec) -> None:
-    """Find the spec's modules beside its file, unless they are here or PBRL_CODE names a place."""
-    if not os.environ.get(plugins.CODE) and (folder := folder_beside(source, spec, Path.cwd())):
-        os.environ[plugins.CODE] = str(folder)
-
-
 @contextmanager
 def looking_beside(source: str, spec: Spec) -> Iterator[None]:
-    """The same for one call in a notebook, whose next spec may lie beside namesakes of these."""
-    folder = None if os.environ.get(plugins.CODE) else folder_beside(source, spec, Path.cwd())
-    if not folder:
+    """Meanwhile, find the spec's modules beside its file, unless they are here or PBRL_CODE is set.
+
+    They are forgotten afterwards, since a notebook's next spec may lie beside namesakes of these.
+    """
+    folder, here = Path(source).resolve().parent, Path.cwd()
+    is_needed = any(_has(folder, each) and not _has(here, each) for each in spec.modules())
+    if os.environ.get(plugins.CODE) or not (Path(source).is_file() and is_needed):
         yield
         return
     was_on_path, known = str(folder) in sys.path, set(sys.modules)
@@ -81,6 +68,10 @@ def looking_beside(source: str, spec: Spec) -> Iterator[None]:
             theirs = {name for name in new if _lies_in(folder, name)}
             for name in [each for each in sys.modules if each.partition(".")[0] in theirs]:
                 del sys.modules[name]
+
+
+def _has(folder: Path, module: str) -> bool:
+    return PathFinder.find_spec(module.partition(".")[0], [str(folder)]) is not None
 
 
 def _lies_in(folder: Path, module: str) -> bool:

@@ -13,6 +13,7 @@ from orchestrator.spec.plan import Plan, Run, Stage
 from orchestrator.spec.resolved import Spec, checked_name
 from orchestrator.store import backups, layout, records
 from orchestrator.store.base import Store
+from orchestrator.store.envelope import checksum
 from orchestrator.store.redaction import has_secret_argument
 from orchestrator.store.schemas import ExperimentRecord, GivenFile, Origin
 from pbrl.labellers import labeller_of
@@ -134,7 +135,7 @@ class Experiment:
         file = self.given[name]
         key = layout.given(self.folder, file["content"])
         data = self.store.read_expected(key)
-        if data is None or records.checksum(data) != file["sha256"]:
+        if data is None or checksum(data) != file["sha256"]:
             raise records.damaged(self.store, key, "is missing" if data is None else "is damaged")
         return data
 

@@ -3,10 +3,10 @@
 import threading
 import uuid
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -15,8 +15,8 @@ from orchestrator.spec.plan import Plan
 from orchestrator.store import layout, records
 from orchestrator.store.base import Store, overlapped
 from orchestrator.store.envelope import checksum
-from orchestrator.store.schemas import CodeUse, StoredFile, Summary
 from orchestrator.store.schemas import Commit as Commit
+from orchestrator.store.schemas import StoredFile, Summary
 
 SomeSummary = TypeVar("SomeSummary", bound=Summary)
 
@@ -247,34 +247,9 @@ class Attempt:
         self._ledger.store.write(f"{self._folder}/{path}", data)
         self._files[name] = StoredFile(path=path, sha256=checksum(data))
 
-    def commit(
-        self,
-        *,
-        summary: Mapping[str, Any],
-        warnings: list[str],
-        seconds: Mapping[str, float],
-        started: float,
-        finished: float,
-        versions: Mapping[str, str],
-        code: Sequence[CodeUse] = (),
-        device: str = "cpu",
-        gpu: str | None = None,
-    ) -> None:
+    def commit(self, told: Commit) -> None:
         """Finish the stage with the files written so far, unless another attempt already has."""
-        commit = Commit(
-            stage=self._stage,
-            attempt=self._name,
-            files=self._files,
-            summary=summary,
-            warnings=warnings,
-            seconds=seconds,
-            started=started,
-            finished=finished,
-            versions=versions,
-            code=code,
-            device=device,
-            gpu=gpu,
-        )
+        commit = replace(told, stage=self._stage, attempt=self._name, files=self._files)
         records.create(self._ledger.store, self._ledger.commit_key(self._stage), commit)
 
     def discard_unless_committed(self) -> Commit | None:

@@ -11,8 +11,7 @@ import psutil
 from orchestrator.errors import BadInput, Damaged
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.store import layout, records
-from orchestrator.store.schemas import Failure, LeaseRecord, PostedStatus, Record, StopRequest
-from orchestrator.store.schemas import Stop as Stop
+from orchestrator.store.schemas import Failure, LeaseRecord, PostedStatus, Record, Stop, StopRequest
 
 HEARTBEAT_SECONDS = 10
 EXPIRY_SECONDS = 60  # Without a heartbeat, after which a coordinator elsewhere is taken for dead.

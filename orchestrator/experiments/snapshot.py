@@ -42,7 +42,7 @@ class Status(StatusRecord):
     committed_returns: Sequence[float | None] = field(default=(), compare=False)
 
     def to_json(self) -> dict[str, Any]:
-        """Return the keys of the stored record alone."""
+        """Return the keys of the stored record alone, as `pbrl status --json` prints them."""
         whole = super().to_json()
         return {key: whole[key] for key in StatusRecord.stored_keys()}
 
@@ -57,10 +57,6 @@ class Status(StatusRecord):
         for run in self.runs:
             groups.setdefault((run.task, run.condition), []).append(run)
         return groups
-
-    def to_record(self) -> dict[str, Any]:
-        """Return it as `pbrl status --json` prints it."""
-        return self.to_json()
 
     def at_pace(self, steps_per_second: float) -> "Status":
         """Add each run's time left, given the pace of all runs together, shared evenly."""

@@ -17,14 +17,12 @@ TRUSTED_SECONDS = 1  # A service reads a link again after this long.
 OWNER = "owner"
 PARTICIPANT = "prolific:"  # Before a participant's id, so that none can pose as an invited person.
 
-Kind = LinkKind
-
 
 class ShownLink(TypedDict):
     """What the owner is told of a link, as `pbrl label invite --json` prints it."""
 
     name: str
-    kind: Kind
+    kind: LinkKind
     url: str
     code: str | None
     pairs: int | None
@@ -81,7 +79,7 @@ def links(experiment: Experiment) -> list[Link]:
 
 def invite(
     experiment: Experiment,
-    kind: Kind,
+    kind: LinkKind,
     names: list[str],
     code: str | None = None,
     pairs: int | None = None,
@@ -144,7 +142,7 @@ def set_excluded(experiment: Experiment, annotator: str, exclude: bool) -> None:
         backups.write(experiment.store, key, records.encode(exclusion.to_json()))
 
 
-def _new_link(kind: Kind, name: str) -> Link:
+def _new_link(kind: LinkKind, name: str) -> Link:
     return Link(
         kind=kind,
         name=name,

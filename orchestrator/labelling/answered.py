@@ -110,4 +110,4 @@ def _commit_if_sound(experiment: Experiment, stage: str) -> Commit | None:
 def _commit_of(files: dict[str, bytes]) -> Commit:
     """One that only lists these files."""
     listed = {name: StoredFile(path=name, sha256=checksum(data)) for name, data in files.items()}
-    return Commit("", f"{layout.ATTEMPT_PREFIX}shown", listed, {}, [], {}, 0, 0, {})
+    return Commit(attempt=f"{layout.ATTEMPT_PREFIX}shown", files=listed)

@@ -18,15 +18,13 @@ from typing import Any, NamedTuple
 from orchestrator.errors import Damaged
 from orchestrator.experiments.experiment import Experiment, given_name
 from orchestrator.labelling.annotators import name_key
-from orchestrator.labelling.tally import Answer, count
-from orchestrator.labelling.tally import Tally as Tally
+from orchestrator.labelling.tally import Answer, Tally, count
 from orchestrator.spec.plan import Stage
 from orchestrator.store import backups, layout, migrations, records
 from orchestrator.store.base import overlapped
 from orchestrator.store.envelope import checksum
 from orchestrator.store.layout import GIVEN_EXAMPLE, PAIRS, VOTES, clip_name
-from orchestrator.store.schemas import Vote as Vote
-from orchestrator.store.schemas import VoteBatch
+from orchestrator.store.schemas import Vote, VoteBatch
 from pbrl.feedback import feedback_of
 from pbrl.labellers.people import instructions
 

@@ -136,7 +136,7 @@ def imported(counts: ImportCounts, then: str) -> str:
 
 
 def agreement(figures: Mapping[str, Any]) -> str:
-    """Return a line for each of the figures of `importing.agreement_in`."""
+    """Return a line for each of the figures of `imports.agreement_in`."""
     items = "segments" if "segments" in figures else "pairs"
     rows = {name: f"{figures[name]:,}" for name in (items, "votes", "annotators")}
     if items == "segments":

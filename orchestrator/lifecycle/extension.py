@@ -8,8 +8,7 @@ from orchestrator.experiments.checkpoints import recomputing_notice
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.sessions import require_vacant
 from orchestrator.spec import history
-from orchestrator.spec.kinds import kind_of
-from orchestrator.spec.kinds.planning import make_plan
+from orchestrator.spec.kinds import kind_of, make_plan
 from orchestrator.spec.plan import Stage
 from orchestrator.spec.resolved import Spec
 from orchestrator.spec.usage import uses

@@ -13,8 +13,7 @@ from orchestrator.lifecycle.reuse import Inheritance
 from orchestrator.lifecycle.submission import Submission, require_free
 from orchestrator.spec import history
 from orchestrator.spec.idle import refuse_unasked
-from orchestrator.spec.kinds import KINDS, kind_of
-from orchestrator.spec.kinds.planning import make_plan
+from orchestrator.spec.kinds import KINDS, kind_of, make_plan
 from orchestrator.spec.plan import Plan, Stage
 from orchestrator.spec.reader import changed_conditions
 from orchestrator.spec.resolved import Spec, checked_name

@@ -16,7 +16,7 @@ from orchestrator.experiments.experiment import Experiment, is_taken, open_exper
 from orchestrator.experiments.sessions import latest_session, require_vacant
 from orchestrator.lifecycle import extension, reuse, start_files, trials
 from orchestrator.lifecycle.deletion import erase
-from orchestrator.spec.kinds.planning import make_plan
+from orchestrator.spec.kinds import make_plan
 from orchestrator.spec.resolved import Spec
 from orchestrator.store import backups, layout, records
 from orchestrator.store.base import Store, put_back, require_atomic
@@ -186,8 +186,6 @@ def _try_own_code(store: Store, spec: Spec) -> list[str]:
     read_sources(spec.modules())
     try:
         return trials.check(spec)
-    except BadInput as error:
-        stored = namesake(store, spec)
-        if stored and (offer := code_notices.absent_in(stored, str(error))):
-            raise BadInput(f"{error}\n{offer}") from None
-        raise
+    except BadInput:
+        with code_notices.offering_copies(namesake(store, spec)):
+            raise

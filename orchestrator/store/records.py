@@ -1,4 +1,4 @@
-"""Reading and writing the store's JSON records, whose schemas are in `orchestrator.store`."""
+"""Reading and writing the store's JSON records, whose schemas are in `schemas`."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 from orchestrator.errors import Damaged
 from orchestrator.store import envelope, layout
 from orchestrator.store.base import Store, overlapped
-from orchestrator.store.envelope import checksum as checksum
 from orchestrator.store.schemas import Record
 
 SomeRecord = TypeVar("SomeRecord", bound=Record)

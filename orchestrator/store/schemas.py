@@ -155,15 +155,16 @@ class StoredFile(TypedDict):
 class Commit(Record):
     """What the winning attempt at a stage wrote and found. It never changes."""
 
-    stage: str
-    attempt: str
-    files: Mapping[str, StoredFile]  # By the names in `layout`.
-    summary: Mapping[str, Any]  # A `Summary`; `Ledger.summary` reads it with its type.
-    warnings: list[str]
-    seconds: Mapping[str, float]  # By phase of the work.
-    started: float
-    finished: float
-    versions: Mapping[str, str]  # Of our code and the libraries.
+    stage: str = ""
+    attempt: str = ""
+    files: Mapping[str, StoredFile] = field(default_factory=dict)  # By the names in `layout`.
+    # A `Summary`; `Ledger.summary` reads it with its type.
+    summary: Mapping[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    seconds: Mapping[str, float] = field(default_factory=dict)  # By phase of the work.
+    started: float = 0
+    finished: float = 0
+    versions: Mapping[str, str] = field(default_factory=dict)  # Of our code and the libraries.
     # The user's code that has run in this stage and those before it. None where that is unknown.
     code: Sequence[CodeUse] | None = None
     device: str | None = None  # Where it computed: "cpu" or "cuda". See `takes_bare_votes`.

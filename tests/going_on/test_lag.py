@@ -4,8 +4,9 @@ from itertools import pairwise
 
 import pytest
 
-from orchestrator.labelling.rounds import Vote, read_rounds
+from orchestrator.labelling.rounds import read_rounds
 from orchestrator.spec.kinds import kind_of
+from orchestrator.store.schemas import Vote
 from tests.labelling import HUMAN
 from tests.support import series, stages, tiny
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from orchestrator.datasets.exported import read
-from orchestrator.results.export import folder as writing
+from orchestrator.results.export.folder import export
 from pbrl.agents.sac import Sac
 from pbrl.rewards.ensemble import Ensemble
 from tests.commands import tiny_arguments
@@ -22,7 +22,7 @@ PENDULUM = "tasks=gym:Pendulum-v1"
 def exported(tmp_path_factory):
     """Eight labels on the pendulum."""
     folder = tmp_path_factory.mktemp("exported")
-    writing.export(finished_copy(folder, PENDULUM), folder / "Export")
+    export(finished_copy(folder, PENDULUM), folder / "Export")
     return folder / "Export"
 
 
@@ -54,7 +54,7 @@ def test_the_labels_are_fitted_from_the_first_round_on(user, labels, monkeypatch
 
 def test_ratings_from_other_scales_keep_their_meaning(user, tmp_path, monkeypatch):
     rated = (PENDULUM, "feedback=rating")
-    writing.export(finished_copy(tmp_path / "source", *rated), tmp_path / "Export")
+    export(finished_copy(tmp_path / "source", *rated), tmp_path / "Export")
     path = next((tmp_path / "Export").rglob("labels.parquet"))
     stored = pd.read_parquet(path)
     assert read(path.parent).scale == (stored.scale_bottom[0], stored.scale_top[0])

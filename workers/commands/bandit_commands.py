@@ -91,7 +91,7 @@ def budget(
     Example: pbrl bandit budget --gap 0.2 --noise 0.5
     """
     from orchestrator.datasets.bandit import commands, text
-    from orchestrator.experiments.display import make_console
+    from orchestrator.system.terminal import make_console
 
     biases = bias, bias if comparison_bias is None else comparison_bias
     prices = rating_price, comparison_price
@@ -104,6 +104,6 @@ def _show_solution(found: Mapping[str, object], as_json: bool) -> None:
         print(json.dumps(found))
         return
     from orchestrator.datasets.bandit import text
-    from orchestrator.experiments.display import make_console
+    from orchestrator.system.terminal import make_console
 
     make_console().print(text.solution(found))

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 
 from orchestrator.errors import Damaged, StoreError
-from orchestrator.experiments import display
+from orchestrator.experiments import code_notices, display
 from orchestrator.experiments.experiment import Experiment, all_experiments, open_experiment
-from orchestrator.experiments.status import Status, read_status
+from orchestrator.experiments.snapshot import Status
+from orchestrator.experiments.status import read_status
 from orchestrator.spec.kinds import preset_and_method
 from orchestrator.store.base import DEFAULT_STORE, Store
-from workers.commands import own_code
+from orchestrator.system.terminal import counted, make_console
 
 if TYPE_CHECKING:
     from orchestrator.labelling.overview import Overview
@@ -36,7 +37,7 @@ def command(experiment: Experiment, verb: str) -> str:
 
 def opening(experiment: Experiment) -> str:
     """The first lines of `pbrl run`."""
-    runs = display.counted(len(experiment.plan.runs), "run")
+    runs = counted(len(experiment.plan.runs), "run")
     watch = command(experiment, "ui")
     return (
         f"{experiment.name}: {runs} in {experiment.store.uri}. To watch in MLflow: {watch}\n"
@@ -73,20 +74,20 @@ def show_status(store: Store, name: str | None, *, as_json: bool) -> None:
         newest = records[-1] if records else {}
         print(json.dumps(newest if name else newest | {"experiments": records}))
     elif statuses:
-        console = display.make_console()
+        console = make_console()
         for older in statuses[:-1]:
             console.print(display.headline(older))
         tell(console, experiments[-1], statuses[-1])
     else:
         print(f"No experiment in {store.uri}. Start one with: pbrl run fast")
     for each, status in zip(experiments, statuses, strict=True):
-        own_code.tell_changes(each, display.make_console(stderr=as_json).print, status)
+        code_notices.tell_changes(each, make_console(stderr=as_json).print, status)
 
 
 def record(experiment: Experiment, status: Status) -> dict[str, Any]:
     """The status as `--json` prints it."""
     status, labelling = _with_votes(experiment, status)
-    return status.to_record() | {"labelling": labelling}
+    return status.to_json() | {"labelling": labelling}
 
 
 def tell(

@@ -92,9 +92,9 @@ def people(
 
     Example: pbrl label people study
     """
-    from orchestrator.experiments.display import make_console
     from orchestrator.labelling import annotators, losses, participants, text
     from orchestrator.labelling.rounds import read_rounds
+    from orchestrator.system.terminal import make_console
 
     experiment = _open_with_people(store, name)
     rounds = read_rounds(experiment, sealed_too=True)

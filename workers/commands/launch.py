@@ -16,7 +16,8 @@ from orchestrator.errors import StoreError
 from orchestrator.experiments import code_history, code_notices, display, versions
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.sessions import CoordinatorSession, begin_session, require_vacant
-from orchestrator.experiments.status import Status, post, read_status
+from orchestrator.experiments.snapshot import Status
+from orchestrator.experiments.status import post, read_status
 from orchestrator.lifecycle.submission import Submission
 from orchestrator.results.tracking import location, tracker
 from orchestrator.scheduling.background import BackgroundTasks
@@ -24,8 +25,8 @@ from orchestrator.scheduling.coordinator import Coordinator, RetryPolicy
 from orchestrator.store.base import OUTAGE_SECONDS, open_store
 from orchestrator.system import live, processes, user_sources
 from pbrl import plugins
-from workers.commands import briefing, own_code
-from workers.executors.backends import BACKENDS, Backend
+from workers.commands import briefing
+from workers.executors import backends
 from workers.executors.job_environment import this_job
 from workers.service import hosting
 from workers.service.address import choose
@@ -37,15 +38,15 @@ _POST_SECONDS = 2
 class Options:
     """How to run. None of it changes a result, so it may differ at each resume."""
 
-    executor: str  # A key of BACKENDS.
+    executor: str  # As `--executor` names it.
     workers: int | None
     retry_policy: RetryPolicy
     port: int | None = None  # Of the labelling service.
 
     @property
-    def backend(self) -> Backend:
-        """What the executor's name stands for."""
-        return BACKENDS[self.executor]
+    def on_cluster(self) -> bool:
+        """Whether the coordinator is on a cluster's node, far from its user."""
+        return self.executor == "cluster"
 
 
 @dataclass(frozen=True)
@@ -77,18 +78,18 @@ def launch(
             require_vacant(experiment)
             committed = submission.committed()
             left = [stage for stage in experiment.plan.stages.values() if stage.id not in committed]
-            tracks = _is_worth_tracking(experiment, options.backend)
+            tracks = _is_worth_tracking(experiment, options)
             code = stack.enter_context(user_sources.pinned(experiment.spec.modules()))
-            with own_code.offering_copies(experiment):
-                checked = stack.enter_context(options.backend.check(experiment, left))
-                if left and not options.backend.on_cluster:  # There, each node has tried them.
+            with code_notices.offering_copies(experiment):
+                checked = stack.enter_context(backends.check(options.executor, experiment, left))
+                if left and not options.on_cluster:  # There, each node has tried them.
                     checked += submission.try_parts()
             if left and _serves_page(experiment, options):  # A port that is taken is refused now.
                 choose(experiment, None, options.port, None)
 
             experiment = submission.save()
             experiment.ledger.damaged |= submission.experiment.ledger.damaged
-            notices = _notices(experiment, committed, options.backend) + checked
+            notices = _notices(experiment, committed, options) + checked
             session = begin_session(
                 experiment,
                 notices,
@@ -121,17 +122,17 @@ def launch(
     return Outcome(experiment, status, interrupted)
 
 
-def _notices(experiment: Experiment, committed: set[str], backend: Backend) -> list[str]:
+def _notices(experiment: Experiment, committed: set[str], options: Options) -> list[str]:
     """What the user should know before the start, though it stops nothing."""
     notices = list(experiment.spec.warnings)
-    if changed := versions.change_notice(experiment, committed, runs_here=not backend.on_cluster):
+    if changed := versions.change_notice(experiment, committed, runs_here=not options.on_cluster):
         notices.append(changed)
     if edited := code_notices.changed(experiment):
         notices.append(edited)
     if trouble := live.outside_trouble():
         notices.append(f"warning: {trouble}; training goes on without it")
     # Elsewhere the tracker says so as it ends, but nobody reads a job's output.
-    if backend.on_cluster and (trouble := location.outside_trouble()):
+    if options.on_cluster and (trouble := location.outside_trouble()):
         notices.append(f"warning: {trouble}; training goes on, and the points are sent later")
     return notices
 
@@ -139,14 +140,14 @@ def _notices(experiment: Experiment, committed: set[str], backend: Backend) -> l
 def _serves_page(experiment: Experiment, options: Options) -> bool:
     """A cluster's head is no place for the labelling page: there, `pbrl label serve` runs it."""
     waits = options.retry_policy.for_people
-    return experiment.asks_people and waits and not options.backend.on_cluster
+    return experiment.asks_people and waits and not options.on_cluster
 
 
-def _is_worth_tracking(experiment: Experiment, backend: Backend) -> bool:
+def _is_worth_tracking(experiment: Experiment, options: Options) -> bool:
     """False where MLflow would be a database in the cache of a cluster's head, seen by nobody."""
     if location.outside_uri():
         return True
-    return not (backend.on_cluster and experiment.store.remote)
+    return not (options.on_cluster and experiment.store.remote)
 
 
 def _riding_out_outages(session: CoordinatorSession) -> CoordinatorSession:
@@ -163,7 +164,7 @@ def _coordinate(
 ) -> None:
     """Start Redis, the executor and the labelling service, and run the coordinator."""
     experiment = session.experiment
-    on_cluster = options.backend.on_cluster
+    on_cluster = options.on_cluster
     with ExitStack() as stack:
         watcher = stack.enter_context(display.watching(console))
         # A private Redis on a cluster's head could be read by nobody.
@@ -190,8 +191,9 @@ def _coordinate(
             console.print(notice)
             session.add_notice(notice)
 
+        service_redis = redis if address else None
         executor = stack.enter_context(
-            options.backend.start(experiment, options.workers, redis if address else None, notify)
+            backends.start(options.executor, experiment, options.workers, service_redis, notify)
         )
         if address:
             hosting.announce(experiment, address, console.print)

@@ -37,10 +37,10 @@ def report(
 
     Example: pbrl report noisy laptop --out comparison
     """
-    from orchestrator.experiments.display import make_console
+    from orchestrator.experiments import code_notices
     from orchestrator.results.comparison import compared
     from orchestrator.results.report.output import publish
-    from workers.commands import own_code
+    from orchestrator.system.terminal import make_console
 
     experiments = [open_named(store, each) for each in name] if name else [open_named(store, None)]
     folder = out or Path(
@@ -48,10 +48,10 @@ def report(
     )
     say = make_console(stderr=as_json).print
     for experiment in experiments:
-        own_code.tell_changes(experiment, say)
+        code_notices.tell_changes(experiment, say)
     written = publish(compared(experiments) if experiments[1:] else experiments[0], folder, say)
     for experiment in experiments:
-        own_code.offer_for_pictures(experiment, say)
+        code_notices.offer_for_pictures(experiment, say)
     if as_json:
         print(json.dumps(written))
 
@@ -74,16 +74,15 @@ def export(
     """
     experiment = open_named(store, name)  # First, so that a wrong name is refused at once.
     from orchestrator.experiments import code_notices
-    from orchestrator.experiments.display import make_console
-    from orchestrator.results.export import folder as writing
-    from workers.commands import own_code
+    from orchestrator.results.export import folder
+    from orchestrator.system.terminal import make_console
 
-    folder = out or Path(f"{experiment.name}-export")
+    out = out or Path(f"{experiment.name}-export")
     say = make_console(stderr=as_json).print
-    own_code.tell_changes(experiment, say)
-    with own_code.offering_copies(experiment):
-        index = writing.export(experiment, folder, only, tensorboard=tensorboard)
-    print(json.dumps(index) if as_json else writing.describe(index, folder))
+    code_notices.tell_changes(experiment, say)
+    with code_notices.offering_copies(experiment):
+        index = folder.export(experiment, out, only, tensorboard=tensorboard)
+    print(json.dumps(index) if as_json else folder.describe(index, out))
     if offer := code_notices.absent_in(experiment, " ".join(index["left_out"].values())):
         say(offer)
 
@@ -110,14 +109,14 @@ def play(
 
     Example: pbrl play noisy --run seed-1 --round 5 --out walker.mp4
     """
-    from orchestrator.experiments.display import make_console
+    from orchestrator.experiments import code_notices
     from orchestrator.results.export import playback
-    from workers.commands import own_code
+    from orchestrator.system.terminal import make_console
 
     experiment = open_named(store, name)
     file = (out or Path(f"{experiment.name}.mp4")) if video else None
-    own_code.tell_changes(experiment, make_console(stderr=as_json).print)
-    with own_code.offering_copies(experiment):
+    code_notices.tell_changes(experiment, make_console(stderr=as_json).print)
+    with code_notices.offering_copies(experiment):
         played = playback.play(experiment, only, number, episodes, file, size)
     print(json.dumps(played) if as_json else playback.describe(played))
 

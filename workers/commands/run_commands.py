@@ -2,10 +2,14 @@
 
 import json
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext, redirect_stdout
+from collections.abc import Iterator
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    contextmanager,
+    redirect_stdout,
+)
 from enum import StrEnum
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
@@ -37,7 +41,7 @@ _INTERRUPTED = 130
 
 
 class ExecutorName(StrEnum):
-    """The keys of `workers.executors.backends.BACKENDS`, which is too slow to import here."""
+    """The executors that `workers.executors.backends` starts."""
 
     ray = "ray"
     inline = "inline"
@@ -107,19 +111,11 @@ def run(
 
     Example: pbrl run laptop --seeds 0-4 --set labeller=noisy --name noisy
     """
-    from orchestrator.experiments import code_usage
-    from orchestrator.lifecycle import submission as storing
-    from orchestrator.system.user_sources import pinned
+    from orchestrator.lifecycle.submission import submitting
 
     options = _launch_options(executor, workers, retries, stall_seconds, no_wait, port)
-    with ExitStack() as stack:
-
-        def pin(draft: "Spec") -> None:
-            code_usage.look_beside(spec, draft)
-            stack.enter_context(pinned(draft.modules()))
-
-        resolved = _read(spec, name, seeds, changes, store, pin)
-        _run_here(storing.submitting(open_store(store), resolved, extend=extend), options, as_json)
+    with _reading(spec, name, seeds, changes, store) as resolved:
+        _run_here(submitting(open_store(store), resolved, extend=extend), options, as_json)
 
 
 def submit(
@@ -143,27 +139,19 @@ def submit(
 
     Example: pbrl submit study.yaml --address http://head:8265
     """
-    from orchestrator.experiments import code_usage
-    from orchestrator.experiments.display import make_console
-    from orchestrator.lifecycle import submission as storing
+    from orchestrator.lifecycle.submission import handing_on
+    from orchestrator.system.terminal import make_console
     from pbrl import plugins
-    from workers.executors import cluster_jobs
-    from workers.executors.cluster_jobs import JobOptions
+    from workers.executors.cluster_jobs import JobOptions, pack
     from workers.executors.jobs_api import Jobs
 
-    def locate(draft: "Spec") -> None:
-        nonlocal code
-        if code == Path():
-            code = code_usage.folder_beside(spec, draft, code) or code
-        os.environ[plugins.CODE] = str(code.resolve())
-
-    resolved = _read(spec, name, seeds, changes, store, locate)
-    shared_store = open_store(store)
-    jobs = Jobs(address)
-    modules = cluster_jobs.pack(code, make_console(stderr=as_json).print)
-    options = JobOptions(workers, retries, stall_seconds, modules)
-    with storing.handing_on(shared_store, resolved, extend=extend) as experiment:
-        _run_on_cluster(experiment, jobs, options, wait=wait, as_json=as_json)
+    os.environ[plugins.CODE] = "" if code == Path() else str(code.resolve())
+    with _reading(spec, name, seeds, changes, store) as resolved:
+        shared_store, jobs = open_store(store), Jobs(address)
+        modules = pack(Path(plugins.code_folder()), make_console(stderr=as_json).print)
+        options = JobOptions(workers, retries, stall_seconds, modules)
+        with handing_on(shared_store, resolved, extend=extend) as experiment:
+            _run_on_cluster(experiment, jobs, options, wait=wait, as_json=as_json)
 
 
 def resume(
@@ -184,7 +172,7 @@ def resume(
 
     Example: pbrl resume noisy
     """
-    from orchestrator.lifecycle import submission as storing
+    from orchestrator.lifecycle.submission import resuming
     from workers.executors.cluster_jobs import JobOptions, last_submission
     from workers.executors.job_environment import adopt_settings
     from workers.executors.jobs_api import Jobs
@@ -203,7 +191,7 @@ def resume(
         _run_on_cluster(experiment, Jobs(address), job_options, wait=False, as_json=as_json)
     else:
         options = _launch_options(executor, workers, retries, stall_seconds, no_wait, port)
-        _run_here(storing.resuming(experiment.store, name), options, as_json)
+        _run_here(resuming(experiment.store, name), options, as_json)
 
 
 def plan(
@@ -221,13 +209,11 @@ def plan(
 
     Example: pbrl plan paper --price-per-vote 0.05
     """
-    from orchestrator.experiments import code_usage
     from orchestrator.lifecycle.forecast import describe, forecast
     from orchestrator.lifecycle.submission import draft
 
-    locate = partial(code_usage.look_beside, spec)
-    resolved = _read(spec, name, seeds, changes, store, locate)
-    counts = forecast(draft(open_store(store), resolved), price_per_vote)
+    with _reading(spec, name, seeds, changes, store) as resolved:
+        counts = forecast(draft(open_store(store), resolved), price_per_vote)
     print(json.dumps(counts) if as_json else describe(resolved, counts))
 
 
@@ -251,33 +237,39 @@ def cancel(name: NameArgument, store: StoreOption = DEFAULT_STORE) -> None:
     stop(open_named(store, name), "cancelled", print)
 
 
-def _read(
-    source: str,
-    name: str | None,
-    seeds: str | None,
-    changes: list[str] | None,
-    store: str,
-    before_import: Callable[["Spec"], None],
-) -> "Spec":
-    """Read a spec. If that fails for want of a module, say where the store has a copy of it."""
+@contextmanager
+def _reading(
+    source: str, name: str | None, seeds: str | None, changes: list[str] | None, store: str
+) -> Iterator["Spec"]:
+    """Read a spec. Within the block, the user's modules are imported from one copy of them.
+
+    If reading fails for want of a module, the error says where the store has a copy of it.
+    """
+    from orchestrator.experiments.code_notices import offering_copies
+    from orchestrator.experiments.code_usage import looking_beside
     from orchestrator.lifecycle.submission import namesake
     from orchestrator.spec.reader import read_spec
-    from workers.commands.own_code import offering_copies
+    from orchestrator.system.user_sources import pinned
 
-    drafts: list[Spec] = []
+    with ExitStack() as stack:
+        unchecked: Spec | None = None
 
-    def prepare(draft: "Spec") -> None:
-        drafts.append(draft)
-        before_import(draft)
+        def prepare(draft: "Spec") -> None:
+            nonlocal unchecked
+            unchecked = draft
+            stack.enter_context(looking_beside(source, draft))
+            stack.enter_context(pinned(draft.modules()))
 
-    try:
-        return read_spec(
-            source, name=name, seeds=seeds, changes=changes or [], before_import=prepare
-        )
-    except BadInput:
-        stored = namesake(open_store(store), drafts[0]) if drafts and drafts[0].modules() else None
-        with offering_copies(stored) if stored else nullcontext():
-            raise
+        try:
+            resolved = read_spec(
+                source, name=name, seeds=seeds, changes=changes or [], before_import=prepare
+            )
+        except BadInput:
+            if not (unchecked and unchecked.modules()):
+                raise
+            with offering_copies(namesake(open_store(store), unchecked)):
+                raise
+        yield resolved
 
 
 def _launch_options(
@@ -304,7 +296,7 @@ def _run_here(
     submitting: AbstractContextManager["Submission"], options: "Options", as_json: bool
 ) -> NoReturn:
     """Coordinate the experiment in this process, say how it ended, and exit."""
-    from orchestrator.experiments.display import make_console
+    from orchestrator.system.terminal import make_console
     from workers.commands import briefing
     from workers.commands.launch import launch
 
@@ -325,8 +317,8 @@ def _run_on_cluster(
 ) -> NoReturn:
     """Hand the experiment to a cluster, and exit. With `wait`, first stay until its job stops."""
     from orchestrator.experiments import code_notices
-    from orchestrator.experiments.display import make_console
     from orchestrator.experiments.status import read_status
+    from orchestrator.system.terminal import make_console
     from workers.commands import briefing
     from workers.executors import cluster_jobs
 

@@ -18,9 +18,9 @@ def init(
 
     Example: pbrl init my-project
     """
-    from orchestrator.spec.starter import project
+    from orchestrator.spec.starter import start_project
 
-    print(project.start_project(folder))
+    print(start_project(folder))
 
 
 def presets(as_json: JsonOption = False) -> None:
@@ -28,8 +28,8 @@ def presets(as_json: JsonOption = False) -> None:
 
     Example: pbrl presets
     """
-    from orchestrator.experiments.display import make_console
     from orchestrator.lifecycle import preset_list
+    from orchestrator.system.terminal import make_console
 
     found = preset_list.entries()
     make_console().print(json.dumps({"presets": found}) if as_json else preset_list.describe(found))

@@ -49,9 +49,9 @@ def logs(
 
     Example: pbrl logs noisy --run seed-1 --follow
     """
-    from orchestrator.experiments import logs as history
+    from orchestrator.experiments.logs import lines
 
-    for line in history.lines(open_named(store, name), run=only, follow=follow):
+    for line in lines(open_named(store, name), run=only, follow=follow):
         print(line, flush=True)
 
 
@@ -70,14 +70,14 @@ def ui(
 
     Example: pbrl ui noisy --port 5001
     """
+    from orchestrator.experiments import code_notices
     from orchestrator.experiments.experiment import all_experiments, open_experiment
     from orchestrator.results.tracking import viewer
-    from workers.commands import own_code
 
     opened = open_store(store)
     for experiment in [open_experiment(opened, name)] if name else all_experiments(opened)[0]:
-        own_code.tell_changes(experiment, typer.echo)
-        own_code.offer_for_pictures(experiment, typer.echo)
+        code_notices.tell_changes(experiment, typer.echo)
+        code_notices.offer_for_pictures(experiment, typer.echo)
     viewer.show(opened, name, port, typer.echo, browser=browser, rebuild=rebuild)
 
 

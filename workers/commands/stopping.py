@@ -4,9 +4,11 @@ import time
 from collections.abc import Callable
 
 from orchestrator.experiments.experiment import Experiment
-from orchestrator.experiments.sessions import Stop, latest_session
-from orchestrator.experiments.status import Status, read_status
+from orchestrator.experiments.sessions import latest_session
+from orchestrator.experiments.snapshot import Status
+from orchestrator.experiments.status import read_status
 from orchestrator.results.tracking import tracker
+from orchestrator.store.schemas import Stop
 
 _CANCEL_SECONDS = 60
 

@@ -19,8 +19,8 @@ def list_(store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> No
 
     Example: pbrl list --store s3://lab/runs
     """
-    from orchestrator.experiments.display import make_console
     from orchestrator.lifecycle import listing
+    from orchestrator.system.terminal import make_console
 
     opened = open_store(store)
     found = listing.entries(opened)
@@ -46,18 +46,19 @@ def fork(
 
     Example: pbrl fork noisy refit --round 5 --set reward.epochs=200
     """
+    from orchestrator.experiments import code_notices
     from orchestrator.experiments.checkpoints import recomputing_notice
-    from orchestrator.experiments.display import make_console
     from orchestrator.lifecycle import forks
-    from workers.commands import briefing, own_code
+    from orchestrator.system.terminal import make_console
+    from workers.commands import briefing
 
     parent = open_named(store, name)
     say = make_console(stderr=as_json).print
-    with own_code.offering_copies(parent):
+    with code_notices.offering_copies(parent):
         forked = forks.fork(parent, new, number, changes or [])
     point = f"the labels of round {number}" if number else "exploration"
     say(f"{new} has the work of {name} through {point}.")
-    own_code.tell_changes(forked, say)
+    code_notices.tell_changes(forked, say)
     for notice in (*forks.of_runs_behind(forked), *recomputing_notice(forked)):
         say(notice)
     say(f"To run it: {briefing.command(forked, 'resume')}")

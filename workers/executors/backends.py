@@ -1,96 +1,75 @@
-"""The executors that `--executor` names. Each imports its libraries only when it is started."""
+"""Checking and starting the executor that `--executor` names: `ray`, `inline` or `cluster`.
+
+Each imports its libraries only here, since Ray is slow to import.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
-from dataclasses import dataclass
-from typing import Protocol
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 
+from orchestrator.errors import BadInput
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.scheduling.executor import Executor
 from orchestrator.spec.plan import Stage
-from orchestrator.system import processes
-from pbrl.compute import gpu_trial, hardware
-from workers.executors import preflight
-
-Say = Callable[[str], None]
+from orchestrator.system import live, processes
+from pbrl.compute import gl, gpu_trial, hardware
+from pbrl.envs import family_of
 
 
-class Start(Protocol):
-    """The way to start an executor."""
+def check(
+    executor: str, experiment: Experiment, left: Sequence[Stage]
+) -> AbstractContextManager[list[str]]:
+    """Try what the stages that are `left` will need. Gives notices, or raises BadInput.
 
-    def __call__(
-        self, experiment: Experiment, workers: int | None, service_redis: str | None, say: Say
-    ) -> AbstractContextManager[Executor]:
-        """Give an executor that runs at most `workers` stages at once, or as many as fit.
+    A round that people label comes after minutes or days of training, which is too late to find
+    that clips cannot be drawn. A cluster is joined for as long as the block lasts.
+    """
+    drawn = {experiment.run_of(stage).task for stage in left if stage.kind == "render"}
+    needs_opengl = any(family_of(task).draws_from_poses for task in drawn)
+    if executor == "cluster":
+        from workers.executors.ray_cluster import joined
 
-        Given the URL of a Redis, the labelling service runs beside it.
-        """
-
-
-@dataclass(frozen=True)
-class Backend:
-    """One choice of where stages run."""
-
-    # Entered first, with the stages that are left, and held until the end. It gives notices.
-    check: Callable[[Experiment, Sequence[Stage]], AbstractContextManager[list[str]]]
-    start: Start
-    on_cluster: bool = False  # The coordinator is then on a cluster's node, far from its user.
+        return joined(experiment, renders=needs_opengl)
+    if any(map(experiment.awaits_people, left)):
+        live.require_server()
+    if needs_opengl and not gl.back_end():
+        raise BadInput(f"clips for people need OpenGL, and no back end works; {gl.REMEDY}")
+    return nullcontext([])
 
 
 @contextmanager
-def _inline(
-    experiment: Experiment, workers: int | None, service_redis: str | None, say: Say
-) -> Iterator[Executor]:
-    from workers.executors.inline import InlineExecutor
-
-    if experiment.may_use_gpus and hardware.cards() and (trouble := gpu_trial.trouble()):
-        say(gpu_trial.unused_notice("this machine", trouble))
-    with ExitStack() as stack:
-        if service_redis:
-            from workers.service.server import Service
-
-            stack.enter_context(closing(Service(experiment, service_redis)))
-        yield InlineExecutor(experiment)
-
-
-@contextmanager
-def _private_ray(
-    experiment: Experiment, workers: int | None, service_redis: str | None, say: Say
-) -> Iterator[Executor]:
-    from workers.executors.ray_host import embedded_ray
-
-    with embedded_ray():
-        yield _ray_executor(experiment, workers, service_redis, say, cluster=False)
-
-
-@contextmanager
-def _cluster(
-    experiment: Experiment, workers: int | None, service_redis: str | None, say: Say
-) -> Iterator[Executor]:
-    # The check has joined Ray already.
-    yield _ray_executor(experiment, workers, service_redis, say, cluster=True)
-
-
-def _ray_executor(
+def start(
+    executor: str,
     experiment: Experiment,
     workers: int | None,
     service_redis: str | None,
-    say: Say,
-    *,
-    cluster: bool,
-) -> Executor:
-    # Ray reads its settings on import, so this must come after `embedded_ray` has made them.
-    from workers.executors.ray_executor import RayExecutor
+    say: Callable[[str], None],
+) -> Iterator[Executor]:
+    """Within `check`, give an executor that runs at most `workers` stages at once, or all that fit.
 
-    processes.raise_on_stop_signals()  # Ray has put in a handler of its own.
-    executor = RayExecutor(experiment, workers, say, cluster=cluster)
-    if service_redis:
-        executor.serve(service_redis)
-    return executor
+    Given the URL of a Redis, the labelling service runs beside it.
+    """
+    with ExitStack() as stack:
+        if executor == "inline":
+            from workers.executors.inline import InlineExecutor
 
+            if experiment.may_use_gpus and hardware.cards() and (trouble := gpu_trial.trouble()):
+                say(gpu_trial.unused_notice("this machine", trouble))
+            if service_redis:
+                from workers.service.server import Service
 
-BACKENDS = {
-    "ray": Backend(preflight.check_this_machine, _private_ray),
-    "inline": Backend(preflight.check_this_machine, _inline),
-    "cluster": Backend(preflight.check_cluster, _cluster, on_cluster=True),
-}
+                stack.enter_context(closing(Service(experiment, service_redis)))
+            yield InlineExecutor(experiment)
+            return
+
+        if executor == "ray":
+            from workers.executors.ray_host import embedded_ray
+
+            stack.enter_context(embedded_ray())
+        # Ray reads its settings on import, so this must come after `embedded_ray` has made them.
+        from workers.executors.ray_executor import RayExecutor
+
+        processes.raise_on_stop_signals()  # Ray has put in a handler of its own.
+        on_ray = RayExecutor(experiment, workers, say, cluster=executor == "cluster")
+        if service_redis:
+            on_ray.serve(service_redis)
+        yield on_ray

@@ -18,6 +18,7 @@ from orchestrator.experiments.sessions import CoordinatorSession, latest_session
 from orchestrator.experiments.status import read_status
 from orchestrator.store import records
 from orchestrator.store.base import put_back
+from orchestrator.store.envelope import checksum
 from orchestrator.store.schemas import SUBMISSION, Submission, modules_key
 from orchestrator.system.user_sources import MOST_BYTES, MOST_FILES
 from pbrl.plugins.loading import OUR_MODULES
@@ -71,7 +72,7 @@ def hand_over(
     flags = (before.flags if before else {}) | options.flags()
     archive = before.modules if before else None
     if options.modules:
-        archive = modules_key(records.checksum(options.modules))
+        archive = modules_key(checksum(options.modules))
         if len(options.modules) > _NOTICEABLE_BYTES:
             say(f"Storing your code, {len(options.modules) / 1e6:.1f} MB...")
         experiment.store.write(_key(experiment, archive), options.modules)
@@ -144,7 +145,7 @@ def _stored_modules(experiment: Experiment, archive: str) -> bytes:
     """Read an archive, whose key holds its checksum."""
     key = _key(experiment, archive)
     modules = experiment.store.read_expected(key)
-    if not modules or records.checksum(modules) not in archive:
+    if not modules or checksum(modules) not in archive:
         raise Damaged(f"{experiment.store.uri}/{key} is damaged; `pbrl submit` sends it again")
     return modules
 

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from orchestrator.errors import BadInput, PbrlError, quoted
-from orchestrator.store import records
+from orchestrator.store.envelope import checksum
 from workers.executors import job_environment
 
 if TYPE_CHECKING:
@@ -106,7 +106,7 @@ class Jobs:
         """Start a shell command as the job of that id, in a folder with the zipped `modules`."""
         environment: dict[str, object] = {"env_vars": job_environment.variables_for(job)}
         if modules:
-            name = f"_ray_pkg_{records.checksum(modules)[:32]}.zip"
+            name = f"_ray_pkg_{checksum(modules)[:32]}.zip"
             self._request("PUT", f"packages/gcs/{name}", upload=_Upload(modules, say))
             environment["working_dir"] = f"gcs://{name}"
         body = {"submission_id": job, "entrypoint": entrypoint, "runtime_env": environment}

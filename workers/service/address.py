@@ -110,7 +110,7 @@ def require_unserved(experiment: Experiment) -> None:
 def claim(experiment: Experiment, seconds: float) -> None:
     """Tell other machines, which the lock may not reach, that this one serves for that long."""
     serving = Serving(socket.gethostname(), time.time() + seconds, _locks(experiment))
-    experiment.store.write(f"{experiment.folder}/{SERVING}", records.encode(serving.to_json()))
+    records.save(experiment.store, f"{experiment.folder}/{SERVING}", serving)
 
 
 def served_elsewhere(experiment: Experiment) -> bool:
@@ -126,5 +126,4 @@ def _locks(experiment: Experiment) -> str | None:
 
 
 def _read_address(experiment: Experiment) -> Address | None:
-    stored = records.read(experiment.store, f"{experiment.folder}/{ADDRESS}")
-    return Address.from_json(stored) if stored else None
+    return records.load(experiment.store, f"{experiment.folder}/{ADDRESS}", Address)

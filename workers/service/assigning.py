@@ -15,9 +15,10 @@ from orchestrator.experiments.sessions import all_sessions
 from orchestrator.labelling import annotators, losses, participants
 from orchestrator.labelling.annotators import PARTICIPANT, name_key, spellings
 from orchestrator.labelling.overview import overview
-from orchestrator.labelling.rounds import Round, Vote, asked_so_far, damage_in
+from orchestrator.labelling.rounds import Round, asked_so_far, damage_in
 from orchestrator.store import layout
 from orchestrator.store.base import overlapped
+from orchestrator.store.schemas import Vote
 from orchestrator.system import live
 from pbrl.feedback.votes import mirrored
 from workers.service.access import Assignment, NotGiven, Visitor

@@ -10,13 +10,14 @@ from orchestrator.experiments.locks import changing
 from orchestrator.experiments.sessions import CoordinatorSession
 from orchestrator.labelling import annotators
 from orchestrator.lifecycle.forecast import human_votes
+from orchestrator.store.schemas import LinkKind
 from orchestrator.system import live, processes
 from orchestrator.system.terminal import counted, duration
 from pbrl.labellers import labeller_of
 from workers.service import address
 from workers.service.leases import Presence
 
-_OWNER_LINKS: dict[annotators.Kind, str] = {
+_OWNER_LINKS: dict[LinkKind, str] = {
     "personal": "Label at",
     "overview": "Watch the votes at",
 }

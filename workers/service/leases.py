@@ -9,7 +9,8 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from orchestrator.labelling.annotators import name_key
-from orchestrator.labelling.rounds import Round, Vote
+from orchestrator.labelling.rounds import Round
+from orchestrator.store.schemas import Vote
 from orchestrator.system import live
 
 # A lease keeps a place in a pair's quota for one annotator, for a while. A slot is the text

@@ -15,7 +15,7 @@ from orchestrator.experiments.ledger import Attempt
 from orchestrator.scheduling.executor import Ended, Event, Progress
 from orchestrator.store import tables
 from orchestrator.store.layout import METRICS
-from orchestrator.store.schemas import Summary
+from orchestrator.store.schemas import Commit, Summary
 from pbrl.compute.logger import MetricsLogger
 from pbrl.plugins import PartError, describe_error
 from pbrl.settings.declaring import ON_DEVICE, StageKind
@@ -101,7 +101,7 @@ def _perform(context: StageContext) -> Iterator[Progress]:
             context.attempt.write(METRICS, tables.encode_points(logger.points))
     other = time.perf_counter() - clock - sum(logger.seconds.values())
     device, gpu = _device_used(context)
-    context.attempt.commit(
+    commit = Commit(
         summary=summary.to_json(),
         warnings=logger.warnings,
         seconds=dict(logger.seconds, other=other),
@@ -112,6 +112,7 @@ def _perform(context: StageContext) -> Iterator[Progress]:
         device=device,
         gpu=gpu,
     )
+    context.attempt.commit(commit)
 
 
 def _device_used(context: StageContext) -> tuple[str, str | None]:

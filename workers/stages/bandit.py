@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from orchestrator.store.envelope import checksum
 from orchestrator.store.layout import TRIALS
-from orchestrator.store.records import checksum
 from orchestrator.store.schemas import RunSummary
 from pbrl.bandit.trials import Outcome, trials
 from pbrl.feedback import feedback_of

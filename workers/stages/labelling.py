@@ -9,10 +9,10 @@ import numpy as np
 from orchestrator.errors import PbrlError
 from orchestrator.labelling import sealed
 from orchestrator.labelling.annotators import excluded
-from orchestrator.labelling.rounds import SIDES, Round, Vote, clip_of
+from orchestrator.labelling.rounds import SIDES, Round, clip_of
 from orchestrator.spec.plan import Stage
 from orchestrator.store.layout import LABELS, PAIRS, VOTES
-from orchestrator.store.schemas import LabelSummary
+from orchestrator.store.schemas import LabelSummary, Vote
 from pbrl.data.pairs import Pairs
 from pbrl.envs.clips import frames_of
 from pbrl.feedback import feedback_of

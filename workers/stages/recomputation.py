@@ -9,7 +9,7 @@ from orchestrator.experiments.checkpoints import chain, has_scratch
 from orchestrator.experiments.ledger import Attempt, Ledger, new_attempt_id
 from orchestrator.spec.plan import Stage
 from orchestrator.store import layout
-from orchestrator.store.schemas import LabelSummary, Summary
+from orchestrator.store.schemas import Commit, LabelSummary, Summary
 from pbrl.compute.logger import MetricsLogger
 from pbrl.settings.declaring import ASKING
 from pbrl.training.run import Working
@@ -68,7 +68,7 @@ class Recomputer:
                 break
             except Pruned as pruned:  # A part has read another, as a query may read the agent.
                 yield from self.make_good(pruned, context)
-        attempt.commit(summary={}, warnings=[], seconds={}, started=0, finished=0, versions={})
+        attempt.commit(Commit())
         first, second = ledger.commit(stage.id).files, again.commit(stage.id).files
         if any(first[name] != second[name] for name in wanted):
             self.warnings.add(

@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from orchestrator.errors import quoted
-from orchestrator.experiments.display import table
+from orchestrator.system.terminal import table
 
 _MOST_ROWS = 200
 

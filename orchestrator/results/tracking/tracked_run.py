@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Self
 
 from orchestrator.experiments.experiment import Experiment
-from orchestrator.experiments.status import State
 from orchestrator.results.tracking import location
 from orchestrator.results.tracking.client import (
     LoggedModelOutput,
@@ -25,8 +24,9 @@ from orchestrator.results.tracking.client import (
 )
 from orchestrator.spec.plan import Stage
 from orchestrator.store.base import Store
-from orchestrator.store.records import checksum
+from orchestrator.store.envelope import checksum
 from orchestrator.store.redaction import redacted
+from orchestrator.store.schemas import State
 from pbrl.compute.logger import Point
 
 PARENT_TAG = "mlflow.parentRunId"

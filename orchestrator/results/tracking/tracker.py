@@ -17,7 +17,7 @@ from orchestrator.experiments.experiment import Experiment, open_experiment
 from orchestrator.experiments.sessions import latest_session
 from orchestrator.results.tracking import location
 from orchestrator.store.base import OUTAGE_SECONDS, open_store
-from orchestrator.store.records import checksum
+from orchestrator.store.envelope import checksum
 from orchestrator.system import processes, user_sources
 
 _PASS_SECONDS = 3

@@ -12,10 +12,11 @@ from orchestrator.errors import BadInput
 from orchestrator.experiments.metrics import stored_points
 from orchestrator.experiments.status import read_status
 from orchestrator.labelling.overview import overview
-from orchestrator.labelling.rounds import Vote, read_rounds
+from orchestrator.labelling.rounds import read_rounds
 from orchestrator.labelling.vote_files import read_votes
 from orchestrator.results.report.control import findings, labels_and_votes
 from orchestrator.results.report.control.study import ControlStudy
+from orchestrator.store.schemas import Vote
 from orchestrator.system import live
 from tests.labelling import Person, cast, go_on, link, opened, table, the_round
 from tests.support import drive, finished, series, tiny, tiny_spec

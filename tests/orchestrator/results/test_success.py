@@ -79,7 +79,7 @@ def test_the_tables_have_a_success_wherever_the_coin_paid(coin):
     assert list(evaluations.step) == [60, 120, 140] * 3
     assert list(evaluations.final) == [False, False, True] * 3
     assert list(runs.final_success) == list(runs.final_return)
-    as_json = read_status(coin).to_record()["runs"]
+    as_json = read_status(coin).to_json()["runs"]
     assert [run["final_success"] for run in as_json] == list(runs.final_return)
 
 

@@ -11,7 +11,7 @@ from orchestrator.errors import BadInput
 from orchestrator.experiments.status import read_status
 from orchestrator.lifecycle.submission import submit
 from orchestrator.results.frames import Results
-from orchestrator.spec.kinds.planning import make_plan
+from orchestrator.spec.kinds import make_plan
 from orchestrator.spec.reader import read_spec
 from orchestrator.store.base import LocalStore
 from pbrl.envs import family_of

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from orchestrator.spec.kinds.planning import make_plan
+from orchestrator.spec.kinds import make_plan
 from orchestrator.spec.reader import presets, read_spec
 from orchestrator.spec.resolved import Spec
 from orchestrator.spec.schema import spec_schema

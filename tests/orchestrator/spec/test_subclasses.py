@@ -7,8 +7,7 @@ import pytest
 
 import pbrl_api
 from orchestrator.errors import BadInput
-from orchestrator.spec.kinds import kind_of
-from orchestrator.spec.kinds.planning import make_plan
+from orchestrator.spec.kinds import kind_of, make_plan
 from orchestrator.spec.reader import changed_conditions, read_spec
 from orchestrator.spec.resolved import Spec
 from orchestrator.spec.usage import uses

@@ -6,8 +6,7 @@ import pytest
 
 import pbrl_api
 from orchestrator.errors import BadInput
-from orchestrator.spec.kinds import KINDS
-from orchestrator.spec.kinds.planning import make_plan
+from orchestrator.spec.kinds import KINDS, make_plan
 from orchestrator.spec.resolved import Spec
 from pbrl.queries.schedule import round_sizes, round_steps
 from tests.commands import tiny_arguments

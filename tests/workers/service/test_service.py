@@ -8,8 +8,8 @@ import numpy as np
 from benchmarks.annotators import crowd
 from orchestrator.experiments.experiment import open_experiment
 from orchestrator.labelling import annotators
-from orchestrator.labelling.rounds import Vote
 from orchestrator.store.base import LocalStore
+from orchestrator.store.schemas import Vote
 from orchestrator.system import live
 from tests.commands import until
 from tests.labelling import (
