@@ -141,6 +141,5 @@ def test_a_subclass_is_found_beside_its_spec_or_else_its_copy_is_offered(
     code, _, errors = pbrl(*run)
     assert code == 0, errors
     (folder / "beside.py").unlink()
-    del sys.modules["beside"]
     code, _, errors = pbrl(*run)
     assert code == 2 and "no module beside" in errors and "PBRL_CODE=" in errors
