@@ -281,18 +281,10 @@ def _command(verb: str, name: str, store: Store, *flags: str) -> int:
     """Run `pbrl VERB`, passing on what it prints, and return its exit code.
 
     It has a process of its own, so that Ray, OpenGL and our signal handlers stay out of a kernel.
+    If this call is interrupted, the command is stopped cleanly.
     """
-    with _process(verb, name, f"--store={store.uri}", *flags) as process:
-        for line in process.stdout or ():
-            print(line, end="", flush=True)
-    return process.returncode
-
-
-@contextmanager
-def _process(*arguments: str) -> Iterator["subprocess.Popen[str]"]:
-    """Start the `pbrl` command. If the block is interrupted, stop the command cleanly."""
     with subprocess.Popen(
-        [sys.executable, "-P", "-u", "-m", "cli", *arguments],
+        [sys.executable, "-P", "-u", "-m", "cli", verb, name, f"--store={store.uri}", *flags],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -300,8 +292,10 @@ def _process(*arguments: str) -> Iterator["subprocess.Popen[str]"]:
         start_new_session=True,  # An interruption must reach it once, and so only through us.
     ) as process:
         try:
-            yield process
+            for line in process.stdout or ():
+                print(line, end="", flush=True)
         except BaseException:
             process.send_signal(signal.SIGTERM)
             print(process.communicate()[0], end="")
             raise
+    return process.returncode

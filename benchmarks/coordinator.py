@@ -22,7 +22,6 @@ from rich.console import Console
 
 from benchmarks.timing import processor
 from orchestrator.experiments.experiment import Experiment
-from orchestrator.experiments.ledger import Commit
 from orchestrator.lifecycle.submission import resuming, submit
 from orchestrator.scheduling.coordinator import RetryPolicy
 from orchestrator.scheduling.executor import Ended, Event, ResourceRequest, Waiting
@@ -30,6 +29,7 @@ from orchestrator.spec.plan import Stage
 from orchestrator.spec.reader import read_spec
 from orchestrator.store.base import open_store, overlapped
 from orchestrator.store.records import encode
+from orchestrator.store.schemas import Commit
 from workers.commands.launch import Options, launch
 
 GRID = ("seeds=0-999", "rounds.count=9", "checkpoint_steps=200", "steps=2800")

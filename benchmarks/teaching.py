@@ -20,7 +20,7 @@ from benchmarks.timing import processor
 from orchestrator.experiments.experiment import Experiment, open_experiment
 from orchestrator.experiments.status import read_status
 from orchestrator.labelling.rounds import read_rounds
-from orchestrator.lifecycle.forecast import human_votes
+from orchestrator.lifecycle.forecast import votes_needed
 from orchestrator.store.base import LocalStore
 
 SECONDS_TO_ANSWER = 5
@@ -46,7 +46,7 @@ def annotate(link: str, experiment: Experiment, seed: int) -> dict[str, Any]:
     dice, returns = random.Random(seed), dict[bytes, float]()
     answers = waited = 0
     state = requests.post(f"{link}/next", json={}, timeout=60).json()
-    while answers < human_votes(experiment):
+    while answers < votes_needed(experiment, of_people=True):
         if not state["items"]:
             time.sleep(_POLL_SECONDS)
             waited += _POLL_SECONDS if answers else 0

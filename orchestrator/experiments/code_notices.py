@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from orchestrator.errors import BadInput, listed
@@ -12,10 +12,9 @@ from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.snapshot import Status
 from orchestrator.experiments.status import read_status
 from orchestrator.store import layout
+from orchestrator.system.terminal import Say
 from orchestrator.system.user_sources import file_of, is_absent, read_sources
 from pbrl import plugins
-
-Say = Callable[[str], None]
 
 
 def changed(experiment: Experiment, status: Status | None = None) -> str | None:

@@ -13,9 +13,9 @@ from rich.table import Table
 from rich.text import Text
 
 from orchestrator.experiments.metrics import Spread
-from orchestrator.experiments.snapshot import RunStatus, Status
+from orchestrator.experiments.snapshot import Status
 from orchestrator.spec.kinds import kind_of_task
-from orchestrator.store.schemas import ConditionCode
+from orchestrator.store.schemas import ConditionCode, RunStatus
 from orchestrator.system.terminal import counted, duration, table
 
 MIXED_MARK = "(mixed code)"  # Follows the name of a condition that mixes versions of users' code.

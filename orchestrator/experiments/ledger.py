@@ -15,10 +15,10 @@ from orchestrator.spec.plan import Plan
 from orchestrator.store import layout, records
 from orchestrator.store.base import Store, overlapped
 from orchestrator.store.envelope import checksum
-from orchestrator.store.schemas import Commit as Commit
-from orchestrator.store.schemas import StoredFile, Summary
+from orchestrator.store.schemas import Commit, StoredFile, Summary
 
 SomeSummary = TypeVar("SomeSummary", bound=Summary)
+_Columns = dict[str, np.ndarray]
 
 
 class _AttemptFile(NamedTuple):
@@ -143,6 +143,12 @@ class Ledger:
             raise records.damaged(self.store, key, "is damaged: its checksum differs")
         return data
 
+    def table(self, stage: str, name: str, task: str | None = None) -> _Columns:
+        """Return the arrays in one of a committed stage's files, as `tables.decode` gives them."""
+        from orchestrator.store import tables  # `pbrl status` has no use for Arrow.
+
+        return tables.decode(self.read(stage, name), task)
+
     def fetch(self, stages: Iterable[str]) -> None:
         """Read these stages' commits together, ahead of their use. Damage is only noted."""
 
@@ -265,8 +271,6 @@ class Attempt:
 
 _MOST_BYTES = 2**27
 
-_Columns = dict[str, np.ndarray]
-
 
 class TableCache:
     """A committed file never changes, so what is kept here cannot go stale."""
@@ -278,15 +282,13 @@ class TableCache:
         self._lock = threading.Lock()  # The labelling service reads from several threads.
 
     def read(self, stage: str, name: str, task: str | None = None) -> _Columns:
-        """As `tables.decode` gives it. The arrays are shared, and so cannot be written to."""
-        from orchestrator.store import tables  # `pbrl status` has no use for Arrow.
-
+        """As `Ledger.table`. The arrays are shared, and so cannot be written to."""
         key = stage, name, task
         with self._lock:
             if key in self._kept:
                 self._kept.move_to_end(key)
                 return dict(self._kept[key])
-        columns = tables.decode(self._ledger.read(stage, name), task)
+        columns = self._ledger.table(stage, name, task)
         for column in columns.values():
             column.flags.writeable = False
         with self._lock:

@@ -35,13 +35,11 @@ def stored_points(experiment: Experiment, stage: Stage, task: str | None = None)
 
     Where tasks share the stage, they are those of `task`.
     """
-    # Arrow is slow to import, and `pbrl status` needs only `Spread`.
-    from orchestrator.store import tables
-
     if METRICS not in experiment.ledger.commit(stage.id).files:
         return []
     own_suffix = FOR_TASK + (task or experiment.run_of(stage).task)
-    points = tables.decode_points(experiment.ledger.read(stage.id, METRICS))
+    table = experiment.ledger.table(stage.id, METRICS)
+    points = map(Point, *(table[name].tolist() for name in Point._fields))
     renamed = (point._replace(key=point.key.removesuffix(own_suffix)) for point in points)
     own = [point for point in renamed if FOR_TASK not in point.key]
     is_last = stage.end == experiment.plan.stages_of[stage.runs[0]][-1].end

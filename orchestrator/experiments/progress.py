@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from orchestrator.experiments import code_history
 from orchestrator.experiments.experiment import Experiment
-from orchestrator.experiments.snapshot import Activity, RunStatus, Status, overall, run_digest
+from orchestrator.experiments.snapshot import Activity, Status, overall, run_digest
 from orchestrator.spec.plan import Plan, Run, Stage
 from orchestrator.store.schemas import (
     CodeUse,
     ConditionCode,
     Failure,
+    RunStatus,
     RunSummary,
     StageCounts,
     State,

@@ -4,9 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from orchestrator.spec.plan import run_id
 from orchestrator.store.envelope import checksum
-from orchestrator.store.schemas import ConditionCode, RunStatusRecord, State, StatusRecord
+from orchestrator.store.schemas import ConditionCode, RunStatus, State, StatusRecord
 
 
 class Activity(NamedTuple):
@@ -20,22 +19,10 @@ class Activity(NamedTuple):
     blocked: str | None = None
 
 
-class RunStatus(RunStatusRecord):
-    """How far one run is. Its base describes its fields."""
-
-    __slots__ = ()
-
-    @property
-    def id(self) -> str:
-        """The name of the run."""
-        return run_id(self.task, self.condition, self.seed, self.replicate)
-
-
 @dataclass(frozen=True)
 class Status(StatusRecord):
     """How far an experiment is. Its base describes its fields."""
 
-    runs: Sequence[RunStatus]
     # From a running coordinator: the uncommitted stages whose parents have all committed.
     frontier: Sequence[str] | None = field(default=None, compare=False)
     # Each run's `last_return` as of its commits, without that of a stage which is under way.

@@ -6,11 +6,9 @@ from dataclasses import replace
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.progress import AtRest, at_rest, summarise
 from orchestrator.experiments.sessions import CoordinatorSession, Lease, latest_session
-from orchestrator.experiments.snapshot import Activity, RunStatus, Status, overall
+from orchestrator.experiments.snapshot import Activity, Status
 from orchestrator.store.schemas import PostedStatus, State
 from orchestrator.system import live
-
-__all__ = ["RunStatus", "State", "Status", "overall", "post", "read_status"]
 
 
 def read_status(experiment: Experiment) -> Status:
@@ -81,7 +79,7 @@ def _caught_up(
         return None
     moved = {run for stage in since for run in plan.stages[stage].runs}
     runs = (
-        RunStatus._make(run)._replace(last_return=last_return)
+        run._replace(last_return=last_return)
         for run, last_return in zip(posted.status.runs, posted.committed_returns, strict=True)
     )
     committed = before | since
@@ -101,7 +99,7 @@ def _if_current(
     if state != "running" and not copy.code and experiment.spec.modules():
         return None  # It does not say which of the user's code has run.
     runs = []
-    for run in map(RunStatus._make, copy.runs):
+    for run in copy.runs:
         if run.state == "running" and run.id in activity:
             run = run._replace(**activity[run.id]._asdict())
         runs.append(run)

@@ -14,7 +14,8 @@ from orchestrator.experiments.experiment import Experiment
 from orchestrator.labelling import losses, participants, text
 from orchestrator.labelling.annotators import excluded, name_key
 from orchestrator.labelling.overview import overview
-from orchestrator.labelling.rounds import Round, VoteId, read_rounds, sealed_votes
+from orchestrator.labelling.rounds import Round, VoteId, read_rounds
+from orchestrator.labelling.sealed import raw_votes
 from orchestrator.labelling.tally import Tally
 from orchestrator.labelling.vote_files import written_time
 from orchestrator.store.envelope import checksum
@@ -237,8 +238,10 @@ def _private_files(
 
 
 def _vote_rows(round_: Round, tally: Tally) -> Iterator[VoteRow]:
-    if round_.sealed:  # Later votes and exclusions have changed the tally, but not the labels.
-        counted = sealed_votes(round_.experiment, round_.stage)
+    # After a seal, later votes and exclusions have changed the tally, but not the labels.
+    if round_.sealed and (table := raw_votes(round_.experiment, round_.stage)):
+        columns = (table[name][table["counted"]].tolist() for name in VoteId._fields)
+        counted = set(map(VoteId, *columns))
     else:
         counted = set(map(VoteId.of, tally.counted))
     for vote in sorted(round_.raw, key=lambda vote: vote.time):

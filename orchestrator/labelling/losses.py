@@ -12,7 +12,7 @@ from orchestrator.errors import Damaged, quoted
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.labelling.annotators import name_key
 from orchestrator.labelling.answered import voted_rounds
-from orchestrator.labelling.rounds import Round, damage_in
+from orchestrator.labelling.rounds import Round, damage_in, readable_votes
 from orchestrator.spec.plan import Stage
 from orchestrator.store import backups, layout, records
 from orchestrator.store.base import overlapped
@@ -65,7 +65,8 @@ def lost_decision(experiment: Experiment, key: str) -> str:
     if not key.startswith((layout.exclusions(folder), layout.completions(folder))):
         return ""
     links = records.load_all(experiment.store, layout.links(folder), LinkRecord, skip_damaged=True)
-    names = {vote.annotator for vote in _stored_votes(experiment)} | {link.name for link in links}
+    votes = readable_votes(experiment.store, layout.votes(folder))
+    names = {vote.annotator for vote in votes} | {link.name for link in links}
     by_key = {at(folder, n): n for n in names for at in (layout.exclusion, layout.completion)}
     who = quoted(by_key[key]) if key in by_key else "someone who has no stored vote"
     if key.startswith(layout.completions(folder)):
@@ -104,20 +105,13 @@ def gaps(experiment: Experiment, rounds: Sequence[Round]) -> list[str]:
             vote
             for stage in filter(experiment.awaits_people, voted_rounds(experiment))
             if stage.id not in shown
-            for vote in _stored_votes(experiment, stage.id)
+            for vote in readable_votes(store, layout.votes(experiment.folder, stage.id))
         ),
     ]
     if left_out := _by_person((vote.pair, vote.annotator) for vote in others if not vote.check):
         each = ", ".join(f"{len(pairs):,} by {quoted(name)}" for name, pairs in left_out.items())
         found.append(f"the totals leave out votes on pairs that damage has withdrawn: {each}")
     return found
-
-
-def _stored_votes(experiment: Experiment, label: str = "") -> set[Vote]:
-    """Those of one label stage, or of all, that can be read."""
-    store, folder = experiment.store, layout.votes(experiment.folder, label)
-    batches = records.load_all(store, folder, VoteBatch, skip_damaged=True)
-    return {vote for batch in batches for vote in batch.votes}
 
 
 def _readable(data: bytes) -> list[tuple[int, str]]:

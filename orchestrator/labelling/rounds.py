@@ -18,12 +18,13 @@ from typing import Any, NamedTuple
 from orchestrator.errors import Damaged
 from orchestrator.experiments.experiment import Experiment, given_name
 from orchestrator.labelling.annotators import name_key
+from orchestrator.labelling.sealed import raw_votes
 from orchestrator.labelling.tally import Answer, Tally, count
 from orchestrator.spec.plan import Stage
 from orchestrator.store import backups, layout, migrations, records
-from orchestrator.store.base import overlapped
+from orchestrator.store.base import Store, overlapped
 from orchestrator.store.envelope import checksum
-from orchestrator.store.layout import GIVEN_EXAMPLE, PAIRS, VOTES, clip_name
+from orchestrator.store.layout import GIVEN_EXAMPLE, PAIRS, clip_name
 from orchestrator.store.schemas import Vote, VoteBatch
 from pbrl.feedback import feedback_of
 from pbrl.labellers.people import instructions
@@ -89,6 +90,12 @@ def store_batch(experiment: Experiment, label: Stage, batch: VoteBatch) -> str:
     key = layout.vote_batch(experiment.folder, label.id, data)
     backups.write(experiment.store, key, data)
     return key
+
+
+def readable_votes(store: Store, folder: str) -> set[Vote]:
+    """Return the votes in the sound files under a folder, whatever they are about."""
+    batches = records.load_all(store, folder, VoteBatch, skip_damaged=True)
+    return {vote for batch in batches for vote in batch.votes}
 
 
 class Round:
@@ -188,12 +195,9 @@ class Round:
 
     def add_sealed(self) -> list[Vote]:
         """After `refresh`: take in and return the votes that only its seal still has."""
-        from orchestrator.store import tables  # Arrow is slow to import.
-
-        ledger = self.experiment.ledger
-        if not self.sealed or VOTES not in ledger.commit(self.stage.id).files:
+        table = raw_votes(self.experiment, self.stage) if self.sealed else None
+        if not table:
             return []
-        table = tables.decode(ledger.read(self.stage.id, VOTES))
         with self._lock:
             held = set(map(VoteId.of, (*self.raw, *self.foreign)))
             missing = [vote for vote in _votes_in(table) if VoteId.of(vote) not in held]
@@ -309,16 +313,6 @@ def _votes_in(table: dict[str, Any]) -> Iterator[Vote]:
         cells = dict(zip(table, row, strict=True))
         seconds = None if math.isnan(cells["seconds"]) else cells["seconds"]
         yield Vote.from_json(cells | {"seconds": seconds})
-
-
-def sealed_votes(experiment: Experiment, stage: Stage) -> set[VoteId]:
-    """Return the votes that counted in a sealed round."""
-    # Arrow is slow to import, and `pbrl status` has no use for it.
-    from orchestrator.store import tables
-
-    table = tables.decode(experiment.ledger.read(stage.id, VOTES))
-    columns = (table[name][table["counted"]].tolist() for name in ("pair", "annotator", "time"))
-    return {VoteId(*row) for row in zip(*columns, strict=True)}
 
 
 def asked_so_far(experiment: Experiment, committed: Collection[str]) -> Iterator[Stage]:

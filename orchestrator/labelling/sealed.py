@@ -5,7 +5,6 @@ import numpy as np
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.labelling.annotators import name_key
 from orchestrator.spec.plan import Stage
-from orchestrator.store import tables
 from orchestrator.store.layout import LABELS, PAIRS, VOTES
 from orchestrator.store.schemas import LabelSummary
 from pbrl.data.pairs import Pairs
@@ -26,7 +25,7 @@ def raw_votes(experiment: Experiment, label: Stage) -> dict[str, np.ndarray] | N
     """Return the round's table of votes, each column (votes,), or None for a teacher's round."""
     if VOTES not in experiment.ledger.commit(label.id).files:
         return None
-    return tables.decode(experiment.ledger.read(label.id, VOTES))
+    return experiment.ledger.table(label.id, VOTES)
 
 
 def counted_votes(experiment: Experiment, label: Stage, pairs: int) -> votes.Votes | None:
@@ -48,7 +47,7 @@ def labels(experiment: Experiment, label: Stage, aggregation: Aggregation) -> np
 
     Conditions that share votes each aggregate them their own way.
     """
-    found = tables.decode(experiment.ledger.read(label.id, LABELS))["label"]
+    found = experiment.ledger.table(label.id, LABELS)["label"]
     stored_with = experiment.ledger.summary(label.id, LabelSummary).aggregation
     if stored_with is None or stored_with == aggregation:
         return found

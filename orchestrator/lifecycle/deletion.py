@@ -6,10 +6,10 @@ from contextlib import suppress
 from orchestrator.errors import Damaged
 from orchestrator.experiments.experiment import Experiment, is_taken, open_experiment
 from orchestrator.experiments.sessions import require_vacant
+from orchestrator.labelling.rounds import readable_votes
 from orchestrator.spec.resolved import checked_name
-from orchestrator.store import layout, records
+from orchestrator.store import layout
 from orchestrator.store.base import Store
-from orchestrator.store.schemas import VoteBatch
 from orchestrator.system.terminal import counted, size
 
 
@@ -31,12 +31,8 @@ def describe(store: Store, name: str) -> list[str]:
     """What would be lost."""
     folder = layout.experiment_folder(name)
     lines = [f"{name} takes {size(store.size(folder))} in {store.uri}, and has its runs in MLflow."]
-    votes = {
-        vote
-        for place in (layout.votes(folder), layout.backup(layout.votes(folder)))
-        for batch in records.load_all(store, place, VoteBatch, skip_damaged=True)
-        for vote in batch.votes
-    }
+    place = layout.votes(folder)
+    votes = readable_votes(store, place) | readable_votes(store, layout.backup(place))
     if human := [vote for vote in votes if vote.source != "model"]:
         people = counted(len({vote.annotator for vote in human}), "annotator")
         lines.append(

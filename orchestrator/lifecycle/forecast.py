@@ -1,6 +1,6 @@
 """`pbrl plan`: what a spec comes to."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any
 
 from orchestrator.errors import BadInput
@@ -9,7 +9,6 @@ from orchestrator.experiments.experiment import Experiment
 from orchestrator.lifecycle import reuse, start_files, submission, trials
 from orchestrator.spec.kinds import kind_of, preset_and_method
 from orchestrator.spec.kinds.base import Estimate
-from orchestrator.spec.plan import Stage
 from orchestrator.spec.resolved import Spec
 from orchestrator.system.processes import usable_cores
 from orchestrator.system.terminal import duration
@@ -19,20 +18,16 @@ from pbrl.queries.schedule import pairs_asked
 _HIGHEST_PRICE = 10**9
 
 
-def human_votes(experiment: Experiment, spared: Collection[str] = ()) -> int:
-    """How many votes people must give, leaving out the label stages in `spared`."""
-    stages = filter(experiment.awaits_people, experiment.plan.stages.values())
-    return _votes_in(experiment, stages, spared)
+def votes_needed(experiment: Experiment, spared: Collection[str] = (), *, of_people: bool) -> int:
+    """How many votes people must give, or else a model, leaving out the label stages in `spared`.
 
-
-def _model_calls(experiment: Experiment, spared: Collection[str]) -> int:
-    """Without retries, and without a first round's reserve."""
-    stages = filter(experiment.stores_votes, experiment.plan.stages.values())
-    return _votes_in(experiment, (s for s in stages if not experiment.awaits_people(s)), spared)
-
-
-def _votes_in(experiment: Experiment, stages: Iterable[Stage], spared: Collection[str]) -> int:
-    asked = [(experiment.settings_of(each), each.round) for each in stages if each.id not in spared]
+    Retries and a first round's reserve are not counted.
+    """
+    asked = [
+        (experiment.settings_of(stage), stage.round)
+        for stage in filter(experiment.stores_votes, experiment.plan.stages.values())
+        if experiment.awaits_people(stage) == of_people and stage.id not in spared
+    ]
     return sum(pairs_asked(each, number) * each.votes_per_pair for each, number in asked)
 
 
@@ -58,7 +53,7 @@ def forecast(experiment: Experiment, price_per_vote: float | None) -> dict[str, 
     seconds, stored_bytes = zip(*estimates(spec), strict=True)
     inherited = reuse.inheritance(experiment)
     reused = inherited.committed() if inherited else ()
-    votes = human_votes(experiment, reused)
+    votes = votes_needed(experiment, reused, of_people=True)
     rounds = [stage for stage in plan.stages.values() if stage.kind == "label"]
     return {
         "name": spec.name,
@@ -67,7 +62,7 @@ def forecast(experiment: Experiment, price_per_vote: float | None) -> dict[str, 
         "steps": sum(stages[-1].end for stages in plan.stages_of.values()),
         "pairs": sum(pairs_asked(experiment.settings_of(stage), stage.round) for stage in rounds),
         "human_votes": votes,
-        "model_calls": _model_calls(experiment, reused),
+        "model_calls": votes_needed(experiment, reused, of_people=False),
         "cost": None if price_per_vote is None else round(votes * price_per_vote, 2),
         "core_hours": round(sum(seconds) / 3600, 4),
         "hours": round(max(sum(seconds) / usable_cores(), *seconds) / 3600, 4),

@@ -8,7 +8,6 @@ import numpy as np
 
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.spec.plan import Stage
-from orchestrator.store import tables
 from orchestrator.store.layout import EFFECTS
 
 if TYPE_CHECKING:
@@ -60,7 +59,7 @@ def latest_curves(experiment: Experiment, done: Sequence[Stage]) -> list[Curve]:
     """Of the last fit among a run's committed stages, the most important first, if it has any."""
     for stage in reversed(done):
         if stage.kind == "reward" and EFFECTS in experiment.ledger.commit(stage.id).files:
-            table = tables.decode(experiment.ledger.read(stage.id, EFFECTS))
+            table = experiment.ledger.table(stage.id, EFFECTS)
             columns = (table[key] for key in ("name", "share", "value", "effect", "spread"))
             return [Curve(*row) for row in zip(*columns, strict=True)]
     return []

@@ -14,7 +14,6 @@ from orchestrator.labelling.rounds import pair_id, round_key
 from orchestrator.results import normalised
 from orchestrator.results.comparison import Comparison
 from orchestrator.spec.plan import Run, Stage
-from orchestrator.store import tables
 from orchestrator.store.layout import DRAWN
 from pbrl.envs import has_reward
 from pbrl.feedback import agreement, feedback_of, votes
@@ -173,7 +172,7 @@ class Results:
             label_stage = self.experiment.plan.parent(stage, "label")
             if not label_stage:  # It has fitted `start.labels` alone.
                 continue
-            drawn = tables.decode(self.experiment.ledger.read(stage.id, DRAWN))
+            drawn = self.experiment.ledger.table(stage.id, DRAWN)
             identity = _identity(self.experiment, label_stage, drawn["pair"])
             parts.append(vars(run) | drawn | identity)
         return _table(parts, _LABELS)

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import cast
 
 from orchestrator.errors import BadInput, quoted
+from orchestrator.store.layout import replicate_part, run_id
 from orchestrator.store.schemas import PlanRecord, RunRecord, StageRecord
 from pbrl.settings import Settings
 from pbrl.settings.declaring import ASKING, FITTING, LEARNING, StageKind
@@ -38,16 +39,6 @@ class Run:
     def scope(self, name: str) -> str:
         """Return the scope of random streams `name`, made so that no two replicates share one."""
         return name + replicate_part(self.replicate)
-
-
-def run_id(task: str, condition: str, seed: int, replicate: int) -> str:
-    """Return the name of a run, which begins the ids of the run's own stages."""
-    return f"{task}/{condition}/seed-{seed}{replicate_part(replicate)}"
-
-
-def replicate_part(replicate: int) -> str:
-    """Return the replicate's part of an id. The first has none, so adding more renames nothing."""
-    return f"/replicate-{replicate}" if replicate else ""
 
 
 @dataclass(frozen=True)

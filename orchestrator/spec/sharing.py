@@ -8,10 +8,11 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 
-from orchestrator.spec.plan import SHARED, Plan, Run, replicate_part
+from orchestrator.spec.plan import SHARED, Plan, Run
 from orchestrator.spec.resolved import Spec
 from orchestrator.spec.usage import affects, changes, uses
 from orchestrator.store.envelope import checksum
+from orchestrator.store.layout import replicate_part
 from orchestrator.store.migrations import stored_settings
 from pbrl.envs import family_of
 from pbrl.queries.schedule import round_sizes

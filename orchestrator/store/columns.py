@@ -18,111 +18,90 @@ class Schema:
     optional: tuple[str, ...] = ()
 
 
-REPLAY = Schema(  # A row for each agent step.
-    (
-        "row",  # (n,) int64, counted from the start of the run
-        "episode",  # (n,) int64, the row on which the episode began
-        "episode_seed",  # (n,) int64
-        "observation",  # (n, observation size) float32
-        "action",  # (n, action size) float32
-        "next_observation",  # (n, observation size) float32
-        TRUE_REWARD,  # (n,) float64
-        "terminal",  # (n,) bool, the task ended
-        "truncated",  # (n,) bool, a time limit ended the episode
-        "pose",  # (n, joint positions) float64
-    )
-)
-
-PAIRS = Schema(  # A row for each pair. A segment to be rated has one side.
-    (
-        "row",  # (pairs, sides) int64, where each segment begins in the replay
-        "observation",  # (pairs, sides, length, observation size) float32
-        "action",  # (pairs, sides, length, action size) float32
-        TRUE_REWARD,  # (pairs, sides, length) float64
-    )
-)
-
-SCENES = Schema(  # A row for each agent step of each segment, after any that lead up to it.
-    (
-        "begins",  # (n,) bool, the environment is reset here
-        "shown",  # (n,) bool, it is in the clip
-        "episode_seed",  # (n,) int64
-        "pose",  # (n, joint positions) float64
-        "observation",  # (n, observation size) float32
-        "action",  # (n, action size) float32
-    )
-)
-
-VOTES = Schema(  # A row for each vote.
-    (
-        "pair",  # (votes,) int64
-        "annotator",  # (votes,) text
-        "choice",  # (votes,) text
-        "counted",  # (votes,) bool, it went into the pair's label
-    ),
-    # The rest of `people.Vote`, which a simulated crowd does not have.
-    optional=("time", "source", "swapped", "seconds", "check", "revision", "reply"),
-)
-
-LABELS = Schema(("label",))  # (pairs,) float64, NaN where there is none
-
-DRAWN = Schema(  # A row for each label that a run took.
-    (
-        "pair",  # (labels,) int64
-        "label",  # (labels,) float64
-    )
-)
-
-INPUTS = Schema(("name",))  # (observation size + action size,) text
-
-EFFECTS = Schema(  # A row for each input, the most important first: see `pbrl.data.effects`.
-    (
-        "name",  # (inputs,) text
-        "share",  # (inputs,) float32
-        "value",  # (inputs, points) float32
-        "effect",  # (inputs, points) float32
-        "spread",  # (inputs, points) float32
-    )
-)
-
-METRICS = Schema(  # A row for each logged value.
-    (
-        "key",  # (points,) text
-        "step",  # (points,) int64
-        "value",  # (points,) float64
-        "time",  # (points,) float64
-    )
-)
-
-# Each is (trials,) float64.
-TRIALS = Schema(("value", "suboptimality", "error_rate", "greedy_suboptimality"))
-
-GIVEN_LABELS = Schema(  # A row for each labelled pair.
-    (
-        "observation",  # (pairs, sides, length, observation size) float32
-        "action",  # (pairs, sides, length, action size) float32
-        "label",  # (pairs,) float64
-    ),
-    optional=("scale",),  # (pairs, 2) float64, the ends of a rating scale that the run takes over
-)
-
-GIVEN_REPLAY = Schema(  # A row for each agent step, as in REPLAY.
-    ("observation", "action", "next_observation", TRUE_REWARD, "terminal", "truncated")
-)
-
 SCHEMAS = {
-    layout.GIVEN_LABELS: GIVEN_LABELS,
-    layout.GIVEN_REPLAY: GIVEN_REPLAY,
-    layout.REPLAY: REPLAY,
-    layout.PAIRS: PAIRS,
-    layout.SCENES: SCENES,
-    layout.VOTES: VOTES,
-    layout.LABELS: LABELS,
-    layout.DRAWN: DRAWN,
-    layout.INPUTS: INPUTS,
-    layout.EFFECTS: EFFECTS,
-    layout.METRICS: METRICS,
-    layout.TRIALS: TRIALS,
+    layout.REPLAY: Schema(  # A row for each agent step.
+        (
+            "row",  # (n,) int64, counted from the start of the run
+            "episode",  # (n,) int64, the row on which the episode began
+            "episode_seed",  # (n,) int64
+            "observation",  # (n, observation size) float32
+            "action",  # (n, action size) float32
+            "next_observation",  # (n, observation size) float32
+            TRUE_REWARD,  # (n,) float64
+            "terminal",  # (n,) bool, the task ended
+            "truncated",  # (n,) bool, a time limit ended the episode
+            "pose",  # (n, joint positions) float64
+        )
+    ),
+    layout.PAIRS: Schema(  # A row for each pair. A segment to be rated has one side.
+        (
+            "row",  # (pairs, sides) int64, where each segment begins in the replay
+            "observation",  # (pairs, sides, length, observation size) float32
+            "action",  # (pairs, sides, length, action size) float32
+            TRUE_REWARD,  # (pairs, sides, length) float64
+        )
+    ),
+    # A row for each agent step of each segment, after any that lead up to it.
+    layout.SCENES: Schema(
+        (
+            "begins",  # (n,) bool, the environment is reset here
+            "shown",  # (n,) bool, it is in the clip
+            "episode_seed",  # (n,) int64
+            "pose",  # (n, joint positions) float64
+            "observation",  # (n, observation size) float32
+            "action",  # (n, action size) float32
+        )
+    ),
+    layout.VOTES: Schema(  # A row for each vote.
+        (
+            "pair",  # (votes,) int64
+            "annotator",  # (votes,) text
+            "choice",  # (votes,) text
+            "counted",  # (votes,) bool, it went into the pair's label
+        ),
+        # The rest of `schemas.Vote`, which a simulated crowd does not have.
+        optional=("time", "source", "swapped", "seconds", "check", "revision", "reply"),
+    ),
+    layout.LABELS: Schema(("label",)),  # (pairs,) float64, NaN where there is none
+    layout.DRAWN: Schema(  # A row for each label that a run took.
+        (
+            "pair",  # (labels,) int64
+            "label",  # (labels,) float64
+        )
+    ),
+    layout.INPUTS: Schema(("name",)),  # (observation size + action size,) text
+    # A row for each input, the most important first: see `pbrl.data.effects`.
+    layout.EFFECTS: Schema(
+        (
+            "name",  # (inputs,) text
+            "share",  # (inputs,) float32
+            "value",  # (inputs, points) float32
+            "effect",  # (inputs, points) float32
+            "spread",  # (inputs, points) float32
+        )
+    ),
+    layout.METRICS: Schema(  # A row for each logged value.
+        (
+            "key",  # (points,) text
+            "step",  # (points,) int64
+            "value",  # (points,) float64
+            "time",  # (points,) float64
+        )
+    ),
+    # Each is (trials,) float64.
+    layout.TRIALS: Schema(("value", "suboptimality", "error_rate", "greedy_suboptimality")),
+    layout.GIVEN_LABELS: Schema(  # A row for each labelled pair.
+        (
+            "observation",  # (pairs, sides, length, observation size) float32
+            "action",  # (pairs, sides, length, action size) float32
+            "label",  # (pairs,) float64
+        ),
+        # (pairs, 2) float64, the ends of a rating scale that the run takes over
+        optional=("scale",),
+    ),
+    layout.GIVEN_REPLAY: Schema(  # A row for each agent step, as in REPLAY.
+        ("observation", "action", "next_observation", TRUE_REWARD, "terminal", "truncated")
+    ),
 }
 
 

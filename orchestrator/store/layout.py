@@ -50,6 +50,16 @@ def experiment_record(folder: str) -> str:
     return f"{folder}/experiment.json"
 
 
+def run_id(task: str, condition: str, seed: int, replicate: int) -> str:
+    """Return the name of a run, which begins the ids of the run's own stages."""
+    return f"{task}/{condition}/seed-{seed}{replicate_part(replicate)}"
+
+
+def replicate_part(replicate: int) -> str:
+    """Return the replicate's part of an id. The first has none, so adding more renames nothing."""
+    return f"/replicate-{replicate}" if replicate else ""
+
+
 def commits(folder: str) -> str:
     """Return the folder that has `STAGE.json` for each finished stage."""
     return f"{folder}/commits"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from functools import cache
 from typing import Any, Literal, NamedTuple, NotRequired, Self, TypedDict
 
+from orchestrator.store.layout import run_id
 from pbrl.settings.declaring import StageKind
 
 
@@ -271,7 +272,7 @@ State = Literal[
 ]
 
 
-class RunStatusRecord(NamedTuple):
+class RunStatus(NamedTuple):
     """How far one run is. It is a tuple because thousands are made twice a second."""
 
     task: str
@@ -295,6 +296,11 @@ class RunStatusRecord(NamedTuple):
     final_success: float | None = None  # From 0 to 1, and only if the task reports success.
     device: str | None = None  # "cpu" or "cuda": where its latest policy was trained.
 
+    @property
+    def id(self) -> str:
+        """The name of the run."""
+        return run_id(self.task, self.condition, self.seed, self.replicate)
+
 
 class StageCounts(TypedDict):
     """How many of the plan's stages have committed."""
@@ -311,7 +317,7 @@ class StatusRecord(Record):
     state: State
     coordinated: bool  # A coordinator is alive.
     stages: StageCounts
-    runs: Sequence[RunStatusRecord]
+    runs: Sequence[RunStatus]
     code: Sequence[ConditionCode] = ()  # For each task and condition that has run the user's code.
 
     def to_json(self) -> dict[str, Any]:
@@ -321,7 +327,7 @@ class StatusRecord(Record):
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         """Read the record and its runs back."""
-        runs = [RunStatusRecord(**run) for run in stored["runs"]]
+        runs = [RunStatus(**run) for run in stored["runs"]]
         return super().from_json({**stored, "runs": runs})
 
 

@@ -1,15 +1,13 @@
 """Named arrays as Parquet. Every axis after the first becomes a list of fixed size."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from orchestrator.store import columns as schemas
-from orchestrator.store.layout import METRICS
-from pbrl.compute.logger import Point
 
 
 def encode(columns: Mapping[str, np.ndarray]) -> bytes:
@@ -59,21 +57,3 @@ def fingerprint(*arrays: np.ndarray) -> str:
         found.update(repr((array.dtype.str, array.shape)).encode())
         found.update(array.tobytes())
     return found.hexdigest()[:16]
-
-
-def encode_points(points: Sequence[Point]) -> bytes:
-    """Return the metrics table of these logged values."""
-    columns = {
-        "key": np.array([point.key for point in points]),
-        "step": np.array([point.step for point in points]),
-        "value": np.array([point.value for point in points]),
-        "time": np.array([point.time for point in points]),
-    }
-    return encode_file(METRICS, columns)
-
-
-def decode_points(data: bytes) -> list[Point]:
-    """Return the logged values in a metrics table."""
-    columns = decode(data)
-    rows = zip(*(columns[name].tolist() for name in ("key", "step", "value", "time")), strict=True)
-    return [Point(key=key, step=step, value=value, time=time) for key, step, value, time in rows]

@@ -136,10 +136,6 @@ def _keep(folder: str, how_often: str, *command: str) -> None:
                 program = start()
 
 
-if __name__ == "__main__":
-    _keep(*sys.argv[1:])
-
-
 # Making a scheduler's SIGTERM and a closed terminal stop us as cleanly as Ctrl-C does.
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -185,3 +181,7 @@ def paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+if __name__ == "__main__":
+    _keep(*sys.argv[1:])

@@ -1,10 +1,12 @@
 """The small pieces of all terminal output: the console, durations, counts and tables."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+Say = Callable[[str], None]  # Gives the user a message.
 
 
 def make_console(*, stderr: bool = False) -> Console:

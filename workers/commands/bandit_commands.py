@@ -7,9 +7,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from workers.commands.options import (
-    JsonOption,
-)
+from workers.commands.options import JsonOption, console_for, show
 
 app = typer.Typer(
     help="Policies from your own ratings or comparisons, and how many to collect.",
@@ -91,12 +89,11 @@ def budget(
     Example: pbrl bandit budget --gap 0.2 --noise 0.5
     """
     from orchestrator.datasets.bandit import commands, text
-    from orchestrator.system.terminal import make_console
 
     biases = bias, bias if comparison_bias is None else comparison_bias
     prices = rating_price, comparison_price
     found = commands.budget(gap, worse, noise, biases, rationality, confidence, prices)
-    make_console().print(json.dumps(found) if as_json else text.budget(found, confidence))
+    show(as_json, found, text.budget(found, confidence))
 
 
 def _show_solution(found: Mapping[str, object], as_json: bool) -> None:
@@ -104,6 +101,5 @@ def _show_solution(found: Mapping[str, object], as_json: bool) -> None:
         print(json.dumps(found))
         return
     from orchestrator.datasets.bandit import text
-    from orchestrator.system.terminal import make_console
 
-    make_console().print(text.solution(found))
+    console_for(as_json).print(text.solution(found))

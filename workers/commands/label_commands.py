@@ -17,6 +17,7 @@ from workers.commands.options import (
     RunOption,
     StoreOption,
     open_named,
+    show,
 )
 
 if TYPE_CHECKING:
@@ -39,12 +40,9 @@ def serve(
 
     Example: pbrl label serve study --url https://labels.example.org
     """
-    from workers.commands import briefing
-    from workers.service import hosting
+    from workers.commands import hosting
 
-    experiment = _open_with_people(store, name)
-    command = briefing.command(experiment, "label serve")
-    hosting.serve(experiment, typer.echo, serve_command=command, host=host, port=port, url=url)
+    hosting.serve(_open_with_people(store, name), typer.echo, host, port, url)
 
 
 @app.command()
@@ -94,7 +92,6 @@ def people(
     """
     from orchestrator.labelling import annotators, losses, participants, text
     from orchestrator.labelling.rounds import read_rounds
-    from orchestrator.system.terminal import make_console
 
     experiment = _open_with_people(store, name)
     rounds = read_rounds(experiment, sealed_too=True)
@@ -103,10 +100,7 @@ def people(
     totals = participants.totals(
         rounds, participants.codes(experiment), annotators.excluded(experiment)
     )
-    if as_json:
-        print(json.dumps({"people": totals}))
-    else:
-        make_console().print(text.people(totals))
+    show(as_json, {"people": totals}, text.people(totals))
 
 
 @app.command()

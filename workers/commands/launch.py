@@ -25,10 +25,9 @@ from orchestrator.scheduling.coordinator import Coordinator, RetryPolicy
 from orchestrator.store.base import OUTAGE_SECONDS, open_store
 from orchestrator.system import live, processes, user_sources
 from pbrl import plugins
-from workers.commands import briefing
+from workers.commands import briefing, hosting
 from workers.executors import backends
 from workers.executors.job_environment import this_job
-from workers.service import hosting
 from workers.service.address import choose
 
 _POST_SECONDS = 2
@@ -178,14 +177,9 @@ def _coordinate(
             console.print("No redis-server on PATH, so `pbrl status` will show commits only.")
         progress = stack.enter_context(closing(_Progress(session, watcher, redis, posts=posts)))
 
-        address, serve_command = None, briefing.command(experiment, "label serve")
+        address = None
         if redis and _serves_page(experiment, options):
-            address = hosting.choose_address(
-                experiment,
-                console.print,
-                serve_command=serve_command,
-                port=options.port,
-            )
+            address = hosting.choose_address(experiment, console.print, None, options.port, None)
 
         def notify(notice: str) -> None:
             console.print(notice)
@@ -210,7 +204,7 @@ def _coordinate(
         coordinator.run()
         if redis and address:
             progress.show(read_status(experiment))
-            hosting.linger(session, redis, console.print, serve_command=serve_command)
+            hosting.linger(session, redis, console.print)
 
 
 class _Progress:
@@ -229,7 +223,7 @@ class _Progress:
         self._watcher = watcher
         self._publisher = live.Publisher(redis, session.experiment.id) if redis else None
         self._posts = posts
-        self._errands: BackgroundTasks[None] = BackgroundTasks(session.experiment.store)
+        self._posting: BackgroundTasks[None] = BackgroundTasks(session.experiment.store)
         self._posted: Status | None = None
         self._posted_at = 0.0
 
@@ -240,10 +234,10 @@ class _Progress:
             self._publisher.publish(status.activity())
         post_is_due = self._posts and time.monotonic() - self._posted_at >= _POST_SECONDS
         if post_is_due and status != self._posted:
-            self._errands.send(partial(post, self._session, status))
+            self._posting.send(partial(post, self._session, status))
             self._posted = status
             self._posted_at = time.monotonic()
 
     def close(self) -> None:
         """Let the last copy reach the store."""
-        self._errands.close()
+        self._posting.close()

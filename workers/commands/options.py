@@ -1,5 +1,6 @@
-"""The arguments and options that commands of several topics share."""
+"""The arguments and options that commands of several topics share, and what `--json` does."""
 
+import json
 import os
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,6 +12,8 @@ from orchestrator.store.base import DEFAULT_STORE, open_store
 from orchestrator.store.layout import EXPERIMENTS
 
 if TYPE_CHECKING:
+    from rich.console import Console, RenderableType
+
     from orchestrator.experiments.experiment import Experiment
 
 
@@ -63,3 +66,18 @@ def open_named(store: str, name: str | None) -> "Experiment":
     from orchestrator.experiments.experiment import newest, open_experiment
 
     return newest(open_store(store)) if name is None else open_experiment(open_store(store), name)
+
+
+def console_for(as_json: bool) -> "Console":
+    """The console for people. Under `--json` it leaves standard output to the JSON."""
+    from orchestrator.system.terminal import make_console
+
+    return make_console(stderr=as_json)
+
+
+def show(as_json: bool, result: object, for_people: "RenderableType") -> None:
+    """Print a command's result in the form that was asked for."""
+    if as_json:
+        print(json.dumps(result))
+    else:
+        console_for(as_json).print(for_people)

@@ -13,6 +13,7 @@ from workers.commands.options import (
     NewestArgument,
     RunOption,
     StoreOption,
+    console_for,
     open_named,
     stored_names,
 )
@@ -40,13 +41,12 @@ def report(
     from orchestrator.experiments import code_notices
     from orchestrator.results.comparison import compared
     from orchestrator.results.report.output import publish
-    from orchestrator.system.terminal import make_console
 
     experiments = [open_named(store, each) for each in name] if name else [open_named(store, None)]
     folder = out or Path(
         "-vs-".join(each.name for each in experiments)[:_LONGEST_FOLDER] + "-report"
     )
-    say = make_console(stderr=as_json).print
+    say = console_for(as_json).print
     for experiment in experiments:
         code_notices.tell_changes(experiment, say)
     written = publish(compared(experiments) if experiments[1:] else experiments[0], folder, say)
@@ -75,10 +75,9 @@ def export(
     experiment = open_named(store, name)  # First, so that a wrong name is refused at once.
     from orchestrator.experiments import code_notices
     from orchestrator.results.export import folder
-    from orchestrator.system.terminal import make_console
 
     out = out or Path(f"{experiment.name}-export")
-    say = make_console(stderr=as_json).print
+    say = console_for(as_json).print
     code_notices.tell_changes(experiment, say)
     with code_notices.offering_copies(experiment):
         index = folder.export(experiment, out, only, tensorboard=tensorboard)
@@ -111,11 +110,10 @@ def play(
     """
     from orchestrator.experiments import code_notices
     from orchestrator.results.export import playback
-    from orchestrator.system.terminal import make_console
 
     experiment = open_named(store, name)
     file = (out or Path(f"{experiment.name}.mp4")) if video else None
-    code_notices.tell_changes(experiment, make_console(stderr=as_json).print)
+    code_notices.tell_changes(experiment, console_for(as_json).print)
     with code_notices.offering_copies(experiment):
         played = playback.play(experiment, only, number, episodes, file, size)
     print(json.dumps(played) if as_json else playback.describe(played))

@@ -3,12 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import (
-    AbstractContextManager,
-    ExitStack,
-    contextmanager,
-    redirect_stdout,
-)
+from contextlib import AbstractContextManager, ExitStack, contextmanager, redirect_stdout
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
@@ -24,6 +19,7 @@ from workers.commands.options import (
     PortOption,
     SetOption,
     StoreOption,
+    console_for,
     open_named,
 )
 
@@ -140,7 +136,6 @@ def submit(
     Example: pbrl submit study.yaml --address http://head:8265
     """
     from orchestrator.lifecycle.submission import handing_on
-    from orchestrator.system.terminal import make_console
     from pbrl import plugins
     from workers.executors.cluster_jobs import JobOptions, pack
     from workers.executors.jobs_api import Jobs
@@ -148,7 +143,7 @@ def submit(
     os.environ[plugins.CODE] = "" if code == Path() else str(code.resolve())
     with _reading(spec, name, seeds, changes, store) as resolved:
         shared_store, jobs = open_store(store), Jobs(address)
-        modules = pack(Path(plugins.code_folder()), make_console(stderr=as_json).print)
+        modules = pack(Path(plugins.code_folder()), console_for(as_json).print)
         options = JobOptions(workers, retries, stall_seconds, modules)
         with handing_on(shared_store, resolved, extend=extend) as experiment:
             _run_on_cluster(experiment, jobs, options, wait=wait, as_json=as_json)
@@ -296,11 +291,10 @@ def _run_here(
     submitting: AbstractContextManager["Submission"], options: "Options", as_json: bool
 ) -> NoReturn:
     """Coordinate the experiment in this process, say how it ended, and exit."""
-    from orchestrator.system.terminal import make_console
     from workers.commands import briefing
     from workers.commands.launch import launch
 
-    console = make_console(stderr=as_json)
+    console = console_for(as_json)
     with redirect_stdout(console.file):  # Users' own parts may print.
         outcome = launch(submitting, options, console)
     briefing.tell(console, outcome.experiment, outcome.status, with_results=True)
@@ -318,11 +312,10 @@ def _run_on_cluster(
     """Hand the experiment to a cluster, and exit. With `wait`, first stay until its job stops."""
     from orchestrator.experiments import code_notices
     from orchestrator.experiments.status import read_status
-    from orchestrator.system.terminal import make_console
     from workers.commands import briefing
     from workers.executors import cluster_jobs
 
-    console = make_console(stderr=as_json)
+    console = console_for(as_json)
     said = list(experiment.spec.warnings)
     if changed := code_notices.changed(experiment):
         said.append(changed)

@@ -1,12 +1,11 @@
 """The commands that help with writing a spec."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from workers.commands.options import JsonOption
+from workers.commands.options import JsonOption, show
 
 
 def init(
@@ -29,10 +28,9 @@ def presets(as_json: JsonOption = False) -> None:
     Example: pbrl presets
     """
     from orchestrator.lifecycle import preset_list
-    from orchestrator.system.terminal import make_console
 
     found = preset_list.entries()
-    make_console().print(json.dumps({"presets": found}) if as_json else preset_list.describe(found))
+    show(as_json, {"presets": found}, preset_list.describe(found))
 
 
 def schema() -> None:

@@ -75,10 +75,11 @@ def ui(
     from orchestrator.results.tracking import viewer
 
     opened = open_store(store)
-    for experiment in [open_experiment(opened, name)] if name else all_experiments(opened)[0]:
+    experiments = [open_experiment(opened, name)] if name else all_experiments(opened)[0]
+    for experiment in experiments:
         code_notices.tell_changes(experiment, typer.echo)
         code_notices.offer_for_pictures(experiment, typer.echo)
-    viewer.show(opened, name, port, typer.echo, browser=browser, rebuild=rebuild)
+    viewer.show(opened, experiments, port, typer.echo, browser=browser, rebuild=rebuild)
 
 
 def doctor(store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> None:

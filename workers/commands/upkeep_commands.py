@@ -9,7 +9,15 @@ from typer import Option
 
 from orchestrator.errors import BadInput, PbrlError
 from orchestrator.store.base import DEFAULT_STORE, open_store
-from workers.commands.options import JsonOption, NameArgument, SetOption, StoreOption, open_named
+from workers.commands.options import (
+    JsonOption,
+    NameArgument,
+    SetOption,
+    StoreOption,
+    console_for,
+    open_named,
+    show,
+)
 
 YesOption = Annotated[bool, Option("--yes", "-y", help="Go ahead without asking.")]
 
@@ -20,16 +28,11 @@ def list_(store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> No
     Example: pbrl list --store s3://lab/runs
     """
     from orchestrator.lifecycle import listing
-    from orchestrator.system.terminal import make_console
 
     opened = open_store(store)
     found = listing.entries(opened)
-    if as_json:
-        print(json.dumps({"experiments": found}))
-    elif found:
-        make_console().print(listing.describe(found))
-    else:
-        print(f"No experiment in {opened.uri}. Start one with: pbrl run fast")
+    none = f"No experiment in {opened.uri}. Start one with: pbrl run fast"
+    show(as_json, {"experiments": found}, listing.describe(found) if found else none)
 
 
 def fork(
@@ -49,11 +52,10 @@ def fork(
     from orchestrator.experiments import code_notices
     from orchestrator.experiments.checkpoints import recomputing_notice
     from orchestrator.lifecycle import forks
-    from orchestrator.system.terminal import make_console
     from workers.commands import briefing
 
     parent = open_named(store, name)
-    say = make_console(stderr=as_json).print
+    say = console_for(as_json).print
     with code_notices.offering_copies(parent):
         forked = forks.fork(parent, new, number, changes or [])
     point = f"the labels of round {number}" if number else "exploration"

@@ -25,7 +25,8 @@ from pbrl.settings.declaring import ON_DEVICE, StageKind
 from pbrl.training import rollout
 from workers.executors.job_environment import adopt_settings, this_job
 from workers.executors.ray_host import USER_HOME
-from workers.stages.attempts import attempt_stage, stage_function
+from workers.stages import stage_function
+from workers.stages.attempts import attempt_stage
 
 _FIRST_CONTACT_SECONDS = 120  # A node that has never seen the store may have no way to it.
 

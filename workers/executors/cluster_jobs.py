@@ -6,7 +6,7 @@ import sys
 import time
 import uuid
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -20,6 +20,7 @@ from orchestrator.store import records
 from orchestrator.store.base import put_back
 from orchestrator.store.envelope import checksum
 from orchestrator.store.schemas import SUBMISSION, Submission, modules_key
+from orchestrator.system.terminal import Say
 from orchestrator.system.user_sources import MOST_BYTES, MOST_FILES
 from pbrl.plugins.loading import OUR_MODULES
 from workers.executors.jobs_api import JobOutcome, Jobs
@@ -28,8 +29,6 @@ _START_SECONDS = 180
 _WATCH_SECONDS = 2
 _NOTICEABLE_BYTES = 10**6
 _COMMAND_NOT_FOUND = 127  # A shell's exit code.
-
-Say = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -196,7 +195,7 @@ _MOST_NAMES_SHOWN = 20
 _PACKAGE_SUFFIXES = (".py", ".xml", ".stl", ".obj", ".png")
 
 
-def pack(folder: Path, say: Callable[[str], None]) -> bytes | None:
+def pack(folder: Path, say: Say) -> bytes | None:
     """Zip the folder's modules and packages, if it has any. The same files give the same bytes."""
     archive = io.BytesIO()
     size = 0
@@ -220,7 +219,7 @@ def pack(folder: Path, say: Callable[[str], None]) -> bytes | None:
     return archive.getvalue()
 
 
-def _travelling_files(folder: Path, say: Callable[[str], None]) -> Iterator[Path]:
+def _travelling_files(folder: Path, say: Say) -> Iterator[Path]:
     for entry in sorted(folder.iterdir()):
         if (entry / "__init__.py").is_file():
             paths = [path for path in sorted(entry.rglob("*")) if path.suffix in _PACKAGE_SUFFIXES]

@@ -1,6 +1,6 @@
 """The labelling service: the web pages on which people label, and what is behind them.
 
-- `hosting` is what a command does around the service, `server` runs it, and `address` says where.
+- `server` runs the service, and `address` says where.
 - `app` has the routes, which let a visitor in through `access` and serve `pages/`.
 - `assigning` takes votes, and hands out pairs under `leases`. `offers` is what the page is told.
 - `sealing` closes rounds and excludes annotators for the experiment's owner.

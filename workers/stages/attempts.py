@@ -2,10 +2,9 @@
 
 import time
 import traceback
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from pkgutil import resolve_name
 from typing import TypeVar
 
 from orchestrator.errors import PbrlError, Pruned, StoreDown, StoreError
@@ -13,40 +12,19 @@ from orchestrator.experiments import code_history, versions
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.ledger import Attempt
 from orchestrator.scheduling.executor import Ended, Event, Progress
-from orchestrator.store import tables
 from orchestrator.store.layout import METRICS
-from orchestrator.store.schemas import Commit, Summary
+from orchestrator.store.schemas import Commit
 from pbrl.compute.logger import MetricsLogger
 from pbrl.plugins import PartError, describe_error
-from pbrl.settings.declaring import ON_DEVICE, StageKind
+from pbrl.settings.declaring import ON_DEVICE
 from pbrl.training.rollout import Rollout
 from pbrl.training.run import Working
-from workers.stages import recomputation
-from workers.stages.context import StageContext
+from workers.stages import recomputation, stage_function
+from workers.stages.context import StageContext, columns_of
 
 _REPORT_SECONDS = 1
 
 _Result = TypeVar("_Result")
-
-StageFunction = Callable[[StageContext], Working[Summary]]
-
-# By import path, so that a Labeller never loads torch.
-STAGES: dict[StageKind, str] = {
-    "explore": "workers.stages.training:explore",
-    "policy": "workers.stages.training:policy",
-    "propose": "workers.stages.training:propose",
-    "reward": "workers.stages.training:reward",
-    "gather": "workers.stages.pairs:gather",
-    "render": "workers.stages.pairs:render",
-    "label": "workers.stages.labelling:label",
-    "simulate": "workers.stages.bandit:simulate",
-}
-
-
-def stage_function(kind: StageKind) -> StageFunction:
-    """Import the function that does a kind of stage."""
-    function: StageFunction = resolve_name(STAGES[kind])
-    return function
 
 
 def attempt_stage(
@@ -62,7 +40,7 @@ def attempt_stage(
         return StageContext(experiment, stage, attempt, logger, rollout)
 
     try:
-        recomputer = recomputation.Recomputer(_work)
+        recomputer = recomputation.Recomputer()
         while True:
             try:
                 yield from _perform(new_context(recomputer.warnings))
@@ -86,19 +64,14 @@ def attempt_stage(
     yield ended
 
 
-def _work(context: StageContext) -> Working[Summary]:
-    return stage_function(context.stage.kind)(context)
-
-
 def _perform(context: StageContext) -> Iterator[Progress]:
     stage_function(context.stage.kind)  # Its import is no part of the stage's time.
     logger = context.logger
     started = time.time()
     clock = time.perf_counter()
-    summary = yield from _reporting(recomputation.keeping_answers(context, _work), context)
+    summary = yield from _reporting(recomputation.keeping_answers(context), context)
     if logger.points:
-        with logger.timing("save"):
-            context.attempt.write(METRICS, tables.encode_points(logger.points))
+        context.write_table(METRICS, columns_of(logger.points))
     other = time.perf_counter() - clock - sum(logger.seconds.values())
     device, gpu = _device_used(context)
     commit = Commit(

@@ -1,8 +1,8 @@
 """What a stage function is handed, and how it reads and writes tables."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -90,3 +90,8 @@ class StageContext:
     def replay_of(self, stage: Stage) -> Transitions:
         """The rows that one learning stage has collected."""
         return Transitions(**self.read_table(stage, REPLAY))
+
+
+def columns_of(rows: Sequence[NamedTuple]) -> dict[str, np.ndarray]:
+    """The table that has these rows, of which there is at least one."""
+    return {name: np.array([getattr(row, name) for row in rows]) for name in rows[0]._fields}

@@ -21,7 +21,7 @@ from pbrl.labellers.base import RoundSetup
 from pbrl.queries.schedule import pairs_asked
 from pbrl.training.asking import Answered, ask, log_round, round_setup
 from pbrl.training.run import Working
-from workers.stages.context import StageContext
+from workers.stages.context import StageContext, columns_of
 from workers.stages.stored_run import StoredRun
 
 
@@ -50,8 +50,7 @@ def label(context: StageContext) -> Working[LabelSummary]:
     if len(answered.pairs) > len(pairs):
         context.write_table(PAIRS, vars(answered.pairs[np.arange(len(pairs), len(answered.pairs))]))
     if cast := answered.cast:
-        table = {name: np.array([getattr(vote, name) for vote in cast]) for name in cast[0]._fields}
-        context.write_table(VOTES, table | {"counted": np.ones(len(cast), bool)})
+        context.write_table(VOTES, columns_of(cast) | {"counted": np.ones(len(cast), bool)})
     context.write_table(LABELS, {"label": answered.labels})
     return LabelSummary(context.settings.aggregation if labeller.gives_votes else None, run.scale)
 

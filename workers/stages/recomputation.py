@@ -1,6 +1,5 @@
 """Stages that are done a second time: for their pruned scratch files, or after a repair."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -13,9 +12,8 @@ from orchestrator.store.schemas import Commit, LabelSummary, Summary
 from pbrl.compute.logger import MetricsLogger
 from pbrl.settings.declaring import ASKING
 from pbrl.training.run import Working
+from workers.stages import stage_function
 from workers.stages.context import StageContext
-
-Perform = Callable[[StageContext], Working[Summary]]
 
 
 class _ScratchOnly(Attempt):
@@ -33,8 +31,7 @@ class _ScratchOnly(Attempt):
 class Recomputer:
     """Makes again, from the stored labels, the pruned files that one attempt turns out to need."""
 
-    def __init__(self, perform: Perform) -> None:
-        self._perform = perform
+    def __init__(self) -> None:
         self._made: set[tuple[str, str]] = set()  # For which stage, and of which.
         self.warnings: set[str] = set()
 
@@ -64,7 +61,7 @@ class Recomputer:
                 asking, stage=stage, attempt=attempt, logger=MetricsLogger(stage.start)
             )
             try:
-                yield from self._perform(context)
+                yield from stage_function(stage.kind)(context)
                 break
             except Pruned as pruned:  # A part has read another, as a query may read the agent.
                 yield from self.make_good(pruned, context)
@@ -77,10 +74,10 @@ class Recomputer:
             )
 
 
-def keeping_answers(context: StageContext, perform: Perform) -> Working[Summary]:
+def keeping_answers(context: StageContext) -> Working[Summary]:
     """Do a stage, but let what people have already seen and said in it stand."""
     experiment, stage = context.experiment, context.stage
-    kept = experiment.ledger.beside(layout.answered)
+    perform, kept = stage_function(stage.kind), experiment.ledger.beside(layout.answered)
     commit = kept.find(stage.id) if stage.kind in ASKING and experiment.has_stored_votes else None
     if not commit:
         return (yield from perform(context))

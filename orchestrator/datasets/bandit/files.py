@@ -1,4 +1,4 @@
-"""What files of ratings and files of comparisons have in common."""
+"""Reading a user's file of ratings or of comparisons."""
 
 import re
 from array import array

@@ -122,7 +122,7 @@ def _write_models(
     folder, settings = _own_folder(run), experiment.spec.conditions[run.condition]
     files = {}
     try:
-        for name, program in _programs(experiment, run, stage):
+        for name, program in _programs(experiment, stage):
             files[name] = program
     except BadInput as error:
         index.left_out[run.id] = Redactor([settings])(str(error))
@@ -145,7 +145,7 @@ def _write_models(
     )
 
 
-def _programs(experiment: Experiment, run: Run, stage: Stage) -> Iterator[tuple[str, bytes]]:
+def _programs(experiment: Experiment, stage: Stage) -> Iterator[tuple[str, bytes]]:
     """The files of the policy, and of the reward model that it was learning from."""
     yield "policy.pt2", models.policy_program(experiment, stage)
     if reward := models.reward_program(experiment, stage):

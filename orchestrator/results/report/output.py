@@ -9,7 +9,7 @@ from typing import Any
 from orchestrator.errors import PbrlError, StoreError
 from orchestrator.experiments import display
 from orchestrator.experiments.experiment import Experiment, experiment_names, open_experiment
-from orchestrator.experiments.status import Status
+from orchestrator.experiments.snapshot import Status
 from orchestrator.results import stored_report
 from orchestrator.results.comparison import Comparison
 from orchestrator.results.report import figures

@@ -19,7 +19,7 @@ from orchestrator.results.tracking import location
 from orchestrator.results.tracking.client import pyfunc
 from orchestrator.results.tracking.tracked_run import CLIPS_TAG, VIDEO_TAG, TrackedRun
 from orchestrator.spec.plan import Stage
-from orchestrator.store import layout, tables
+from orchestrator.store import layout
 from orchestrator.store.redaction import Redactor
 from orchestrator.system.terminal import counted
 
@@ -166,7 +166,7 @@ def _save_model(model: artifacts.ModelFiles, folder: Path) -> None:
 def _attach_clips(experiment: Experiment, stage: Stage, run: TrackedRun) -> None:
     """Attach the first few clips of a round that people labelled, with their labels as names."""
     sealed = Round(experiment, stage)
-    labels = tables.decode(experiment.ledger.read(stage.id, layout.LABELS))["label"]
+    labels = experiment.ledger.table(stage.id, layout.LABELS)["label"]
     with tempfile.TemporaryDirectory() as folder:
         for pair, label in enumerate(labels[:_SHOWN_PAIRS]):
             for number, side in enumerate(sealed.sides):

@@ -18,7 +18,7 @@ from orchestrator.errors import Damaged
 from orchestrator.experiments import code_history
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.metrics import all_points, over_seeds
-from orchestrator.experiments.snapshot import RunStatus, overall
+from orchestrator.experiments.snapshot import overall
 from orchestrator.experiments.status import read_status
 from orchestrator.experiments.versions import devices
 from orchestrator.results import stored_report
@@ -40,7 +40,7 @@ from orchestrator.spec.plan import Stage
 from orchestrator.store import layout, records
 from orchestrator.store.base import Store
 from orchestrator.store.redaction import Redactor
-from orchestrator.store.schemas import RepairRecord, State
+from orchestrator.store.schemas import RepairRecord, RunStatus, State
 from pbrl.compute.logger import Point
 from pbrl.labellers import has_model_votes
 

@@ -101,10 +101,8 @@ def exclusive(experiment: Experiment, *, wait: bool = True) -> Iterator[None]:
 
 def _follow(store_uri: str, name: str) -> int:
     """The helper itself: update MLflow until the owner has gone. Returns the exit code."""
-    try:
-        from orchestrator.results.tracking.projection import (
-            Projection,  # The owner need not load MLflow.
-        )
+    try:  # Here, since the owner need not load MLflow.
+        from orchestrator.results.tracking.projection import Projection
     except ImportError as error:
         _tell_owner(_TROUBLE, location.reason(error))
         return 1

@@ -6,13 +6,13 @@ import subprocess
 import sys
 import time
 import webbrowser
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from urllib.parse import urlencode, urlsplit
 
 from orchestrator.errors import BadInput, PbrlError
-from orchestrator.experiments.experiment import Experiment, all_experiments, open_experiment
+from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.sessions import latest_session
 from orchestrator.results.tracking import location, tracker
 from orchestrator.store.base import Store
@@ -27,7 +27,7 @@ _MOST_CURVES = 28
 
 def show(
     store: Store,
-    name: str | None,
+    experiments: Sequence[Experiment],
     port: int,
     say: Callable[[str], None],
     *,
@@ -35,7 +35,6 @@ def show(
     rebuild: bool,
 ) -> None:
     """Bring MLflow up to date and serve it until interrupted. A server is only linked to."""
-    experiments = [open_experiment(store, name)] if name else all_experiments(store)[0]
     if not experiments:
         raise BadInput(f"no experiment in {store.uri}; start one with `pbrl run fast`")
     if not location.is_server(store):

@@ -11,7 +11,8 @@ from pbrl.agents import AGENTS
 from pbrl.rewards import REWARD_LEARNERS
 from pbrl.training.rollout import Rollout
 from tests.support import stages, tiny
-from workers.stages.attempts import STAGES, attempt_stage
+from workers.stages import STAGES
+from workers.stages.attempts import attempt_stage
 
 
 def test_every_module_that_a_stage_imports_counts_as_able_to_change_a_result():

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from orchestrator.experiments.ledger import TableCache
-from orchestrator.store import tables
 from pbrl.envs.suite import DmControlEnv
 from tests.support import drive, finished, outcome, tiny
 
@@ -11,9 +10,9 @@ class CountingLedger:
     def __init__(self):
         self.reads = []
 
-    def read(self, stage, name):
+    def table(self, stage, name, task):
         self.reads.append(stage)
-        return tables.encode({"x": np.full(10, ord(stage), np.int64), "flag": np.ones(10, bool)})
+        return {"x": np.full(10, ord(stage), np.int64), "flag": np.ones(10, bool)}
 
 
 def test_it_keeps_what_was_used_last_within_its_bytes():

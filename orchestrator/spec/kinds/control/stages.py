@@ -6,8 +6,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from orchestrator.spec.kinds.base import PlanBuilder
-from orchestrator.spec.plan import Run, Stage, replicate_part
+from orchestrator.spec.plan import Run, Stage
 from orchestrator.spec.sharing import clips_folder
+from orchestrator.store.layout import replicate_part
 from pbrl.labellers import labeller_of
 from pbrl.queries.schedule import (
     RESERVE_PAIRS,

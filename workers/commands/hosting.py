@@ -2,18 +2,18 @@
 
 import signal
 import time
-from collections.abc import Callable
 from contextlib import closing, suppress
 
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.locks import changing
 from orchestrator.experiments.sessions import CoordinatorSession
 from orchestrator.labelling import annotators
-from orchestrator.lifecycle.forecast import human_votes
+from orchestrator.lifecycle.forecast import votes_needed
 from orchestrator.store.schemas import LinkKind
 from orchestrator.system import live, processes
-from orchestrator.system.terminal import counted, duration
+from orchestrator.system.terminal import Say, counted, duration
 from pbrl.labellers import labeller_of
+from workers.commands.briefing import command
 from workers.service import address
 from workers.service.leases import Presence
 
@@ -24,25 +24,15 @@ _OWNER_LINKS: dict[LinkKind, str] = {
 
 _UNREMARKABLE_SECONDS = 10
 
-Say = Callable[[str], None]
-
 
 def serve(
-    experiment: Experiment,
-    say: Say,
-    *,
-    serve_command: str,
-    host: str | None,
-    port: int | None,
-    url: str | None,
+    experiment: Experiment, say: Say, host: str | None, port: int | None, url: str | None
 ) -> None:
     """Take votes until interrupted, whether or not anything is training."""
     from workers.service.server import Service  # Not every coordinator needs a web server.
 
     live.require_server()
-    chosen = choose_address(
-        experiment, say, serve_command=serve_command, host=host, port=port, url=url
-    )
+    chosen = choose_address(experiment, say, host, port, url)
     with suppress(KeyboardInterrupt), processes.interruptible(), live.server() as redis:
         assert redis
         with closing(Service(experiment, redis)) as service:
@@ -54,7 +44,7 @@ def serve(
                 signal.pause()
 
 
-def linger(session: CoordinatorSession, redis: str, say: Say, *, serve_command: str) -> None:
+def linger(session: CoordinatorSession, redis: str, say: Say) -> None:
     """Wait, with the service still up, for those who are at work or may come back for a code."""
     presence, has_said = Presence(redis, session.experiment.id), False
     with suppress(KeyboardInterrupt, *live.outages()):
@@ -64,6 +54,7 @@ def linger(session: CoordinatorSession, redis: str, say: Say, *, serve_command: 
                 return
             if seconds > _UNREMARKABLE_SECONDS and not has_said:
                 has_said = True
+                serve_command = command(session.experiment, "label serve")
                 say(
                     f"Training has ended. The page stays up for {counted(people, 'annotator')} "
                     f"still at work, for {duration(seconds)} at most. Ctrl-C ends it; "
@@ -74,18 +65,9 @@ def linger(session: CoordinatorSession, redis: str, say: Say, *, serve_command: 
 
 
 def choose_address(
-    experiment: Experiment,
-    say: Say,
-    *,
-    serve_command: str,
-    host: str | None = None,
-    port: int | None = None,
-    url: str | None = None,
+    experiment: Experiment, say: Say, host: str | None, port: int | None, url: str | None
 ) -> address.Address:
-    """Record the service's address, with a warning if that shuts other machines out.
-
-    The warning quotes `serve_command`, which is how the user would type `pbrl label serve`.
-    """
+    """Record the service's address, with a warning if that shuts other machines out."""
     before = address.recorded(experiment)
     with changing(experiment):
         chosen = address.choose(experiment, host, port, url)
@@ -93,7 +75,7 @@ def choose_address(
     if not host and before.host != chosen.host:
         say(
             "warning: other machines can no longer reach their links. For that, first start: "
-            f"{serve_command} --host {before.host}"
+            f"{command(experiment, 'label serve')} --host {before.host}"
         )
     return chosen
 
@@ -103,7 +85,7 @@ def announce(experiment: Experiment, where: address.Address, say: Say) -> None:
     for kind, text in _OWNER_LINKS.items():
         (link,) = annotators.invite(experiment, kind, [annotators.OWNER])
         say(f"{text}: {link.url(where.url)}")
-    say(f"Its rounds take {human_votes(experiment):,} votes in all.")
+    say(f"Its rounds take {votes_needed(experiment, of_people=True):,} votes in all.")
     people = max(
         each.votes_per_pair
         for each in experiment.spec.all_settings()
