@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from pkgutil import resolve_name
@@ -39,7 +39,10 @@ from pbrl.portable.wrapper import LearnedReward
 from pbrl.queries.candidates import Candidates
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from orchestrator.lifecycle.in_process import Trained
+    from orchestrator.results.report.study import Options
     from pbrl.agents.base import Agent, AgentSetup
     from pbrl.agents.replay import Batch, Replay, Sequences
     from pbrl.agents.sac import Sac
@@ -104,6 +107,7 @@ def __getattr__(name: str) -> Any:
 
 _SpecSource = Mapping[str, Any] | str | os.PathLike[str]
 _StorePath = str | os.PathLike[str] | None
+_Names = str | Iterable[str]
 
 
 class Experiment:
@@ -157,12 +161,38 @@ class Experiment:
         """One row for each label that a run trained on."""
         return self._results.labels.copy()
 
-    def report(self, out: str | os.PathLike[str]) -> Path:
-        """Write the report of all that is stored by now, and return its page."""
-        store = self._results.experiment.store
-        if _command("report", self.name, store, f"--out={os.fspath(out)}") != 0:
+    def report(
+        self,
+        out: str | os.PathLike[str],
+        *,
+        metric: _Names = (),
+        only: _Names = (),
+        rename: Mapping[str, str] | None = None,
+    ) -> Path:
+        """Write the report of all that is stored by now, and return its page.
+
+        The keywords are the options of `pbrl report`.
+        """
+        store, options = self._results.experiment.store, _report_options(metric, only, rename)
+        flags = [f"--metric={key}" for key in options.metrics]
+        flags += [f"--only={glob}" for glob in options.only]
+        flags += [f"--rename={old}={new}" for old, new in options.rename.items()]
+        if _command("report", self.name, store, f"--out={os.fspath(out)}", *flags) != 0:
             raise Error(f"the report of {self.name} was not written; the reason is printed above")
         return Path(out, "report.html")
+
+    def figure(
+        self,
+        name: str = "figure3",
+        *,
+        metric: _Names = (),
+        only: _Names = (),
+        rename: Mapping[str, str] | None = None,
+    ) -> "Figure":
+        """One of the report's figures as matplotlib's object, by the name of its files."""
+        from orchestrator.results.report.output import figure
+
+        return figure(self._results, str(name), _report_options(metric, only, rename))
 
 
 def spec(preset: str = "laptop", **keys: Any) -> dict[str, Any]:
@@ -236,6 +266,18 @@ def load(name: str, *, store: _StorePath = None) -> Experiment:
 
 def _open(name: str, store: _StorePath) -> Experiment:
     return Experiment(frames.Results(open_experiment(_store(store), name)))
+
+
+def _report_options(metric: _Names, only: _Names, rename: Mapping[str, str] | None) -> "Options":
+    from orchestrator.results.report.study import Options  # Matplotlib is slow to import.
+
+    if not isinstance(rename or {}, Mapping):
+        raise BadInput('rename: expected a dictionary, such as {"oracle": "Ours"}')
+    metrics, globs = (
+        list(each) if isinstance(each, Iterable) and not isinstance(each, str) else [each]
+        for each in (metric, only)
+    )
+    return Options(metrics, globs, rename or {})
 
 
 def _store(store: _StorePath) -> Store:

@@ -44,7 +44,7 @@ def cross(
         settings = usage.settings_from(shared | swept | own)
         used = {key: value for key, value in swept.items() if usage.uses(settings, key)}
         shown = {k: sweep[k].index(v) + 1 if k in private else v for k, v in used.items()}
-        words = [name, *(_word(key, value) for key, value in shown.items())]
+        words = [name, *(name_word(key, value) for key, value in shown.items())]
         title = "_".join(filter(None, words)) or kind.condition_name(settings)
         checked_name(title, "sweep: a condition's name")
         if crossed.conditions.setdefault(title, used | own) != used | own:
@@ -57,7 +57,7 @@ def cross(
     return crossed
 
 
-def _word(key: str, value: Any) -> str:
+def name_word(key: str, value: Any) -> str:
     """What a swept value adds to the name of its condition."""
     if key == "labeller":
         return condition_name(value)

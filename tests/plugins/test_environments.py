@@ -13,9 +13,10 @@ from orchestrator.errors import BadInput
 from orchestrator.experiments.status import read_status
 from orchestrator.labelling import sealed
 from orchestrator.lifecycle import trials
-from orchestrator.results.report.control import film_strips, labels_and_votes
+from orchestrator.results.frames import Results
+from orchestrator.results.report.control import behaviours, labels_and_votes
 from orchestrator.results.report.control.study import ControlStudy
-from orchestrator.results.report.interface import NoData
+from orchestrator.results.report.study import NoData
 from pbrl.data.pairs import segment_starts
 from pbrl.envs import make_env
 from pbrl.settings import Settings
@@ -83,7 +84,7 @@ def test_varying_episodes_are_logged_whole(tmp_path):
     assert series(experiment, "return/true")[: len(ends)] == expected
     assert [step for step, _ in series(experiment, "return/per_stage")] == [80, 120, 140]
     assert not trials.check(experiment.spec)
-    assert len(film_strips.film_strips(ControlStudy(experiment)).axes) == 2
+    assert len(behaviours.film_strips(ControlStudy(Results(experiment))).figure().axes) == 2
 
 
 @pytest.mark.slow
@@ -114,7 +115,7 @@ def test_people_label_a_task_with_no_reward_and_see_the_very_segments(tmp_path, 
     assert all(run.final_return is None for run in read_status(experiment).runs)
     assert pbrl_api.load("tiny", store=tmp_path).pairs.matches_oracle.isna().all()
     with pytest.raises(NoData, match="no oracle"):
-        labels_and_votes.matching(ControlStudy(experiment))
+        labels_and_votes.matching(ControlStudy(Results(experiment)))
 
 
 def test_a_clip_that_would_show_another_episode_fails(tmp_path, monkeypatch):

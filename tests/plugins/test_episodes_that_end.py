@@ -11,7 +11,8 @@ from orchestrator.experiments.status import read_status
 from orchestrator.lifecycle import trials
 from orchestrator.results.export.folder import export
 from orchestrator.results.export.playback import play
-from orchestrator.results.report.control.film_strips import film_strips
+from orchestrator.results.frames import Results
+from orchestrator.results.report.control.behaviours import film_strips
 from orchestrator.results.report.control.study import ControlStudy
 from pbrl.data.pairs import Pairs, segment_starts, segment_sums
 from pbrl.data.transitions import Transitions
@@ -109,9 +110,9 @@ def test_a_video_and_a_film_strip_show_how_the_episode_ended(tmp_path):
     assert play(experiment, "", None, 1, video := tmp_path / "play.mp4", 32)["successes"] == [True]
     assert frames_of(video.read_bytes(), 1).mean() > 200
 
-    film_strips(study := ControlStudy(experiment))
-    (strip,) = study.frames.values()
-    assert strip[-1].min() == 255
+    (axes,) = film_strips(ControlStudy(Results(experiment))).figure().axes
+    strip = axes.images[0].get_array()
+    assert strip[:, -len(strip) :].min() == 255  # Its last frame.
 
 
 @pytest.mark.parametrize(("wage", "warnings"), [(1, 0), (0, 1)])

@@ -31,6 +31,16 @@ def report(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The folder to write. Default: NAME-report.")
     ] = None,
+    metric: Annotated[
+        list[str] | None, Option(metavar="KEY", help="Add this metric's curves and final table.")
+    ] = None,
+    only: Annotated[
+        list[str] | None, Option(metavar="GLOB", help="Show only these conditions or methods.")
+    ] = None,
+    rename: Annotated[
+        list[str] | None,
+        Option(metavar="OLD=NEW", help="Rename a condition, method, swept setting or metric."),
+    ] = None,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
@@ -41,6 +51,7 @@ def report(
     from orchestrator.experiments import code_notices
     from orchestrator.results.comparison import compared
     from orchestrator.results.report.output import publish
+    from orchestrator.results.report.study import Options
 
     experiments = [open_named(store, each) for each in name] if name else [open_named(store, None)]
     folder = out or Path(
@@ -49,7 +60,8 @@ def report(
     say = console_for(as_json).print
     for experiment in experiments:
         code_notices.tell_changes(experiment, say)
-    written = publish(compared(experiments) if experiments[1:] else experiments[0], folder, say)
+    shown = compared(experiments) if experiments[1:] else experiments[0]
+    written = publish(shown, folder, say, Options.parsed(metric or (), only or (), rename or ()))
     for experiment in experiments:
         code_notices.offer_for_pictures(experiment, say)
     if as_json:

@@ -1,12 +1,12 @@
-"""What the report's figures have in common: their size and type, lines, panels and one legend."""
+"""Drawing a tidy table of points in panels, at the sizes and in the type of a paper."""
 
 import io
 import math
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import matplotlib
 import pandas as pd
@@ -18,71 +18,132 @@ from matplotlib.ticker import LogLocator, NullFormatter
 # In inches, as in a paper of two columns. A figure that is set at its own width keeps its type.
 PAGE_WIDTH = 6.75
 COLUMN_WIDTH = 3.25
-POINTS = 8  # The size of the smallest text.
+PAGE_HEIGHT = 8  # That leaves room for a caption.
+_POINTS = 8  # The size of the text.
 _LETTER_INCHES = 0.068  # A generous mean width, at that size.
 _LINE_INCHES = 0.14
+
+_STYLE: dict[Any, Any] = {
+    "font.size": _POINTS,
+    "axes.titlesize": _POINTS,
+    "figure.titlesize": _POINTS,
+    "axes.axisbelow": True,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "lines.linewidth": 1.2,
+    "lines.markersize": 4,
+    "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
+    "text.parse_math": False,  # Names are the user's text.
+}
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Each has its marker.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 _DASHES = ("-", "--", ":", "-.")
 _FILLS = ("full", "none", "left", "top")  # They go with the dashes, for markers without a line.
-MOST_SHOWN = len(_COLOURS) * len(_DASHES)  # Of the lines in a panel, and the panels in a figure.
+MOST_SHOWN = len(_COLOURS) * len(_DASHES)  # Of the lines in a panel, and the panels of a plot.
 
 
 class Chart(Figure):
-    """A figure that keeps the points which it shows, for its CSV file."""
+    """A figure that keeps its type wherever it is saved, and that a notebook shows."""
 
-    def __init__(self) -> None:
-        super().__init__(layout="constrained")
-        self._points: list[pd.DataFrame] = []
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        """As matplotlib's."""
+        with matplotlib.rc_context(_STYLE):
+            super().savefig(*arguments, **options)
 
-    def keep_points(self, **columns: Any) -> None:
-        """Add rows. At least one column is a sequence, and the others may be single values."""
-        self._points.append(pd.DataFrame(columns))
+    def to_bytes(self, file_format: str = "png") -> bytes:
+        """As a "png" or "pdf" file."""
+        file = io.BytesIO()
+        self.savefig(file, format=file_format, dpi=200)
+        return file.getvalue()
 
-    def points(self) -> pd.DataFrame:
-        """All the rows that were kept."""
-        return pd.concat(self._points, ignore_index=True) if self._points else pd.DataFrame()
+    _repr_png_ = to_bytes
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A figure before it has a size: its points, and how to draw those of one panel."""
+
+    points: pd.DataFrame  # Its CSV file. The column `panel` has the title of each row's panel.
+    draw: Callable[[Axes, pd.DataFrame], None]
+    x_label: str = ""
+    y_label: str = ""
+    columns: tuple[int, int] = (3, 2)  # The most across a page, and across a column.
+    inches: float | None = None  # The height of a panel, without its title and labels.
+    # Panels that agree in these columns of `points` have the same range along that axis.
+    same_range: tuple[Literal["x", "y"], Sequence[str]] = ("y", ("panel",))
+
+    def figure(self, width: float = PAGE_WIDTH) -> Chart:
+        """All the panels that are shown, however tall that is."""
+        return self._figure(width, self._titles)
+
+    def sheets(self, width: float) -> list[Chart]:
+        """The same in as few figures as fit a page each."""
+        sheets, titles, columns = [self.figure(width)], self._titles, self._columns(width)
+        rows = math.ceil(len(titles) / columns)
+        while rows > 1 and any(each.get_figheight() > PAGE_HEIGHT for each in sheets):
+            rows = min(rows - 1, math.ceil(len(titles) / columns / (len(sheets) + 1)))
+            starts = range(0, len(titles), rows * columns)
+            sheets = [self._figure(width, titles[n : n + rows * columns]) for n in starts]
+        for each in sheets:
+            each.set_figheight(min(each.get_figheight(), PAGE_HEIGHT))
+        return sheets
 
     @property
-    def is_narrow(self) -> bool:
-        """Whether it has the width of one column."""
-        return self.get_figwidth() <= COLUMN_WIDTH
+    def _titles(self) -> list[str]:
+        return list(self.points.panel.unique()[:MOST_SHOWN])
 
+    def _columns(self, width: float) -> int:
+        if width > COLUMN_WIDTH:
+            return min(self.columns[0], len(self._titles))
+        return self.columns[1] if len(self._titles) > 3 else 1
 
-def style(width: float) -> AbstractContextManager[Any]:
-    """Figures that are made and saved within this are so many inches wide, with a paper's type."""
-    return matplotlib.rc_context(
-        {
-            "figure.figsize": (width, width),
-            "font.size": POINTS,
-            "axes.titlesize": POINTS + 1,
-            "figure.titlesize": POINTS + 1,
-            "lines.linewidth": 1.2,
-            "lines.markersize": 4,
-            "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
-        }
-    )
+    @matplotlib.rc_context(_STYLE)
+    def _figure(self, width: float, titles: list[str]) -> Chart:
+        figure = Chart((width, width), layout="constrained")
+        if len(titles) < (total := self.points.panel.nunique()):
+            first = self._titles.index(titles[0])
+            figure.suptitle(f"Panels {first + 1} to {first + len(titles)} of {total:,}")
+        columns = self._columns(width)
+        rows, across = math.ceil(len(titles) / columns), width / columns
+        axis, keys = self.same_range
+        leaders: dict[tuple[object, ...], Axes] = {}
+        for number, title in enumerate(titles, 1):
+            points = self.points[self.points.panel == title]
+            key = tuple(points[list(keys)].iloc[0])
+            shared = {f"share{axis}": leaders.get(key)}
+            axes = figure.add_subplot(rows, columns, number, **shared)
+            leaders.setdefault(key, axes)
+            axes.set(title=wrapped(title, across - 0.3), xlabel=self.x_label, ylabel=self.y_label)
+            axes.tick_params(labelsize=_POINTS)
+            axes.grid(axis="y", alpha=0.25)
+            self.draw(axes, points)
 
-
-def colour(place: int) -> str:
-    """The colour of the line at this place in a panel, counting from 0."""
-    return _COLOURS[place % len(_COLOURS)]
-
-
-def dashes(place: int) -> str:
-    """The line style that tells this line from the others of its colour."""
-    return _DASHES[place % MOST_SHOWN // len(_COLOURS)]
+        panels = figure.axes
+        inches = self.inches or min(0.75 * across, 2.3 if rows == 1 else 1.8)
+        for axes in panels:
+            axes.set_xlabel(wrapped(axes.get_xlabel(), across - 0.2))
+            axes.set_ylabel(wrapped(axes.get_ylabel(), inches + 0.1))
+            _label_log_ticks(axes.xaxis, most=4 if across < 3 else 6)
+            _label_log_ticks(axes.yaxis, most=7)
+        _label_once(panels, columns)
+        lines = sum(
+            max(_lines(axes.get_title()) + _lines(axes.get_xlabel()) for axes in row)
+            for row in (panels[n : n + columns] for n in range(0, len(panels), columns))
+        )
+        figure.set_figheight(0.25 + rows * inches + lines * _LINE_INCHES + _add_legend(figure))
+        return figure
 
 
 def look(place: int) -> dict[str, Any]:
-    """Matplotlib's arguments for that line. Printed in grey, it still differs from every other."""
+    """Matplotlib's arguments for a line. Printed in grey, it still differs from every other."""
+    style, colour = divmod(place % MOST_SHOWN, len(_COLOURS))
     return {
-        "color": colour(place),
-        "marker": _MARKERS[place % len(_MARKERS)],
-        "linestyle": dashes(place),
-        "fillstyle": _FILLS[_DASHES.index(dashes(place))],
+        "color": _COLOURS[colour],
+        "marker": _MARKERS[colour],
+        "linestyle": _DASHES[style],
+        "fillstyle": _FILLS[style],
     }
 
 
@@ -109,42 +170,9 @@ def wrapped(text: str, inches: float) -> str:
     return "\n".join(textwrap.fill(line, letters) for line in text.splitlines())
 
 
-@contextmanager
-def panels(
-    figure: Chart,
-    titles: Sequence[str],
-    x_label: str,
-    y_label: str,
-    *,
-    columns: int = 3,
-    inches: float | None = None,
-) -> Iterator[dict[str, Axes]]:
-    """Give axes, by title, for the first `MOST_SHOWN` distinct titles. Each is `inches` high.
-
-    Once they are drawn on, the figure is sized and one legend is put under them all.
-    """
-    distinct = list(dict.fromkeys(titles))
-    if len(distinct) > MOST_SHOWN:
-        figure.suptitle(f"The first {MOST_SHOWN} of {len(distinct):,} panels")
-    shown = distinct[:MOST_SHOWN]
-    columns = 1 if figure.is_narrow else min(columns, len(shown))
-    rows = math.ceil(len(shown) / columns)
-    width = figure.get_figwidth() / columns
-
-    grid = {title: figure.add_subplot(rows, columns, n) for n, title in enumerate(shown, 1)}
-    for title, axes in grid.items():
-        axes.set(title=wrapped(title, width - 0.45), xlabel=x_label, ylabel=y_label, axisbelow=True)
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(axis="y", alpha=0.25)
-    yield grid
-
-    for axes in grid.values():
-        axes.set_xlabel(wrapped(axes.get_xlabel(), width - 0.3))
-        _label_log_ticks(axes.xaxis, most=4 if width < 3 else 6)
-        _label_log_ticks(axes.yaxis, most=7)
-    lines = max(f"{axes.get_title()}\n\n{axes.get_xlabel()}".count("\n") for axes in grid.values())
-    height = (inches or min(0.75 * width, 2.3)) + _LINE_INCHES * (lines + 1)
-    figure.set_figheight(0.15 + rows * height + _add_legend(figure, grid.values()))
+def is_narrow(axes: Axes) -> bool:
+    """Whether it lies in a figure of one column's width."""
+    return axes.figure.bbox.width <= COLUMN_WIDTH * axes.figure.dpi + 1
 
 
 def add_count(axes: Axes, count: str) -> None:
@@ -152,11 +180,18 @@ def add_count(axes: Axes, count: str) -> None:
     axes.set_xlabel(f"{axes.get_xlabel()}\n({count})")
 
 
-def saved(figure: Figure, file_format: str) -> bytes:
-    """The figure as the bytes of a "png" or "pdf" file."""
-    file = io.BytesIO()
-    figure.savefig(file, format=file_format, dpi=200)
-    return file.getvalue()
+def _lines(text: str) -> int:
+    return len(text.splitlines())
+
+
+def _label_once(panels: list[Axes], columns: int) -> None:
+    """Drop a label that the panel below, or the one to the left, has too."""
+    for above, below in zip(panels, panels[columns:], strict=False):
+        if above.get_xlabel() == below.get_xlabel():
+            above.set_xlabel("")
+    for number in reversed(range(len(panels))):
+        if number % columns and panels[number].get_ylabel() == panels[number - 1].get_ylabel():
+            panels[number].set_ylabel("")
 
 
 def _label_log_ticks(axis: Axis, most: int) -> None:
@@ -169,12 +204,12 @@ def _label_log_ticks(axis: Axis, most: int) -> None:
         axis.set_minor_formatter(NullFormatter())
 
 
-def _add_legend(figure: Figure, all_axes: Iterable[Axes]) -> float:
+def _add_legend(figure: Figure) -> float:
     """Put each label once under the panels, and return how many inches that takes."""
     width, handle_inches = figure.get_figwidth(), 0.5
     handles = {
         wrapped(label, width - handle_inches): handle
-        for axes in all_axes
+        for axes in figure.axes
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     if not handles:
@@ -183,5 +218,4 @@ def _add_legend(figure: Figure, all_axes: Iterable[Axes]) -> float:
     figure.legend(
         handles.values(), handles, loc="outside lower center", ncols=columns, frameon=False
     )
-    lines = sum(label.count("\n") + 1 for label in handles)
-    return 0.1 + 0.17 * math.ceil(lines / columns)
+    return 0.1 + 0.17 * math.ceil(sum(map(_lines, handles)) / columns)

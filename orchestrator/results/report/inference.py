@@ -7,7 +7,7 @@ worst for the lower end, and as good as the best for the upper one. Clopper and 
 does the same for results that are 0 or 1.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -70,6 +70,24 @@ def interquartile_mean(scores: Scores) -> Estimate:
     low = np.quantile(_middle_means(worse, weights), _LOW)
     high = np.quantile(_middle_means(better, weights), _HIGH)
     return Estimate(value, float(low), float(high))
+
+
+def with_uncertain_units(
+    statistic: Callable[[Scores], Estimate], scores: Scores, units: Sequence[Estimate]
+) -> Estimate:
+    """A statistic of normalised scores, whose interval allows for each task's reference being off.
+
+    `units` has the mean score of each task's reference runs, which is 1, with its interval.
+    """
+    value = statistic(scores).value
+    if not all(unit.low > 0 for unit in units):
+        return Estimate(value)
+    ends = [
+        np.stack([runs / unit.low, runs / unit.high])
+        for runs, unit in zip(scores, units, strict=True)
+    ]
+    low = statistic([each.min(0) for each in ends]).low
+    return Estimate(value, low, statistic([each.max(0) for each in ends]).high)
 
 
 def standard_error(scores: Scores) -> float:

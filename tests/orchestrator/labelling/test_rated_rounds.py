@@ -14,6 +14,7 @@ from orchestrator.experiments.status import read_status
 from orchestrator.labelling.overview import overview
 from orchestrator.labelling.rounds import read_rounds
 from orchestrator.labelling.vote_files import read_votes
+from orchestrator.results.frames import Results
 from orchestrator.results.report.control import findings, labels_and_votes
 from orchestrator.results.report.control.study import ControlStudy
 from orchestrator.store.schemas import Vote
@@ -41,11 +42,9 @@ def test_one_spec_compares_ratings_and_preferences_at_equal_budgets(tmp_path):
     run = "cartpole-swingup/rating_simulated-crowd/seed-0"
     assert len(series(experiment, "votes/krippendorff_alpha", run)) == 2
     assert not series(experiment, "votes/fleiss_kappa", run)
-    study = ControlStudy(experiment)
-    assert [len(axes.lines[0].get_xdata()) for axes in labels_and_votes.ratings(study).axes] == [
-        8,
-        8,
-    ]
+    study = ControlStudy(Results(experiment))
+    panels = labels_and_votes.ratings(study).figure().axes
+    assert [len(axes.lines[0].get_xdata()) for axes in panels] == [8, 8]
     said = {each.heading: each.paragraphs for each in findings.findings(study)}
     assert "that of preference_biased" in said["cartpole-swingup, rating_biased"][0]
 
@@ -65,7 +64,7 @@ def test_comparisons_are_not_held_against_an_oracle_that_rates(tmp_path):
     conditions = "conditions={stars: {feedback: rating}, noisy: {labeller: noisy}}"
     said = {
         each.heading: each.paragraphs
-        for each in findings.findings(ControlStudy(finished(tmp_path, conditions)))
+        for each in findings.findings(ControlStudy(Results(finished(tmp_path, conditions))))
     }
     assert said["cartpole-swingup, noisy"][1].startswith("No condition")
 

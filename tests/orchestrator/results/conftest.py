@@ -1,17 +1,17 @@
 import pytest
 
-from orchestrator.results.report import page
+from orchestrator.results.report import output
 
 
 @pytest.fixture
 def drawn(monkeypatch, no_tracker):
     """The names of the figures that a report draws, to add to. Others' pictures are empty files."""
 
-    def pictures(name, figure):
-        return real(name, figure) if name in names else {f"{name}.png": b"", f"{name}.pdf": b""}
+    def pictures(name, *plot):
+        return real(name, *plot) if name in names else {f"{name}.png": b"", f"{name}.pdf": b""}
 
-    names, real = set(), page._pictures
-    monkeypatch.setattr(page, "_pictures", pictures)
+    names, real = set(), output._pictures
+    monkeypatch.setattr(output, "_pictures", pictures)
     return names
 
 

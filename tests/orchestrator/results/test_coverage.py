@@ -1,7 +1,5 @@
 """Every aggregate says what it covers, and the opening says no more than the runs show."""
 
-import re
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,48 +7,43 @@ import pytest
 from orchestrator.errors import BadInput
 from orchestrator.lifecycle.submission import submit
 from orchestrator.results import normalised
+from orchestrator.results.frames import Results
 from orchestrator.results.report import bandit, inference, tables
-from orchestrator.results.report.control import (
-    PARTS,
-    REPORT,
-    final_results,
-    findings,
-    normalised_returns,
-    scores,
-)
+from orchestrator.results.report.control import REPORT, findings, results
 from orchestrator.results.report.control.study import ControlStudy
-from orchestrator.results.report.interface import Coverage, NoData
-from orchestrator.results.report.page import Section, render_page, render_section
+from orchestrator.results.report.output import Section, render_page
+from orchestrator.results.report.study import Coverage, NoData
 from orchestrator.spec.reader import read_spec
 from orchestrator.store.base import LocalStore
-from tests.orchestrator.results.test_scores import with_finals
+from tests.orchestrator.results.test_scores import part_of, section_of, with_finals
 from tests.orchestrator.results.test_statistics import study_of as study_of_curves
 from tests.support import drive, tiny, tiny_spec
 
 STAND, WALK, RUN, PENDULUM = "walker-stand", "walker-walk", "walker-run", "gym:Pendulum-v1"
 THREE = "conditions={true-reward: {labeller: none}, a: {}, b: {labeller: noisy}}"
-PART = {part.name: part for part in PARTS}
 
 
 def study_of(folder, tasks, finals, successes=None):
     """Of three seeds. `finals` has the finished runs' final returns, by (task, condition)."""
-    study = ControlStudy(tiny(folder, THREE, f"tasks={list(tasks)}", "seeds=0-2"))
+    study = ControlStudy(Results(tiny(folder, THREE, f"tasks={list(tasks)}", "seeds=0-2")))
     return with_finals(study, finals, successes)
 
 
 def in_all_forms(name, study):
-    section = render_section(PART[name], study)
-    return [section.table, *(section.files[f"{name}.{end}"].decode() for end in ("csv", "tex"))]
+    section = section_of(study, name)
+    page = render_page(REPORT, study, [section])
+    csv, latex = (section.files[f"{name}.{end}"].decode() for end in ("csv", "tex"))
+    return [page, csv, latex.replace(r"\\", " ")]  # A cell may have several lines.
 
 
 def test_tasks_weigh_the_same_however_many_of_their_runs_have_finished(tmp_path):
     finals = {(STAND, "a"): [10] * 3, (WALK, "a"): [0], (STAND, "b"): [11], (WALK, "b"): [1]}
     study = study_of(tmp_path, [STAND, WALK], finals)
-    pooled = final_results.final_returns(study).query("task == 'all tasks'")
+    pooled = results.final_returns(study).query("task == 'all tasks'")
     assert list(pooled["mean"]) == list(pooled.interquartile_mean.round(9)) == [5, 6]
     assert list(map(str, pooled.covers)) == ["4 of 6 runs", "2 of 6 runs"]
-    assert final_results.improvements(study).iloc[-1].condition == "b"
-    assert "5.0 (4 of 6)" in render_section(PART["final-returns"], study).compact
+    assert results.improvements(study).iloc[-1].condition == "b"
+    assert "5.0 (4 of 6)" in in_all_forms("final-returns", study)[0]
 
 
 def test_repeating_each_of_a_task_s_runs_changes_no_aggregate():
@@ -73,25 +66,25 @@ def test_a_row_over_some_tasks_says_so_in_every_form(tmp_path):
 def test_returns_of_different_scales_are_compared_and_not_pooled(tmp_path):
     finals = {(WALK, "a"): [2], (WALK, "b"): [1], (PENDULUM, "a"): [-5], (PENDULUM, "b"): [-9]}
     study = study_of(tmp_path, [WALK, PENDULUM], finals)
-    assert set(final_results.final_returns(study).task) == {WALK, PENDULUM}
-    assert final_results.improvements(study).task.iloc[-1] == "all tasks"
+    assert set(results.final_returns(study).task) == {WALK, PENDULUM}
+    assert results.improvements(study).task.iloc[-1] == "all tasks"
 
 
-def test_negative_returns_are_scored_from_a_random_policy_and_marked(tmp_path):
+def test_negative_returns_are_scored_from_a_random_policy_and_marked(tmp_path, monkeypatch):
     floor = normalised.mean_return(PENDULUM, tiny_spec().conditions["oracle"])
     assert -16.3 * 20 < floor < -20  # Of 20 steps, each of which costs up to 16.3.
     finals = {(PENDULUM, "true-reward"): [floor / 2], (PENDULUM, "a"): [0.75 * floor]}
     study = study_of(tmp_path / "finals", [PENDULUM], finals)
-    assert list(scores.normalised_scores(study)["mean"]) == pytest.approx([1, 0.5])
+    assert list(results.normalised_scores(study)["mean"]) == pytest.approx([1, 0.5])
     assert all("0 is a random policy" in text for text in in_all_forms("scores", study))
 
     curves = {("true-reward", 0, 0): [-100, -60, -20, -20], ("oracle", 0, 0): [-100, -90, -60, -60]}
     study = study_of_curves(tmp_path / "curves", curves)
-    study.random_return = lambda *_: -100
-    table = normalised_returns.normalised_returns(study)
+    monkeypatch.setattr(normalised, "mean_return", lambda *_: -100)
+    table = results.normalised_returns(study)
     assert list(table.normalised_return) == pytest.approx([5 / 20, 40 / 80, 22.5 / 50])
-    study.random_return = lambda *_: -10
-    table = normalised_returns.normalised_returns(study)
+    monkeypatch.setattr(normalised, "mean_return", lambda *_: -10)
+    table = results.normalised_returns(study_of_curves(tmp_path / "worse", curves))
     assert table.normalised_return.isna().all() and table.note.str.contains("not above").all()
 
 
@@ -101,21 +94,19 @@ def test_a_span_that_the_runs_have_not_finished_is_partial_and_has_no_value_of_t
     monkeypatch.setattr("orchestrator.results.report.control.published.value", lambda *_: 0.77)
     curves = {("true-reward", 0, 0): [100] * 4, ("oracle", 0, 0): [104] * 3}
     study = study_of_curves(tmp_path, curves, states={("oracle", 0, 0): "interrupted"})
-    table = normalised_returns.normalised_returns(study)
+    table = results.normalised_returns(study)
     assert list(map(str, table.covers)) == ["1 run", *["1 run, partial: to step 120 of 140"] * 2]
     assert list(table.paper.notna()) == [True, False, False]
     assert all("partial: to step 120" in text for text in in_all_forms("table1", study))
-    assert (
-        r"1.04$^\dagger$"
-        in render_section(PART["table1"], study).files["table1-compact.tex"].decode()
-    )
+    compact = section_of(study, "table1").files["table1-compact.tex"].decode()
+    assert "1.04$^{a}$" in compact and "$^{a}$Partial: to step 120 of 140." in compact
 
 
-def test_a_table_marks_a_partial_mean_and_says_how_many_runs_a_short_one_has():
+def test_a_table_marks_a_partial_mean_and_says_how_many_runs_a_short_one_has(tmp_path):
     table = pd.DataFrame(
         {
             "task": WALK,
-            "condition": ["short", "partial", "whole"],
+            "condition": ["true-reward", "a", "b"],
             "runs": [1200, 2000, 2000],
             "mean": 5.0,
             "standard_error": 1.0,
@@ -126,10 +117,20 @@ def test_a_table_marks_a_partial_mean_and_says_how_many_runs_a_short_one_has():
             ],
         }
     )
-    part = PART["final-returns"]
-    html = tables.compactly(part, part.compact, table, "run").html
-    assert re.findall(r">5.0 ± 1.0 (.*)<", html) == ["(1,200 of 2,000)", "(2,000)†", "(2,000)"]
-    assert " (" not in tables.compactly(part, part.compact, table[1:], "run").html
+    study = study_of(tmp_path, [WALK], {})
+    part = part_of(study, "final-returns")
+    ((_, *cells),) = tables.compactly(part, table, study).rows
+    counts = [(text.removeprefix("5.0 ± 1.0 "), mark) for text, mark in cells]
+    assert counts == [("(1,200 of 2,000)", ""), ("(2,000)", "a"), ("(2,000)", "")]
+    assert " (" not in tables.compactly(part, table[1:], study).latex()
+
+
+def test_each_footnote_has_a_mark_of_its_own(tmp_path):
+    finals = {(STAND, "true-reward"): [0], (STAND, "a"): [1], (WALK, "a"): [1]}
+    compact = section_of(study_of(tmp_path, [STAND, WALK], finals), "scores").compact
+    said = {mark: note for note, mark in compact.notes.items()}
+    on_stand, on_walk = (said[row[2][1]] for row in compact.rows)
+    assert "not above zero" in on_stand and on_walk == "No task-reward run has finished."
 
 
 def test_a_note_that_quotes_an_error_holds_no_secret_and_no_path(tmp_path, monkeypatch):
@@ -139,12 +140,12 @@ def test_a_note_that_quotes_an_error_holds_no_secret_and_no_path(tmp_path, monke
     monkeypatch.setenv("TASK_API_KEY", "opensesame")
     monkeypatch.setattr(normalised, "mean_return", refuse)
     study = study_of(tmp_path, [PENDULUM], {(PENDULUM, "true-reward"): [-5], (PENDULUM, "a"): [-9]})
-    section = render_section(PART["scores"], study)
+    section = section_of(study, "scores")
     with pytest.raises(NoData, match="opensesame") as missing:
-        render_section(PART["score-intervals"], study)
-    left_out = Section(PART["score-intervals"], "Scores", note=str(missing.value))
+        section_of(study, "score-intervals")
+    left_out = Section(part_of(study, "score-intervals"), note=str(missing.value))
     page = render_page(REPORT, study, [section, left_out])
-    assert "“Scores” is not shown" in page
+    assert "“Normalised scores, drawn” is not shown" in page
     for text in (page, *(data.decode() for data in section.files.values())):
         assert "[hidden] is refused by [hidden]/arm.py" in text
         assert "opensesame" not in text and "/ann/" not in text
@@ -180,12 +181,12 @@ def test_a_tie_is_a_win_for_neither(tmp_path):
 def bandit_study(folder, *changes):
     experiment = submit(LocalStore(folder), read_spec("bandit", changes=changes))
     drive(experiment)
-    return bandit.REPORT.study(experiment)
+    return bandit.REPORT.study(Results(experiment))
 
 
 def test_a_bandit_condition_without_results_is_said_to_have_none(tmp_path):
     study = bandit_study(tmp_path, "seeds=[0]", "bandit={trials: 3, n: [30]}")
-    del study.curves["preference"]
+    del study.outcomes["preference"]
     with pytest.raises(NoData, match=r"^preference has no result yet$"):
-        bandit.tables.answers_needed(study)
+        study.matches_table()
     assert next(iter(bandit.REPORT.findings(study))).paragraphs == ["preference has no result yet."]

@@ -8,7 +8,6 @@ from scipy.special import ndtr
 
 from orchestrator.results.report import inference
 from orchestrator.results.report.bandit.study import ratio_interval
-from orchestrator.results.report.control.scores import with_uncertain_units
 
 LEAST_COVERAGE = 0.93
 STUDIES = 400
@@ -70,7 +69,7 @@ def test_intervals_over_tasks_cover_and_those_of_scores_allow_for_the_reference(
         pooled.append(statistic(ours))
         scores = [runs / theirs.mean() for runs, theirs in zip(ours, references, strict=True)]
         units = [inference.mean([theirs / theirs.mean()]) for theirs in references]
-        scored.append(with_uncertain_units(statistic, scores, units))
+        scored.append(inference.with_uncertain_units(statistic, scores, units))
     everything = [task(generator, 100_000) for task in tasks]
     assert coverage(pooled, truth(np.concatenate(everything))) >= LEAST_COVERAGE
     true_scores = np.concatenate([runs / runs.mean() for runs in everything])

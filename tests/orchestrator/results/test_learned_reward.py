@@ -64,7 +64,7 @@ def test_the_report_and_mlflow_name_the_input_that_the_teacher_goes_by(
     assert (tmp_path / "out/reward-curves.png").read_bytes().startswith(b"\x89PNG")
     first = pd.read_csv("out/reward-inputs.csv").iloc[0]
     assert (first.input, first["shape"]) == (f"observation.{WARMTH}", "higher is better")
-    assert first.share > 0.9
+    assert first.share > 0.9 and first.covers == "1 run"
     assert "<b>^" not in (tmp_path / "out/report.html").read_text()
 
     shutil.copy(empty_mlflow, tmp_path / "pbrl-runs")

@@ -17,9 +17,9 @@ from matplotlib.text import Text
 
 import pbrl_api
 from orchestrator.lifecycle.submission import submit
+from orchestrator.results.frames import Results
 from orchestrator.results.report import control, figures
-from orchestrator.results.report.control import curves, film_strips, labels_and_votes
-from orchestrator.results.report.figures import Chart, panels
+from orchestrator.results.report.control import behaviours, labels_and_votes
 from orchestrator.results.tracking.attachments import Attachments
 from orchestrator.results.tracking.projection import Projection
 from orchestrator.spec.reader import read_spec
@@ -52,7 +52,7 @@ def test_the_smoke_study_gives_table_1_and_every_figure(tmp_path, empty_mlflow, 
 
     monkeypatch.setattr("orchestrator.results.tracking.tracker.tracked", tracked_here)
     monkeypatch.setattr(Attachments, "results", lambda *_: None)
-    monkeypatch.setattr(film_strips, "MOST_STRIPS", 2)
+    monkeypatch.setattr(behaviours, "MOST_STRIPS", 2)
     drawn |= {*(f"figure{number}" for number in range(2, 9)), "figure7-column", "score-intervals"}
     small = ["steps=80", "episode_steps=20", "chunk_steps=10", "checkpoint_steps=40"]
     small += ["explore={random_steps: 20, entropy_steps: 20}", "eval_episodes=1"]
@@ -207,12 +207,11 @@ def test_a_spec_from_python_is_checked_as_a_file_is(tmp_path):
 
 @pytest.mark.parametrize("ends", [(0.125, 8), (20, 90), (2000, 50_000), (20, 2000)])
 def test_the_numbers_along_a_logarithmic_axis_do_not_overlap(ends):
-    figure = Chart()
-    with panels(figure, ["one", "two"], "x", "y") as made:
-        made["one"].semilogx(ends, ends)
+    points = pd.DataFrame({"panel": ["one", "two"]})
+    figure = figures.Plot(points, lambda axes, _: axes.semilogx(ends, ends), "x", "y").figure()
     figure.draw_without_rendering()
-    low, high = made["one"].get_xlim()
-    labels = made["one"].get_xticklabels(which="both")
+    low, high = figure.axes[0].get_xlim()
+    labels = figure.axes[0].get_xticklabels(which="both")
     shown = [each for each in labels if each.get_text() and low <= each.get_position()[0] <= high]
     spans = sorted(tuple(each.get_window_extent().intervalx) for each in shown)
     assert len(spans) >= 2 and all(left[1] < right[0] for left, right in pairwise(spans))
@@ -252,11 +251,12 @@ def test_a_page_that_is_not_one_of_our_reports_is_not_written_over(tmp_path, pbr
 def test_figures_have_readable_type_lines_that_differ_in_grey_and_no_violins_of_two_values(
     tmp_path,
 ):
-    study = control.REPORT.study(finished(tmp_path, *STUDY, "tasks=cartpole-swingup", *SHORT))
-    with figures.style(figures.COLUMN_WIDTH):
-        figure = curves.learning_curves(study)
-        figure.draw_without_rendering()
-        strengths = labels_and_votes.first_strengths(study)
+    study = control.REPORT.study(
+        Results(finished(tmp_path, *STUDY, "tasks=cartpole-swingup", *SHORT))
+    )
+    figure = control.REPORT.overview(study).figure(figures.COLUMN_WIDTH)
+    figure.draw_without_rendering()
+    strengths = labels_and_votes.first_strengths(study).figure()
     assert min(text.get_size() for text in figure.findobj(Text)) >= 8
     assert "2 runs each" in figure.axes[0].get_xlabel()
     looks = (figures.look(place) for place in range(figures.MOST_SHOWN))

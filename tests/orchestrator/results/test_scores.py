@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from orchestrator.results.report.control import PARTS, final_results, labels_and_votes, scores
+from orchestrator.results.frames import Results
+from orchestrator.results.report.control import REPORT, labels_and_votes, results
 from orchestrator.results.report.control.study import ControlStudy
-from orchestrator.results.report.figures import colour, dashes, places
-from orchestrator.results.report.interface import NoData
-from orchestrator.results.report.page import render_section
+from orchestrator.results.report.figures import look, places
+from orchestrator.results.report.output import render_page, render_section
+from orchestrator.results.report.study import NoData
 from tests.support import tiny
 
 BOTH = "conditions={true-reward: {labeller: none}, oracle: {}}"
@@ -19,7 +20,7 @@ RETURNS = {(POLE, "true-reward"): [100, 300], (POLE, "oracle"): [0, 100, 140, 40
 def study_of(folder, returns, successes=None, conditions=BOTH):
     """`returns` and `successes` have each seed's final value, by (task, condition)."""
     tasks = ", ".join(dict.fromkeys(task for task, _ in returns))
-    study = ControlStudy(tiny(folder, conditions, f"tasks=[{tasks}]"))
+    study = ControlStudy(Results(tiny(folder, conditions, f"tasks=[{tasks}]")))
     return with_finals(study, returns, successes)
 
 
@@ -32,12 +33,20 @@ def with_finals(study, returns, successes=None):
     ]
     columns = ["task", "condition", "replicate", "seed", "final_return", "final_success"]
     runs = pd.DataFrame(rows, columns=columns)
-    study.results.runs = runs.assign(state="done", digest=runs.index.map(str))
+    study.results.runs = runs.assign(state="done", steps=140, digest=runs.index.map(str))
     return study
 
 
+def part_of(study, name):
+    return next(part for part in REPORT.parts(study) if part.name == name)
+
+
+def section_of(study, name):
+    return render_section(part_of(study, name), study)
+
+
 def scores_of(*arguments, **options):
-    table = scores.normalised_scores(study_of(*arguments, **options))
+    table = results.normalised_scores(study_of(*arguments, **options))
     return table.set_index(["task", "condition"])
 
 
@@ -75,10 +84,10 @@ def test_a_task_without_a_usable_reference_gets_a_reason_and_no_score(tmp_path, 
     unusable = {(WALKER, "true-reward"): reference, (WALKER, "oracle"): [3, 4]}
     assert why in scores_of(tmp_path / "alone", unusable).note.iloc[-1]
     study = study_of(tmp_path / "beside", RETURNS | unusable)
-    table = scores.normalised_scores(study).query("condition == 'oracle'")
+    table = results.normalised_scores(study).query("condition == 'oracle'")
     assert list(table.task) == [POLE, WALKER] and why in table.note.iloc[1]
     assert list(table["mean"]) == pytest.approx([0.8, np.nan], nan_ok=True)
-    assert len(scores.score_intervals(study).axes) == 2
+    assert len(results.score_intervals(study).figure().axes) == 2
 
 
 def test_without_a_task_reward_condition_it_says_how_to_add_one(tmp_path):
@@ -87,15 +96,15 @@ def test_without_a_task_reward_condition_it_says_how_to_add_one(tmp_path):
 
 
 def test_scores_are_shown_to_two_decimals_and_returns_to_one(tmp_path):
-    study, parts = study_of(tmp_path, RETURNS), {part.name: part for part in PARTS}
+    study = study_of(tmp_path, RETURNS)
     for name, cell in (("scores", ">0.80 ± 0.43<"), ("final-returns", ">160.0 ± 85.2<")):
-        assert cell in render_section(parts[name], study).table
+        assert cell in render_page(REPORT, study, [section_of(study, name)])
 
 
 def test_the_final_success_table_has_only_the_tasks_that_report_it(tmp_path):
     returns = RETURNS | {(WALKER, "oracle"): [50, 50]}
     study = study_of(tmp_path, returns, {(WALKER, "oracle"): [0.2, 0.6]})
-    (row,) = final_results.final_success(study).itertuples(index=False)
+    (row,) = results.final_success(study).itertuples(index=False)
     assert row[:3] == (WALKER, "oracle", 2) and row[3:5] == pytest.approx((0.4, 0.2))
     assert row.low < 0.01 and row.high > 0.95
 
@@ -112,14 +121,15 @@ def test_scores_have_intervals_once_the_reference_has_one(tmp_path):
 
 def test_the_matching_of_two_hundred_rounds_is_drawn_five_rounds_to_a_point(tmp_path):
     study, rounds = study_of(tmp_path, RETURNS), np.arange(1, 201)
-    pairs = {"round": rounds, "oracle_label": 1.0, "matches_oracle": rounds % 5 > 0}
+    pairs = {"task": POLE, "condition": "oracle", "round": rounds}
+    pairs |= {"oracle_label": 1.0, "matches_oracle": rounds % 5 > 0}
     study.pairs_to_match = {(POLE, "oracle"): pd.DataFrame(pairs)}
-    (line,) = labels_and_votes.matching(study).axes[0].lines
+    (line,) = labels_and_votes.matching(study).figure().axes[0].lines
     assert line.get_xydata().tolist() == [[last, 0.8] for last in range(5, 201, 5)]
 
 
 def test_a_teacher_keeps_its_colour_at_both_of_b_pref_s_budgets():
     found = places(["none", *"abcdef", *"fedcba"])
-    assert [colour(p) for p in found[1:7]] == [colour(p) for p in found[:6:-1]]
-    assert len({(colour(p), dashes(p)) for p in found}) == 13
+    assert [look(p)["color"] for p in found[1:7]] == [look(p)["color"] for p in found[:6:-1]]
+    assert len({(look(p)["color"], look(p)["linestyle"]) for p in found}) == 13
     assert places(["a", "a", "b"]) == [0, 1, 2] and places(["a"] * 9) == list(range(9))

@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from orchestrator.results.frames import Results
 from orchestrator.results.normalised import normalised, reference
 from orchestrator.results.report import inference
 from orchestrator.results.report.bandit.study import answers_needed
-from orchestrator.results.report.control import curves, findings, normalised_returns
+from orchestrator.results.report.control import REPORT, findings, results
 from orchestrator.results.report.control.findings import Gap
 from orchestrator.results.report.control.study import ControlStudy
 from tests.support import tiny, tiny_spec
@@ -18,7 +19,7 @@ STEPS = [40, 80, 120, 140]  # Rounds open at 40 and at 80.
 
 def study_of(folder, curves, *changes, states=None):
     """`curves` has returns by (condition, replicate, seed)."""
-    study = ControlStudy(tiny(folder, BOTH, *changes))
+    study = ControlStudy(Results(tiny(folder, BOTH, *changes)))
     run = ["task", "condition", "replicate", "seed"]
     rows = [
         ("cartpole-swingup", *key, step, value)
@@ -30,7 +31,9 @@ def study_of(folder, curves, *changes, states=None):
         returns[run].drop_duplicates().assign(state=[(states or {}).get(k, "done") for k in curves])
     )
     returns["normalised_return"] = normalised(study.spec, runs, returns)
-    study.results.runs, study.results.returns = runs, returns
+    study.results.runs = runs.assign(steps=140, final_return=np.nan, final_success=np.nan)
+    study.results.runs["digest"] = runs.index
+    study.results.returns = returns.assign(success=np.nan)
     return study
 
 
@@ -41,7 +44,7 @@ def test_normalised_return_equals_worked_values(tmp_path):
         ("oracle", 0, 0): [7, 100, 600, 250],  # Left out, 0.5, 1.5 and 0.5.
         ("oracle", 0, 1): [7, 50, 100, 375],  # Left out, 0.25, 0.25 and 0.75.
     }
-    table = normalised_returns.normalised_returns(study_of(tmp_path, curves))
+    table = results.normalised_returns(study_of(tmp_path, curves))
     assert list(table.span) == ["up to the last round", "after the last round", "overall"]
     assert list(table.normalised_return) == pytest.approx([0.375, 0.75, (2.5 + 1.25) / 6])
     assert list(table.standard_error) == pytest.approx([0.125, 0.25, (2.5 - 1.25) / 6])
@@ -57,9 +60,7 @@ def test_a_mean_rests_on_the_same_runs_at_every_step(tmp_path):
         ("oracle", 0, 2): [0],
     }
     states = dict.fromkeys(list(curves)[1:], "running") | {("oracle", 0, 2): "failed"}
-    overall = normalised_returns.normalised_returns(study_of(tmp_path, curves, states=states)).iloc[
-        -1
-    ]
+    overall = results.normalised_returns(study_of(tmp_path, curves, states=states)).iloc[-1]
     assert (overall.to_step, overall.runs, overall.normalised_return) == pytest.approx(
         (120, 2, 0.6)
     )
@@ -69,7 +70,7 @@ def test_seeds_that_share_stages_count_as_one_replicate(tmp_path):
     curves = {("true-reward", 0, 0): [100] * 4}
     curves |= {("oracle", r, s): [40 + 20 * r + 10 * s] * 4 for r in (0, 1) for s in (0, 1)}
     study = study_of(tmp_path, curves, "share_start=true", "replicates=2")
-    overall = normalised_returns.normalised_returns(study).iloc[-1]
+    overall = results.normalised_returns(study).iloc[-1]
     assert (overall.replicates, overall.standard_error) == (2, pytest.approx(0.1))
 
 
@@ -102,14 +103,21 @@ def test_the_probability_of_improvement_is_mann_and_whitney_s_over_the_tasks():
 @pytest.mark.parametrize("runs", [3, 30])
 def test_a_curve_shows_each_run_until_there_are_enough_for_a_band(tmp_path, runs):
     returns = {("oracle", 0, seed): [seed] * 4 for seed in range(runs)}
-    figure = curves.learning_curves(study_of(tmp_path, returns))
-    (drawn,) = figure.axes[0].collections
+    plot = REPORT.overview(study_of(tmp_path, returns))
+    (drawn,) = plot.figure().axes[0].collections
     heights = [sorted(set(path.vertices[:, 1])) for path in drawn.get_paths()]
     if runs == 3:
-        assert heights == [[0], [1], [2]] and figure.points().low.isna().all()
+        assert heights == [[0], [1], [2]] and plot.points.low.isna().all()
     else:  # Student's interval is from 11.2 to 17.8.
         ((low, high),) = heights
         assert 10 < low < 11.2 and 17.8 < high < 19
+
+
+def test_every_point_of_a_curve_has_all_the_runs_wherever_their_episodes_end(tmp_path):
+    study = study_of(tmp_path, {("oracle", 0, 0): [10] * 4, ("oracle", 0, 1): [30] * 4})
+    study.results.returns["step"] = [5, 10, 60, 100, 30, 45, 55, 100]
+    points = REPORT.overview(study).points
+    assert list(points.runs) == [2, 2] and list(points["mean"]) == [20, 20]
 
 
 def test_the_answers_needed_are_interpolated_in_the_normal_quantile():

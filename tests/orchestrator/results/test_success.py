@@ -14,7 +14,8 @@ import pbrl_api
 from orchestrator.experiments import display
 from orchestrator.experiments.status import read_status
 from orchestrator.results.export import playback
-from orchestrator.results.report.control import REPORT, curves, final_results
+from orchestrator.results.frames import Results
+from orchestrator.results.report.control import REPORT, results
 from orchestrator.results.tracking.projection import Projection
 from tests.commands import mlflow_runs
 from tests.support import finished
@@ -106,9 +107,10 @@ def test_play_says_which_episodes_succeeded(coin):
 
 
 def test_the_curves_are_the_seeds_mean_success_in_training_and_in_evaluation(coin):
-    study = REPORT.study(coin)
+    study = REPORT.study(Results(coin))
     drawn = {
-        "".join(axes.get_title().split()): axes.lines[0] for axes in REPORT.overview(study).axes
+        "".join(axes.get_title().split()): axes.lines[0]
+        for axes in REPORT.overview(study).figure().axes
     }
     assert len(drawn) == 4
     for when, table in (("training", "returns"), ("evaluation", "evaluations")):
@@ -116,7 +118,8 @@ def test_the_curves_are_the_seeds_mean_success_in_training_and_in_evaluation(coi
         line = drawn[f"{COIN}successin{when}"]  # Long titles are broken into lines.
         assert list(line.get_xdata()) == list(paid.index)
         assert list(line.get_ydata()) == pytest.approx(list(paid))
-    assert [axes.get_title() for axes in curves.learning_curves(study).axes] == [COIN]
+    figure = pbrl_api.load("tiny", store=coin.store.root).figure("figure3")
+    assert [axes.get_title() for axes in figure.axes] == [COIN]
 
 
 @pytest.mark.parametrize("which", ["coin", "silent"])
@@ -138,19 +141,19 @@ def test_a_task_that_reports_no_success_shows_none(silent):
     played = playback.play(silent, "seed-0", None, 2, None, 64)
     assert (played["successes"], played["success_rate"]) == (None, None)
     assert playback.describe(played).endswith("in 2 episodes")
-    study = REPORT.study(silent)
+    study = REPORT.study(Results(silent))
     assert study.results.returns.success.isna().all()
-    assert [axes.get_title() for axes in REPORT.overview(study).axes] == [SILENT]
+    assert [axes.get_title() for axes in REPORT.overview(study).figure().axes] == [SILENT]
 
 
 @pytest.mark.slow
 def test_silence_is_failure_if_a_task_speaks_only_when_solved(tmp_path):
     quiet = finished(tmp_path, *SMALL, f"tasks={QUIET}", "seeds=0-3", "eval_episodes=1")
-    study = REPORT.study(quiet)
+    study = REPORT.study(Results(quiet))
     returns, finals = study.results.returns, study.results.runs.final_return
     assert list(returns.success) == list(returns.true_return)
     assert set(finals) == {0, 1}
-    assert list(final_results.final_success(study).success_rate) == [finals.mean()]
+    assert list(results.final_success(study).success_rate) == [finals.mean()]
 
 
 def test_mlflow_s_parent_has_the_mean_and_standard_error_of_each(coin, empty_mlflow, monkeypatch):

@@ -244,7 +244,7 @@ def test_its_votes_stand_beside_people_s_and_are_never_taken_for_them(endpoint, 
     experiment = go_on(tiny(tmp_path / "pbrl-runs", *endpoint.spec, both, "share_start=true"))
     its = table(experiment, stages(experiment, "label")[0].id, "labels")["label"][:4]
     cast(experiment, [("right", "left")[int(label)] for label in (*its[:3], 1 - its[3])], "ann")
-    found = labels_and_votes.side_by_side(ControlStudy(go_on(experiment)))
+    found = labels_and_votes.side_by_side(ControlStudy(Results(go_on(experiment))))
     assert found.against.tolist() == ["the oracle", "the oracle", "people"]
     assert found.iloc[2][["condition", "pairs", "matching"]].tolist() == [
         "eye (model-labelled)",

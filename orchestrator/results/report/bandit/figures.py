@@ -1,189 +1,135 @@
 """The figures of a bandit sweep: simulations with error bars, and theory as thin lines."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
-from orchestrator.results.report.bandit.study import BanditStudy, MatchedConditions
-from orchestrator.results.report.figures import MOST_SHOWN, Chart, add_count, colour, look, panels
-from orchestrator.results.report.interface import NoData
+from orchestrator.results.report.bandit.study import BanditStudy
+from orchestrator.results.report.figures import MOST_SHOWN, Plot, add_count, look
+from orchestrator.results.report.study import NoData
 from pbrl.bandit import theory
 from pbrl.feedback import feedback_of
 from pbrl.settings import Settings
-from pbrl.settings.bandit import BanditSettings
 
-_ANSWERS = "Answers, n"
+_RATIOS = "Answers needed"
+_BOUND = "the bound, with c₀ = 1"
+_PREDICTIONS: dict[int, tuple[Callable[[Settings, int], float], str]] = {
+    1: (lambda s, n: theory.theorem_1(s.bandit, n), "chance that an action rated once wins"),
+    2: (lambda s, n: theory.theorem_2(s.bandit, n), _BOUND),
+    3: (lambda s, n: theory.theorem_3(s.bandit, n), _BOUND),
+    4: (
+        lambda s, n: theory.theorem_4(s.bandit, n, rates=not feedback_of(s).is_comparison),
+        "exact",
+    ),
+}
 
 
-def suboptimalities(study: BanditStudy) -> Chart:
-    """Suboptimality against n, for the conditions that test no theorem."""
-    conditions = study.spec.conditions
-    names = [name for name in study.curves if conditions[name].bandit.instance in ("random", "gap")]
-    if not names:
+def suboptimalities(study: BanditStudy, instances: Collection[str] = ()) -> Plot:
+    """Suboptimality against n, with a panel for each of these kinds of bandit, or of all."""
+    kinds = {name: study.spec.conditions[name].bandit.instance for name in study.outcomes}
+    if not (names := [k for k in kinds if not instances or kinds[k] in instances]):
         raise NoData("no condition with the instance random or gap has a result")
-    return _by_instance(study, names)
+    points = _simulated(study, names, "suboptimality")
+    return _plot(study, points.assign(panel=points.condition.map(kinds)), "suboptimality")
 
 
-def all_suboptimalities(study: BanditStudy) -> Chart:
-    """The same for every condition."""
-    if not study.curves:
-        raise NoData("no stage has finished")
-    return _by_instance(study, study.curves)
+def theorem(study: BanditStudy, number: int) -> Plot:
+    """What a theorem predicts beside the simulations, and Eq. 10 beside the answers needed."""
+    if not (conditions := study.theorem_conditions(number)):
+        raise NoData(f"no condition with the instance theorem-{number} has a result")
+    predict, label = _PREDICTIONS[number]
+    outcome, source = ("error_rate", "exact") if number == 4 else ("suboptimality", "theory")
+    parts = [_simulated(study, conditions, outcome)]
+    for name, settings in conditions.items():
+        sizes = np.geomspace(settings.bandit.n[0], settings.bandit.n[-1], 40).round().astype(int)
+        line = {"n": sizes, outcome: [predict(settings, int(n)) for n in sizes]}
+        parts.append(pd.DataFrame({"condition": name, "source": source} | line))
+    title = "Picking the worse action" * (number == 4)
+    plot = _plot(study, pd.concat(parts).assign(panel=title), outcome, label, log=number in (2, 3))
+    sure = study.matches[study.matches.ratings.isin(conditions) & study.matches.note.isna()]
+    if number != 4 or sure.empty:
+        return plot
+
+    def draw(axes: Axes, points: pd.DataFrame) -> None:
+        (_draw_ratios if points.panel.iloc[0] == _RATIOS else plot.draw)(axes, points)
+
+    variances = [conditions[name].bandit.noise ** 2 for name in sure.ratings]
+    ratios = sure[["ratio", "ratio_low", "ratio_high"]].assign(condition=sure.ratings)
+    ratios = ratios.assign(variance=variances, source="simulation", panel=_RATIOS)
+    return Plot(pd.concat([plot.points, ratios]), draw, plot.x_label, plot.y_label)
 
 
-def _by_instance(study: BanditStudy, names: Iterable[str]) -> Chart:
-    """Suboptimality against n for these conditions, with a panel for each kind of bandit."""
-    instances = {name: study.spec.conditions[name].bandit.instance for name in names}
-    figure = Chart()
-    with panels(figure, list(instances.values()), _ANSWERS, "Suboptimality", columns=2) as grid:
-        for place, name in enumerate(list(instances)[:MOST_SHOWN]):
-            axes = grid[instances[name]]
-            _draw_simulation(figure, axes, study, name, "suboptimality", look(place))
-        for instance, axes in grid.items():
-            add_count(axes, study.count_in(k for k in instances if instances[k] == instance))
-    return figure
-
-
-def theorem_1(study: BanditStudy) -> Chart:
-    """LCB's suboptimality under heavy tails, beside what the theorem's mechanism predicts."""
-    label = "chance that an action rated once wins"
-    return _beside_theory(study, 1, theory.theorem_1, label, y_scale="linear")
-
-
-def theorem_2(study: BanditStudy) -> Chart:
-    """LCB's suboptimality under bias, beside its lower bound."""
-    return _beside_theory(study, 2, theory.theorem_2, "the bound, with c₀ = 1", y_scale="log")
-
-
-def theorem_3(study: BanditStudy) -> Chart:
-    """The suboptimality of pessimistic MLE, beside its upper bound."""
-    return _beside_theory(study, 3, theory.theorem_3, "the bound, with c₀ = 1", y_scale="log")
-
-
-def theorem_4(study: BanditStudy) -> Chart:
-    """Error rates beside the exact ones, and the ratio of the answers needed beside Eq. 10."""
-    conditions = _shown_conditions(study, 4)
-    matches = [match for match in study.matches if match.ratings in conditions and match.is_sure]
-    errors_title, ratios_title = "Picking the worse action", "Answers needed"
-    titles = [errors_title, ratios_title] if matches else [errors_title]
-    figure = Chart()
-    with panels(figure, titles, _ANSWERS, "Error rate") as grid:
-        axes = grid[errors_title]
-        for place, (name, settings) in enumerate(conditions.items()):
-            dots = look(place) | {"linestyle": "none"}
-            _draw_simulation(figure, axes, study, name, "error_rate", dots)
-            sizes = _sizes_to_plot(settings.bandit)
-            exact = [
-                theory.theorem_4(settings.bandit, n, rates=not feedback_of(settings).is_comparison)
-                for n in sizes
-            ]
-            axes.plot(sizes, exact, c=colour(place), lw=1, alpha=0.7)
-            figure.keep_points(condition=name, source="exact", n=sizes, error_rate=exact)
-        add_count(axes, study.count_in(conditions))
-        axes.plot([], [], c="0.4", lw=1, label="exact")
-        if matches:
-            _draw_ratios(figure, grid[ratios_title], study, matches)
-    return figure
-
-
-def mixture(study: BanditStudy) -> Chart:
+def mixture(study: BanditStudy) -> Plot:
     """The error rates of ratings and of comparisons, with a panel for each kind of crowd."""
-    if not study.mixture_matches:
+    if study.mixture_matches.empty:
         raise NoData("no mixture of annotators has both rated and compared")
-    matches = {f"{m.ratings}\nand {m.comparisons}": m for m in study.mixture_matches}
-    figure = Chart()
-    with panels(figure, list(matches), _ANSWERS, "Error rate", columns=2) as grid:
-        for title, axes in grid.items():
-            match = matches[title]
-            for place, (label, name) in enumerate(
-                {"ratings": match.ratings, "comparisons": match.comparisons}.items()
-            ):
-                _draw_simulation(figure, axes, study, name, "error_rate", look(place), label)
-            add_count(axes, study.count_in([match.ratings, match.comparisons]))
-            axes.axvline(match.ratings_needed, c=colour(0), ls=":", lw=1)
-            axes.axvline(match.comparisons_needed, c=colour(1), ls="-.", lw=1)
-            delta = study.spec.conditions[match.ratings].bandit.delta
-            axes.axhline(delta, c="0.4", ls="--", lw=1, label="bandit.delta")
-        highest = max(axes.get_ylim()[1] for axes in grid.values())
-        for axes in grid.values():
-            axes.set_ylim(0, highest)
-    return figure
-
-
-def _shown_conditions(study: BanditStudy, theorem: int) -> dict[str, Settings]:
-    conditions = study.theorem_conditions(theorem)
-    if not conditions:
-        raise NoData(f"no condition with the instance theorem-{theorem} has a result")
-    return dict(list(conditions.items())[:MOST_SHOWN])
-
-
-def _beside_theory(
-    study: BanditStudy,
-    theorem: int,
-    predict: Callable[[BanditSettings, int], float],
-    label: str,
-    y_scale: str,
-) -> Chart:
-    """One panel, with each condition's suboptimality and a dashed line for what is predicted."""
-    conditions = _shown_conditions(study, theorem)
-    figure = Chart()
-    with panels(figure, [""], _ANSWERS, "Suboptimality") as grid:
-        (axes,) = grid.values()
-        for place, (name, settings) in enumerate(conditions.items()):
-            _draw_simulation(figure, axes, study, name, "suboptimality", look(place))
-            sizes = _sizes_to_plot(settings.bandit)
-            predicted = [predict(settings.bandit, n) for n in sizes]
-            axes.plot(sizes, predicted, "--", c=colour(place), lw=1)
-            figure.keep_points(condition=name, source="theory", n=sizes, suboptimality=predicted)
-        add_count(axes, study.count_in(conditions))
-        axes.plot([], [], "--", c="0.4", lw=1, label=label)
-        axes.set_yscale(y_scale)
-    return figure
-
-
-def _sizes_to_plot(settings: BanditSettings) -> list[int]:
-    """Enough values of n, over the sweep's range, for a smooth line."""
-    sizes: list[int] = np.geomspace(settings.n[0], settings.n[-1], 40).round().astype(int).tolist()
-    return sizes
-
-
-def _draw_simulation(
-    figure: Chart,
-    axes: Axes,
-    study: BanditStudy,
-    name: str,
-    outcome: str,
-    style: dict[str, Any],
-    label: str = "",
-) -> None:
-    curve, low, high = study.curves[name], f"{outcome}_low", f"{outcome}_high"
-    axes.plot(curve.index, curve[outcome], **style, label=label or name)
-    axes.vlines(curve.index, curve[low], curve[high], style["color"])
-    axes.set_xscale("log")
-    points = curve[["trials", outcome, f"{outcome}_se", low, high]].reset_index()
-    figure.keep_points(condition=name, source="simulation", **points)
-
-
-def _draw_ratios(
-    figure: Chart, axes: Axes, study: BanditStudy, matches: Sequence[MatchedConditions]
-) -> None:
-    """Ratings needed over comparisons needed, against the variance of a rating."""
-    variances = np.array([study.spec.conditions[m.ratings].bandit.noise ** 2 for m in matches])
-    ends = np.array([variances.min() / 2, variances.max() * 2])
-    axes.plot(ends, ends, "k:", lw=1, label="the variance")
-    axes.plot(ends, ends / 4, "k--", lw=1, label="Eq. 10 says: under a quarter of it")
-    ratios, lows, highs = np.array([(m.ratio, m.ratio_low, m.ratio_high) for m in matches]).T
-    axes.plot(variances, ratios, "k*", ms=7, label="simulated ratio, with its 95% interval")
-    axes.vlines(variances, lows, highs, "k", lw=1)
-    axes.set(xscale="log", yscale="log", ylabel="Ratings / comparisons")
-    axes.set_xlabel("Variance of a rating")
-    figure.keep_points(
-        condition=[match.ratings for match in matches],
-        source="simulation",
-        variance=variances,
-        ratio=ratios,
-        ratio_low=lows,
-        ratio_high=highs,
+    matches = {f"{m.ratings}\nand {m.comparisons}": m for _, m in study.mixture_matches.iterrows()}
+    points = pd.concat(
+        _simulated(study, [m.ratings, m.comparisons], "error_rate").assign(panel=title)
+        for title, m in matches.items()
     )
+
+    def draw(axes: Axes, rows: pd.DataFrame) -> None:
+        match = matches[rows.panel.iloc[0]]
+        for place, kind in enumerate(("ratings", "comparisons")):
+            style = look(place) | {"label": kind}
+            _draw_simulation(axes, rows[rows.condition == match[kind]], "error_rate", style)
+            axes.axvline(match[f"{kind}_needed"], c=style["color"], ls=":", lw=1)
+        add_count(axes, study.trials_in(rows.condition))
+        delta = study.spec.conditions[match.ratings].bandit.delta
+        axes.axhline(delta, c="0.4", ls="--", lw=1, label="bandit.delta")
+
+    return Plot(points, draw, study.step_label, "Error rate", (2, 2), same_range=("y", []))
+
+
+def _simulated(study: BanditStudy, names: Collection[str], outcome: str) -> pd.DataFrame:
+    columns = ["trials", outcome, *(f"{outcome}_{each}" for each in ("se", "low", "high"))]
+    curves = {(name, "simulation"): study.outcomes[name][columns] for name in names}
+    return pd.concat(curves, names=["condition", "source"]).reset_index()
+
+
+def _plot(
+    study: BanditStudy, points: pd.DataFrame, outcome: str, label: str = "", *, log: bool = False
+) -> Plot:
+    """With each panel split by the levels of the sweep. `label` names the theory's lines."""
+    methods = list(dict.fromkeys(points.condition.map(study.method)))[:MOST_SHOWN]
+    # The theorems' conditions are too many to keep one look each through all the figures.
+    order = list(study.places) if len(study.places) <= 7 else methods
+    points = study.grid[["condition", "level"]].merge(points)[[*points, "level"]]
+    points["panel"] = (points.panel + "\n" + points.pop("level")).str.strip()
+
+    def draw(axes: Axes, rows: pd.DataFrame) -> None:
+        for (name, source), line in rows.groupby(["condition", "source"], sort=False):
+            style = look(order.index(study.method(name))) | {"label": study.method(name)}
+            if source == "simulation":
+                style |= {"linestyle": "none"} if outcome == "error_rate" else {}
+                _draw_simulation(axes, line, outcome, style)
+            else:
+                axes.plot(line.n, line[outcome], "--", c=style["color"], lw=0.8)
+        axes.plot([], [], "--", c="0.4", lw=0.8, label=label)
+        axes.set_yscale("log" if log else "linear")
+        add_count(axes, study.trials_in(rows.condition))
+
+    points = points[points.condition.map(study.method).isin(methods)]
+    return Plot(points, draw, study.step_label, outcome.replace("_", " ").capitalize(), (2, 2))
+
+
+def _draw_simulation(axes: Axes, line: pd.DataFrame, outcome: str, style: dict[str, Any]) -> None:
+    axes.plot(line.n, line[outcome], **style)
+    axes.vlines(line.n, line[f"{outcome}_low"], line[f"{outcome}_high"], style["color"])
+    axes.set_xscale("log")
+
+
+def _draw_ratios(axes: Axes, points: pd.DataFrame) -> None:
+    """Ratings needed over comparisons needed, against the variance of a rating."""
+    ends = np.array([points.variance.min() / 2, points.variance.max() * 2])
+    axes.plot(ends, ends, "k:", lw=1, label="the variance")
+    axes.plot(ends, ends / 4, "k-.", lw=1, label="Eq. 10 says: under a quarter of it")
+    label = "simulated ratio, with its 95% interval"
+    axes.plot(points.variance, points.ratio, "k*", ms=7, label=label)
+    axes.vlines(points.variance, points.ratio_low, points.ratio_high, "k", lw=1)
+    axes.set(xscale="log", yscale="log", xlabel="Variance of a rating")
+    axes.set_ylabel("Ratings / comparisons")

@@ -1,8 +1,8 @@
-"""A sweep's results as the report reads them: mean outcomes, and how many answers are needed."""
+"""A bandit sweep's tables: mean outcomes, the answers needed, and the paper's assumptions."""
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -10,56 +10,33 @@ import pandas as pd
 from scipy.special import ndtri
 
 from orchestrator.results.report import inference
-from orchestrator.results.report.interface import Coverage, Study
+from orchestrator.results.report.study import Coverage, NoData, Study
 from orchestrator.store import tables
 from orchestrator.store.layout import TRIALS
 from orchestrator.system.terminal import counted
+from pbrl.bandit import coverage, theory
+from pbrl.bandit.conditions import check_conditions
+from pbrl.bandit.feedback import PowerRating
+from pbrl.bandit.instances import LIMIT
 from pbrl.feedback import feedback_of
 from pbrl.settings import Settings
-from pbrl.settings.bandit import BanditSettings, MixtureSettings
 
 _DRAWS = 1000
 _TINY = 1e-15
-
-
-@dataclass(frozen=True)
-class MatchedConditions:
-    """A rating condition and a comparing one with the same bandits and annotators.
-
-    The answers that each needs for an error rate of delta are NaN if the sweep does not span them.
-    """
-
-    ratings: str
-    comparisons: str
-    ratings_needed: float
-    comparisons_needed: float
-    # The ratio's 95% interval, which is NaN where it reaches beyond the sizes that were simulated.
-    ratio_low: float
-    ratio_high: float
-
-    @property
-    def ratio(self) -> float:
-        """How many ratings are worth one comparison."""
-        return self.ratings_needed / self.comparisons_needed
-
-    @property
-    def has_ratio(self) -> bool:
-        """Whether the sweep spans the answers that both need."""
-        return not np.isnan(self.ratio)
-
-    @property
-    def is_sure(self) -> bool:
-        """Whether there are trials enough to bound the ratio."""
-        return self.has_ratio and not np.isnan(self.ratio_low + self.ratio_high)
+_TOO_FEW = "too few trials to bound the ratio; raise bandit.trials, or widen bandit.n"
+_TOO_NARROW = (
+    "as far as these trials show, bandit.n does not span the number of answers at which both error "
+    "rates reach bandit.delta; widen it or, with too few trials, add some"
+)
 
 
 class BanditStudy(Study):
     """The results of a bandit sweep, by condition."""
 
-    unit = "trial"
+    step_label = "Answers, n"
 
     @cached_property
-    def curves(self) -> dict[str, pd.DataFrame]:
+    def outcomes(self) -> dict[str, pd.DataFrame]:
         """For each condition with results, a table with a row for each number of answers, n.
 
         Its columns are `trials`, the mean of each outcome over all the seeds' trials, and that
@@ -69,8 +46,8 @@ class BanditStudy(Study):
         ledger = self.results.experiment.ledger
         stage_ids = defaultdict(list)
         for run, stages in self.results.done.items():
-            for stage in stages:
-                stage_ids[run.condition, stage.end].append(stage.id)
+            for stage in stages if run.condition in self.labels else ():
+                stage_ids[self.labels[run.condition], stage.end].append(stage.id)
         rows = defaultdict(list)
         for (condition, n), ids in stage_ids.items():
             trials = pd.concat(pd.DataFrame(tables.decode(ledger.read(i, TRIALS))) for i in ids)
@@ -84,28 +61,27 @@ class BanditStudy(Study):
             rows[condition].append(row)
         return {name: pd.DataFrame(own).set_index("n").sort_index() for name, own in rows.items()}
 
-    @cached_property
-    def unfinished(self) -> set[str]:
-        """The conditions that have trials still to come."""
-        return {run.condition for run in self.results.status.runs if run.state != "done"}
+    def is_unfinished(self, condition: str) -> bool:
+        """Whether it has trials still to come."""
+        return any((task, condition) in self.unfinished for task in self.spec.tasks)
 
-    def covers(self, condition: str, trials: int) -> Coverage:
+    def trials_covered(self, condition: str, trials: int) -> Coverage:
         """What a mean of that many trials rests on."""
-        runs = sum(run.condition == condition for run in self.results.done)
+        runs = sum(self.labels[run.condition] == condition for run in self.runs)
         planned = runs * self.spec.conditions[condition].bandit.trials
-        return Coverage(trials, planned, self.unit)
+        return Coverage(trials, planned, "trial")
 
-    def count_in(self, conditions: Iterable[str]) -> str:
+    def trials_in(self, conditions: Iterable[str]) -> str:
         """What these conditions' points rest on."""
         names = set(conditions)
-        counts = pd.concat(self.curves[name].trials for name in names)
+        counts = pd.concat(self.outcomes[name].trials for name in names)
         fewest = f"{counts.min():,} to " if counts.nunique() > 1 else ""
-        unfinished = "; some runs unfinished" if names & self.unfinished else ""
+        unfinished = "; some runs unfinished" * any(map(self.is_unfinished, names))
         return f"{fewest}{counted(counts.max(), 'trial')} a point{unfinished}"
 
     def theorem_conditions(self, number: int) -> dict[str, Settings]:
         """The conditions with results that test a theorem: its instance, and annotators alike."""
-        with_results = {name: self.spec.conditions[name] for name in self.curves}
+        with_results = {name: self.spec.conditions[name] for name in self.outcomes}
         return {
             name: settings
             for name, settings in with_results.items()
@@ -115,53 +91,75 @@ class BanditStudy(Study):
     @cached_property
     def pairings(self) -> dict[str, str]:
         """For each rating condition, the first comparing one that faces the same problem."""
-        comparing: dict[_Problem, str] = {}
-        for name, settings in self.spec.conditions.items():
-            if feedback_of(settings).is_comparison:
-                comparing.setdefault(_Problem.of(settings), name)
-        return {
-            name: comparing[_Problem.of(settings)]
-            for name, settings in self.spec.conditions.items()
-            if not feedback_of(settings).is_comparison and _Problem.of(settings) in comparing
-        }
+        problems = {name: _problem(each) for name, each in self.spec.conditions.items()}
+        rating = {k for k, v in self.spec.conditions.items() if not feedback_of(v).is_comparison}
+        comparing = {problems[name]: name for name in reversed(problems) if name not in rating}
+        return {k: comparing[v] for k, v in problems.items() if k in rating and v in comparing}
 
     @cached_property
-    def matches(self) -> list[MatchedConditions]:
-        """The pairings in which both conditions have results."""
-        matches = []
-        for names in self.pairings.items():
-            if set(names) <= self.curves.keys():
-                ratings, comparisons = (self.curves[name] for name in names)
-                delta = self.spec.conditions[names[0]].bandit.delta
-                needed = answers_needed(ratings, delta), answers_needed(comparisons, delta)
-                interval = ratio_interval(ratings, comparisons, delta)
-                matches.append(MatchedConditions(*names, *needed, *interval))
-        return matches
+    def matches(self) -> pd.DataFrame:
+        """A row for each pairing with results: the answers that bring its error rates to delta.
 
-    def why_unsure(self, match: MatchedConditions) -> str | None:
-        """Why the match has no ratio with an interval."""
-        if match.is_sure:
-            return None
-        if going := [k for k in (match.ratings, match.comparisons) if k in self.unfinished]:
-            return f"{' and '.join(going)} must finish before the answers needed can be told"
-        if match.has_ratio:
-            return "too few trials to bound the ratio; raise bandit.trials, or widen bandit.n"
-        return (
-            "as far as these trials show, bandit.n does not span the number of answers at which "
-            "both error rates reach bandit.delta; widen it or, with too few trials, add some"
+        Those are NaN if the sweep does not span them. `note` says why a ratio has no interval.
+        """
+        rows = []
+        for two in (each for each in self.pairings.items() if set(each) <= set(self.outcomes)):
+            ratings, comparisons = (self.outcomes[name] for name in two)
+            delta = self.spec.conditions[two[0]].bandit.delta
+            needed = answers_needed(ratings, delta), answers_needed(comparisons, delta)
+            ratio, ends = needed[0] / needed[1], ratio_interval(ratings, comparisons, delta)
+            note = None
+            if np.isnan(ratio + sum(ends)):
+                note, ends = _TOO_NARROW if np.isnan(ratio) else _TOO_FEW, (np.nan, np.nan)
+                if going := " and ".join(filter(self.is_unfinished, two)):
+                    note = f"{going} must finish before the answers needed can be told"
+            rows.append((*two, *needed, ratio, *ends, self.trials_in(two), note))
+        columns = ["ratings", "comparisons", "ratings_needed", "comparisons_needed", "ratio"]
+        return pd.DataFrame(rows, columns=[*columns, "ratio_low", "ratio_high", "covers", "note"])
+
+    @cached_property
+    def mixture_matches(self) -> pd.DataFrame:
+        """The matches whose annotators differ, after their baselines, in which they are alike."""
+        settings = [self.spec.conditions[name] for name in self.matches.ratings]
+        bandits = pd.Series([replace(each.bandit, n=(), trials=1) for each in settings])
+        alike = np.array([each.mixture.alike for each in settings], bool)
+        return pd.concat(
+            [self.matches[alike & bandits.isin(bandits[~alike])], self.matches[~alike]]
         )
 
-    @cached_property
-    def mixture_matches(self) -> list[MatchedConditions]:
-        """The matches whose annotators differ, after their baselines, in which they are alike."""
+    def outcomes_table(self) -> pd.DataFrame:
+        """The mean outcomes of each condition, at each number of answers."""
+        if not self.outcomes:
+            raise NoData("no stage has finished")
+        columns = ["trials", "suboptimality", "suboptimality_se", "error_rate"]
+        table = pd.concat(self.outcomes, names=["condition"])[[*columns, "greedy_suboptimality"]]
+        table = table.reset_index()
+        return table.assign(covers=list(map(self.trials_covered, table.condition, table.trials)))
 
-        def bandit_of(match: MatchedConditions) -> BanditSettings:
-            return replace(self.spec.conditions[match.ratings].bandit, n=(), trials=1)
+    def matches_table(self) -> pd.DataFrame:
+        """How many ratings, and how many comparisons, bring the error rate down to delta."""
+        if not self.pairings:
+            raise NoData("no two conditions differ in their feedback alone")
+        if self.matches.empty:
+            lacking = (k for two in self.pairings.items() for k in two if k not in self.outcomes)
+            raise NoData(f"{next(lacking)} has no result yet")
+        counts = self.matches[["ratings_needed", "comparisons_needed"]].round().astype("Int64")
+        return self.matches.assign(**counts)
 
-        mixed = [m for m in self.matches if not self.spec.conditions[m.ratings].mixture.alike]
-        mixed_bandits = {bandit_of(match) for match in mixed}
-        baselines = [m for m in self.matches if m not in mixed and bandit_of(m) in mixed_bandits]
-        return baselines + mixed
+    def assumptions(self) -> pd.DataFrame:
+        """Each condition's concentrability (Eq. 5 or 8), and whether Conditions 1 to 3 hold."""
+        rows = []
+        for name, settings in self.spec.conditions.items():
+            own, bandit = settings.bandit, theory.example(settings.bandit, settings.bandit.n[0])
+            if feedback_of(settings).is_comparison:
+                concentrability = coverage.pairwise_concentrability(bandit, bandit.pairs())
+            else:
+                concentrability = coverage.concentrability(bandit)
+            checked = check_conditions(PowerRating(own.bias, own.noise, own.noise_degree), LIMIT)
+            verdicts = ("holds" if holds else "fails" for holds in checked)
+            rows.append((name, settings.feedback, concentrability, *verdicts))
+        numbered = (f"condition_{number}" for number in (1, 2, 3))
+        return pd.DataFrame(rows, columns=["condition", "feedback", "concentrability", *numbered])
 
 
 def answers_needed(curve: pd.DataFrame, delta: float) -> float:
@@ -215,18 +213,10 @@ def _needed(curve: pd.DataFrame, rates: np.ndarray, delta: float) -> np.ndarray:
     return np.select([~above.any(1), above[:, -1]], [0, np.inf], root**2)
 
 
-@dataclass(frozen=True)
-class _Problem:
+def _problem(settings: Settings) -> object:
     """A condition's bandits and annotators, without what only one kind of feedback has."""
-
-    bandit: BanditSettings
-    mixture: MixtureSettings
-
-    @staticmethod
-    def of(settings: Settings) -> "_Problem":
-        bandit = replace(
-            settings.bandit, n=(), trials=1, noise_degree=1, c_b=0, radius=0, stochastic=False
-        )
-        if bandit.instance != "theorem-2":  # There, the noise of a rating sets the rewards too.
-            bandit = replace(bandit, noise=0)
-        return _Problem(bandit, settings.mixture)
+    own = replace(
+        settings.bandit, n=(), trials=1, noise_degree=1, c_b=0, radius=0, stochastic=False
+    )
+    # In Theorem 2, the noise of a rating sets the rewards too.
+    return own if own.instance == "theorem-2" else replace(own, noise=0), settings.mixture

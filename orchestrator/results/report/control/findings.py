@@ -7,7 +7,7 @@ agree with the oracle's, and when do the policies part?
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from itertools import combinations, pairwise
+from itertools import chain, combinations, pairwise
 from typing import NamedTuple
 
 import pandas as pd
@@ -15,14 +15,15 @@ import pandas as pd
 from orchestrator.results.comparison import Comparison
 from orchestrator.results.normalised import nearest
 from orchestrator.results.report import inference
-from orchestrator.results.report.control.study import ControlStudy
-from orchestrator.results.report.interface import Finding
+from orchestrator.results.report.control.results import MEASURES
+from orchestrator.results.report.control.study import FINAL_SUCCESS, RETURN, ControlStudy
+from orchestrator.results.report.views import Finding
 from orchestrator.system.terminal import counted
 from pbrl.feedback import feedback_of
 from pbrl.labellers import labeller_of
-from pbrl.queries.schedule import round_steps
+from pbrl.settings import Settings
 
-_MOST_TASKS = 12  # That get a finding each.
+_MOST_TOLD = 12  # Outcomes, each of one task and level, that get a finding.
 _MOST_NAMED = 5  # Conditions in one sentence.
 
 
@@ -33,59 +34,67 @@ class Gap(NamedTuple):
     p_value: float  # NaN if there are too few runs to tell.
 
 
-def findings(study: ControlStudy) -> list[Finding]:
+def findings(study: ControlStudy) -> Iterator[Finding]:
     """Rank the conditions, and set each labeller's labels and policies beside the oracle's."""
-    return [*of_results(study), *of_labels(study)]
+    return chain(of_results(study), of_labels(study))
 
 
 def of_results(study: ControlStudy) -> Iterator[Finding]:
-    """One for each task, after one on them all if there are several."""
+    """One for each task and level of the sweep, after one on them all if there are several."""
     if not study.finished_runs:
         yield Finding("", ["No run has finished, so there is no final result yet."])
         return
-    if len(study.rivals) > 1:
-        text = (
+    outcomes = [_Outcome(study, task, words) for task in study.spec.tasks for words in study.rivals]
+    outcomes = [each for each in outcomes if each.planned]
+    contested = [each for each in outcomes if len(each.ranked) > 1]
+    opening = []
+    if len(outcomes) > 1:
+        won = Counter(study.method(each.leaders[0]) for each in contested if not each.leaders[1:])
+        of = f"of the {len(outcomes)} " + ("cases" if len(study.rivals) > 1 else "tasks")
+        wins = [f", and {name} on {count}" for name, count in won.most_common()[1:]]
+        opening += [f"{k} did best on {n} {of}{''.join(wins)}." for k, n in won.most_common(1)]
+        if ties := len(contested) - won.total():
+            opening.append(f"There is a tie on {ties} {of}.")
+    if study.axes:
+        opening.append("Methods are compared on one task at one value of the sweep, never across.")
+    if (study.grid.rivals != study.grid.level).any():
+        opening.append(
             "Conditions whose episodes differ in length, or in the task's arguments, are not "
             "ranked against each other."
         )
-        yield Finding("", [text])
-    for episodes, conditions in study.rivals.items():
-        outcomes = [_Outcome(study, task, conditions) for task in study.spec.tasks]
-        if len(outcomes) > 1 and any(len(each.ranked) > 1 for each in outcomes):
-            yield Finding(episodes, [_over_tasks(study, outcomes)])
-        for outcome in outcomes[:_MOST_TASKS]:
-            if text := " ".join(outcome.sentences()):
-                yield Finding(", ".join(filter(None, [outcome.task, episodes])), [text])
+    if len(outcomes) > _MOST_TOLD:
+        opening.append(f"The first {_MOST_TOLD} results follow, and the tables have them all.")
+    if opening:
+        yield Finding("", [" ".join(opening)])
+    # Any two rivals might have come first and second, and the reader looks at every outcome.
+    comparisons = sum(math.comb(len(each.ranked), 2) for each in contested)
+    for each in outcomes[:_MOST_TOLD]:
+        yield Finding(each.heading, [" ".join(each.sentences(comparisons))])
 
 
 class _Outcome:
     """The final evaluations on one task, of conditions that can be ranked against each other."""
 
-    def __init__(self, study: ControlStudy, task: str, conditions: list[str]) -> None:
-        self._study, self.task = study, task
-        column = study.scored_column(task)
-        self._is_success = column == "final_success"
-        self._planned = [name for name in study.planned_on(task) if name in conditions]
-        self._values = {
-            name: study.unit_means(study.finished_runs[task, name], column)
-            for name in self._planned
-            if (task, name) in study.finished_runs
-        }
-        means = {
-            name: values.mean()
-            for name, values in self._values.items()
-            if len(values) and (task, name) not in study.copies
-        }
-        # The task's own reward is the yardstick, and no rival, of those that learn from labels.
-        asking = [k for k in conditions if labeller_of(study.spec.conditions[k]).gives_labels]
+    def __init__(self, study: ControlStudy, task: str, rivals: str) -> None:
+        self._study, self._task, self._metric = study, task, study.scored_metrics[task]
+        self.heading = ", ".join(filter(None, [task, rivals]))
+        self.planned = [name for name in study.rivals[rivals] if study.planned[task, name]]
+        finals = study.finals(self._metric)
+        self._values = {k: finals[task, k] for k in self.planned if (task, k) in finals}
+        self._copies = study.copies(task, self.planned)
+        means = {k: each.mean() for k, each in self._values.items() if k not in self._copies}
         order = sorted(means, key=lambda name: -means[name])
-        self.ranked = [name for name in order if name in (asking or conditions)]
+        # The task's own reward is a yardstick, and no rival. So is a condition that ignores the
+        # sweep, such as the oracle among noisy teachers, if the sweep has methods to compare.
+        asking = list(filter(study.asks, self.planned)) or self.planned
+        swept = [name for name in asking if study.positions[name].values]
+        self.ranked = [name for name in order if name in (swept if swept[1:] else asking)]
         self.leaders = [k for k in self.ranked if math.isclose(means[k], means[self.ranked[0]])]
         self._yardsticks = [name for name in order if name not in self.ranked]
 
-    def sentences(self) -> Iterator[str]:
-        label = self._study.label
-        measure = "success rate" if self._is_success else "return"
+    def sentences(self, comparisons: int) -> Iterator[str]:
+        """The result, as one of so many comparisons between two conditions."""
+        study, method, measure = self._study, self._study.method, MEASURES[self._metric]
         if len(self.leaders) > 1:
             value = self._number(self._values[self.leaders[0]].mean())
             names = self._named(self.leaders)
@@ -93,153 +102,121 @@ class _Outcome:
         elif self.ranked:
             best = self.ranked[0]
             verb = "did best, with" if len(self.ranked) > 1 else "reached"
-            yield f"{label(best)} {verb} a final {measure} of {self._result(best)}."
+            yield f"{method(best)} {verb} a final {measure} of {self._result(best)}."
             if len(self.ranked) > 1:
-                yield from self._lead(*self.ranked[:2])
-        for name in self._yardsticks[:1]:
-            yield f"On the task's own reward, {label(name)} reached {self._result(name)}."
-        if any(values.empty for values in self._values.values()):
+                yield from self._lead(best, self.ranked[1], comparisons)
+        for asks, where in {True: "Outside the sweep", False: "On the task's own reward"}.items():
+            for name in [each for each in self._yardsticks if study.asks(each) == asks][:1]:
+                yield f"{where}, {method(name)} reached {self._result(name)}."
+        lacking = [name for name in self.planned if (self._task, name) not in study.finished_runs]
+        if len(self._values) + len(lacking) < len(self.planned):
             yield "The task has no reward, so there is no return to report."
-        for name in self._values:
-            if original := self._study.copies.get((self.task, name)):
-                yield (
-                    f"The runs of {label(name)} are identical to those of {label(original)}, "
-                    "so the two are not compared."
-                )
-        if lacking := [name for name in self._planned if name not in self._values]:
+        for name, original in self._copies.items():
+            yield (
+                f"The runs of {method(name)} are identical to those of {method(original)}, "
+                "so the two are not compared."
+            )
+        if lacking:
             yield f"No run has finished of {self._named(lacking)}."
 
-    def _lead(self, best: str, second: str) -> Iterator[str]:
+    def _lead(self, best: str, second: str, comparisons: int) -> Iterator[str]:
         study, ours, theirs = self._study, self._values[best], self._values[second]
         yield (
-            f"That is {self._number(ours.mean() - theirs.mean())} above {study.label(second)}, "
+            f"That is {self._number(ours.mean() - theirs.mean())} above {study.method(second)}, "
             f"which has {self._result(second)}."
         )
-        paired = study.share_stages(best, second)
-        chance = inference.p_value(*study.matched(best, second, ours, theirs), paired=paired)
+        paired, samples = (
+            study.share_stages(best, second),
+            study.matched(best, second, ours, theirs),
+        )
+        chance = inference.p_value(*samples, paired=paired)
         if math.isnan(chance):
             enough = "six pairs, since they share their first stages" if paired else "four of each"
             yield f"So few {study.unit}s cannot tell that from chance; it takes {enough}."
             return
-        test = "a permutation test"
-        if paired:
-            test += f" of {counted(len(ours.index.intersection(theirs.index)), 'pair')}"
-            test += " that share their first stages"
-        if len(self.ranked) > 2:  # Any two might have come first and second.
-            chance = min(1, chance * math.comb(len(self.ranked), 2))
-            test += f", corrected for picking the best of {len(self.ranked):,}"
-        if chance < inference.LEVEL:
-            yield f"Chance is unlikely to explain it (p = {chance:.2g} in {test})."
+        test = f"p = {chance:.2g} in a permutation test"
+        test += f" of {counted(len(samples[0]), 'pair')} that share their first stages" * paired
+        corrected = min(1, chance * comparisons)
+        if comparisons > 1:
+            test += f", or {corrected:.2g} allowing for the best of {comparisons:,} comparisons"
+        if corrected < inference.LEVEL:
+            yield f"Chance is unlikely to explain it ({test})."
+        elif chance < inference.LEVEL:
+            yield f"Among so many comparisons, these {study.unit}s cannot rule out chance ({test})."
         else:
-            yield f"These {study.unit}s cannot tell the two apart (p = {chance:.2g} in {test})."
+            yield f"These {study.unit}s cannot tell the two apart ({test})."
 
     def _named(self, conditions: list[str]) -> str:
-        names = [self._study.label(name) for name in conditions[:_MOST_NAMED]]
+        names = [self._study.method(name) for name in conditions[:_MOST_NAMED]]
         if more := len(conditions) - len(names):
             names.append(f"{more:,} more")
         return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
     def _result(self, condition: str) -> str:
         values = self._values[condition]
-        covers = self._study.covers([self.task], condition, len(values))
+        covers = self._study.covers([self._task], condition, len(values))
         error = "" if pd.isna(values.sem()) else f", standard error {self._number(values.sem())}"
         return f"{self._number(values.mean())} ({covers}{error})"
 
     def _number(self, value: float) -> str:
-        if self._is_success:
+        if self._metric == FINAL_SUCCESS:
             return f"{value:.1%}" if 0 < value < 0.01 else f"{value:.0%}"
         return f"{value:.2g}" if 0 < abs(value) < 0.1 else f"{value:,.1f}"
 
 
-def _over_tasks(study: ControlStudy, outcomes: list[_Outcome]) -> str:
-    """On how many tasks each condition did best. A tie is a win for none."""
-    contested = [each for each in outcomes if len(each.ranked) > 1]
-    winners = Counter(each.leaders[0] for each in contested if len(each.leaders) == 1)
-    sentences = []
-    if winners:
-        (leader, wins), *others = winners.most_common()
-        text = f"{study.label(leader)} did best on {wins} of the {len(outcomes)} tasks"
-        text += "".join(f", and {study.label(name)} on {count}" for name, count in others)
-        sentences.append(f"{text}.")
-    if ties := len(contested) - winners.total():
-        sentences.append(f"There is a tie on {ties} of the {len(outcomes)} tasks.")
-    return " ".join(sentences)
-
-
 def of_labels(study: ControlStudy) -> Iterator[Finding]:
     """Set each labeller against the oracle, and then each rating condition against comparisons."""
-    for (task, condition), pairs in study.pairs_to_match.items():
-        paragraphs = [_describe_labels(pairs), compare_with_oracle(study, task, condition)]
-        yield Finding(f"{task}, {study.label(condition)}", paragraphs, of_labels=True)
-    for (task, condition), episodes in study.episodes.items():
-        settings = study.spec.conditions[condition]
-        if not feedback_of(settings).is_comparison and labeller_of(settings).gives_labels:
-            baseline = nearest(
-                study.spec,
-                condition,
-                lambda each: feedback_of(each).is_comparison and labeller_of(each).gives_labels,
-            )
-            if baseline and episodes.true_return.notna().any():
-                paragraphs = [_compare_policies(study, task, condition, baseline)]
-                yield Finding(f"{task}, {study.label(condition)}", paragraphs, of_labels=True)
+    conditions = study.spec.conditions
+    if study.follows_paper and not study.voted_pairs:
+        rates = any(labeller_of(k).gives_votes and not _compares(k) for k in conditions.values())
+        why = "No crowd has compared pairs" if rates else "No crowd's round has been sealed yet"
+        so = (
+            "its other teachers stand in for one"
+            if study.pairs_to_match
+            else "the question stays open"
+        )
+        yield Finding("", [f"{why}, so {so}."], of_labels=True)
+    for key, pairs in study.pairs_to_match.items():
+        paragraphs = [_describe_labels(pairs), compare_with_oracle(study, *key)]
+        yield Finding(study.title(*key, ", "), paragraphs, of_labels=True)
+    for task, name in study.curves(RETURN):
+        rates = study.asks(name) and not _compares(conditions[name])
+        if rates and (baseline := nearest(study.spec, name, _compares)):
+            paragraphs = [_compare_policies(study, task, name, baseline)]
+            yield Finding(study.title(task, name, ", "), paragraphs, of_labels=True)
 
 
-def preamble(study: ControlStudy) -> str:
-    """Why a study has no crowd to compare with the oracle. It is empty if it has one."""
-    if study.voted_pairs or not study.follows_paper:
-        return ""
-    if any(
-        labeller_of(each).gives_votes and not feedback_of(each).is_comparison
-        for each in study.spec.conditions.values()
-    ):
-        why = "No crowd has compared pairs"
-    else:
-        why = "No crowd's round has been sealed yet"
-    if study.pairs_to_match:
-        return f"{why}, so its other teachers stand in for one."
-    return f"{why}, so the question stays open."
+def _compares(settings: Settings) -> bool:
+    return feedback_of(settings).is_comparison and labeller_of(settings).gives_labels
 
 
 def error_bars(study: ControlStudy) -> str:
     """What the error bars cover, which depends on what the seeds share."""
-    text = _independence(study)
-    is_comparison = isinstance(study.results.experiment, Comparison)
-    if is_comparison and any(
+    shared = ["one exploration and the first round"] * study.spec.share_start
+    shared += ["each round's pairs and votes"] * study.seeds_share_pairs
+    over = "seeds, which are independent."
+    if study.unit == "replicate":
+        over = (
+            "replicates, which share nothing. The mean of a replicate's seeds counts as one value."
+        )
+    elif shared:
+        over = (
+            f"seeds that share {', and '.join(shared)}. They cover the draw of labels and the "
+            "training, but not a new study; the setting replicates covers that."
+        )
+    if isinstance(study.results.experiment, Comparison) and any(
         study.share_stages(*two) for two in combinations(study.spec.conditions, 2)
     ):
-        text += (
+        over += (
             " Runs of two experiments that share their first stages, as a fork and its parent do, "
             "are not independent of each other, and are compared in pairs."
         )
-    return text
-
-
-def _independence(study: ControlStudy) -> str:
-    if study.unit == "replicate":
-        return (
-            "Standard errors, intervals and tests are over replicates, which share nothing. "
-            "The mean of a replicate's seeds counts as one value."
-        )
-    shared = []
-    if study.spec.share_start:
-        shared.append("one exploration and the first round")
-    if study.seeds_share_pairs:
-        shared.append("each round's pairs and votes")
-    if shared:
-        return (
-            "Standard errors, intervals and tests are over seeds that share "
-            f"{', and '.join(shared)}. "
-            "They cover the draw of labels and the training, but not a new study; "
-            "the setting replicates covers that."
-        )
-    return "Standard errors, intervals and tests are over seeds, which are independent."
+    return f"Standard errors, intervals and tests are over {over}"
 
 
 def compare_with_oracle(study: ControlStudy, task: str, condition: str) -> str:
     """Say whether, and from when, a condition's returns differ from the most similar oracle's."""
-    oracle = nearest(
-        study.spec, condition, lambda s: s.labeller == "oracle" and feedback_of(s).is_comparison
-    )
+    oracle = nearest(study.spec, condition, lambda s: s.labeller == "oracle" and _compares(s))
     if not oracle:
         return "No condition with the same episodes has the oracle compare pairs."
     return _compare_policies(study, task, condition, oracle)
@@ -297,27 +274,22 @@ def _compare_policies(study: ControlStudy, task: str, condition: str, baseline: 
     first_round = parting_round(gaps)
     if first_round is None:
         return f"These {study.unit}s show no round from which the policies stay apart. {size}"
-    step = round_steps(study.spec.conditions[condition])[first_round - 1]
+    step = study.rounds(condition)[first_round - 1]
     return f"The policies part from round {first_round} (step {step:,}). {size}"
 
 
 def _return_gaps(study: ControlStudy, task: str, condition: str, baseline: str) -> dict[int, Gap]:
     """By round, the condition's mean return less the baseline's, from then until the next round."""
-    ours = study.episodes.get((task, condition))
-    theirs = study.episodes.get((task, baseline))
-    if ours is None or theirs is None:
+    curves, names = study.curves(RETURN), (condition, baseline)
+    if not all((task, name) in curves for name in names):
         return {}
-    both_reached = min(ours.step.max(), theirs.step.max())
-    settings = study.spec.conditions[condition]
-    gaps = {}
-    for number, (start, stop) in enumerate(pairwise([*round_steps(settings), settings.steps]), 1):
-        end = min(stop, both_reached)
-        our_means = study.unit_means(ours[ours.step.between(start, end, "right")], "true_return")
-        their_means = study.unit_means(
-            theirs[theirs.step.between(start, end, "right")], "true_return"
-        )
-        if not our_means.empty and not their_means.empty:
-            samples = study.matched(condition, baseline, our_means, their_means)
-            chance = inference.p_value(*samples, paired=study.share_stages(condition, baseline))
-            gaps[number] = Gap(our_means.mean() - their_means.mean(), chance)
+    both, gaps = [curves[task, name] for name in names], {}
+    reached = min(rows.step.max() for rows in both)
+    for number, (start, stop) in enumerate(pairwise([*study.rounds(condition), reached]), 1):
+        spans = [rows[rows.step.between(start, min(stop, reached), "right")] for rows in both]
+        if all(map(len, spans)):
+            ours, theirs = map(study.unit_means, spans)
+            samples = study.matched(*names, ours, theirs)
+            chance = inference.p_value(*samples, paired=study.share_stages(*names))
+            gaps[number] = Gap(ours.mean() - theirs.mean(), chance)
     return gaps

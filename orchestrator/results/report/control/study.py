@@ -1,107 +1,99 @@
-"""Results as the report reads them: which runs count, and what is one independent value."""
+"""What the report on control tasks adds to a study: returns, references, forks and labels."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from orchestrator.errors import BadInput
-from orchestrator.experiments.display import MIXED_MARK
-from orchestrator.experiments.experiment import Experiment
 from orchestrator.results import effects, normalised
-from orchestrator.results.report import figures
-from orchestrator.results.report.interface import Coverage, NoData, Study
-from orchestrator.spec.plan import Run
-from orchestrator.system.terminal import counted
+from orchestrator.results.frames import Results
+from orchestrator.results.report.study import RUN, Groups, NoData, Options, Study
 from pbrl.feedback.votes import CHOICES
-from pbrl.labellers import has_model_votes, has_simulated_votes, labeller_of
+from pbrl.labellers import labeller_of
+from pbrl.queries.schedule import round_steps
 
 NO_REWARD = "the task has no reward"
-
-Groups = dict[tuple[str, str], pd.DataFrame]  # Rows by (task, condition), in the spec's order.
+RETURN, NORMALISED = "return/true", "return/normalised"  # Of training episodes.
+FINAL_RETURN, FINAL_SUCCESS = "return/final", "success/final"
 
 
 class ControlStudy(Study):
-    """The results of runs on control tasks, grouped by task and condition."""
+    """The results of runs on control tasks."""
 
-    def __init__(self, experiment: Experiment) -> None:
-        super().__init__(experiment)
-        asking = (each for each in self.spec.conditions.values() if labeller_of(each).gives_labels)
-        self.seeds_share_pairs = any(each.rounds.pairs_from != "own" for each in asking)
-        # Seeds that share stages are not independent, so replicates are used where there are some.
-        seeds_share_stages = self.spec.share_start or self.seeds_share_pairs
-        by_replicate = seeds_share_stages and self.spec.replicates > 1
-        self.unit = "replicate" if by_replicate else "run"
-        self.unit_columns = ["replicate"] if by_replicate else ["replicate", "seed"]
-        labellers = [each.labeller for each in self.spec.conditions.values()]
-        self._places = dict(zip(self.spec.conditions, figures.places(labellers), strict=True))
+    def __init__(self, results: Results, options: Options | None = None) -> None:
+        super().__init__(results, options)
+        conditions = self.spec.conditions.values()
+        has_oracle = any(each.labeller == "oracle" for each in conditions)
         self.follows_paper = any(
-            labeller_of(each).gives_votes and (each.votes_per_pair > 1 or "oracle" in labellers)
-            for each in self.spec.conditions.values()
+            labeller_of(each).gives_votes and (each.votes_per_pair > 1 or has_oracle)
+            for each in conditions
         )
-        self._planned: dict[tuple[str, str], set[object]] = defaultdict(set)  # The units.
-        for run in experiment.plan.runs.values():
-            self._planned[run.task, run.condition].add(run.replicate if by_replicate else run)
-        self._random_returns: dict[tuple[str, str], float] = {}
-        self.frames: dict[Run, np.ndarray] = {}  # Film strips, once they have been drawn.
+        self.has_no_reward = {r.final_return for r in self.runs if r.state == "done"} == {None}
+        self._floors: dict[tuple[str, str], float] = {}  # What a random policy earns.
 
-    def planned_on(self, task: str) -> list[str]:
-        """The conditions that have runs on this task."""
-        return [name for name in self.spec.conditions if (task, name) in self._planned]
-
-    def covers(self, tasks: Iterable[str], condition: str, count: int) -> Coverage:
-        """What a mean of `count` values rests on."""
-        keys = [(task, condition) for task in tasks]
-        planned = sum(len(self._planned.get(key, ())) for key in keys)
-        lacks_seeds = self.unit == "replicate" and any(key in self._with_open_runs for key in keys)
-        gaps = ("some lack seeds",) if lacks_seeds and count >= planned else ()
-        return Coverage(count, max(count, planned), self.unit, gaps)
-
-    def count_in(self, groups: Groups) -> str:
-        """What the lines of a panel rest on, such as "3 runs each"."""
-        counts = {len(rows.groupby(self.unit_columns)) for rows in groups.values()}
-        text = counted(max(counts), self.unit)
-        text = f"{min(counts):,} to {text}" if len(counts) > 1 else text
-        text += " each" * (len(groups) > 1)
-        return text + "; some runs unfinished" * any(key in self._with_open_runs for key in groups)
-
-    def reached(self, task: str, condition: str) -> int:
-        """The step up to which the condition's `episodes` are whole."""
-        runs = self.results.runs
-        if ((runs.task == task) & (runs.condition == condition) & (runs.state == "done")).any():
-            return self.spec.conditions[condition].steps
-        episodes = self.episodes.get((task, condition))
-        return 0 if episodes is None else int(episodes.step.max())
-
-    def scored_column(self, task: str) -> str:
-        """Success counts only if every finished run has it: runs of an older release have none."""
-        groups = (
-            runs for (their_task, _), runs in self.finished_runs.items() if their_task == task
+    def _standard_points(self) -> pd.DataFrame:
+        """These come from the notebook's tables, where an unreported failure counts as one."""
+        results, evaluated = self.results, self.results.evaluations
+        evaluated = evaluated[~evaluated.groupby(["task", "condition"]).final.transform("all")]
+        done = results.runs[results.runs.state == "done"]
+        done = results.with_unsaid_failures(done.assign(step=done.steps), "final_success")
+        sources = {
+            RETURN: (results.returns, "true_return"),
+            NORMALISED: (results.returns, "normalised_return"),
+            "success/train": (results.returns, "success"),
+            "return/eval": (evaluated, "true_return"),
+            "success/eval": (evaluated, "success"),
+            FINAL_RETURN: (done, "final_return"),
+            FINAL_SUCCESS: (done, "final_success"),
+        }
+        return pd.concat(
+            rows[[*RUN, "step"]].assign(metric=metric, value=rows[column])
+            for metric, (rows, column) in sources.items()
         )
-        has_success = all(runs.final_success.notna().all() for runs in groups)
-        return "final_success" if has_success else "final_return"
+
+    def rounds(self, condition: str) -> Sequence[int]:
+        """The steps at which it asks for labels."""
+        return round_steps(self.spec.conditions[condition])
+
+    def asks(self, condition: str) -> bool:
+        """Whether it learns from labels, and not from the task's own reward."""
+        return labeller_of(self.spec.conditions[condition]).gives_labels
 
     @cached_property
-    def rivals(self) -> dict[str, list[str]]:
-        """The conditions, in groups within which results can be ranked.
+    def finished_runs(self) -> Groups:
+        """The runs that are done. On a task without a reward, they have no final return."""
+        return self.grouped(self.results.runs[self.results.runs.state == "done"])
 
-        Each is under a few words on its episodes, which are empty if it is the only group.
+    @cached_property
+    def scored_metrics(self) -> dict[str, str]:
+        """By task. Success counts only if every finished run has it, as older runs do not."""
+        rates = self.table[self.table.metric == FINAL_SUCCESS]
+        lacking = set(rates.task[rates.value.isna()])
+        return {k: FINAL_RETURN if k in lacking else FINAL_SUCCESS for k in self.spec.tasks}
+
+    def reference(self, condition: str) -> str:
+        """The task-reward condition, of `whole`, that this one is scored by. Raises `NoData`."""
+        if (found := normalised.reference(self.whole.spec, condition)) is None:
+            raise NoData(normalised.NO_REFERENCE)
+        return found
+
+    def zero_of_scores(self, task: str, baseline: str, reference: float) -> tuple[float, str]:
+        """Where returns are negative: that of a random policy, and a note that says so.
+
+        `reference` is the return that scores 1. Raises `NoData` unless it is the higher of the two.
         """
-        conditions = self.spec.conditions
-        groups: dict[str, list[str]] = {}
-        for name, settings in conditions.items():
-            alike = (k for k in groups if normalised.same_episodes(settings, conditions[k]))
-            groups.setdefault(next(alike, name), []).append(name)
-        if len(groups) == 1:
-            return {"": list(conditions)}
-        lengths = [conditions[first].episode_steps for first in groups]
-        return {
-            f"episodes of up to {length:,} steps"
-            + f", as in {group[0]}" * (lengths.count(length) > 1): group
-            for length, group in zip(lengths, groups.values(), strict=True)
-        }
+        try:
+            if (floor := self._floors.get((task, baseline))) is None:
+                floor = normalised.mean_return(task, self.whole.spec.conditions[baseline])
+                self._floors[task, baseline] = floor
+        except BadInput as error:
+            raise NoData(f"a random policy cannot be played here ({error})") from None
+        start = "returns are negative,"
+        if reference - floor <= normalised.LEAST_REFERENCE:
+            raise NoData(f"{start} and the task-reward runs' is not above random ({floor:,.1f})")
+        return floor, f"{start} so 0 is a random policy ({floor:,.1f}) and 1 the task reward"
 
     def share_stages(self, ours: str, theirs: str) -> bool:
         """Whether the runs of one began as copies of the other's, as a fork's do."""
@@ -113,9 +105,9 @@ class ControlStudy(Study):
         """By condition, its runs' first stages, each under what a copy of its commit keeps."""
         found: dict[str, dict[tuple[str, float], str]] = {k: {} for k in self.spec.conditions}
         for run, done in self.results.done.items():
-            for stage in done[:1]:
-                commit = self.results.experiment.ledger.commit(stage.id)
-                found[run.condition][commit.attempt, commit.started] = stage.id
+            if done and run.condition in self.labels:
+                commit = self.results.experiment.ledger.commit(done[0].id)
+                found[self.labels[run.condition]][commit.attempt, commit.started] = done[0].id
         return found
 
     def matched(
@@ -126,106 +118,24 @@ class ControlStudy(Study):
             our_values, their_values = our_values.align(their_values, join="inner")
         return our_values.to_numpy(), their_values.to_numpy()
 
-    @cached_property
-    def copies(self) -> dict[tuple[str, str], str]:
-        """By task and condition: another that has all its finished runs, bit for bit, if any."""
-        copies: dict[tuple[str, str], str] = {}
-        owners: dict[tuple[str, str], str] = {}  # By task and digest.
-        for (task, name), runs in sorted(self.finished_runs.items(), key=lambda x: -len(x[1])):
-            owner, *others = {owners.setdefault((task, digest), name) for digest in runs.digest}
+    def copies(self, task: str, conditions: Sequence[str]) -> dict[str, str]:
+        """Those whose finished runs another of them has too, bit for bit, each with that other."""
+        runs = {
+            k: self.finished_runs[task, k] for k in conditions if (task, k) in self.finished_runs
+        }
+        copies: dict[str, str] = {}
+        owners: dict[str, str] = {}  # By digest.
+        for name in sorted(runs, key=lambda name: -len(runs[name])):
+            owner, *others = {owners.setdefault(digest, name) for digest in runs[name].digest}
             if owner != name and not others:
-                copies[task, name] = owner
+                copies[name] = owner
         return copies
-
-    def random_return(self, task: str, condition: str) -> float:
-        """What a random policy earns in the condition's episodes. Raises `NoData`."""
-        if (task, condition) not in self._random_returns:
-            try:
-                earned = normalised.mean_return(task, self.spec.conditions[condition])
-            except BadInput as error:
-                raise NoData(f"a random policy cannot be played here ({error})") from None
-            self._random_returns[task, condition] = earned
-        return self._random_returns[task, condition]
-
-    def require_reference(self, what: str) -> None:
-        """Raise `NoData` unless some conditions learn from labels, and some from the task."""
-        if self.has_no_reward:
-            raise NoData(NO_REWARD)
-        if len({labeller_of(each).gives_labels for each in self.spec.conditions.values()}) < 2:
-            raise NoData(
-                f"{what} needs a condition that learns from labels, and one on the task reward "
-                "(labeller: none); pbrl run --extend can add either"
-            )
-
-    def zero_of_scores(self, task: str, baseline: str, reference: float) -> tuple[float, str]:
-        """Where returns are negative: that of a random policy, and a note that says so.
-
-        `reference` is the return that scores 1. Raises `NoData` unless it is the higher of the two.
-        """
-        floor = self.random_return(task, baseline)
-        if reference - floor <= normalised.LEAST_REFERENCE:
-            raise NoData(
-                "returns are negative, and the task-reward runs' is not above random "
-                f"({floor:,.1f})"
-            )
-        return floor, (
-            f"returns are negative, so 0 is a random policy ({floor:,.1f}) and 1 the task reward"
-        )
-
-    @cached_property
-    def _with_open_runs(self) -> set[tuple[str, str]]:
-        return {(r.task, r.condition) for r in self.results.status.runs if r.state != "done"}
-
-    def label(self, condition: str) -> str:
-        """The condition's name as it is shown, which hides no simulated crowd or mixed code."""
-        words = [condition]
-        simulated = has_simulated_votes(self.spec.conditions[condition])
-        if simulated and "simulated" not in condition.lower():
-            words.append("(simulated)")
-        if has_model_votes(self.spec.conditions[condition]) and "model-labelled" not in condition:
-            words.append("(model-labelled)")
-        if any(each["condition"] == condition for each in self.results.status.mixed):
-            words.append(MIXED_MARK)
-        return " ".join(words)
-
-    def place(self, condition: str) -> int:
-        """The condition's place among the lines, which gives it the same look in every figure."""
-        return self._places[condition]
-
-    @cached_property
-    def episodes(self) -> Groups:
-        """The training episodes that a mean over runs can rest on."""
-        return self._grouped(normalised.comparable(self.results.runs, self.results.returns))
-
-    @cached_property
-    def evaluations(self) -> Groups:
-        """The evaluations that a mean can rest on, of the conditions that evaluate as they run."""
-        rows = normalised.comparable(self.results.runs, self.results.evaluations)
-        return {key: group for key, group in self._grouped(rows).items() if not group.final.all()}
-
-    @property
-    def has_no_reward(self) -> bool:
-        """Whether runs have finished, and none of them has a return."""
-        finals = {run.final_return for run in self.results.status.runs if run.state == "done"}
-        return finals == {None}
-
-    @property
-    def has_success(self) -> bool:
-        """Whether some task has reported success or failure so far."""
-        reported = (self.results.returns.success, self.results.runs.final_success)
-        return any(column.notna().any() for column in reported)
-
-    @cached_property
-    def finished_runs(self) -> Groups:
-        """The runs that are done. On a task without a reward, they have no final return."""
-        runs = self.results.runs[self.results.runs.state == "done"]
-        return self._grouped(self.results.with_unsaid_failures(runs, "final_success"))
 
     @cached_property
     def voted_pairs(self) -> Groups:
         """The pairs that a crowd voted on. Of conditions with the very same votes, the first."""
         pairs = self.results.pairs
-        groups = self._grouped(pairs[pairs[list(CHOICES)].any(axis=1)])
+        groups = self.grouped(pairs[pairs[list(CHOICES)].any(axis=1)])
         first_with: dict[frozenset[str], tuple[str, str]] = {}
         for key, group in groups.items():
             first_with.setdefault(frozenset(group.pair_id), key)
@@ -234,34 +144,21 @@ class ControlStudy(Study):
     @cached_property
     def pairs_to_match(self) -> Groups:
         """The pairs whose labels are compared with the oracle's: the crowds', or else teachers'."""
-        groups = self.voted_pairs or self._grouped(self.results.pairs)
         return {
-            (task, condition): pairs
-            for (task, condition), pairs in groups.items()
-            if self.spec.conditions[condition].labeller != "oracle"
+            (task, name): pairs
+            for (task, name), pairs in (
+                self.voted_pairs or self.grouped(self.results.pairs)
+            ).items()
+            if self.spec.conditions[name].labeller != "oracle"
             and pairs.matches_oracle.notna().any()
         }
 
     @cached_property
-    def rated_segments(self) -> Groups:
-        """The segments that have a rating."""
-        return self._grouped(self.results.ratings.dropna(subset="label"))
-
-    @cached_property
-    def reward_curves(self) -> dict[tuple[str, str], list[list[effects.Curve]]]:
-        """By task and condition: those of each run's latest reward model, if it has any."""
-        found: dict[tuple[str, str], list[list[effects.Curve]]] = {}
-        for run, done in self.results.done.items():
-            if curves := effects.latest_curves(self.results.experiment, done):
-                found.setdefault((run.task, run.condition), []).append(curves)
-        return found
-
-    def unit_means(self, rows: pd.DataFrame, column: str) -> pd.Series:
-        """One value for each independent unit: the column's mean in each run, then over runs."""
-        run_means = rows.groupby(["replicate", "seed"])[column].mean()
-        return run_means.groupby(self.unit_columns).mean().dropna()
-
-    def _grouped(self, table: pd.DataFrame) -> Groups:
-        groups = dict(iter(table.groupby(["task", "condition"])))
-        keys = ((task, name) for task in self.spec.tasks for name in self.spec.conditions)
-        return {key: groups[key] for key in keys if key in groups}
+    def effects(self) -> Groups:
+        """A row for each `curve` of each run's latest reward model, if its learner gives any."""
+        rows = [
+            vars(run) | {"input": curve.name, "share": float(curve.share), "curve": curve}
+            for run, done in self.results.done.items()
+            for curve in effects.latest_curves(self.results.experiment, done)
+        ]
+        return self.grouped(pd.DataFrame(rows)) if rows else {}
