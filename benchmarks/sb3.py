@@ -14,7 +14,7 @@ class AsGym(gymnasium.Env):  # type: ignore[misc, type-arg, unused-ignore]
 
     def __init__(self, task: str, settings: Settings) -> None:
         self._env = make_env(task, settings)
-        self._length = settings.agent_steps(settings.episode_steps)
+        self._length = settings.agent_steps(settings.time_limit())
         self._decisions = 0
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, self._env.reset(0).shape)
         self.action_space = gymnasium.spaces.Box(-1, 1, (self._env.actions.size,))

@@ -29,7 +29,7 @@ class _Reached:
 
 def as_asked(stored: Experiment, spec: Spec, *, extend: bool) -> Experiment:
     """The stored experiment with all that the spec adds. Raises BadInput for any other change."""
-    old, spec = stored.spec, spec.as_swept_in(stored.spec)
+    old, spec = stored.spec, spec.as_spaced_in(stored.spec).as_swept_in(stored.spec)
     additions = old.grid_differences(spec)
     if kind_of(old) is not kind_of(spec):
         raise _refusal(stored, additions, addable=False)
@@ -39,6 +39,9 @@ def as_asked(stored: Experiment, spec: Spec, *, extend: bool) -> Experiment:
         raise _refusal(stored, additions + old.differences(spec), addable=not changes)
     if changes:
         raise _refusal(stored, changes, addable=False)
+    for name, settings in spec.conditions.items():
+        if problem := next(kind_of(spec).problems(settings), None):
+            raise BadInput(f"{problem} (in {name}, whose rounds keep the stored interval)")
 
     both = replace(old.joined(spec), warnings=spec.warnings)
     if not longer and not both.grid_differences(old):

@@ -48,7 +48,8 @@ def forecast(experiment: Experiment, price_per_vote: float | None) -> dict[str, 
 
     if any(start_files.wanted(spec)):
         stored = submission.namesake(experiment.store, spec)
-        start_files.read(spec, stored if stored and not stored.spec.differences(spec) else None)
+        is_same = stored and not stored.spec.differences(spec.as_spaced_in(stored.spec))
+        start_files.read(spec, stored if is_same else None)
 
     seconds, stored_bytes = zip(*estimates(spec), strict=True)
     inherited = reuse.inheritance(experiment)

@@ -199,7 +199,7 @@ class _TinyRun(Run):
 
 def _after_a_long_episode(rows: Transitions, settings: Settings) -> Transitions:
     """`rows`, after a made-up episode that is as long as any that the first update could find."""
-    longest = min(settings.episode_steps, settings.explore.steps + settings.chunk_steps)
+    longest = min(settings.time_limit(), settings.explore.steps + settings.chunk_steps)
     place = np.arange(settings.agent_steps(max(longest, 2 * settings.rounds.segment_steps)))
     episode = replace(
         rows[place % len(rows)],

@@ -205,7 +205,8 @@ def _try_seeding(task: str, settings: Settings, rows: Transitions) -> Iterator[s
 
 def _play_an_episode(env: Env, settings: Settings) -> None:
     """To its end, since that is where a curriculum moves on."""
-    agent_steps = settings.agent_steps(min(settings.episode_steps, _LONGEST_EPISODE))
+    limit = settings.time_limit(env.has_time_limit)
+    agent_steps = settings.agent_steps(min(limit, _LONGEST_EPISODE))
     env.reset(0)
     for action in env.actions.sample(agent_steps, np.random.default_rng(0)):
         step = env.step(action)
@@ -215,7 +216,8 @@ def _play_an_episode(env: Env, settings: Settings) -> None:
 
 def _play_again(env: Env, settings: Settings, rows: Transitions, shift: int = 0) -> _Difference:
     """Repeat the actions of `rows`, with `shift` added to each episode's seed."""
-    worst, last = _Difference.NONE, settings.agent_steps(settings.episode_steps) - 1
+    worst = _Difference.NONE
+    last = settings.agent_steps(settings.time_limit(env.has_time_limit)) - 1
     for row, age in enumerate(rows.row - rows.episode):
         if age == 0:
             start = env.reset(int(rows.episode_seed[row]) + shift)

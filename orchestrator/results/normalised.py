@@ -28,7 +28,7 @@ _RUN = [*_GROUP, "replicate", "seed"]
 def same_episodes(ours: Settings, theirs: Settings) -> bool:
     """Whether returns can be compared: episodes are as long, and tasks have the same arguments."""
     same_task = ours.arguments("task") == theirs.arguments("task")
-    return same_task and ours.episode_steps == theirs.episode_steps
+    return same_task and ours.time_limit() == theirs.time_limit()
 
 
 def nearest(spec: Spec, condition: str, suits: Callable[[Settings], bool]) -> str | None:

@@ -25,6 +25,7 @@ from orchestrator.spec.sweeps import MOST_CONDITIONS, Crossed, cross
 from orchestrator.spec.usage import settings_from, uses
 from orchestrator.spec.yaml_text import Value
 from pbrl.parts import CHOICES, OFF, displaced_switches, query_lacks_model
+from pbrl.queries.schedule import spread_interval
 from pbrl.settings import Settings
 from pbrl.settings.keys import GROUPS, TYPES, flatten, is_argument, unflatten
 
@@ -292,12 +293,15 @@ class _Draft:
             crossed = cross(kind, self.conditions, self.sweep, self.shared)
         named = crossed.conditions
         refuse_foreign_keys(kind, self.typed.union(self.sweep, *named.values()), self.sharing)
-        conditions = {}
+        conditions, spread = {}, set()
         notes: dict[str, None] = {}
         for name, own in (named or {self._only_condition(): {}}).items():
             asked, fitted = settings_from(self.shared | own), dict[str, Any]()
             if "checkpoint_steps" not in self.typed.union(own):  # A checkpoint ends the episode.
-                fitted["checkpoint_steps"] = max(asked.checkpoint_steps, asked.episode_steps)
+                fitted["checkpoint_steps"] = max(asked.checkpoint_steps, asked.time_limit())
+            if "rounds.every" not in self.shared | own:
+                fitted["rounds.every"] = spread_interval(asked)
+                spread.add(name)
             for key, switch in displaced_switches(asked):
                 if switch.key not in self.typed and switch.key not in own:
                     fitted[switch.key] = switch.off
@@ -316,6 +320,7 @@ class _Draft:
             **self.sharing,
             preset=self.preset,
             unswept=frozenset(crossed.unswept),
+            spread=frozenset(spread),
             warnings=(*notes, *condition_warnings(kind, conditions)),
         )
         check_sharing(spec)

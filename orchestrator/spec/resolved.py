@@ -35,6 +35,7 @@ class Spec:
     preset: str | None = field(default=None, compare=False)
     # The conditions that were not swept over some setting, since they ignore it.
     unswept: frozenset[str] = field(default=frozenset(), compare=False)
+    spread: frozenset[str] = field(default=frozenset(), compare=False)  # No `rounds.every` given.
     warnings: tuple[str, ...] = field(default=(), compare=False)
 
     @property
@@ -108,6 +109,23 @@ class Spec:
             replicates=max(self.replicates, other.replicates),
             preset=other.preset,
         )
+
+    def as_spaced_in(self, stored: "Spec") -> "Spec":
+        """Where the rounds were left to spread, with the interval that `stored` has for them.
+
+        A longer run keeps its interval, and a new condition gets that of those like it.
+        """
+        size_of = attrgetter("steps", "rounds.count")
+        intervals = {
+            size_of(self.conditions.get(name, each)): each.rounds.every
+            for name, each in stored.conditions.items()
+        }
+        conditions = dict(self.conditions)
+        for name in self.spread:
+            asked, ran = conditions[name], stored.conditions.get(name)
+            every = ran.rounds.every if ran else intervals.get(size_of(asked), asked.rounds.every)
+            conditions[name] = with_value(asked, "rounds.every", every)
+        return replace(self, conditions=conditions, spread=frozenset())
 
     def as_swept_in(self, stored: "Spec") -> "Spec":
         """With the stored conditions in place of each that they are but copies of.

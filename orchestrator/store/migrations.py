@@ -89,6 +89,8 @@ def learner_tensors(saved: Tensors, settings: Settings) -> Tensors:
     state = _unpacked(saved)
     if settings.reward.learner == "ensemble":
         state = {_ensemble_name(name, settings): each for name, each in state.items()}
+    if settings.reward.learner == "bayesian" and "weights" in state:
+        state |= _bayesian_widened(state)
     training = {name: each for name, each in state.items() if name.startswith(_TRAINING_ONLY)}
     model = {name: each for name, each in state.items() if name not in training}
     if not settings.reward.standardise:  # It had a centre and a scale all the same.
@@ -166,6 +168,16 @@ def _sac_training(old: _Arrays, policy: _Arrays) -> _Arrays:
     return state
 
 
+def _bayesian_widened(old: _Arrays) -> _Arrays:
+    """An input had four features where it has five, and a distance was along one axis."""
+    fifth = (0, len(old["centre"]))
+    return {
+        "weights": np.pad(old["weights"], fifth),
+        "deviations": np.pad(old["deviations"], [fifth, (0, 0)]),
+        "pairs": np.pad(old["pairs"][..., None], [(0, 0), (0, 0), (0, 2)], constant_values=-1),
+    }
+
+
 def _ensemble_name(name: str, settings: Settings) -> str:
     if adam := _ADAM.fullmatch(name):
         path = _ensemble_name(adam[1], settings).removeprefix("networks.").replace(".", "/")
@@ -199,6 +211,9 @@ STORED_DEFAULTS: Mapping[str, Any] = {
     "sac.policy_every": 1, "sac.temperature": 0.1, "sac.temperature_lr": 0.0001,
     "sac.target_entropy": -1.0, "sac.discrete_entropy": 0.5, "sac.updates": 1,
     "sac.reset_critics": True, "sac.reset_updates": 100, "sac.replay_steps": 1_000_000,
+    "sac.critics": 2, "sac.n_step": 1, "explore.correlation": 0.0,
+    "rounds.recency": 1.0, "rounds.optimism": 0.0, "sac.entropy_decline": 0.0,
+    "sac.decline_steps": 80_000,
     "ppo.width": 256, "ppo.depth": 3, "ppo.rollout_steps": 16_000, "ppo.batch": 64,
     "ppo.epochs": 20, "ppo.lr": 5e-05, "ppo.discount": 0.99, "ppo.gae_lambda": 0.92,
     "ppo.clip": 0.4, "ppo.entropy_weight": 0.0, "ppo.value_weight": 0.5, "ppo.max_grad_norm": 0.5,

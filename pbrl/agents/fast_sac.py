@@ -31,7 +31,7 @@ class Columns(NamedTuple):
     observation_action: Tensor
     observation: Tensor
     next_observation: Tensor
-    continues: Tensor  # 0 where the task ended; 1 elsewhere, at time limits too
+    continues: Tensor  # 1 - `Batch.terminal`
     reward: Tensor
     noise: Tensor
     next_noise: Tensor
@@ -79,7 +79,9 @@ class FastSac(Sac):
         self._log_std_centre = torch.tensor(LOG_STD_CENTRE, device=device)
         self._density_offset = torch.tensor(_LOG_DENSITY_OFFSET * actions, device=device)
         self._error_slope = torch.tensor(2 / size, device=device)
-        self._mean_value_slope = torch.full((2, 1, size), -0.5 / size, device=device)
+        self._mean_value_slope = torch.full(
+            (settings.critics, 1, size), -1 / settings.critics / size, device=device
+        )
         self._target_entropy = torch.tensor(self.target_entropy, device=device)
         self._log_temperature = self.log_temperature.detach()
 
@@ -102,7 +104,7 @@ class FastSac(Sac):
 
     def sample_batches(self, replay: Replay, count: int) -> Tensor:
         """(count, batch, width): rows of the replay, each with the noise for two actions."""
-        rows = replay.sample_rows(count, self.settings.batch)
+        rows = replay.sample_rows(count, self.settings.batch, self.settings.n_step, self.discount)
         noise = torch.randn(
             len(rows), 2 * self._actions, generator=replay.generator, device=rows.device
         )
@@ -117,6 +119,7 @@ class FastSac(Sac):
         """One update on each of `batches`, as `sample_batches` makes them."""
         settings = self.settings
         done = int(self.updates)
+        self._target_entropy.fill_(self.entropy_aim())  # It hardly moves within these batches.
         with torch.inference_mode(), flushing_denormals():
             for count, inputs in enumerate(batches.mT, done):
                 self._inputs.copy_(inputs)

@@ -64,7 +64,11 @@ class Passes:
         for layer, output in enumerate(self._outputs):
             x = self._products[layer](self._biases[layer], x, self._weights[layer], out=output)
             if layer < self._normalised:
-                x, *moments = torch.native_layer_norm(x, x.shape[2:], None, None, NORM_EPSILON)
+                # A group for each row is layer norm, by a kernel that takes 0.6 of the time.
+                members, rows, width = x.shape
+                x, *moments = torch.native_group_norm(
+                    x, None, None, members, rows, width, rows, NORM_EPSILON
+                )
                 self._moments.append(moments)
             self._inputs.append(x.relu_())
         return torch.baddbmm(self._head_bias, self._transposed[-1], x.mT)

@@ -59,6 +59,7 @@ class Replay:
         # Observation, action, next observation, 1 unless the task ended there, and reward.
         self._rows = torch.empty(capacity, sum(self._widths), device=device)
         self.reward = self._rows[:, -1]
+        self._episode = torch.full((capacity,), -1, device=device)  # Of each row.
         self._end = 0  # The run's next row.
         self._episode_starts: list[int] = []
         self._sequences: dict[int, tuple[Tensor, Tensor]] = {}  # By length, once found.
@@ -92,6 +93,7 @@ class Replay:
         played = torch.from_numpy(np.concatenate(parts, 1, dtype=np.float32)).to(device)
         places = torch.from_numpy(rows.row % self.capacity).to(device)
         self._rows.index_copy_(0, places, torch.column_stack([played, reward.to(played)]))
+        self._episode[places] = torch.tensor(rows.episode, device=device)
         self._end = int(rows.row[-1]) + 1
         self._sequences.clear()
         for start in dict.fromkeys(rows.episode.tolist()):
@@ -123,6 +125,14 @@ class Replay:
         index = starts[:, None] + torch.arange(length, device=starts.device)
         return Sequences(*self._batch(self._rows[index % self.capacity]), index)
 
+    def sample_n_step(self, size: int, steps: int, discount: float) -> Batch:
+        """Random transitions that each span so many steps, or fewer where their episode stops.
+
+        `reward` is the discounted sum, and `next_observation` the last. `terminal` also holds the
+        discount of the steps between, so that a one-step target on these is the n-step target.
+        """
+        return self._batch(self.sample_rows(1, size, steps, discount))
+
     def latest(self, count: int) -> Batch:
         """The last `count` rows in their order, or all that it holds if those are fewer."""
         return self._batch(self._rows[self._last_rows(count) % self.capacity])
@@ -133,14 +143,30 @@ class Replay:
         starts = torch.tensor([*self._episode_starts[-count:], self._end], device=following.device)
         return torch.isin(following, starts)
 
-    def sample_rows(self, batches: int, size: int) -> Tensor:
-        """(batches * size, width): uniformly random rows as they are stored, batch after batch."""
+    def sample_rows(self, batches: int, size: int, steps: int = 1, discount: float = 1) -> Tensor:
+        """(batches * size, width): as `sample_n_step`, laid out as stored, batch after batch."""
         places = self._randint(0, len(self), batches * size)
         if recent_rows := round(self.recent_share * size):
             first = max(self._episode_starts[-self.recent_episodes :][0], self._end - len(self))
             recent = self._randint(first, self._end, batches, recent_rows)
             places.view(batches, size)[:, :recent_rows] = recent % self.capacity
-        return self._rows.index_select(0, places)
+        rows = self._rows.index_select(0, places)
+        if steps == 1:
+            return rows
+
+        episode, weight = self._episode[places], torch.ones_like(rows[:, -1])
+        for _ in range(steps - 1):
+            following = (places + 1) % self.capacity
+            goes_on = (self._episode[following] == episode) & (
+                following != self._end % self.capacity
+            )
+            places = following.where(goes_on, places)
+            weight = (weight * discount).where(goes_on, weight)
+            rows[:, -1] += goes_on * weight * self.reward[places]
+        outcome = slice(sum(self._widths[:2]), -1)
+        rows[:, outcome] = self._rows[:, outcome].index_select(0, places)
+        rows[:, -2] *= weight
+        return rows
 
     def _randint(self, low: int, high: int, *shape: int) -> Tensor:
         return torch.randint(low, high, shape, generator=self.generator, device=self._rows.device)

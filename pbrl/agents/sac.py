@@ -16,7 +16,7 @@ from pbrl.plugins.part import stepwise
 
 
 class Critics(nn.Module):
-    """Two estimates of an action's value. Observations and actions are (..., size)."""
+    """`sac.critics` estimates of an action's value. Observations and actions are (..., size)."""
 
     def __init__(self, setup: AgentSetup, standardise: nn.Module) -> None:
         super().__init__()
@@ -26,29 +26,29 @@ class Critics(nn.Module):
         inputs, outputs = (0, setup.action_size) if self.discrete else (setup.action_size, 1)
         sizes = [setup.observation_size + inputs, *[settings.width] * settings.depth, outputs]
         self.standardise = standardise
-        self.network = Mlp(sizes, members=2, normalised=settings.normalised_critic_layers)
+        self.network = Mlp(sizes, settings.critics, normalised=settings.normalised_critic_layers)
 
     def forward(self, observation: Tensor, action: Tensor) -> Tensor:
-        """Each critic's estimate, (2, ...)."""
+        """Each critic's estimate, (critics, ...)."""
         return self._of_action(self._outputs(observation, action), action)
 
     def value(self, observation: Tensor, action: Tensor) -> Tensor:
-        """(...): the lesser of the two, or their mean, as `sac.critic_value` says."""
-        both = self._outputs(observation, action)
-        return self._of_action(both.amin(0) if self.pessimistic else both.mean(0), action)
+        """(...): the least of them, or their mean, as `sac.critic_value` says."""
+        each = self._outputs(observation, action)
+        return self._of_action(each.amin(0) if self.pessimistic else each.mean(0), action)
 
     def _outputs(self, observation: Tensor, action: Tensor) -> Tensor:
         inputs = self.standardise(observation)
         inputs = inputs if self.discrete else torch.cat([inputs, action], -1)
         outputs: Tensor = self.network(inputs.reshape(-1, inputs.shape[-1]))
-        return outputs.view(2, *inputs.shape[:-1], -1)
+        return outputs.view(len(outputs), *inputs.shape[:-1], -1)
 
     def _of_action(self, outputs: Tensor, action: Tensor) -> Tensor:
         return (outputs * action).sum(-1) if self.discrete else outputs[..., 0]
 
 
 class Sac(nn.Module):
-    """A stochastic policy, twin critics and a learned temperature, under the `sac` settings.
+    """A stochastic policy, critics and a learned temperature, under the `sac` settings.
 
     To change it, subclass it and override `sample`, `critic_loss` or `policy_loss`. Modules,
     parameters and buffers that a subclass adds, on `setup.device`, are stored with the rest. To
@@ -101,6 +101,13 @@ class Sac(nn.Module):
         """The weight of the policy's entropy, without a gradient."""
         return self.log_temperature.detach().exp()
 
+    def entropy_aim(self) -> float:
+        """`target_entropy`, less as much of `sac.entropy_decline` as is due by now."""
+        settings, setup = self.settings, self.setup
+        length = setup.settings.agent_steps(settings.decline_steps) * settings.updates
+        decline = 0 if setup.discrete else settings.entropy_decline * setup.action_size
+        return self.target_entropy - decline * min(1, int(self.updates) / length)
+
     def soft_value(self, observation: Tensor, critics: Critics) -> Tensor:
         """(...): what these critics expect of the policy, plus the bonus for its entropy."""
         action, entropy = self.policy.sample(observation)
@@ -108,10 +115,10 @@ class Sac(nn.Module):
 
     def sample(self, replay: Replay) -> Any:
         """The batch for one update, which is handed to the losses."""
-        return replay.sample(self.settings.batch)
+        return replay.sample_n_step(self.settings.batch, self.settings.n_step, self.discount)
 
     def critic_loss(self, batch: Batch) -> Tensor:
-        """The sum of the two critics' mean squared Bellman errors (Eq. 5 and 6)."""
+        """The sum of the critics' mean squared Bellman errors (Eq. 5 and 6)."""
         with torch.no_grad():
             following = self.soft_value(batch.next_observation, self.targets)
             target = batch.reward + self.discount * (1 - batch.terminal) * following
@@ -131,13 +138,13 @@ class Sac(nn.Module):
     def update_on(self, batch: Batch) -> None:
         """One update of the critics, and of the rest when it is their turn."""
         self.critic_optimizer.minimise(loss := self.critic_loss(batch), "critic_loss")
-        self._latest["critic_loss"] = loss.detach() / 2
+        self._latest["critic_loss"] = loss.detach() / self.settings.critics
         if self.updates % self.settings.policy_every == 0:
             with torch.no_grad():
                 self._latest["entropy"] = entropy = self.policy.sample(batch.observation)[1].mean()
             self.policy_optimizer.minimise(loss := self.policy_loss(batch), "policy_loss")
             self._latest["policy_loss"] = loss.detach()
-            excess = entropy - self.target_entropy
+            excess = entropy - self.entropy_aim()
             self.temperature_optimizer.minimise(self.log_temperature.exp().sum() * excess)  # Eq. 18
         if self.updates % self.settings.target_every == 0:
             self.move_targets(self.settings.target_rate)

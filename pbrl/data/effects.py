@@ -14,8 +14,9 @@ class Effects:
     deviations of that sum over the replay, and each is zero on average there.
     """
 
-    first: np.ndarray  # (inputs,) int64: the input's place
-    second: np.ndarray  # (inputs,) int64: another, if the input is their distance, or else -1
+    first: np.ndarray  # (inputs,) int64: the input's place, or where a distance's one point begins
+    second: np.ndarray  # (inputs,) int64: where its other point begins, or -1 for the origin
+    axes: np.ndarray  # (inputs,) int64: the numbers in each point, or 0 if it is no distance
     share: np.ndarray  # (inputs,): its curve's variance, as a share of all the curves'
     value: np.ndarray  # (inputs, points): from the input's 1st percentile to its 99th
     effect: np.ndarray  # (inputs, points): the curve at those values
@@ -23,7 +24,15 @@ class Effects:
 
     def names(self, of_places: Sequence[str]) -> list[str]:
         """Each input's name, given that of each place."""
+
+        def point(place: int, axes: int) -> str:
+            if place < 0:
+                return "0"
+            return (
+                f"({', '.join(of_places[place : place + axes])})" if axes > 1 else of_places[place]
+            )
+
         return [
-            of_places[a] if b < 0 else f"distance of {of_places[a]} from {of_places[b]}"
-            for a, b in zip(self.first, self.second, strict=True)
+            f"distance of {point(a, axes)} from {point(b, axes)}" if axes else of_places[a]
+            for a, b, axes in zip(self.first, self.second, self.axes, strict=True)
         ]

@@ -130,10 +130,24 @@ def segment_starts(rows: Transitions, length: int) -> np.ndarray:
 
 
 def random_starts(
-    rows: Transitions, count: int, length: int, generator: np.random.Generator, sides: int = 2
+    rows: Transitions,
+    count: int,
+    length: int,
+    generator: np.random.Generator,
+    sides: int = 2,
+    recency: float = 1,
 ) -> np.ndarray:
-    """(count, sides) starts of segments. No segment meets itself."""
+    """(count, sides) starts of segments. No segment meets itself.
+
+    A segment's age, as a share of the oldest's, is a uniform number to the power of `recency`.
+    """
     valid = segment_starts(rows, length)
-    left = generator.integers(len(valid), size=count)
-    right = (left + generator.integers(1, len(valid), size=count)) % len(valid)
+    size = len(valid)
+    left = generator.integers(size, size=count)
+    right = (left + generator.integers(1, size, size=count)) % size
+    left, right = (
+        (size * (1 - (1 - (each + 0.5) / size) ** recency)).astype(int).clip(max=size - 1)
+        for each in (left, right)
+    )
+    right = np.where(right == left, right - 1, right)
     return np.stack([valid[left], valid[right]][:sides], 1)

@@ -4,8 +4,10 @@ Agents, reward models and the replay have every action in [-1, 1], or one-hot. O
 and what is exported speak in the task's own units.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -51,6 +53,14 @@ class ActionSpace:
     def sample(self, count: int, generator: np.random.Generator) -> np.ndarray:
         """(count, size) uniformly random actions."""
         return generator.uniform(-1, 1, (count, self.size)).astype(np.float32)
+
+    def wander(self, count: int, generator: np.random.Generator, correlation: float) -> np.ndarray:
+        """As `sample`, but each action is correlated with the one before."""
+        normal = generator.standard_normal((count, self.size))
+        for before, row in pairwise(normal):
+            row[:] = correlation * before + math.sqrt(1 - correlation**2) * row
+        uniform = np.vectorize(math.erf, [np.float32])(normal / math.sqrt(2))
+        return np.stack([self.nearest(row) for row in uniform])
 
     def nearest(self, output: np.ndarray) -> np.ndarray:
         """The action that a policy's output, (size,), stands for."""

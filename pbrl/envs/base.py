@@ -27,6 +27,7 @@ class Env(Protocol):
 
     actions: ActionSpace
     agent_step_seconds: float  # How long an agent step lasts in the task's world.
+    has_time_limit: bool = False  # It is known to truncate each episode by itself.
     warnings: Sequence[str] = ()  # What its user should know of how it was adapted.
 
     def reset(self, seed: int) -> np.ndarray:

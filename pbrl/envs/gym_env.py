@@ -49,6 +49,7 @@ class GymEnv(Env):
         _require_supported(self._observation_space, self._action_space)
         self.agent_step_seconds = _step_seconds(self._gym) * action_repeat
         self.actions = self._adapt_actions()
+        self.has_time_limit = "TimeLimit" in self.wrappers
 
     def reset(self, seed: int) -> np.ndarray:
         seed_globals(seed)

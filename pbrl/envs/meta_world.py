@@ -86,6 +86,7 @@ class MetaWorldEnv(Env):
     """An episode has 500 steps and its own goal, which is the end of the observation."""
 
     actions = ActionSpace(-np.ones(4), np.ones(4))
+    has_time_limit = True
 
     def __init__(self, task: str, action_repeat: int) -> None:
         load_suite()  # It imports MuJoCo without OpenGL.

@@ -53,6 +53,7 @@ class DmControlEnv(Env):
         self._suite = call_with(make, "task", task, arguments, ours={"random": 0})
         seconds = float(arguments.get("time_limit") or math.inf)
         self._step_limit = seconds / self._suite.control_timestep() - 1e-6
+        self.has_time_limit = seconds < math.inf
         self._steps = 0
         self._task = self._suite.task
         self._physics = self._suite.physics

@@ -3,13 +3,14 @@
 A *prediction* is one number for each question: a pair's Bradley-Terry logit, or a segment's rating.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol, Self
 
 import numpy as np
 
 _TINY = 1e-12
-_FIRST_MISTAKE_RATE = 0.02
+_EM_STEPS = 10
 _PRIOR_MISTAKES, _PRIOR_LABELS = 0.1, 20
 
 
@@ -30,6 +31,13 @@ class Likelihood(Protocol):
 
     def refitted(self, predicted: np.ndarray, labels: np.ndarray, spent: float) -> Self:
         """With the noise that these labels show, to which `spent` parameters have been fitted."""
+
+    def starts(self) -> Sequence[Self]:
+        """The levels of noise from which to start a fit, the lowest first."""
+        return [self]
+
+    def telling(self, labels: np.ndarray) -> int:
+        """How many of the labels tell segments apart."""
 
     def information(self, members: np.ndarray) -> np.ndarray:
         """In nats: what each answer would tell of predictions that are (questions, members)."""
@@ -63,13 +71,21 @@ class BradleyTerry(Likelihood):
         return information
 
     def refitted(self, predicted: np.ndarray, labels: np.ndarray, spent: float) -> Self:
-        """One step of EM, from a weak prior that mistakes are rare."""
-        rate = self.mistake_rate or _FIRST_MISTAKE_RATE
-        win = _sigmoid(predicted)
-        left = rate + (1 - 2 * rate) * win
-        flipped = rate * (labels * (1 - win) / left + (1 - labels) * win / (1 - left))
-        found = (float(flipped.sum()) + _PRIOR_MISTAKES) / (len(labels) + _PRIOR_LABELS)
-        return type(self)(min(0.3, found))
+        """Some steps of EM, from a weak prior that mistakes are rare."""
+        rate, win = self.mistake_rate, _sigmoid(predicted)
+        for _ in range(_EM_STEPS):
+            left = rate + (1 - 2 * rate) * win
+            flipped = rate * (labels * (1 - win) / left + (1 - labels) * win / (1 - left))
+            rate = (float(flipped.sum()) + _PRIOR_MISTAKES) / (len(labels) + _PRIOR_LABELS)
+        return type(self)(min(0.4, rate))
+
+    def starts(self) -> Sequence[Self]:
+        """A sharp judge who often errs is hard to reach from a vague one who never does."""
+        return [type(self)(0.01), type(self)(0.25)]
+
+    def telling(self, labels: np.ndarray) -> int:
+        """Those that are not ties."""
+        return int((labels != 0.5).sum())
 
     def information(self, members: np.ndarray) -> np.ndarray:
         """The entropy of the answer, less what each member would still leave open."""
@@ -110,6 +126,10 @@ class GaussianRatings(Likelihood):
         """Never below 1/12, which rounding to whole levels leaves."""
         squares = float(np.square(_residuals(predicted, labels)).sum())
         return type(self)(max(1 / 12, squares / max(1, len(labels) - 1 - spent)))
+
+    def telling(self, labels: np.ndarray) -> int:
+        """Those that differ from the commonest rating."""
+        return len(labels) - int(np.unique(labels, return_counts=True)[1].max())
 
     def information(self, members: np.ndarray) -> np.ndarray:
         nats: np.ndarray = 0.5 * np.log1p(members.var(1) / self.variance)

@@ -81,6 +81,21 @@ class Candidates:
             return segment_sums(rewards, self.rows, self.starts, self.length)[..., None]
         return np.moveaxis(self.of_steps(rewards.T), -1, 0)
 
+    def with_favourites(self, rewards: np.ndarray, generator: np.random.Generator) -> "Candidates":
+        """With the share `rounds.optimism` of the sides replaced by some member's favourites.
+
+        Random pairs seldom show the best that the agent has done, and that is where its policy is
+        heading. A favourite's rank is log-uniform, so that the top is met at every scale.
+        """
+        pool, shape = self.starts.flatten(), self.starts.shape
+        ranked = np.argsort(-segment_sums(rewards, self.rows, pool, self.length), kind="stable")
+        members = generator.integers(len(rewards), size=shape)
+        ranks = (len(pool) ** generator.random(shape)).astype(int) - 1
+        is_replaced = generator.random(shape) < self.settings.rounds.optimism
+        starts = np.where(is_replaced, pool[ranked[members, ranks]], self.starts)
+        meets_itself = (starts[:, 1:] == starts[:, :1]).any(1, keepdims=True)
+        return replace(self, starts=np.where(meets_itself, self.starts, starts))
+
     def expected_answers(self, predicted: np.ndarray) -> np.ndarray:
         """(members, pairs): each member's probability that left wins, or its mean reward."""
         return feedback_of(self.settings).expected_answers(predicted.sum(-1), self.length)
@@ -89,9 +104,10 @@ class Candidates:
 def sample_starts(
     rows: Transitions, count: int, settings: Settings, generator: np.random.Generator
 ) -> np.ndarray:
-    """(count, sides): where uniformly random segments begin."""
+    """(count, sides): where random segments begin."""
     length = settings.agent_steps(settings.rounds.segment_steps)
-    return random_starts(rows, count, length, generator, feedback_of(settings).sides)
+    sides = feedback_of(settings).sides
+    return random_starts(rows, count, length, generator, sides, settings.rounds.recency)
 
 
 def first_pairs(
@@ -116,7 +132,7 @@ def random_pairs(
     *,
     distinct: bool = False,
 ) -> Pairs:
-    """Uniformly random pairs from `rows`, for which no reward model is needed."""
+    """Random pairs from `rows`, for which no reward model is needed."""
     starts = sample_starts(rows, count, settings, generator)
     if distinct:
         starts = np.concatenate([starts, sample_starts(rows, _SPARES * count, settings, generator)])

@@ -1,6 +1,8 @@
 """When a condition's rounds open, and how much they ask."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -11,6 +13,8 @@ from pbrl.settings import Settings
 # Training cannot start without a label, and pairs that need clips cannot be made on the spot. So a
 # first round has these in reserve, which are asked if no other pair gives a label.
 RESERVE_PAIRS = 5
+
+_SHARE_WITH_ROUNDS = 2 / 3  # In the rest of the training, the policy settles on the last reward.
 
 # Given `rounds.pairs`, a round's step and the run's steps, how many pairs that round asks.
 Schedule = Callable[[int, int, int], int]
@@ -117,6 +121,31 @@ def fitting_steps(settings: Settings) -> Sequence[int]:
         return steps
     due = [step + lag * settings.of_round(n).rounds.every for n, step in enumerate(steps[1:], 2)]
     return list(accumulate([*steps[:1], *due], max))  # A fork may have shortened the interval.
+
+
+def spread_interval(settings: Settings) -> int:
+    """The `rounds.every` that spreads the rounds over the run.
+
+    A round ends the episode, so it is a whole number of episodes where there is room for that.
+    """
+    rounds, explored = settings.rounds, settings.explore.steps
+    latest = explored + _SHARE_WITH_ROUNDS * (settings.steps - explored)
+    budget = rounds.count * rounds.pairs if isinstance(rounds.schedule, str) else 0
+
+    def tried(every: int) -> Settings:  # With a labeller, so that all conditions agree.
+        return replace(settings, labeller="oracle", rounds=replace(rounds, every=every))
+
+    def is_too_long(every: int) -> bool:
+        asked = sum(round_sizes(tried(every)))
+        return asked < budget or fitting_steps(tried(every))[-1] > latest
+
+    if len(round_sizes(tried(settings.action_repeat))) > 1:
+        episode = settings.agent_steps(settings.time_limit()) * settings.action_repeat
+        for unit in (episode, settings.action_repeat):
+            multiples = range(unit, settings.steps, unit)
+            if count := bisect_left(multiples, True, key=is_too_long):
+                return multiples[count - 1]
+    return rounds.every
 
 
 def _earlier_round_steps(settings: Settings) -> Sequence[int]:

@@ -7,6 +7,7 @@ from pbrl.feedback.likelihoods import Likelihood
 from pbrl.queries.candidates import Candidates
 
 _SHORTLIST = 20  # For each pair that is wanted, this many of the best are weighed again.
+_TYPICAL = 300  # The first candidates stand for all the questions that matter.
 
 
 def uniform(segments: Candidates, predicted: np.ndarray, generator: object) -> np.ndarray:
@@ -28,7 +29,7 @@ def entropy(segments: Candidates, predicted: np.ndarray, generator: object) -> n
 
 
 def information(segments: Candidates, predicted: np.ndarray, generator: object) -> np.ndarray:
-    """BALD (Houlsby et al. 2011): one at a time, the pair whose answer would tell most.
+    """One at a time, the pair whose answer would tell most, and most about the other pairs.
 
     The members stand for the learner's belief. After each pick they are drawn together as its
     answer would draw them, so that a round does not ask the same thing twice. The first pick scores
@@ -36,16 +37,36 @@ def information(segments: Candidates, predicted: np.ndarray, generator: object) 
     """
     likelihood = feedback_of(segments.settings).likelihood
     members = likelihood.contrast(np.moveaxis(predicted.sum(-1), 0, -1))
-    ranked = np.argsort(-likelihood.information(members), kind="stable")
+    typical = members[:_TYPICAL]
+    ranked = np.argsort(-_worth(members, typical, likelihood), kind="stable")
     shortlist = ranked[: _SHORTLIST * segments.wanted]
     scores = np.zeros(len(members))
-    members = members[shortlist]
+    members = np.concatenate([members[shortlist], typical])
     for score in range(segments.wanted, 0, -1):
-        picked = scores[shortlist] > 0
-        best = int(np.where(picked, -np.inf, likelihood.information(members)).argmax())
+        worth = _worth(members[: len(shortlist)], members[len(shortlist) :], likelihood)
+        best = int(np.where(scores[shortlist] > 0, -np.inf, worth).argmax())
         scores[shortlist[best]] = score
         members = _once_answered(members, best, likelihood)
     return scores
+
+
+def _worth(members: np.ndarray, typical: np.ndarray, likelihood: Likelihood) -> np.ndarray:
+    """An answer's information (BALD, Houlsby et al. 2011), times its bearing on typical questions.
+
+    That is its squared correlation with each, over the members, weighted by what is still open in
+    it. Information alone would ask about freak segments, of which the model knows least.
+    """
+    others = _directions(typical)
+    bearing = (others.T * likelihood.information(typical).clip(0)) @ others
+    own = _directions(members)
+    worth: np.ndarray = likelihood.information(members) * ((own @ bearing) * own).sum(1)
+    return worth
+
+
+def _directions(members: np.ndarray) -> np.ndarray:
+    deviations = members - members.mean(1, keepdims=True)
+    directions: np.ndarray = deviations / (np.linalg.norm(deviations, axis=1)[:, None] + 1e-12)
+    return directions
 
 
 def _once_answered(members: np.ndarray, asked: int, likelihood: Likelihood) -> np.ndarray:

@@ -23,9 +23,18 @@ class ExploreSettings:
         ge=1,
         le=MOST_STEPS,
     )
+    correlation: float = setting(
+        0.0,
+        "How strongly each of those actions is correlated with the one before. Actions that "
+        "persist carry the agent further.",
+        frozen_on_fork=True,
+        affects=["explore"],
+        ge=0,
+        lt=1,
+    )
     entropy_steps: int = setting(
         8000,
-        "The steps after those, in which the agent is rewarded for reaching new states.",
+        "The steps after the random ones, in which the agent is rewarded for reaching new states.",
         frozen_on_fork=True,
         affects=["explore"],
         ge=0,
@@ -77,7 +86,18 @@ class SacSettings:
         "Whether to scale observations by their mean and spread over the run so far.",
         frozen_on_fork=True,
     )
-    critic_value: Literal["min", "mean"] = _sac("min", "How the two critics' values are combined.")
+    critics: int = _sac(2, "The number of critics.", frozen_on_fork=True, ge=1, le=20)
+    critic_value: Literal["min", "mean"] = _sac(
+        "min",
+        "How the critics' values are combined.",
+        when=lambda s: s.has_sac and s.sac.critics > 1,
+    )
+    n_step: int = _sac(
+        1,
+        "The agent steps whose rewards a critic's target sums before it bootstraps.",
+        ge=1,
+        le=100,
+    )
     weight_decay: float = _sac(
         0.0, "AdamW's weight decay, for the policy and the critics.", ge=0, le=1000
     )
@@ -105,6 +125,19 @@ class SacSettings:
     )
     target_entropy: float = _entropy(
         -1.0, "The entropy to aim for, in each dimension of a continuous action.", ge=-100, le=0.69
+    )
+    entropy_decline: float = _entropy(
+        0.0,
+        "How far that aim falls, in a straight line, so that the policy ends more exact.",
+        ge=0,
+        le=100,
+    )
+    decline_steps: int = _entropy(
+        80_000,
+        "The steps of training that this takes.",
+        when=lambda s: s.has_sac and s.sac.temperature_lr > 0 and s.sac.entropy_decline > 0,
+        ge=1,
+        le=MOST_STEPS,
     )
     discrete_entropy: float = _entropy(
         0.5,

@@ -22,6 +22,8 @@ from pbrl.settings.reward import BayesianSettings, ReedSettings, RewardSettings
 Precision = Literal["fp32", "tf32", "bf16"]
 Aggregation = Literal["plurality", "share", "dawid-skene"]
 
+_USUAL_EPISODE, _LONGEST_EPISODE = 1000, 100_000
+
 
 def _may_have_several_votes(settings: "Settings") -> bool:
     """People's votes that are imported count even beyond `votes_per_pair`."""
@@ -135,13 +137,14 @@ class Settings:
         ge=1,
         le=MOST_STEPS,
     )
-    episode_steps: int = setting(
-        1000,
-        "The time limit of an episode. A task's own limit holds too.",
+    episode_steps: int | None = setting(
+        None,
+        "A time limit for episodes, beside any that the task has. If null, a task without one "
+        "gets 1,000.",
         affects=LEARNING,
         frozen_on_fork=True,
         ge=1,
-        le=100_000,
+        le=_LONGEST_EPISODE,
     )
     action_repeat: int = setting(
         2,
@@ -254,6 +257,10 @@ class Settings:
         """The keyword arguments of one kind of part, such as "loss"."""
         prefix = f"{kind}."
         return {k.removeprefix(prefix): v for k, v in self.args.items() if k.startswith(prefix)}
+
+    def time_limit(self, task_has_one: bool = False) -> int:
+        """The steps after which we end an episode, unless the task has ended it by then."""
+        return self.episode_steps or (_LONGEST_EPISODE if task_has_one else _USUAL_EPISODE)
 
     def agent_steps(self, steps: int) -> int:
         """How many agent steps it takes to cover `steps`."""

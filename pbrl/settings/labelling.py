@@ -80,7 +80,8 @@ class RoundSettings:
     )
     every: int = _round(
         10_000,
-        "The steps between rounds.",
+        "The steps between rounds. Unless a spec or its preset sets this, the rounds spread over "
+        "the first two thirds of the run, whole episodes apart.",
         affects=["policy"],
         when=_has_later_rounds,
         ge=1,
@@ -124,10 +125,17 @@ class RoundSettings:
     recent_episodes: int = _pairing(
         30, "Segments are cut from this many of the latest episodes.", ge=1, le=100_000
     )
+    recency: float = _pairing(
+        1.0,
+        "How much likelier the later of those segments are. With 1 all are alike, and with 2 half "
+        "come from the last quarter.",
+        ge=1,
+        le=10,
+    )
     recent_replay: float = _round(
         0.0,
-        "The share of each SAC batch that comes from those episodes until the last round, as in "
-        "QPA.",
+        "The share of each SAC batch that comes from the recent episodes until the last round, as "
+        "in QPA.",
         affects=["policy"],
         when=_samples_between_rounds,
         ge=0,
@@ -140,6 +148,14 @@ class RoundSettings:
     )
     candidates: int = _round(
         10, "The random pairs that are considered for each one asked.", needs=_ROUNDS, ge=1, le=1000
+    )
+    optimism: float = _round(
+        0.0,
+        "The share of the candidates' segments that are among the best by some member of the "
+        "reward model, in place of random ones.",
+        when=lambda s: _has_later_rounds(s) and s.reward.learner != "none",
+        ge=0,
+        le=1,
     )
     pairs_from: Literal["own", "lead", "all"] = _round(
         "own",

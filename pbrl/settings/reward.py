@@ -122,16 +122,16 @@ class BayesianSettings:
     """The Bayesian reward learner."""
 
     bend: float = _bayesian(
-        0.5,
+        0.35,
         "How fast the reward curves upwards with the learner's score, or 0 for not at all.",
         affects=[*FITTING, "policy"],
         ge=0,
         le=3,
     )
     distances: int = _bayesian(
-        0,
-        "How many distances between two numbers of the observation the learner may add to its "
-        "inputs.",
+        6,
+        "The most distances between points of the observation that the learner may add to its "
+        "inputs. It adds them only if the labels bear them out.",
         ge=0,
         le=100,
     )

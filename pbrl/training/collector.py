@@ -52,7 +52,7 @@ class Collector:
         run = self._run
         self.chunks.append(chunk)
         self.returns.add(chunk, learned_rewards, run.rollout.take_successes())
-        if self.has_just_passed(run.settings.episode_steps) or run.step == until:
+        if self.has_just_passed(run.settings.time_limit()) or run.step == until:
             run.log(run.agent.latest_metrics() | metrics.take_means())
 
     def has_just_passed(self, interval: int) -> bool:

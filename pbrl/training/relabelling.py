@@ -139,5 +139,5 @@ def _rest_steps(settings: Settings, discount: float) -> float:
     if settings.agent_steps(settings.rounds.segment_steps) == 1:
         return 0  # No segment reaches into a rest, so no label has told one from another.
     return (
-        discount / (1 - discount) if discount < 1 else settings.agent_steps(settings.episode_steps)
+        discount / (1 - discount) if discount < 1 else settings.agent_steps(settings.time_limit())
     )

@@ -62,7 +62,7 @@ class Rollout:
         self._settings = settings
         self._successes: list[bool | None] = []
         self._needs_reward = labeller_of(settings).needs_task_reward
-        self._episode_rows = settings.agent_steps(settings.episode_steps)
+        self._episode_rows = settings.agent_steps(settings.time_limit(self._env.has_time_limit))
         self._streams = streams
         self._noise = streams.numpy("actions", step)
         self._row = settings.agent_steps(step)
@@ -85,6 +85,8 @@ class Rollout:
         """The next rows, under `policy` or, without one, under uniformly random actions."""
         if policy:
             draws = policy.sample_noise((agent_steps, self._env.actions.size), self._noise)
+        elif correlation := self._settings.explore.correlation:
+            draws = self._env.actions.wander(agent_steps, self._noise, correlation)
         else:
             draws = self._env.actions.sample(agent_steps, self._noise)
         rows = []

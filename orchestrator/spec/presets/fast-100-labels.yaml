@@ -1,23 +1,19 @@
-# `fast` with a fifth of the labels, and as good a walker.
+# One recipe for 100 labels on any task. Set only `tasks`, `steps` and `rounds.pairs`.
 # It has small normalised networks, the Bayesian learner and informative queries.
-preset: pebble
+tasks: [walker-walk]
 seeds: 0-1
 steps: 120_000
-action_repeat: 2
 chunk_steps: 200
-explore: {random_steps: 2000, entropy_steps: 4000}
+explore: {random_steps: 2000, correlation: 0.9, entropy_steps: 4000}
 sac:
-  width: 64
+  width: 96
+  critics: 1
+  n_step: 2
   layer_norm_all: true
   standardise: true
-  critic_value: mean
-  batch: 128
-  lr: 3e-3
-  discount: 0.97
-  target_rate: 0.05
-  target_every: 1
+  lr: 4e-3
+  target_rate: 0.04
   target_entropy: -0.5
-  policy_every: 2
-  temperature_lr: 1e-3
-rounds: {count: 20, every: 3000, pairs: 5, recent_episodes: 10, query: information, candidates: 200}
+  entropy_decline: 1.5
+rounds: {pairs: 5, recent_episodes: 100, recency: 2, query: information, candidates: 200, optimism: 0.5}
 reward: {learner: bayesian}

@@ -6,7 +6,5 @@ conditions:
   oracle: {}
   true-reward: {labeller: none}
 steps: 70_000
-episode_steps: 500
 eval_episodes: 20
 rounds: {pairs: 20, candidates: 50}
-bayesian: {distances: 8}

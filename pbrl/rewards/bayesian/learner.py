@@ -1,6 +1,7 @@
 """The Bayesian reward learner."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,16 +11,25 @@ from torch import Tensor
 from pbrl.data.effects import Effects
 from pbrl.data.pairs import Pairs, random_starts
 from pbrl.feedback import feedback_of
+from pbrl.feedback.likelihoods import Likelihood
 from pbrl.rewards.base import Labels, LearnerSetup, ReadRows
-from pbrl.rewards.bayesian.distances import best_distances
-from pbrl.rewards.bayesian.features import PER_INPUT, Features
-from pbrl.rewards.bayesian.posterior import Posterior, expected_relevance, fit_posterior
+from pbrl.rewards.bayesian.distances import best_distances, possible_distances
+from pbrl.rewards.bayesian.features import NO_PAIRS, PER_INPUT, ZERO, Features
+from pbrl.rewards.bayesian.posterior import (
+    Posterior,
+    expected_relevance,
+    fit_posterior,
+    open_posterior,
+)
 
 _TYPICAL_SEGMENTS = 256  # Of the replay, and as many of the labelled ones at most.
 _BELIEF_DRAWS = 128  # From the posterior, for queries.
 _REWARD_DRAWS = 8  # The first of those, for the reward's uncertainty.
 _MOST_SPREADS = 3.5  # The reward stops growing this far above the replay's mean score.
 _CURVE_POINTS = 25
+_FEW_TELLING_LABELS = 10  # With fewer, among mostly ties, it is still searching for the reward.
+_NOISIER_NATS = 3  # Labels are taken to be noisy only if that makes them 20 times as likely.
+_DISTANCE_COST = 0.3  # Of the nats that it takes to name a distance among all the possible ones.
 
 
 @dataclass(frozen=True)
@@ -27,8 +37,8 @@ class _Model:
     """The *score* of a row is its features times the weights."""
 
     features: Features
-    weights: Tensor  # (features,): the posterior's mean
-    deviations: Tensor  # (features, draws): draws from the posterior, less that mean
+    weights: Tensor  # (features,): the posterior's mean, or while it searches a draw near that
+    deviations: Tensor  # (features, draws): draws from the posterior, less the weights
     score_centre: Tensor  # Over the replay.
     score_scale: Tensor
 
@@ -48,7 +58,7 @@ class BayesianLearner:
         size = setup.observation_size + setup.action_size
         self.load_state_dict(  # Until it is fitted, its reward is the same everywhere.
             {
-                "pairs": torch.zeros(0, 2, dtype=torch.int64),
+                "pairs": NO_PAIRS,
                 "centre": torch.zeros(size),
                 "scale": torch.ones(size),
                 "weights": torch.zeros(PER_INPUT * size),
@@ -73,32 +83,40 @@ class BayesianLearner:
         labelled = torch.cat([labels.observation, labels.action], -1).cpu()
         answers = labels.label.double().cpu().numpy()
         typical = self._typical_segments(labelled)
-        features = Features.standardised_on(typical, torch.zeros(0, 2, dtype=torch.int64))
-        design, posterior = self._fit_weights(features, labelled, answers, typical)
+        telling = self._likelihood.telling(answers)
+        is_searching = telling < min(_FEW_TELLING_LABELS, len(answers) / 2)
+
+        features = Features.standardised_on(typical)
+        if is_searching:
+            posterior = open_posterior(self._design(features, labelled), answers, self._likelihood)
+        else:
+            starts = self._likelihood.starts()
+            posterior = self._fit_weights(features, labelled, answers, typical, starts)
         yield
-        if count := self._settings.distances:
-            observations = labelled[..., : self.setup.observation_size]
-            pairs = best_distances(observations, answers, design, posterior, count)
-            features = Features.standardised_on(typical, pairs)
-            design, posterior = self._fit_weights(features, labelled, answers, typical)
-        scores = features(typical) @ posterior.mean.float()
+        if self._settings.distances:
+            features, posterior = self._with_distances(features, posterior, labelled, typical)
+
+        weights, deviations = posterior.mean, posterior.sample_deviations(_BELIEF_DRAWS)
+        if is_searching and len(self.replay_segments):  # Thompson sampling, if there is an agent.
+            guess = deviations[:, 0] / 2
+            weights, deviations = weights + guess, deviations - guess[:, None]
+        scores = features(typical) @ weights.float()
         self._model = _Model(
             features,
-            weights=posterior.mean.float(),
-            deviations=posterior.sample_deviations(_BELIEF_DRAWS).float(),
+            weights=weights.float(),
+            deviations=deviations.float(),
             score_centre=scores.mean(),
             score_scale=scores.std(correction=0).clamp(min=1e-6),
         )
         self.effects = _effects_of(self._model, typical.flatten(0, 1))
         self.load_state_dict(self.state_dict())  # Onto the device.
-        fitted = posterior.likelihood.log_density((design @ posterior.mean).numpy(), answers)
         self._latest = {
-            "reward/loss": -fitted / len(answers),
-            "reward/parameters": posterior.parameters,
+            "reward/loss": -posterior.log_likelihood / len(answers),
+            "reward/parameters": float(posterior.decided.sum()),
         }
 
     def predict(self, observation: Tensor, action: Tensor) -> Tensor:
-        """The reward under the posterior's mean, with the spread of some draws around it."""
+        """The reward under the model's weights, with the spread of some draws around it."""
         model = self._model
         features = model.features(torch.cat([observation, action], -1))
         scores = features @ model.weights
@@ -140,13 +158,38 @@ class BayesianLearner:
         spaced = segments[:: -(-len(segments) // _TYPICAL_SEGMENTS)]
         return torch.cat([self.replay_segments, spaced]) if len(self.replay_segments) else spaced
 
+    def _design(self, features: Features, labelled: Tensor) -> Tensor:
+        return torch.tensor(self._likelihood.contrast(features.segment_means(labelled).numpy()))
+
     def _fit_weights(
-        self, features: Features, labelled: Tensor, labels: np.ndarray, typical: Tensor
-    ) -> tuple[Tensor, Posterior]:
-        """Gives the design matrix too, (labels, features)."""
-        design = torch.tensor(self._likelihood.contrast(features.segment_means(labelled).numpy()))
+        self,
+        features: Features,
+        labelled: Tensor,
+        labels: np.ndarray,
+        typical: Tensor,
+        starts: Sequence[Likelihood],
+    ) -> Posterior:
+        """The best of the fits from these levels of noise, of which the lowest comes first."""
+        design = self._design(features, labelled)
         relevance = expected_relevance(features.segment_means(typical))
-        return design, fit_posterior(design, labels, self._likelihood, relevance)
+        fits = [fit_posterior(design, labels, each, relevance) for each in starts]
+        return max(fits, key=lambda fit: fit.log_evidence - _NOISIER_NATS * fits.index(fit))
+
+    def _with_distances(
+        self, features: Features, plain: Posterior, labelled: Tensor, typical: Tensor
+    ) -> tuple[Features, Posterior]:
+        """The fit with the best distances as further inputs, if the labels bear them out."""
+        observations = labelled[..., : self.setup.observation_size]
+        if not len(possible := possible_distances(observations, plain)):
+            return features, plain
+        pairs = best_distances(observations, plain, possible, self._settings.distances)
+        if not len(pairs):
+            return features, plain
+        richer = Features.standardised_on(typical, pairs)
+        fit = self._fit_weights(richer, labelled, plain.labels, typical, [plain.likelihood])
+        used = fit.decided.view(PER_INPUT, -1).sum(0)[-len(pairs) :].clamp(max=1).sum()
+        cost = _DISTANCE_COST * math.log(len(possible)) * float(used)
+        return (richer, fit) if fit.log_evidence - cost > plain.log_evidence else (features, plain)
 
     def _bent(self, scores: Tensor) -> Tensor:
         """Control rewards are mostly products of terms, and the exponential of a sum is one."""
@@ -169,8 +212,9 @@ def _effects_of(model: _Model, rows: Tensor) -> Effects:
 
     places = torch.arange(rows.shape[1])
     columns = {
-        "first": torch.cat([places, features.pairs[:, 0]]),
-        "second": torch.cat([torch.full_like(places, -1), features.pairs[:, 1]]),
+        "first": torch.cat([places, features.pairs[:, 0, 0]]),
+        "second": torch.cat([torch.full_like(places, ZERO), features.pairs[:, 1, 0]]),
+        "axes": torch.cat([torch.zeros_like(places), (features.pairs[:, 0] != ZERO).sum(1)]),
         "share": variance / variance.sum().clamp(min=1e-30),
         "value": values.T,
         "effect": (along * weights).sum(1).T,

@@ -71,3 +71,23 @@ def test_the_recent_part_of_a_batch_is_from_the_last_episodes_of_a_wrapped_repla
     ):
         assert set(drawn[:, :3].flatten().tolist()) == set(range(first, 230))
         assert set(drawn[:, 3:].flatten().tolist()) == set(range(130, 230))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_an_n_step_transition_stops_at_its_episode_s_end_and_at_the_newest_row(seed):
+    generator = np.random.default_rng(seed)
+    rows = numbered(rows_with_ends(90, generator) if seed else made_up_rows(90, 90))
+    steps, capacity = int(generator.integers(2, 6)), int(generator.integers(10, 120))
+    replay = Replay(3, 2, capacity, CPU, torch.Generator().manual_seed(seed))
+    for chunk in np.split(rows.row, [30, 31, 70]):
+        replay.add(rows[chunk], torch.tensor(chunk))
+    for observation, _, reward, following, terminal in zip(
+        *replay.sample_n_step(300, steps, discount=0.5), strict=True
+    ):
+        first = (rows.observation == observation.numpy()).all(1).argmax()
+        span = rows[first : first + steps]
+        span = span[span.episode == span.episode[0]]
+        weights = 0.5 ** np.arange(len(span))
+        assert reward == pytest.approx(weights @ span.true_reward)
+        assert 1 - terminal == (0 if span.terminal[-1] else weights[-1])
+        np.testing.assert_array_equal(following, span.next_observation[-1])

@@ -68,6 +68,8 @@ def test_the_written_out_backward_pass_equals_autograd(sizes, normalised):
         {"critic_value": "min", "layer_norm": False, "policy_every": 1, "target_every": 2},
         {"critic_value": "min", "layer_norm": True, "policy_every": 2, "target_every": 1},
         {"depth": 1},
+        {"critics": 1, "n_step": 3, "entropy_decline": 2.0, "decline_steps": 16},
+        {"critics": 3, "critic_value": "mean"},
         {"depth": 3, "standardise": True},
         {"critic_value": "mean", "layer_norm_all": True, "standardise": True, "weight_decay": 0.5},
     ],
@@ -95,6 +97,16 @@ def test_the_fast_sac_makes_the_updates_of_the_plain_one(changes, monkeypatch):
         torch.testing.assert_close(fast.get_parameter(name), expected, rtol=1e-3, atol=2e-5)
     found, expected = fast.latest_metrics(), plain.latest_metrics()
     assert found == pytest.approx(expected, rel=1e-3) and len(found) == 4
+
+
+@each_sac
+def test_the_entropy_aim_falls_in_a_line_and_then_stays(kind, discrete):
+    sac = make(kind, discrete, target_entropy=-0.5, entropy_decline=1.5, decline_steps=40)
+    replay, aims = some_replay(discrete), []
+    for _ in range(4):
+        aims.append(sac.entropy_aim())
+        list(sac.update(replay, 10))  # That is 20 steps, as each action is held for two.
+    assert aims == pytest.approx([math.log(2) / 2] * 4 if discrete else [-1, -2.5, -4, -4])
 
 
 def test_the_losses_are_those_of_the_paper():

@@ -9,6 +9,7 @@ from scipy.special import logit
 
 from pbrl.compute.streams import Streams
 from pbrl.data.pairs import Pairs, random_starts
+from pbrl.queries.candidates import Candidates
 from pbrl.settings import RoundSettings, Settings
 from pbrl.training.asking import Answered, take_labels
 from pbrl.training.run import Run
@@ -26,6 +27,23 @@ def test_segments_lie_in_one_episode_and_never_meet_themselves(seed):
     assert (starts[:, 0] != starts[:, 1]).all()
     whole = [i for i in range(len(rows) - length + 1) if np.ptp(rows.episode[i : i + length]) == 0]
     assert set(starts.flat) == set(whole)
+
+
+def test_with_a_recency_of_two_half_the_segments_are_from_the_last_quarter():
+    starts = random_starts(made_up_rows(400), 20_000, 1, np.random.default_rng(0), recency=2)
+    assert (starts >= 300).mean() == pytest.approx(0.5, abs=0.01)
+    assert (starts[:, 0] != starts[:, 1]).all() and starts.min() == 0
+
+
+def test_optimism_brings_in_each_member_s_favourites():
+    rows, generator = made_up_rows(1000), np.random.default_rng(0)
+    settings = Settings(action_repeat=1, rounds=RoundSettings(segment_steps=1, optimism=0.5))
+    candidates = Candidates(rows, random_starts(rows, 2000, 1, generator), settings)
+    rewards = np.stack([rows.row, -rows.row])  # One likes the last rows, and one the first.
+    starts = candidates.with_favourites(rewards, generator).starts
+    assert (starts == candidates.starts).mean() == pytest.approx(0.5, abs=0.03)
+    assert min((starts < 10).mean(), (starts >= 990).mean()) > 0.1  # By chance, 0.01.
+    assert (starts[:, 0] != starts[:, 1]).all()
 
 
 def test_the_query_scores_have_their_worked_values():

@@ -37,3 +37,8 @@ def test_it_asks_for_the_rating_that_is_least_known():
 
 def test_it_picks_as_many_as_are_wanted_from_members_that_agree_on_everything():
     assert picks(np.zeros((5, 3)), 3) == [0, 1, 2]
+
+
+def test_it_asks_what_bears_on_many_pairs_before_a_freak_of_which_it_knows_less():
+    common, freak = np.array([1, 1, -1, -1]), np.array([1, -1, 1, -1])
+    assert picks([20 * freak, 2 * common, 3 * common, common, 2 * common], 1) == [2]

@@ -6,8 +6,11 @@ import pytest
 
 import pbrl_api
 from orchestrator.errors import BadInput
+from orchestrator.lifecycle.submission import submit
 from orchestrator.spec.kinds import KINDS, make_plan
+from orchestrator.spec.reader import read_spec
 from orchestrator.spec.resolved import Spec
+from orchestrator.store.local import LocalStore
 from pbrl.queries.schedule import round_sizes, round_steps
 from tests.commands import tiny_arguments
 from tests.labelling import HUMAN, cast, go_on, opened, the_round
@@ -100,3 +103,45 @@ def test_conditions_share_a_first_round_just_if_it_has_the_same_size():
         "abc",
         "d",
     ]
+
+
+def laptop(*changes):
+    """It explores for 10,000 steps, and has 20 rounds."""
+    return read_spec("laptop", changes=["seeds=[0]", *changes])
+
+
+@pytest.mark.parametrize(
+    ("changes", "every"),
+    [
+        (["steps=100000"], 3000),  # 19 intervals fit into 60,000 steps.
+        (["steps=1000000"], 34_000),
+        (["steps=100000", "rounds.count=4"], 20_000),
+        (["steps=100000", "rounds.count=4", "rounds.lag=1"], 15_000),
+        (["steps=100000", "rounds.schedule=[5, 5, 5]"], 30_000),
+        (["steps=100000", "episode_steps=700"], 2800),
+        (["steps=16000"], 210),  # No room for whole episodes.
+        (["steps=100000", "labeller=none"], 3000),
+        (["steps=100000", "rounds.every=1000"], 1000),
+    ],
+    ids=str,
+)
+def test_rounds_spread_over_two_thirds_of_the_training_unless_told_otherwise(changes, every):
+    (settings,) = laptop(*changes).conditions.values()
+    assert settings.rounds.every == every
+
+
+@pytest.mark.parametrize("schedule", ["decay", "increase"])
+def test_spread_rounds_spend_the_whole_budget_under_any_schedule(schedule):
+    (settings,) = laptop("steps=400000", f"rounds.schedule={schedule}").conditions.values()
+    assert sum(round_sizes(settings)) == 1000
+    assert 230_000 < round_steps(settings)[-1] <= 270_000
+
+
+def test_a_stored_experiment_keeps_its_interval_when_it_grows(tmp_path):
+    store, both = LocalStore(tmp_path), "conditions={oracle: {}, noisy: {labeller: noisy}}"
+    submit(store, laptop("steps=100000", "rounds.every=2000"))
+    assert submit(store, laptop("steps=100000")).spec.conditions["oracle"].rounds.every == 2000
+    with pytest.raises(BadInput, match="round 60 would open at step 128,000"):
+        submit(store, laptop("steps=120000", "rounds.count=60"), extend=True)
+    grown = submit(store, laptop("steps=200000", both), extend=True).spec.conditions
+    assert [(each.steps, each.rounds.every) for each in grown.values()] == [(200_000, 2000)] * 2

@@ -5,13 +5,13 @@ import io
 import numpy as np
 import pytest
 import torch
-from scipy import optimize, special
+from scipy import optimize, special, stats
 
 from pbrl.data.pairs import Pairs, random_starts
 from pbrl.envs.actions import ActionSpace
 from pbrl.feedback.likelihoods import BradleyTerry, GaussianRatings
 from pbrl.portable.programs import reward_program
-from pbrl.rewards.bayesian.posterior import fit_posterior
+from pbrl.rewards.bayesian.posterior import Posterior, fit_posterior
 from pbrl.rewards.model import RewardModel
 from pbrl.settings.keys import unflatten
 from tests.pbrl.support import fit, new_model, pretrain
@@ -38,9 +38,13 @@ def oracle(returns):
     return (returns[:, 0] > returns[:, 1]).astype(float)
 
 
-def fitted(rows, count, teacher=oracle, sides=2, **changes):
+def new_learner(**changes):
     usual = {"reward.learner": "bayesian", "rounds.segment_steps": LENGTH, "action_repeat": 1}
-    learner = new_model(unflatten(usual | changes), observations=SIZE)
+    return new_model(unflatten(usual | changes), observations=SIZE)
+
+
+def fitted(rows, count, teacher=oracle, sides=2, **changes):
+    learner = new_learner(**changes)
     starts = random_starts(rows, count, LENGTH, np.random.default_rng(0), sides)
     pairs = Pairs.cut(rows, starts, LENGTH)
     pretrain(learner, rows)
@@ -80,6 +84,14 @@ def test_it_finds_the_two_inputs_that_matter_from_any_kind_of_label(teacher):
     assert correlation_on_new_rows(learner, rise_and_peak) > 0.9
 
 
+def test_it_sees_through_labels_of_which_three_in_ten_are_wrong():
+    def teacher(returns):
+        return np.abs(oracle(returns) - (np.arange(len(returns)) % 10 < 3))
+
+    learner = fitted(steady_rows(rise_and_peak), 1000, teacher)
+    assert correlation_on_new_rows(learner, rise_and_peak) > 0.9
+
+
 def test_its_curves_have_the_true_shapes_and_narrow_with_more_labels():
     few, many = (fitted(steady_rows(rise_and_peak), n, soft).effects() for n in (30, 600))
     rise, peak = (list(many.first).index(place) for place in (2, 5))
@@ -93,11 +105,54 @@ def test_with_distances_it_learns_that_two_things_should_be_near():
     def near(observation):
         return -np.abs(observation[:, 1] - observation[:, 6])
 
-    additive = fitted(steady_rows(near), 150)
-    learner = fitted(steady_rows(near), 150, **{"bayesian.distances": 4})
+    additive = fitted(steady_rows(near), 150, **{"bayesian.distances": 0})
+    learner = fitted(steady_rows(near), 150)
     assert correlation_on_new_rows(additive, near) < 0.6
     assert correlation_on_new_rows(learner, near) > 0.95
     assert learner.effects().names("abcdefghijkl")[0] == "distance of b from g"
+
+
+@pytest.mark.parametrize(("other", "name"), [(1, "(e, f, g)"), (0, "0")])
+def test_it_finds_a_distance_in_space(other, name):
+    def near(observation):
+        gap = observation[:, 1:4] - other * observation[:, 4:7]
+        return -np.linalg.norm(gap, axis=1)
+
+    learner = fitted(steady_rows(near), 150)
+    assert learner.effects().names("abcdefghijkl")[0] == f"distance of (b, c, d) from {name}"
+    assert correlation_on_new_rows(learner, near) > 0.9
+
+
+def test_it_adds_no_distance_where_the_labels_need_none():
+    def rise(observation):
+        return np.tanh(observation[:, 2]) + observation[:, 7]
+
+    assert not fitted(steady_rows(rise), 100).effects().axes.any()
+
+
+def all_ties(returns):
+    return np.full(len(returns), 0.5)
+
+
+def test_after_ties_alone_it_guesses_a_reward_that_the_ties_have_not_ruled_out():
+    """The tied segments differ in inputs 0 and 1 only, so those cannot be what matters."""
+    rows = steady_rows(rise_and_peak)
+    pairs = Pairs.cut(rows, random_starts(rows, 40, LENGTH, np.random.default_rng(0)), LENGTH)
+    pairs.observation[:, 1, :, 2:] = pairs.observation[:, 0, :, 2:]
+    pairs.action[:, 1] = pairs.action[:, 0]
+    learner = new_learner()
+    pretrain(learner, rows)
+    fit(learner, pairs, all_ties(pairs.true_returns))
+    effects = learner.effects()
+    assert learner.of_rows(rows).mean(0).std() > 0.1
+    assert effects.share[np.isin(effects.first, [0, 1])].sum() < 0.03  # Of 11 inputs that vary.
+
+
+def test_without_a_replay_it_makes_no_guess():
+    rows, learner = steady_rows(rise_and_peak), new_learner()
+    pairs = Pairs.cut(rows, random_starts(rows, 5, LENGTH, np.random.default_rng(0)), LENGTH)
+    fit(learner, pairs, all_ties(pairs.true_returns))
+    assert learner.of_rows(rows).mean(0).std() < 1e-5
 
 
 def test_the_bend_keeps_the_order_of_rewards_and_raises_the_best():
@@ -129,7 +184,7 @@ def test_a_loaded_or_exported_model_gives_the_same_rewards(distances):
 @pytest.mark.parametrize("count", [1, 20])
 def test_ties_alone_or_rows_that_never_vary_give_a_finite_reward(count):
     rows = steady_rows(rise_and_peak)
-    tied = fitted(rows, count, lambda returns: np.full(count, 0.5), **{"bayesian.distances": 2})
+    tied = fitted(rows, count, all_ties)
     assert tied.of_rows(rows).isfinite().all()
     rows.observation[:], rows.action[:] = 1, 0
     assert fitted(rows, count).of_rows(rows).isfinite().all()
@@ -146,13 +201,36 @@ def test_a_likelihood_s_slope_is_that_of_its_log_density(likelihood):
 @pytest.mark.parametrize("rate", [0.0, 0.15])
 def test_it_finds_the_weights_and_the_rate_of_mistakes(rate):
     generator = np.random.default_rng(0)
-    design, weights = generator.normal(size=(3000, 8)), np.array([4.0, 0, -2, 0, 0, 0, 1, 0])
+    design, weights = generator.normal(size=(3000, 10)), np.array([4.0, 0, -2, 0, 0, 0, 1, 0, 0, 0])
     wins = rate + (1 - 2 * rate) * special.expit(design @ weights)
     labels = (generator.random(3000) < wins).astype(float)
-    found = fit_posterior(torch.tensor(design), labels, BradleyTerry(), torch.ones(2).double())
+    fits = [
+        fit_posterior(torch.tensor(design), labels, start, torch.ones(2).double())
+        for start in BradleyTerry().starts()
+    ]
+    found = max(fits, key=lambda each: each.log_evidence)
     assert found.likelihood.mistake_rate == pytest.approx(rate, abs=0.025)
-    errors = (found.mean.numpy() - weights) / found.covariance.diagonal().sqrt().numpy()
+    torch.manual_seed(0)
+    errors = (found.mean.numpy() - weights) / found.sample_deviations(1000).std(1).numpy()
     assert np.abs(errors).max() < 3
+
+
+@pytest.mark.parametrize("count", [6, 40])
+def test_with_fewer_or_more_labels_than_weights_the_posterior_is_bayesian_regression_s(count):
+    generator = np.random.default_rng(0)
+    design, labels = generator.normal(size=(count, 10)), generator.normal(size=count)
+    design, labels, variance = design - design.mean(0), labels - labels.mean(), np.arange(1.0, 11)
+    covariance = np.linalg.inv(design.T @ design / 0.4 + np.diag(1 / variance))
+    marginal = stats.multivariate_normal(cov=design * variance @ design.T + 0.4 * np.eye(count))
+
+    prior = torch.tensor(variance), torch.zeros(10).double()
+    found = Posterior(torch.tensor(design), labels, GaussianRatings(0.4), *prior).improved(1)
+    np.testing.assert_allclose(found.mean, covariance @ design.T @ labels / 0.4)
+    constant = count / 2 * np.log(2 * np.pi * 0.4)
+    assert found.log_evidence - constant == pytest.approx(marginal.logpdf(labels))
+    torch.manual_seed(0)
+    drawn = found.sample_deviations(50_000).cov()
+    np.testing.assert_allclose(drawn, covariance, atol=0.03 * covariance.max())
 
 
 def apart(observation):

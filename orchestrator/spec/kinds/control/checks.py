@@ -26,10 +26,10 @@ def problems(settings: Settings) -> Iterator[str]:
     if not labeller.gives_labels:
         yield from _of_lengths(settings)
         return
-    if settings.rounds.segment_steps > settings.episode_steps:
+    if settings.rounds.segment_steps > settings.time_limit():
         yield (
             f"rounds.segment_steps: a segment of {settings.rounds.segment_steps:,} steps is longer "
-            f"than an episode (episode_steps is {settings.episode_steps:,})"
+            f"than an episode (episode_steps is {settings.time_limit():,})"
         )
     yield from _of_lengths(settings)
     yield from _of_rounds(settings)
@@ -48,12 +48,12 @@ def problems(settings: Settings) -> Iterator[str]:
 
 def warnings(settings: Settings) -> Iterator[str]:
     """Of settings that can run, but are hardly what was meant."""
-    longest = longest_policy_stage(settings)
-    if longest < settings.episode_steps:
-        when = "after exploration" if settings.explore.steps >= settings.episode_steps else "at all"
+    longest, episode = longest_policy_stage(settings), settings.time_limit()
+    if longest < episode:
+        when = "after exploration" if settings.explore.steps >= episode else "at all"
         yield (
             f"episode_steps: a stage's end ends the episode, and no stage of training has more "
-            f"than {longest:,} of its {settings.episode_steps:,} steps. Unless the task ends "
+            f"than {longest:,} of its {episode:,} steps. Unless the task ends "
             f"episodes sooner, no training return will be logged {when}; lower episode_steps, or "
             "raise checkpoint_steps, rounds.every or steps"
         )
@@ -62,7 +62,7 @@ def warnings(settings: Settings) -> Iterator[str]:
 def _not_whole_agent_steps(settings: Settings, *keys: str) -> Iterator[str]:
     for key in keys:
         steps = attrgetter(key)(settings)
-        if steps % settings.action_repeat:
+        if steps and steps % settings.action_repeat:
             yield f"{key}: {steps} is no multiple of action_repeat ({settings.action_repeat})"
 
 
