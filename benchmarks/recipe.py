@@ -24,7 +24,6 @@ from pbrl.settings.keys import flatten
 
 PRESET = "fast-100-labels"
 ROUNDS = 20  # Or as many fewer as divide the labels.
-SEEDS_OF_OTHERS = 3  # For the two columns that are there for comparison.
 
 # The same agent and rounds with the neural ensemble, tuned as docs/few-labels.md says.
 ENSEMBLE = {
@@ -40,27 +39,28 @@ class Row(NamedTuple):
     task: str
     labels: int
     steps: int
-    seeds: int = 5
+    seeds: range = range(5)
     published: str = ""  # The best that is, with its labels and its steps.
     wrong: float = 0  # The share of the labels that are flipped.
-    with_ensemble: bool = False
+    ensemble_seeds: int = 0
+    reward_seeds: int = 1  # Of the same agent on the task's reward.
 
 
 ROWS = [
-    Row("walker-walk", 100, 120_000, published="908 (100; 500,000)", with_ensemble=True),
+    Row("walker-walk", 100, 120_000, published="908 (100; 500,000)", ensemble_seeds=3),
     Row("walker-walk", 30, 120_000),
-    Row("walker-walk", 1000, 120_000, wrong=0.3),
-    Row("cartpole-swingup", 100, 80_000, with_ensemble=True),
-    Row("point-mass-easy", 100, 70_000, with_ensemble=True),
-    Row("reacher-easy", 100, 120_000, with_ensemble=True),
+    Row("walker-walk", 1000, 120_000, seeds=range(5, 10), wrong=0.3),
+    Row("cartpole-swingup", 100, 80_000, ensemble_seeds=3),
+    Row("point-mass-easy", 100, 70_000, ensemble_seeds=3),
+    Row("reacher-easy", 100, 120_000, ensemble_seeds=3),
     Row("finger-spin", 100, 120_000),
     Row("fish-upright", 100, 120_000),
     Row("cheetah-run", 100, 300_000, published="713.5 (100; 1,000,000)"),
-    Row("quadruped-walk", 500, 200_000, 3, "661 (1,000; 1,000,000)"),
-    Row("metaworld-door-open", 1000, 140_000, 3, "100% (3,000; 1,000,000)"),
-    Row("metaworld-button-press", 1000, 200_000, 3, "90% (2,000; 1,000,000)"),
-    Row("metaworld-drawer-open", 1000, 100_000, 3, "80% (4,000; 1,000,000)"),
-    Row("gym:Hopper-v5", 300, 150_000, 3),
+    Row("quadruped-walk", 500, 200_000, range(3), "661 (1,000; 1,000,000)"),
+    Row("metaworld-door-open", 1000, 140_000, range(3), "100% (3,000; 1,000,000)"),
+    Row("metaworld-button-press", 1000, 200_000, range(3), "90% (2,000; 1,000,000)"),
+    Row("metaworld-drawer-open", 1000, 100_000, range(3), "80% (4,000; 1,000,000)"),
+    Row("gym:Hopper-v5", 300, 150_000, range(3), reward_seeds=3),
 ]
 
 
@@ -94,10 +94,9 @@ class Job(NamedTuple):
 
 def jobs() -> Iterator[Job]:
     """The recipe's own runs come first."""
-    yield from (Job(row, "Recipe", seed) for row in ROWS for seed in range(row.seeds))
-    for seed in range(SEEDS_OF_OTHERS):
-        yield from (Job(row, "Ensemble", seed) for row in ROWS if row.with_ensemble)
-        yield from (Job(row, "Task's reward", seed) for row in ROWS)
+    yield from (Job(row, "Recipe", seed) for row in ROWS for seed in row.seeds)
+    yield from (Job(row, "Ensemble", seed) for row in ROWS for seed in range(row.ensemble_seeds))
+    yield from (Job(row, "Task's reward", seed) for row in ROWS for seed in range(row.reward_seeds))
 
 
 def train(job: Job, file: Path) -> str:
@@ -136,7 +135,7 @@ def curve(files: dict[Job, Path]) -> Figure:
     figure = Figure(figsize=(5.2, 3), layout="constrained")
     axes = figure.subplots()
     for row in (row for row in ROWS if row.labels == 100 and row.steps <= 120_000):
-        runs = (pd.read_csv(files[Job(row, "Recipe", seed)]) for seed in range(row.seeds))
+        runs = (pd.read_csv(files[Job(row, "Recipe", seed)]) for seed in row.seeds)
         returns = pd.concat(
             [run[run.metric == "return/true"].set_index("step").value for run in runs], axis=1
         )

@@ -51,6 +51,7 @@ class BradleyTerry(Likelihood):
     """
 
     mistake_rate: float = 0.0
+    is_held: bool = False  # Refitting leaves the rate as it is.
 
     def contrast(self, per_segment: np.ndarray) -> np.ndarray:
         gaps: np.ndarray = per_segment[:, 0] - per_segment[:, 1]
@@ -72,6 +73,8 @@ class BradleyTerry(Likelihood):
 
     def refitted(self, predicted: np.ndarray, labels: np.ndarray, spent: float) -> Self:
         """Some steps of EM, from a weak prior that mistakes are rare."""
+        if self.is_held:
+            return self
         rate, win = self.mistake_rate, _sigmoid(predicted)
         for _ in range(_EM_STEPS):
             left = rate + (1 - 2 * rate) * win
@@ -80,8 +83,8 @@ class BradleyTerry(Likelihood):
         return type(self)(min(0.4, rate))
 
     def starts(self) -> Sequence[Self]:
-        """A sharp judge who often errs is hard to reach from a vague one who never does."""
-        return [type(self)(0.01), type(self)(0.25)]
+        """High rates are held, since EM would take a sharp judge who often errs for a vague one."""
+        return [type(self)(0.01), type(self)(0.15, is_held=True), type(self)(0.3, is_held=True)]
 
     def telling(self, labels: np.ndarray) -> int:
         """Those that are not ties."""

@@ -173,7 +173,7 @@ class BayesianLearner:
         design = self._design(features, labelled)
         relevance = expected_relevance(features.segment_means(typical))
         fits = [fit_posterior(design, labels, each, relevance) for each in starts]
-        return max(fits, key=lambda fit: fit.log_evidence - _NOISIER_NATS * fits.index(fit))
+        return max(fits, key=lambda fit: fit.log_evidence - _NOISIER_NATS * (fit is not fits[0]))
 
     def _with_distances(
         self, features: Features, plain: Posterior, labelled: Tensor, typical: Tensor

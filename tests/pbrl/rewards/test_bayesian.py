@@ -198,7 +198,7 @@ def test_a_likelihood_s_slope_is_that_of_its_log_density(likelihood):
     np.testing.assert_allclose(likelihood.slope(predicted, labels), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("rate", [0.0, 0.15])
+@pytest.mark.parametrize("rate", [0.0, 0.05, 0.15, 0.3])
 def test_it_finds_the_weights_and_the_rate_of_mistakes(rate):
     generator = np.random.default_rng(0)
     design, weights = generator.normal(size=(3000, 10)), np.array([4.0, 0, -2, 0, 0, 0, 1, 0, 0, 0])
