@@ -88,7 +88,7 @@ def choose_pairs(run: Run, number: int, count: int) -> Working[Pairs]:
             wanted = count or schedule.pairs_asked(settings, number)
             candidates = asking.sample_candidates(run, recent, wanted, generator)
             rewards = asking.predict_for_query(run, candidates)
-            if run.has_fitted and settings.rounds.optimism:
+            if run.learner and run.has_fitted and settings.rounds.optimism:
                 candidates = candidates.with_favourites(rewards, generator)
             query = query_of(settings) if run.has_fitted else QUERIES["uniform"]
             seed_torch(run.streams.short("query", number))

@@ -11,9 +11,8 @@ from orchestrator.errors import StoreError
 from orchestrator.experiments.ledger import Attempt
 from orchestrator.store import records, tables
 from orchestrator.store.base import LocalStore
+from orchestrator.store.schemas import Commit
 from tests.support import tiny
-
-DETAILS = {"warnings": [], "seconds": {}, "started": 0, "finished": 1, "versions": {}}
 
 
 def test_a_write_to_a_full_disk_says_so_and_leaves_the_old_file_alone(tmp_path, monkeypatch):
@@ -62,8 +61,8 @@ def test_the_first_commit_stands_and_a_zombie_s_files_go(tmp_path):
     winner.write("file", b"winner")
     ledger.prune(ledger.committed())
     assert len(ledger.store.keys(ledger.data_folder)) == 2  # Either may yet win.
-    winner.commit(summary={}, **DETAILS)
-    zombie.commit(summary={}, **DETAILS)
+    winner.commit(Commit())
+    zombie.commit(Commit())
     ledger.prune(ledger.committed())
     assert ledger.read(stage, "file") == b"winner"
     assert ledger.store.keys(ledger.data_folder) == [f"{ledger.data_folder}/{stage}/attempt-b/file"]
