@@ -51,9 +51,9 @@ ROWS = [
     Row("walker-walk", 30, 120_000),
     Row("walker-walk", 1000, 120_000, seeds=range(5, 10), wrong=0.3),
     Row("cartpole-swingup", 100, 80_000, ensemble_seeds=3),
-    Row("point-mass-easy", 100, 70_000, ensemble_seeds=3),
-    Row("reacher-easy", 100, 120_000, ensemble_seeds=3),
-    Row("finger-spin", 100, 120_000),
+    Row("point-mass-easy", 100, 70_000, range(5, 10), ensemble_seeds=3),
+    Row("reacher-easy", 100, 120_000, range(5, 10), ensemble_seeds=3),
+    Row("finger-spin", 100, 120_000, range(5, 10)),
     Row("fish-upright", 100, 120_000),
     Row("cheetah-run", 100, 300_000, published="713.5 (100; 1,000,000)"),
     Row("quadruped-walk", 500, 200_000, range(3), "661 (1,000; 1,000,000)"),
@@ -95,8 +95,8 @@ class Job(NamedTuple):
 def jobs() -> Iterator[Job]:
     """The recipe's own runs come first."""
     yield from (Job(row, "Recipe", seed) for row in ROWS for seed in row.seeds)
-    yield from (Job(row, "Ensemble", seed) for row in ROWS for seed in range(row.ensemble_seeds))
-    yield from (Job(row, "Task's reward", seed) for row in ROWS for seed in range(row.reward_seeds))
+    yield from (Job(row, "Task's reward", n) for row in ROWS for n in row.seeds[: row.reward_seeds])
+    yield from (Job(row, "Ensemble", n) for row in ROWS for n in row.seeds[: row.ensemble_seeds])
 
 
 def train(job: Job, file: Path) -> str:

@@ -83,22 +83,17 @@ class BayesianLearner:
         labelled = torch.cat([labels.observation, labels.action], -1).cpu()
         answers = labels.label.double().cpu().numpy()
         typical = self._typical_segments(labelled)
-        telling = self._likelihood.telling(answers)
-        is_searching = telling < min(_FEW_TELLING_LABELS, len(answers) / 2)
-
         features = Features.standardised_on(typical)
-        if is_searching:
-            posterior = open_posterior(self._design(features, labelled), answers, self._likelihood)
-        else:
-            starts = self._likelihood.starts()
-            posterior = self._fit_weights(features, labelled, answers, typical, starts)
+        posterior = self._fit_weights(
+            features, labelled, answers, typical, self._likelihood.starts()
+        )
         yield
         if self._settings.distances:
             features, posterior = self._with_distances(features, posterior, labelled, typical)
 
         weights, deviations = posterior.mean, posterior.sample_deviations(_BELIEF_DRAWS)
-        if is_searching and len(self.replay_segments):  # Thompson sampling, if there is an agent.
-            guess = deviations[:, 0] / 2
+        if self._is_searching(answers) and len(self.replay_segments):  # Else no agent would try it.
+            guess = deviations[:, 0] / 2  # Thompson sampling.
             weights, deviations = weights + guess, deviations - guess[:, None]
         scores = features(typical) @ weights.float()
         self._model = _Model(
@@ -158,8 +153,8 @@ class BayesianLearner:
         spaced = segments[:: -(-len(segments) // _TYPICAL_SEGMENTS)]
         return torch.cat([self.replay_segments, spaced]) if len(self.replay_segments) else spaced
 
-    def _design(self, features: Features, labelled: Tensor) -> Tensor:
-        return torch.tensor(self._likelihood.contrast(features.segment_means(labelled).numpy()))
+    def _is_searching(self, labels: np.ndarray) -> bool:
+        return self._likelihood.telling(labels) < min(_FEW_TELLING_LABELS, len(labels) / 2)
 
     def _fit_weights(
         self,
@@ -170,7 +165,9 @@ class BayesianLearner:
         starts: Sequence[Likelihood],
     ) -> Posterior:
         """The best of the fits from these levels of noise, of which the lowest comes first."""
-        design = self._design(features, labelled)
+        design = torch.tensor(self._likelihood.contrast(features.segment_means(labelled).numpy()))
+        if self._is_searching(labels):
+            return open_posterior(design, labels, starts[0])
         relevance = expected_relevance(features.segment_means(typical))
         fits = [fit_posterior(design, labels, each, relevance) for each in starts]
         return max(fits, key=lambda fit: fit.log_evidence - _NOISIER_NATS * (fit is not fits[0]))
