@@ -204,6 +204,7 @@ METRICS = "metrics.parquet"
 TRIALS = "trials.parquet"  # The outcome of each of a bandit's trials.
 
 # What runs start from is stored apart from any stage, and goes by the name of its setting.
+GIVEN_DATA = "data"
 GIVEN_LABELS = "start.labels"
 GIVEN_REPLAY = "start.replay"
 GIVEN_EXAMPLE = "page.example"

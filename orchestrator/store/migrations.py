@@ -203,7 +203,7 @@ STORED_DEFAULTS: Mapping[str, Any] = {
     "eval_every": 0, "device": "auto", "precision": "fp32", "threads": 1,
     "cpus.learner": None, "cpus.rollout": 0.0, "cpus.reward": None, "cpus.labeller": 0.0,
     "gpus.learner": 0.25, "gpus.rollout": 0.0, "gpus.reward": None,
-    "start.labels": None, "start.replay": None,
+    "data": None, "start.labels": None, "start.replay": None,
     "explore.random_steps": 1000, "explore.entropy_steps": 9000, "explore.neighbours": 5,
     "sac.width": 1024, "sac.depth": 2, "sac.layer_norm": False, "sac.layer_norm_all": False,
     "sac.standardise": False, "sac.critic_value": "min", "sac.weight_decay": 0.0, "sac.batch": 1024,

@@ -130,9 +130,16 @@ class Settings:
     agent: str = setting(
         "sac", "The RL algorithm that learns the policy.", affects=LEARNING, frozen_on_fork=True
     )
+    data: str | None = setting(
+        None,
+        "Stored episodes to learn from, in the place of an environment: a Parquet file, a local "
+        "Minari set or a LeRobot folder.",
+        affects=["explore"],
+        frozen_on_fork=True,
+    )
     steps: int = setting(
         300_000,
-        "The length of a run, exploration included.",
+        "The length of a run, exploration included. With `data`, the number of updates.",
         affects=["policy"],
         ge=1,
         le=MOST_STEPS,
