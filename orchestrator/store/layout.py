@@ -165,9 +165,10 @@ def completions(folder: str) -> str:
     return f"{people(folder)}/completed"
 
 
-def completion(folder: str, annotator: str) -> str:
-    """Return the key of a participant's completion."""
-    return f"{completions(folder)}/{checksum(annotator.encode())}.json"
+def completion(folder: str, annotator: str, study: str = "") -> str:
+    """Return the key of a participant's completion of a study. Older keys name no study."""
+    of_study = study and f"-{checksum(study.encode())[:16]}"
+    return f"{completions(folder)}/{checksum(annotator.encode())}{of_study}.json"
 
 
 def losses(folder: str) -> str:

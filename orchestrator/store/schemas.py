@@ -418,8 +418,9 @@ class Completion(Record):
 
     annotator: str
     code: str
-    answers: int  # By then.
+    answers: int  # By then, in all studies.
     time: float
+    study: str = ""  # The platform's id of the study, if their link had it.
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from pbrl.envs.clips import episode_scene, film
 from pbrl.training.rollout import Outcome, Rollout
 
 _FRAMES_A_SECOND = 30
-# Of a video for MLflow.
+# Of a video for MLflow or for the labelling page.
 _SHORT_PIXELS = 256
 _SHORT_STEPS = 400
 
@@ -121,15 +121,21 @@ def _video(experiment: Experiment, run: Run, rows: Transitions, size: int) -> by
     return video
 
 
+def short_video(experiment: Experiment, run: Run, stage: Stage) -> bytes:
+    """The start of an episode under a stage's policy. All of a run's policies start alike."""
+    rows, _ = _episodes(experiment, run, stage, 1)
+    shown = rows[: experiment.spec.conditions[run.condition].agent_steps(_SHORT_STEPS)]
+    return _video(experiment, run, shown, _SHORT_PIXELS)
+
+
 def _short_videos(uri: str, name: str, folder: str, *runs: str) -> None:
     """Of finished runs, numbered in order. One that cannot be drawn gets a text that says why."""
     experiment = open_experiment(open_store(uri), name)
     draft = Path(folder, "draft")
     for place, run in enumerate(experiment.plan.runs[each] for each in runs):
         try:
-            rows, _ = _episodes(experiment, run, experiment.plan.stages_of[run.id][-1], 1)
-            shown = rows[: experiment.spec.conditions[run.condition].agent_steps(_SHORT_STEPS)]
-            data, ending = _video(experiment, run, shown, _SHORT_PIXELS), "mp4"
+            last = experiment.plan.stages_of[run.id][-1]
+            data, ending = short_video(experiment, run, last), "mp4"
         except (BadInput, Damaged) as error:
             data, ending = str(error).encode(), "txt"
         draft.write_bytes(data)
