@@ -71,7 +71,7 @@ def main() -> None:
     parser.add_argument("--patience", type=float, default=180, help="seconds for a run")
     asked = parser.parse_args()
     spec = read_spec("fast", seeds=asked.seeds)
-    (settings,) = spec.conditions.values()
+    (settings,) = spec.settings.values()
     print(f"Seconds to a return of {GOAL} on {TASK}, on core {one_core.CORE} of {processor()}")
     print(f"seed      ours       SBX       SB3    (inf: not within {asked.patience:.0f})")
     for seed in spec.seeds:

@@ -42,7 +42,7 @@ def ours(task: str, seed: int) -> float:
 def theirs(task: str, seed: int) -> float:
     """The final return of Stable-Baselines3's PPO, on the episodes that ours is judged on."""
     changes = [f"{key}={json.dumps(value)}" for key, value in SETTINGS.items()]
-    (settings,) = read_spec("laptop", changes=changes).conditions.values()
+    (settings,) = read_spec("laptop", changes=changes).settings.values()
     ppo = settings.ppo
     model = stable_baselines3.PPO(
         "MlpPolicy",

@@ -87,7 +87,7 @@ class Job(NamedTuple):
     def file(self, folder: Path) -> Path:
         """It is named after all the run's settings, so a changed preset is run again."""
         changes = [f"{key}={json.dumps(value)}" for key, value in self.changes.items()]
-        (settings,) = read_spec(PRESET, changes=changes).conditions.values()
+        (settings,) = read_spec(PRESET, changes=changes).settings.values()
         name = hashlib.sha256(repr(flatten(settings)).encode()).hexdigest()[:8]
         return folder / f"{self.row.task.removeprefix('gym:')}-{name}-{self.seed}.csv"
 

@@ -85,7 +85,7 @@ def measure(width: int) -> dict[str, float]:
     steps, samples = SIZES[width]
     sac = f"sac={{width: {width}, batch: {width}, target_every: 1, reset_updates: 0}}"
     changes = [f"chunk_steps={steps}", "device=cpu", "explore.entropy_steps=0", sac]
-    (settings,) = read_spec("pebble", changes=changes).conditions.values()
+    (settings,) = read_spec("pebble", changes=changes).settings.values()
     run = _explored(settings)
     work = {
         "ours_ms": _ours(run),
@@ -98,7 +98,7 @@ def measure(width: int) -> dict[str, float]:
 
 def measure_fast() -> dict[str, float]:
     """The same of an agent step of the preset `fast`. SBX is timed as it comes, and tuned too."""
-    (settings,) = read_spec("fast", changes=["device=cpu"]).conditions.values()
+    (settings,) = read_spec("fast", changes=["device=cpu"]).settings.values()
     agent_steps = settings.agent_steps(settings.chunk_steps)
     work = {
         "ours_ms": _ours(_explored(settings)),

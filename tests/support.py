@@ -52,6 +52,12 @@ def tiny_spec(*changes, name="tiny"):
     return read_spec("smoke", name=name, changes=[*TINY, *changes])
 
 
+def conditions_of(spec):
+    """Each condition's settings, in a spec whose tasks have none of their own."""
+    assert not spec.tasks_differ
+    return spec.on(spec.tasks[0])
+
+
 def tiny(folder, *changes, name="tiny"):
     return submit(LocalStore(folder), tiny_spec(*changes, name=name))
 

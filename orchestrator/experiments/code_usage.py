@@ -31,14 +31,14 @@ def task_module(task: str) -> str | None:
 
 def named_modules(spec: Spec, task: str, condition: str) -> list[str]:
     """Return the modules that the runs of a task and condition name, sorted."""
-    history = spec.conditions[condition].history()
+    history = spec.settings[task, condition].history()
     paths = [path for settings in history for path in plugin_paths(settings).values()]
     return sorted(filter(None, {task_module(task), *map(_module_of, paths)}))
 
 
 def modules_run_by(stage: Stage, spec: Spec, task: str, condition: str) -> set[str]:
     """Return those of the named modules that a stage of such a run calls."""
-    paths = plugin_paths(stage.settings_within(spec.conditions[condition]))
+    paths = plugin_paths(stage.settings_within(spec.settings[task, condition]))
     modules = {_module_of(path) for key, path in paths.items() if _runs_part(stage, key)}
     if stage.kind in _TASK_RUNS_IN and (module := task_module(task)):
         modules.add(module)

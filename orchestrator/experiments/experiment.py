@@ -53,11 +53,7 @@ class Experiment:
     @cached_property
     def named_modules(self) -> dict[tuple[str, str], list[str]]:
         """The modules that import paths name, by task and condition."""
-        return {
-            (task, condition): code_usage.named_modules(self.spec, task, condition)
-            for task in self.spec.tasks
-            for condition in self.spec.conditions
-        }
+        return {cell: code_usage.named_modules(self.spec, *cell) for cell in self.spec.settings}
 
     def to_record(self) -> ExperimentRecord:
         """Return what is stored under `record_key`."""
@@ -81,7 +77,7 @@ class Experiment:
     @staticmethod
     def unreadable(store: Store, name: str) -> "Experiment":
         """Return one with no id and no runs, which stands for a folder whose record is lost."""
-        return Experiment(store, name, "", 0, Spec(name, (), (), {}), Plan({}, {}))
+        return Experiment(store, name, "", 0, Spec(name, (), {}), Plan({}, {}))
 
     def hide_secrets(self) -> None:
         """Keep them from other accounts. A secret argument closes the whole folder.
@@ -103,7 +99,7 @@ class Experiment:
 
     def settings_of(self, stage: Stage) -> Settings:
         """Return the settings that a stage runs with."""
-        return stage.settings_within(self.spec.conditions[self.run_of(stage).condition])
+        return stage.settings_within(self.spec.of(self.run_of(stage)))
 
     def awaits_people(self, stage: Stage) -> bool:
         """Return whether the stage can run only when people have voted."""

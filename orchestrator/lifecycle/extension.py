@@ -10,7 +10,7 @@ from orchestrator.experiments.sessions import require_vacant
 from orchestrator.spec import history
 from orchestrator.spec.kinds import kind_of, make_plan
 from orchestrator.spec.plan import Stage
-from orchestrator.spec.resolved import Spec
+from orchestrator.spec.resolved import Cell, Spec
 from orchestrator.spec.usage import uses
 from pbrl.queries.schedule import boundaries, fits_without_asking, round_sizes, round_steps
 from pbrl.settings import Earlier, Settings
@@ -20,28 +20,32 @@ _MOST_DIFFERENCES = 20
 
 @dataclass(frozen=True)
 class _Reached:
-    """How far the furthest run of a condition has come."""
+    """How far the furthest run of a task and condition has come."""
 
     step: int = 0
     rounds: int = 0
     has_fitted: bool = False  # Some stage after exploration has committed.
 
 
-def as_asked(stored: Experiment, spec: Spec, *, extend: bool) -> Experiment:
+def as_asked(stored: Experiment, asked: Spec, *, extend: bool) -> Experiment:
     """The stored experiment with all that the spec adds. Raises BadInput for any other change."""
-    old, spec = stored.spec, spec.as_spaced_in(stored.spec).as_swept_in(stored.spec)
-    additions = old.grid_differences(spec)
+    old = stored.spec
+    spec = asked.with_tasks_of(old).as_spaced_in(old).as_swept_in(old)
+    additions = old.grid_differences(spec.only(asked.tasks, spec.conditions))
     if kind_of(old) is not kind_of(spec):
         raise _refusal(stored, additions, addable=False)
     longer = _longer(old, spec)
-    changes = replace(old, conditions={**old.conditions, **longer}).differences(spec)
+    changes = replace(old, settings={**old.settings, **longer}).differences(spec)
     if (additions or longer) and not extend:
         raise _refusal(stored, additions + old.differences(spec), addable=not changes)
     if changes:
         raise _refusal(stored, changes, addable=False)
-    for name, settings in spec.conditions.items():
+    _require_whole_grid(stored, spec)
+    for cell, settings in spec.settings.items():
         if problem := next(kind_of(spec).problems(settings), None):
-            raise BadInput(f"{problem} (in {name}, whose rounds keep the stored interval)")
+            raise BadInput(
+                f"{problem} (in {spec.named(cell)}, whose rounds keep the stored interval)"
+            )
 
     both = replace(old.joined(spec), warnings=spec.warnings)
     if not longer and not both.grid_differences(old):
@@ -50,6 +54,28 @@ def as_asked(stored: Experiment, spec: Spec, *, extend: bool) -> Experiment:
     if not longer:
         return replace(stored, spec=both, plan=make_plan(both, stored.plan))
     return _lengthened(stored, spec, longer)
+
+
+def _require_whole_grid(stored: Experiment, spec: Spec) -> None:
+    """Where tasks have settings of their own, those of a new cell cannot be guessed."""
+    old = stored.spec
+    new_tasks = [task for task in spec.tasks if task not in old.tasks]
+    left_out = []
+    if new_tasks or not set(spec.conditions) <= set(old.conditions):
+        left_out += [task for task in old.tasks if task not in spec.tasks]
+    if new_tasks and (spec.has_task_settings or old.tasks_differ):
+        left_out += [name for name in old.conditions if name not in spec.conditions]
+    if left_out:
+        raise BadInput(
+            "--extend: the tasks have settings of their own, so a spec that adds to "
+            f"{stored.name} must name {', '.join(left_out)} too"
+        )
+    for task in new_tasks:
+        if stored.forked_from and not spec.twin(task, old.tasks):
+            raise BadInput(
+                f"tasks.{task}: a fork can gain only a task with the settings of one that it has, "
+                "since no others are known for the time before the fork"
+            )
 
 
 def _refusal(stored: Experiment, lines: list[str], *, addable: bool) -> BadInput:
@@ -63,11 +89,11 @@ def _refusal(stored: Experiment, lines: list[str], *, addable: bool) -> BadInput
     return BadInput("\n".join(message))
 
 
-def _longer(stored: Spec, asked: Spec) -> dict[str, Settings]:
-    """The stored conditions that `asked` gives more steps or rounds, with those and no past."""
+def _longer(stored: Spec, asked: Spec) -> dict[Cell, Settings]:
+    """The stored settings that `asked` gives more steps or rounds, with those and no past."""
     found = {}
-    for name in (name for name in stored.conditions if name in asked.conditions):
-        old, new = replace(stored.conditions[name], earlier=None), asked.conditions[name]
+    for cell in (cell for cell in stored.settings if cell in asked.settings):
+        old, new = replace(stored.settings[cell], earlier=None), asked.settings[cell]
         rounds = old.rounds
         if uses(old, "rounds.count"):
             rounds = replace(rounds, count=max(rounds.count, new.rounds.count))
@@ -78,50 +104,54 @@ def _longer(stored: Spec, asked: Spec) -> dict[str, Settings]:
             rounds = replace(rounds, schedule=new.rounds.schedule)
         grown = replace(old, steps=max(old.steps, new.steps), rounds=rounds)
         if grown != old:
-            found[name] = grown
+            found[cell] = grown
     return found
 
 
-def _lengthened(stored: Experiment, spec: Spec, longer: dict[str, Settings]) -> Experiment:
+def _lengthened(stored: Experiment, spec: Spec, longer: dict[Cell, Settings]) -> Experiment:
     """`longer` is what `_longer` gives. Its spec warns of where it differs from an unbroken run."""
     committed = stored.ledger.listed()
     reached = _reached(stored, committed)
-    settings, replanned, warnings = dict(stored.spec.conditions), set(), [*spec.warnings]
-    for name, asked in longer.items():
-        old = settings[name]
+    settings, replanned, warnings = dict(stored.spec.settings), set(), [*spec.warnings]
+    for cell, asked in longer.items():
+        old, name = settings[cell], spec.named(cell)
         unbroken = history.with_records(asked, history.to_records(old))
-        if reached[name].step < old.steps and _agree_so_far(old, unbroken, reached[name]):
-            settings[name] = unbroken
-            replanned.add(name)
+        if reached[cell].step < old.steps and _agree_so_far(old, unbroken, reached[cell]):
+            settings[cell] = unbroken
+            replanned.add(cell)
             continue
-        settings[name] = history.continuing(Earlier(old, old.steps, len(round_sizes(old))), asked)
-        if problem := next(kind_of(stored.spec).problems(settings[name]), None):
+        settings[cell] = history.continuing(Earlier(old, old.steps, len(round_sizes(old))), asked)
+        if problem := next(kind_of(stored.spec).problems(settings[cell]), None):
             raise BadInput(
                 f"{problem} (in {name}, whose first {old.steps:,} steps stay as planned)"
             )
-        if reason := next(_differences(old, settings[name], unbroken), None):
+        if reason := next(_differences(old, settings[cell], unbroken), None):
             warnings.append(
                 f"warning: {name} will differ from an unbroken run of this length: {reason}"
             )
 
     def stands(stage: Stage) -> bool:
-        names = replanned.intersection(stored.plan.runs[run].condition for run in stage.runs)
+        cells = replanned & _cells_of(stored, stage)
         return stage.id in committed or all(
-            stage.precedes(reached[n].step, reached[n].rounds) for n in names
+            stage.precedes(reached[k].step, reached[k].rounds) for k in cells
         )
 
-    both = replace(stored.spec, conditions=settings).joined(spec)
+    both = replace(stored.spec, settings=settings).joined(spec)
     experiment = replace(stored, spec=both, plan=make_plan(both, stored.plan.part(stands)))
     warnings += recomputing_notice(experiment)
-    return replace(experiment, spec=replace(both, warnings=tuple(warnings)))
+    return replace(experiment, spec=replace(both, warnings=tuple(dict.fromkeys(warnings))))
 
 
-def _reached(stored: Experiment, committed: Collection[str]) -> dict[str, _Reached]:
-    found = dict.fromkeys(stored.spec.conditions, _Reached())
+def _cells_of(stored: Experiment, stage: Stage) -> set[Cell]:
+    return {(run.task, run.condition) for run in map(stored.plan.runs.__getitem__, stage.runs)}
+
+
+def _reached(stored: Experiment, committed: Collection[str]) -> dict[Cell, _Reached]:
+    found = dict.fromkeys(stored.spec.settings, _Reached())
     for stage in map(stored.plan.stages.__getitem__, committed):
-        for name in {stored.plan.runs[run].condition for run in stage.runs}:
-            so_far = found[name]
-            found[name] = _Reached(
+        for cell in _cells_of(stored, stage):
+            so_far = found[cell]
+            found[cell] = _Reached(
                 max(so_far.step, stage.end),
                 max(so_far.rounds, stage.round),
                 so_far.has_fitted or stage.kind != "explore",

@@ -34,7 +34,7 @@ def votes_needed(experiment: Experiment, spared: Collection[str] = (), *, of_peo
 def estimates(spec: Spec) -> list[Estimate]:
     """One for each run."""
     kind = kind_of(spec)
-    found = [kind.estimate(task, each) for task in spec.tasks for each in spec.conditions.values()]
+    found = [kind.estimate(task, each) for (task, _), each in spec.settings.items()]
     return found * len(spec.seeds) * spec.replicates
 
 

@@ -15,8 +15,8 @@ from orchestrator.spec import history
 from orchestrator.spec.idle import refuse_unasked
 from orchestrator.spec.kinds import KINDS, kind_of, make_plan
 from orchestrator.spec.plan import Plan, Stage
-from orchestrator.spec.reader import changed_conditions
-from orchestrator.spec.resolved import Spec, checked_name
+from orchestrator.spec.reader import changed_settings
+from orchestrator.spec.resolved import Cell, Spec, checked_name
 from orchestrator.spec.usage import uses
 from orchestrator.store.schemas import GivenFile, Origin
 from orchestrator.system.terminal import counted
@@ -32,16 +32,17 @@ def fork(parent: Experiment, name: str, number: int, changes: Sequence[str] = ()
     if not kind_of(parent.spec).has_policies:
         raise BadInput(f"{parent.name} is a {parent.spec.tasks[0]} sweep, which has no rounds")
     require_free(store, checked_name(name, "the fork's name"))
-    points = {k: _branch_point(k, each, number) for k, each in parent.spec.conditions.items()}
+    named = parent.spec.named
+    points = {k: _branch_point(named(k), each, number) for k, each in parent.spec.settings.items()}
     past = parent.plan.part(lambda stage: _is_past(parent, stage, points))
     _require_reached(parent, past, number)
 
-    asked = changed_conditions(parent.spec, changes)
-    conditions = {k: _continued(k, asked[k], points[k], past) for k in asked}
-    refuse_unasked(conditions.values())
-    renaming = _Renaming.of(parent.spec, conditions)
-    conditions = {renaming.condition(k): each for k, each in conditions.items()}
-    spec = replace(parent.spec, name=name, conditions=conditions, reuse=None)
+    asked = changed_settings(parent.spec, changes)
+    cells = {k: _continued(k, named(k), asked[k], points[k], past) for k in asked}
+    refuse_unasked(cells.values())
+    renaming = _Renaming.of(parent.spec, cells)
+    cells = {(task, renaming.condition(k)): each for (task, k), each in cells.items()}
+    spec = replace(parent.spec, name=name, settings=cells, reuse=None)
     trials.check(spec)
     plan = make_plan(spec, renaming.plan(past))
     origin = Origin(name=parent.name, round=number)
@@ -58,7 +59,7 @@ def of_runs_behind(forked: Experiment) -> list[str]:
     committed = forked.ledger.committed()
 
     def is_behind(run: str) -> bool:
-        point = forked.spec.conditions[forked.plan.runs[run].condition].earlier
+        point = forked.spec.of(forked.plan.runs[run]).earlier
         left = (stage for stage in forked.plan.stages_of[run] if stage.id not in committed)
         return bool(point and next(left).precedes(point.step, point.rounds))
 
@@ -83,8 +84,9 @@ def _branch_point(condition: str, settings: Settings, number: int) -> Earlier:
     return Earlier(settings, rounds[number - 1], number)
 
 
-def _is_past(parent: Experiment, stage: Stage, points: dict[str, Earlier]) -> bool:
-    point = points[parent.run_of(stage).condition]
+def _is_past(parent: Experiment, stage: Stage, points: dict[Cell, Earlier]) -> bool:
+    run = parent.run_of(stage)
+    point = points[run.task, run.condition]
     return stage.precedes(point.step, point.rounds)
 
 
@@ -102,9 +104,9 @@ def _require_reached(parent: Experiment, past: Plan, number: int) -> None:
         raise BadInput(f"--round: no run of {parent.name} is through round {number} yet; {hint}")
 
 
-def _continued(condition: str, asked: Settings, point: Earlier, past: Plan) -> Settings:
-    """The condition's settings in the fork. Raises BadInput if they would alter its past."""
-    runs = [name for name, run in past.runs.items() if run.condition == condition]
+def _continued(cell: Cell, condition: str, asked: Settings, point: Earlier, past: Plan) -> Settings:
+    """The cell's settings in the fork. Raises BadInput if they would alter its past."""
+    runs = [name for name, run in past.runs.items() if (run.task, run.condition) == cell]
     done = {stage.kind for run in runs for stage in past.stages_of[run]}
     settings = history.continuing(point, asked)
     for problem in _conflicts(settings, point, done):
@@ -142,14 +144,14 @@ class _Renaming:
         self._prefixes = {f"{t}/{old}/": f"{t}/{new}/" for t in tasks for old, new in names.items()}
 
     @staticmethod
-    def of(spec: Spec, conditions: dict[str, Settings]) -> "_Renaming":
+    def of(spec: Spec, cells: dict[Cell, Settings]) -> "_Renaming":
         names = {}
-        for name, settings in conditions.items():
-            was, now = spec.conditions[name].labeller, settings.labeller
-            is_matched = any(each.rounds.match == name for each in conditions.values())
+        for (task, name), settings in cells.items():
+            was, now = spec.settings[task, name].labeller, settings.labeller
+            is_matched = any(each.rounds.match == name for each in cells.values())
             if was != now and name.endswith(condition_name(was)) and not is_matched:
                 names[name] = checked_name(f"{name}-then-{condition_name(now)}", "a condition")
-        return _Renaming(spec.tasks, {k: v for k, v in names.items() if v not in conditions})
+        return _Renaming(spec.tasks, {k: v for k, v in names.items() if v not in spec.conditions})
 
     def condition(self, name: str) -> str:
         return self._names.get(name, name)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
@@ -48,7 +48,7 @@ def train(spec: Spec, seed: int, task: str | None, condition: str | None) -> Tra
     if not kind_of(spec).has_policies:
         raise BadInput(f"tasks: {spec.tasks[0]} has no policy to train; use run()")
     task, condition = _one(spec.tasks, task, "task"), _one(spec.conditions, condition, "condition")
-    spec = replace(spec, tasks=(task,), conditions={condition: spec.conditions[condition]})
+    spec = spec.only([task], [condition])
     _require_trainable_alone(spec)
     with ExitStack() as stack:
         stack.callback(IN_THIS_PROCESS.reset, IN_THIS_PROCESS.set(True))
@@ -57,7 +57,7 @@ def train(spec: Spec, seed: int, task: str | None, condition: str | None) -> Tra
         logger, rollout = MetricsLogger(0), stack.enter_context(closing(Rollout()))
         logger.warnings += (text.removeprefix("warning: ") for text in trials.check(spec))
         run = Run(
-            task, spec.conditions[condition], lambda s: Streams(int(seed), s), logger, rollout
+            task, spec.settings[task, condition], lambda s: Streams(int(seed), s), logger, rollout
         )
         _give_start(run, spec)
         try:
@@ -88,7 +88,7 @@ def _one(names: Collection[str], chosen: str | None, what: str) -> str:
 
 
 def _require_trainable_alone(spec: Spec) -> None:
-    (settings,) = spec.conditions.values()
+    (settings,) = spec.settings.values()
     if missing := spec.families[spec.tasks[0]].missing():
         raise BadInput(f"tasks: {spec.tasks[0]}: {missing}")
     labeller = labeller_of(settings)

@@ -75,7 +75,7 @@ def describe(found: Sequence[Entry]) -> Group:
 
 def _entry(name: str, group: str) -> Entry:
     spec = read_spec(name)
-    conditions, trains = spec.conditions.values(), kind_of(spec).has_policies
+    conditions, trains = spec.settings.values(), kind_of(spec).has_policies
     seconds = [each.seconds for each in estimates(spec)]
     return Entry(
         name=name,

@@ -99,6 +99,6 @@ def _why_not(earlier: Experiment, experiment: Experiment, stage: Stage) -> str:
         return f"has not yet sealed the first round of {run.task}"
     if run.task not in earlier.spec.tasks or run.replicate >= earlier.spec.replicates:
         return f"has no run like {run.id}"
-    others = earlier.spec.conditions.values()
+    others = earlier.spec.on(run.task).values()
     nearest = min((sharing.differences(each, ours, labels=labels) for each in others), key=len)
     return f"began otherwise than {run.condition} (there -> here):\n  " + "\n  ".join(nearest)

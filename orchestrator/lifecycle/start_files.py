@@ -50,7 +50,7 @@ class Copy:
 def wanted(spec: Spec) -> Iterator[Wanted]:
     """All that the spec's runs start from."""
     for task in spec.tasks:
-        for condition, settings in spec.conditions.items():
+        for condition, settings in spec.on(task).items():
             for key in (GIVEN_LABELS, GIVEN_REPLAY, GIVEN_EXAMPLE):
                 if attrgetter(key)(settings) and uses(settings, key):
                     yield Wanted(given_name(task, condition, key), task, settings, key)

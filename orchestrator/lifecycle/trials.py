@@ -45,17 +45,17 @@ def check(spec: Spec, *, is_stored: bool = False) -> list[str]:
     A setting that a part leaves idle is refused too, unless the spec `is_stored` and cannot change.
     """
 
-    def one_for_each(case: Callable[[Settings], object]) -> Iterable[Settings]:
+    def one_for_each(task: str, case: Callable[[Settings], object]) -> Iterable[Settings]:
         """Conditions that are the same case share one trial, so that a sweep takes no longer."""
-        return {repr(case(settings)): settings for settings in spec.conditions.values()}.values()
+        return {repr(case(settings)): settings for settings in spec.on(task).values()}.values()
 
     warnings = []
     for task in spec.families:  # A bandit is no environment.
-        for each in one_for_each(_what_tasks_depend_on):
+        for each in one_for_each(task, _what_tasks_depend_on):
             warnings += [f"warning: {task}: {text}" for text in _try_task(task, each)]
-        for each in one_for_each(lambda s: s.page.camera):
+        for each in one_for_each(task, lambda s: s.page.camera):
             _try_camera(task, each)
-        for each in one_for_each(_what_parts_depend_on):
+        for each in one_for_each(task, _what_parts_depend_on):
             if (idle := _try_parts(task, each)) and not is_stored:
                 raise BadInput(idle[0])
     return list(dict.fromkeys(warnings))

@@ -65,12 +65,11 @@ def compared(experiments: Sequence[Experiment]) -> Comparison:
     specs = [each.spec for each in experiments]
     spec = Spec(
         name=" vs ".join(parts),
-        tasks=tuple(dict.fromkeys(task for each in specs for task in each.tasks)),
         seeds=tuple(dict.fromkeys(seed for each in specs for seed in each.seeds)),
-        conditions={
-            _name(name, condition): _renamed_match(name, settings)
+        settings={
+            (task, _name(name, condition)): _renamed_match(name, settings)
             for name, part in parts.items()
-            for condition, settings in part.spec.conditions.items()
+            for (task, condition), settings in part.spec.settings.items()
         },
         replicates=min(each.replicates for each in specs),
         share_start=any(each.share_start for each in specs),

@@ -195,7 +195,7 @@ class Results:
         """Each label stage once for each condition that uses it, with the first such run."""
         first: dict[tuple[str, Stage], Run] = {}
         for run, stage in self._stages("label"):
-            if feedback_of(self.experiment.spec.conditions[run.condition]).table == table:
+            if feedback_of(self.experiment.spec.of(run)).table == table:
                 first.setdefault((run.condition, stage), run)
         return ((run, stage) for (_, stage), run in first.items())
 
@@ -223,7 +223,7 @@ def _identity(experiment: Experiment, stage: Stage, pairs: np.ndarray) -> Column
 
 def _pair_columns(experiment: Experiment, run: Run, stage: Stage) -> Columns:
     """The true returns, labels and votes of the pairs that a label stage asked about."""
-    settings = experiment.spec.conditions[run.condition].at_step(stage.start)
+    settings = experiment.spec.of(run).at_step(stage.start)
     labels = sealed.labels(experiment, stage, settings.aggregation)
     pairs = sealed.pairs(experiment, stage, run.task)
     returns = pairs.true_reward.sum(-1)  # (pairs, sides)

@@ -31,15 +31,15 @@ def same_episodes(ours: Settings, theirs: Settings) -> bool:
     return same_task and ours.time_limit() == theirs.time_limit()
 
 
-def nearest(spec: Spec, condition: str, suits: Callable[[Settings], bool]) -> str | None:
-    """The condition that differs from this one in the fewest settings.
+def nearest(spec: Spec, task: str, condition: str, suits: Callable[[Settings], bool]) -> str | None:
+    """The condition that differs from this one in the fewest settings, on a task.
 
     Only those are considered that `suits` accepts, and whose returns can be compared with its own.
     """
-    ours = spec.conditions[condition]
+    ours = spec.settings[task, condition]
     differences = {
         name: _count_differences(flatten(ours), flatten(theirs))
-        for name, theirs in spec.conditions.items()
+        for name, theirs in spec.on(task).items()
         if suits(theirs) and same_episodes(ours, theirs)
     }
     return min(differences, key=differences.__getitem__, default=None)
@@ -49,9 +49,9 @@ def _count_differences(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> in
     return sum(ours.get(key) != theirs.get(key) for key in {*ours, *theirs})
 
 
-def reference(spec: Spec, condition: str) -> str | None:
+def reference(spec: Spec, task: str, condition: str) -> str | None:
     """The condition on the task's own reward that this one is normalised by, if there is one."""
-    return nearest(spec, condition, lambda settings: not labeller_of(settings).gives_labels)
+    return nearest(spec, task, condition, lambda settings: not labeller_of(settings).gives_labels)
 
 
 def comparable(runs: pd.DataFrame, returns: pd.DataFrame) -> pd.DataFrame:
@@ -75,9 +75,8 @@ def normalised(spec: Spec, runs: pd.DataFrame, returns: pd.DataFrame) -> np.ndar
     """
     ratios = np.full(len(returns), np.nan)
     groups = dict(iter(comparable(runs, returns).groupby(_GROUP)))
-    references = {condition: reference(spec, condition) for condition in spec.conditions}
     for (task, condition), rows in returns.groupby(_GROUP).indices.items():
-        theirs = groups.get((task, references[condition]))
+        theirs = groups.get((task, reference(spec, task, condition)))
         if theirs is None:
             continue
         ours = returns.iloc[rows]

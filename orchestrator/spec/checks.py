@@ -5,10 +5,9 @@ from collections.abc import Iterable, Mapping
 from orchestrator.errors import BadInput, did_you_mean, quoted
 from orchestrator.spec import sharing
 from orchestrator.spec.kinds.base import ExperimentKind
-from orchestrator.spec.resolved import Spec
+from orchestrator.spec.resolved import Cell, Spec
 from orchestrator.spec.usage import affects
 from pbrl.labellers import labeller_of
-from pbrl.settings import Settings
 from pbrl.settings.declaring import Role
 
 
@@ -25,7 +24,7 @@ def refuse_foreign_keys(
 
 def refuse_idle_labels(spec: Spec) -> None:
     """`labeller: none` is easily taken to mean that only the given labels are used."""
-    given = [each for each in spec.conditions.values() if each.start.labels]
+    given = [each for each in spec.settings.values() if each.start.labels]
     if given and not any(labeller_of(each).gives_labels for each in given):
         raise BadInput(
             "start.labels: with labeller: none the agent learns from the task's reward; to learn "
@@ -33,15 +32,17 @@ def refuse_idle_labels(spec: Spec) -> None:
         )
 
 
-def condition_warnings(kind: ExperimentKind, conditions: Mapping[str, Settings]) -> list[str]:
+def condition_warnings(kind: ExperimentKind, spec: Spec) -> list[str]:
     """Each warning once, with the conditions that it is about unless that is all of them."""
-    about: dict[str, list[str]] = {}
-    for name, settings in conditions.items():
+    about: dict[str, list[Cell]] = {}
+    for cell, settings in spec.settings.items():
         for text in kind.warnings(settings):
-            about.setdefault(text, []).append(name)
+            about.setdefault(text, []).append(cell)
     return [
-        f"warning: {text}" + (f" (in {', '.join(names)})" if len(names) < len(conditions) else "")
-        for text, names in about.items()
+        f"warning: {text}"
+        + f" (in {', '.join(dict.fromkeys(map(spec.named, cells)))})"
+        * (len(cells) < len(spec.settings))
+        for text, cells in about.items()
     ]
 
 
@@ -51,17 +52,17 @@ def check_sharing(spec: Spec) -> None:
         raise BadInput("reuse: takes over a shared start; set share_start to true")
     if spec.reuse == spec.name:
         raise BadInput("reuse: names this experiment; give this one another --name")
-    for name, settings in spec.conditions.items():
+    for (task, name), settings in spec.settings.items():
         if settings.rounds.match and labeller_of(settings).gives_labels:
-            _check_match(spec, name, settings.rounds.match)
+            _check_match(spec, task, name, settings.rounds.match)
 
 
-def _check_match(spec: Spec, name: str, match: str) -> None:
+def _check_match(spec: Spec, task: str, name: str, match: str) -> None:
     where = f"conditions.{name}.rounds.match"
     if match not in spec.conditions:
         hint = did_you_mean(match, spec.conditions)
         raise BadInput(f"{where}: no condition {quoted(match)}{hint}")
-    ours, theirs = spec.conditions[name], spec.conditions[match]
+    ours, theirs = spec.settings[task, name], spec.settings[task, match]
     if labeller_of(ours).gives_votes or theirs.rounds.match or not labeller_of(theirs).gives_labels:
         raise BadInput(f"{where}: is for a teacher, and names a labeller that matches no other")
     if not spec.share_start:

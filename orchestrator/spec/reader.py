@@ -20,8 +20,8 @@ from orchestrator.spec.checks import (
     refuse_idle_labels,
 )
 from orchestrator.spec.kinds import kind_of_task
-from orchestrator.spec.resolved import Spec, checked_name
-from orchestrator.spec.sweeps import MOST_CONDITIONS, Crossed, cross
+from orchestrator.spec.resolved import Cell, Spec, checked_name
+from orchestrator.spec.sweeps import MOST_CONDITIONS, Crossed, Values, cross
 from orchestrator.spec.usage import settings_from, uses
 from orchestrator.spec.yaml_text import Value
 from pbrl.parts import CHOICES, OFF, displaced_switches, query_lacks_model
@@ -87,35 +87,34 @@ def read_change(change: str) -> dict[str, Any]:
     return _settings({key.strip(): yaml_text.parse(text, f"--set {key[:100]}")}, "")
 
 
-def changed_conditions(spec: Spec, changes: Sequence[str]) -> dict[str, Settings]:
-    """A stored spec's conditions after some `--set KEY=VALUE`, yet to be checked as a whole."""
-    draft = _Draft(spec.name, spec.tasks)
-    draft.start_from_stored(spec.conditions)
+def changed_settings(spec: Spec, changes: Sequence[str]) -> dict[Cell, Settings]:
+    """A stored spec's settings after some `--set KEY=VALUE`, yet to be checked as a whole."""
+    draft = _Draft(spec.name)
+    draft.start_from_stored(spec.settings)
     for change in changes:
         key = _spelled(change.partition("=")[0].strip())
-        if key.partition(".")[0] in _GRID_KEYS and not key.startswith("conditions."):
+        if key.partition(".")[0] in _GRID_KEYS and not key.startswith(("conditions.", "tasks.")):
             raise BadInput(f"{key}: would alter the past; a fork has the same runs as its parent")
         draft.change(change)
-    refuse_foreign_keys(
-        kind_of_task(spec.tasks[0]), draft.typed.union(*draft.conditions.values()), {}
-    )
+    refuse_foreign_keys(kind_of_task(spec.tasks[0]), draft.written_keys(), {})
+    draft.refuse_ambiguity()
     draft.refuse_idle()
     changed = {}
-    for name, own in draft.conditions.items():
-        stored, given = draft.stored[name], draft.shared | own
-        before, after = spec.conditions[name], settings_from(stored | given)
+    for (task, name), before in spec.settings.items():
+        stored, given = draft.stored[task, name], draft.shared | draft.own(task, name)
+        after = settings_from(stored | given)
         # A switch that the parent had no use for is not turned on by a change of learner.
         asleep = {k: off for k, off in OFF.items() if uses(after, k) and not uses(before, k)}
         if query_lacks_model(after):
             asleep["rounds.query"] = "uniform"
-        changed[name] = _without_idle_arguments(settings_from(stored | asleep | given))
+        changed[task, name] = _without_idle_arguments(settings_from(stored | asleep | given))
     return changed
 
 
 def refuse_idle_changes(settings: Settings, changes: Sequence[str]) -> None:
     """Raises BadInput for a `--set KEY=VALUE` that would do nothing to these stored settings."""
     draft = _Draft("")
-    draft.start_from_stored({"": settings})
+    draft.start_from_stored({("", ""): settings})
     for change in changes:
         draft.change(change)
     draft.refuse_idle()
@@ -125,31 +124,42 @@ class _Given(NamedTuple):
     """A setting that the user has written, and where."""
 
     key: str
-    condition: str | None = None  # Whose own it is.
+    condition: str = ""  # Whose own it is.
+    task: str = ""
     is_swept: bool = False
 
     def __str__(self) -> str:
-        if self.condition:
-            return f"conditions.{self.condition}.{self.key}"
-        return f"sweep.{self.key}" if self.is_swept else self.key
+        places = {
+            f"tasks.{self.task}.": self.task,
+            f"conditions.{self.condition}.": self.condition,
+            "sweep.": self.is_swept,
+        }
+        return "".join(words for words, holds in places.items() if holds) + self.key
 
 
 @dataclass
 class _Draft:
-    """Layers go on in turn: presets, the file, the command line. A condition's own values win."""
+    """Layers go on in turn: presets, the file, the command line. A later one replaces a value.
+
+    Whatever their layer, a task's and a condition's own values win over the shared ones, and those
+    of one condition on one task win over all.
+    """
 
     name: str
     tasks: tuple[str, ...] = ()
     seeds: tuple[int, ...] = ()
     preset: str | None = None
-    shared: dict[str, Any] = field(default_factory=dict)
-    conditions: dict[str, dict[str, Any]] = field(default_factory=dict)
+    shared: Values = field(default_factory=dict)
+    conditions: dict[str, Values] = field(default_factory=dict)
+    # What tasks have of their own: under "" in all conditions, and under its name in one.
+    of_tasks: dict[str, dict[str, Values]] = field(default_factory=dict)
     sweep: dict[str, list[Any]] = field(default_factory=dict)
     sharing: dict[str, Any] = field(default_factory=dict)
     typed: set[str] = field(default_factory=set)  # The keys that are the user's, and no preset's.
-    stored: dict[str, dict[str, Any]] = field(default_factory=dict)  # Under all else, in a fork.
+    stored: dict[Cell, Values] = field(default_factory=dict)  # Under all else, in a fork.
     # Each condition's values before the user's layers, and under "" those of any other.
-    original: dict[str, dict[str, Any]] = field(default_factory=dict)
+    original: dict[str, Values] = field(default_factory=dict)
+    notes: dict[str, None] = field(default_factory=dict)  # Each once, in order.
     # For each of the user's layers: what it gives, and the draft as it then was.
     layers: list[tuple[list[_Given], "_Draft"]] = field(default_factory=list)
 
@@ -161,10 +171,11 @@ class _Draft:
         shared = flatten(unflatten(self.shared))
         self.original = {name: shared | own for name, own in {"": {}, **self.conditions}.items()}
 
-    def start_from_stored(self, conditions: Mapping[str, Settings]) -> None:
-        """Begin with stored conditions, whose values the user's layers replace."""
-        self.conditions = {name: {} for name in conditions}
-        self.original = self.stored = {name: flatten(each) for name, each in conditions.items()}
+    def start_from_stored(self, cells: Mapping[Cell, Settings]) -> None:
+        """Begin with stored settings, whose values the user's layers replace."""
+        self.tasks = tuple(dict.fromkeys(task for task, _ in cells))
+        self.conditions = {name: {} for _, name in cells}
+        self.stored = {cell: flatten(each) for cell, each in cells.items()}
 
     def apply_preset(self, name: Value) -> None:
         """Lay on a preset, after the one that it starts from."""
@@ -193,21 +204,56 @@ class _Draft:
         if "name" in layer:
             self.name = checked_name(layer["name"], "name")
         if "tasks" in layer:
-            self.tasks = values.tasks(layer["tasks"])
+            given += self._set_tasks(layer["tasks"])
         if "seeds" in layer:
             self.seeds = values.seeds(layer["seeds"])
         if "conditions" in layer:
-            self.conditions = _conditions(layer["conditions"])
+            self.conditions = _conditions(layer["conditions"], "conditions")
             given += [_Given(key, name) for name, own in self.conditions.items() for key in own]
         self._track(given)
-        if "conditions" in layer:
-            return
+        of_tasks = {task: self.of_tasks.get(task, {}).get("", {}) for task in self.tasks}
         for key in settings:
-            if self.conditions and all(key in own for own in self.conditions.values()):
+            for group, owners in {"conditions": self.conditions, "tasks": of_tasks}.items():
+                if group not in layer and owners and all(key in own for own in owners.values()):
+                    raise BadInput(
+                        f"{key}: would change nothing, since each {group[:-1]} "
+                        f"({', '.join(owners)}) sets its own; set {group}.NAME.{key}"
+                    )
+            if "tasks" not in layer and (keeping := [k for k in of_tasks if key in of_tasks[k]]):
+                self.notes[f"note: {key} stays the task's own on {', '.join(keeping)}"] = None
+
+    def _set_tasks(self, value: Value) -> list[_Given]:
+        """A mapping replaces what tasks have of their own. A list only chooses among them."""
+        if not isinstance(value, dict):
+            self.tasks = values.tasks(value)
+            return []
+        self.tasks, self.of_tasks = values.tasks(list(value)), {}
+        if len(self.tasks) != len(value):
+            raise BadInput("tasks: give each task a key of its own, as in `walker-walk: {}`")
+        pairs = zip(self.tasks, value.values(), strict=True)
+        return [given for task, own in pairs for given in self._give_task(task, own)]
+
+    def _give_task(self, task: str, value: Value) -> list[_Given]:
+        where = f"tasks.{task}"
+        if not isinstance(layer := value or {}, dict):
+            raise BadInput(f"{where}: expected settings, as in {{steps: 500000}}, or {{}} for none")
+        found = {
+            "": _settings(
+                {k: v for k, v in layer.items() if k.lower() != "conditions"}, f"{where}."
+            )
+        }
+        for key in (key for key in layer if key.lower() == "conditions"):
+            found |= _conditions(layer[key], f"{where}.conditions")
+        given = [_Given(key, name, task) for name, own in found.items() for key in own]
+        for each in given:
+            if each.key == "labeller":
                 raise BadInput(
-                    f"{key}: would change nothing, since each condition "
-                    f"({', '.join(self.conditions)}) sets its own; set conditions.NAME.{key}"
+                    f"{each}: a condition has one labeller on all tasks, since the report compares "
+                    "it across them; make two conditions, or two experiments"
                 )
+            own = self.of_tasks.setdefault(task, {}).setdefault(each.condition, {})
+            own[each.key] = found[each.condition][each.key]
+        return given
 
     def change(self, change: str) -> None:
         """Lay on one `--set KEY=VALUE`."""
@@ -219,20 +265,65 @@ class _Draft:
         value = text if prose else yaml_text.parse(text, f"--set {key[:100]}")
         if _spelled(key) == "preset":
             raise BadInput("--set preset: give the preset in place of the spec, or in the file")
-        if not _spelled(key).startswith("conditions."):
+        task, rest, where = "", key, f"--set {key[:100]}"
+        if _spelled(rest).startswith("tasks."):
+            task, rest = _owner(rest, self.tasks, where)
+        name = ""
+        if _spelled(rest).startswith("conditions."):
+            name, rest = _owner(rest, list(self.conditions) or [self._only_condition()], where)
+        own: Layer = {rest: value}
+        if task:
+            self._track(self._give_task(task, {"conditions": {name: own}} if name else own))
+        elif name:
+            settings = _settings(own, f"conditions.{name}.")
+            self.conditions.setdefault(name, {}).update(settings)
+            self._track(_Given(key, name) for key in settings)
+        else:
             self.apply({_spelled(key): value})
-            return
-        rest = key.partition(".")[2]
-        known = list(self.conditions) or [self._only_condition()]
-        names = [name for name in known if rest.startswith(f"{name}.")]
-        if not names:
-            raise BadInput(
-                f"--set {key[:100]}: expected conditions.NAME.KEY, for a NAME of {', '.join(known)}"
-            )
-        name = max(names, key=len)
-        own = _settings({rest[len(name) + 1 :]: value}, f"conditions.{name}.")
-        self.conditions.setdefault(name, {}).update(own)
-        self._track(_Given(key, name) for key in own)
+
+    def own(self, task: str, condition: str, swept: Values | None = None) -> Values:
+        """What a written condition has on a task, in the place of shared values."""
+        of_task = self.of_tasks.get(task, {})
+        own = of_task.get("", {}) | (swept or {}) | self.conditions.get(condition, {})
+        return own | of_task.get(condition, {})
+
+    def written_keys(self) -> set[str]:
+        """Those of the user's shared values, of the sweep, and of all conditions and tasks."""
+        keys = (given.key for given in self._given_to_tasks())
+        return self.typed.union(self.sweep, keys, *self.conditions.values())
+
+    def _given_to_tasks(self) -> Iterator[_Given]:
+        for task in self.tasks:
+            for name, own in self.of_tasks.get(task, {}).items():
+                yield from (_Given(key, name, task) for key in own)
+
+    def _unlike_tasks(self) -> dict[str, str]:
+        """For each task, the first whose settings are written as its own are."""
+        written = [self.of_tasks.get(task, {}) for task in self.tasks]
+        if self.stored:
+            return {task: task for task in self.tasks}
+        return {
+            k: self.tasks[written.index(own)] for k, own in zip(self.tasks, written, strict=True)
+        }
+
+    def refuse_ambiguity(self) -> None:
+        """Refuse a task's value that a condition or the sweep contradicts."""
+        names = self._written_conditions()
+        for given in self._given_to_tasks():
+            key, of_task = given.key, self.of_tasks[given.task]
+            if given.condition and given.condition not in names:
+                hint = did_you_mean(given.condition, names, "; name it under `conditions` too")
+                raise BadInput(f"{given}: no condition {quoted(given.condition)}{hint}")
+            if key in self.sweep and key not in self.conditions.get(given.condition, ()):
+                raise BadInput(f"{given}: is swept too; leave it out of the task or of the sweep")
+            for name, own in () if given.condition else self.conditions.items():
+                if own.get(key, of_task[""][key]) != of_task[""][key] and key not in of_task.get(
+                    name, ()
+                ):
+                    raise BadInput(
+                        f"{given}: conditions.{name} sets it too; say which value holds where they "
+                        f"meet, as {given._replace(condition=name)}"
+                    )
 
     def refuse_idle(self) -> None:
         """Refuse a setting that the user has changed, and that no run it is given to uses.
@@ -246,90 +337,130 @@ class _Draft:
                     raise idle.refusal(str(given), given.key, runs)
 
     def _track(self, new: Iterable[_Given]) -> None:
-        if self.original:  # Until then the layers are presets.
+        if self.original or self.stored:  # Until then the layers are presets.
             self.layers.append((list(new), deepcopy(replace(self, layers=[]))))
 
     def _is_idle(self, given: _Given) -> bool:
         key, is_changed = given.key, False
-        for name, flat in islice(self._runs_with(given), MOST_CONDITIONS):  # More are refused.
+        most = MOST_CONDITIONS * len(self.tasks)  # More are refused.
+        for cell, flat in islice(self._runs_with(given), most):
             if uses(settings_from(flat), key):
                 return False
-            original = self.original.get(name) or self.original[""]
+            original = self.stored.get(cell) or self.original.get(cell[1]) or self.original[""]
             is_same = key in original and flat[key] == original[key]
             is_changed |= not is_same and (key, flat[key]) not in OFF.items()
         return is_changed
 
-    def _runs_with(self, given: _Given) -> Iterator[tuple[str, dict[str, Any]]]:
-        """The name and the values of each condition that has the setting from that place."""
-        key = given.key
-        conditions = self.conditions or {"": {}}
-        if given.condition:
-            names = [given.condition] if key in conditions.get(given.condition, ()) else []
-        elif given.is_swept == (key in self.sweep):
-            names = [name for name, own in conditions.items() if key not in own]
-        else:  # A later layer has replaced it.
-            names = []
-        for name in names:
-            for each in product(*self.sweep.values()):
-                swept = dict(zip(self.sweep, each, strict=True))
-                yield name, self.stored.get(name, {}) | self.shared | swept | conditions[name]
+    def _runs_with(self, given: _Given) -> Iterator[tuple[Cell, Values]]:
+        """Each task and written condition that has the setting from that place, with its values."""
+        tasks = dict.fromkeys(self._unlike_tasks().values())
+        names = self._written_conditions()
+        for task, name in product([given.task] if given.task in self.tasks else tasks, names):
+            if self._source(given.key, task, name) == given:
+                below = self.stored.get((task, name), {}) | self.shared
+                for each in product(*self.sweep.values()):
+                    swept = dict(zip(self.sweep, each, strict=True))
+                    yield (task, name), below | self.own(task, name, swept)
+
+    def _source(self, key: str, task: str, name: str) -> _Given:
+        """The place from which a written condition has a setting, on a task."""
+        of_task = self.of_tasks.get(task, {})
+        if key in of_task.get(name, ()):
+            return _Given(key, name, task)
+        if key in self.conditions.get(name, ()):
+            return _Given(key, name)
+        if key in of_task.get("", ()):
+            return _Given(key, task=task)
+        return _Given(key, is_swept=key in self.sweep)
 
     def unchecked(self) -> Spec:
         """With each value of each part somewhere among its conditions, and nothing imported."""
         swept = {key: each for key, each in self.sweep.items() if key in CHOICES}
-        runs = (
-            self.shared | dict(zip(swept, each, strict=True)) | own
-            for own in self.conditions.values() or [{}]
-            for each in product(*swept.values())
-        )
-        conditions = enumerate(map(unflatten, islice(runs, MOST_CONDITIONS)))
-        return Spec(self.name, self.tasks, self.seeds, {str(k): v for k, v in conditions})
+        names = self._written_conditions()
+        cells = {}
+        for task, like in self._unlike_tasks().items():
+            runs = islice(product(names, *swept.values()), MOST_CONDITIONS if task == like else 1)
+            for place, (name, *each) in enumerate(runs):
+                own = self.own(task, name, dict(zip(swept, each, strict=True)))
+                cells[task, str(place)] = unflatten(self.shared | own)
+        return Spec(self.name, self.seeds, cells)
 
     def resolve(self) -> Spec:
         """The spec that the layers come to, checked."""
-        kind = kind_of_task(self.tasks[0])
-        crossed = Crossed(self.conditions)
+        self.refuse_ambiguity()
+        kind, like = kind_of_task(self.tasks[0]), self._unlike_tasks()
+        unlike = list(dict.fromkeys(like.values()))
+        crossed = Crossed({name: (name, {}) for name in self._written_conditions()})
         if self.sweep:
-            crossed = cross(kind, self.conditions, self.sweep, self.shared)
-        named = crossed.conditions
-        refuse_foreign_keys(kind, self.typed.union(self.sweep, *named.values()), self.sharing)
-        conditions, spread = {}, set()
-        notes: dict[str, None] = {}
-        for name, own in (named or {self._only_condition(): {}}).items():
-            asked, fitted = settings_from(self.shared | own), dict[str, Any]()
-            if "checkpoint_steps" not in self.typed.union(own):  # A checkpoint ends the episode.
-                fitted["checkpoint_steps"] = max(asked.checkpoint_steps, asked.time_limit())
+
+            def on_tasks(name: str, swept: Values) -> list[Settings]:
+                return [settings_from(self.shared | self.own(task, name, swept)) for task in unlike]
+
+            crossed = cross(kind, self.conditions, self.sweep, on_tasks)
+        refuse_foreign_keys(kind, self.written_keys(), self.sharing)
+        found, spread = {}, set()
+        for task, (title, (name, swept)) in product(unlike, crossed.conditions.items()):
+            own = self.own(task, name, swept)
+            found[task, title] = self._fitted(own)
             if "rounds.every" not in self.shared | own:
-                fitted["rounds.every"] = spread_interval(asked)
-                spread.add(name)
-            for key, switch in displaced_switches(asked):
-                if switch.key not in self.typed and switch.key not in own:
-                    fitted[switch.key] = switch.off
-                    path = attrgetter(key)(asked)
-                    notes[f"note: {switch.name} is turned off wherever {key} is {path}"] = None
-            if query_lacks_model(asked) and "rounds.query" not in self.typed.union(own):
-                fitted["rounds.query"] = "uniform"
-            conditions[name] = _without_idle_arguments(settings_from(self.shared | own | fitted))
-            if problem := next(kind.problems(conditions[name]), None):
-                raise BadInput(f"{problem} (in condition {name})" if named else problem)
+                spread.add((task, title))
+            if problem := next(kind.problems(found[task, title]), None):
+                place = [f"in condition {title}"] * bool(self.conditions or self.sweep)
+                place += [f"on {task}"] * (len(unlike) > 1)
+                raise BadInput(f"{problem} ({' '.join(place)})" if place else problem)
+        cells = list(product(self.tasks, crossed.conditions))
         spec = Spec(
             self.name,
-            self.tasks,
             self.seeds,
-            conditions,
+            {(task, title): found[like[task], title] for task, title in cells},
             **self.sharing,
             preset=self.preset,
             unswept=frozenset(crossed.unswept),
-            spread=frozenset(spread),
-            warnings=(*notes, *condition_warnings(kind, conditions)),
+            spread=frozenset(
+                (task, title) for task, title in cells if (like[task], title) in spread
+            ),
+            has_task_settings=bool(self.of_tasks),
         )
         check_sharing(spec)
         refuse_idle_labels(spec)
         self.refuse_idle()
-        return spec
+        return replace(spec, warnings=(*self.notes, *condition_warnings(kind, spec)))
+
+    def _fitted(self, own: Values) -> Settings:
+        """The settings of one task and condition, with those that follow from the others."""
+        asked, fitted = settings_from(self.shared | own), dict[str, Any]()
+        if "checkpoint_steps" not in self.typed.union(own):  # A checkpoint ends the episode.
+            fitted["checkpoint_steps"] = max(asked.checkpoint_steps, asked.time_limit())
+        if "rounds.every" not in self.shared | own:
+            fitted["rounds.every"] = spread_interval(asked)
+        for key, switch in displaced_switches(asked):
+            if switch.key not in self.typed and switch.key not in own:
+                fitted[switch.key] = switch.off
+                path = attrgetter(key)(asked)
+                self.notes[f"note: {switch.name} is turned off wherever {key} is {path}"] = None
+        if query_lacks_model(asked) and "rounds.query" not in self.typed.union(own):
+            fitted["rounds.query"] = "uniform"
+        return _without_idle_arguments(settings_from(self.shared | own | fitted))
+
+    def _written_conditions(self) -> list[str]:
+        """A sweep alone is crossed with one that has no name."""
+        return list(self.conditions) or ["" if self.sweep else self._only_condition()]
 
     def _only_condition(self) -> str:
         return kind_of_task(self.tasks[0]).condition_name(unflatten(self.shared))
+
+
+def _owner(key: str, names: Sequence[str], where: str) -> tuple[str, str]:
+    """The NAME and the KEY of `tasks.NAME.KEY` or `conditions.NAME.KEY`. Either may have dots."""
+    group, _, rest = key.partition(".")
+    found = [name for name in names if rest.startswith(f"{name}.")]
+    found = found or [k for k in names if _spelled(rest[: len(k) + 1]) == _spelled(f"{k}.")]
+    if not found:
+        raise BadInput(
+            f"{where}: expected {group.lower()}.NAME.KEY, for a NAME of {', '.join(names)}"
+        )
+    name = max(found, key=len)
+    return name, rest[len(name) + 1 :]
 
 
 def _without_idle_arguments(settings: Settings) -> Settings:
@@ -366,20 +497,20 @@ def _layer(text: bytes, origin: str) -> Layer:
     return _once(((_spelled(key), inner) for key, inner in value.items()), "")
 
 
-def _conditions(value: Value) -> dict[str, dict[str, Any]]:
+def _conditions(value: Value, where: str) -> dict[str, Values]:
     if not isinstance(value, dict) or not value:
-        raise BadInput("conditions: expected names with settings, as in `noisy: {labeller: noisy}`")
+        raise BadInput(f"{where}: expected names with settings, as in `noisy: {{labeller: noisy}}`")
     if len(value) > MOST_CONDITIONS:
-        raise BadInput(f"conditions: more than {MOST_CONDITIONS:,}, which is the limit")
+        raise BadInput(f"{where}: more than {MOST_CONDITIONS:,}, which is the limit")
     # Names become folders, and some file systems don't tell letter cases apart.
-    _once(((checked_name(name, "conditions").lower(), None) for name in value), "conditions.")
+    _once(((checked_name(name, where).lower(), None) for name in value), f"{where}.")
     conditions = {}
     for name, own in value.items():
         if not isinstance(own, dict):
             raise BadInput(
-                f"conditions.{name}: expected settings, as in {{labeller: noisy}}, or {{}} for none"
+                f"{where}.{name}: expected settings, as in {{labeller: noisy}}, or {{}} for none"
             )
-        conditions[name] = _settings(own, f"conditions.{name}.")
+        conditions[name] = _settings(own, f"{where}.{name}.")
     return conditions
 
 
@@ -405,7 +536,7 @@ def _settings(
             elif key in TYPES:
                 yield key, read(key, value, where + key)
             elif key in _GRID_KEYS:
-                raise BadInput(f"{where}{key}: is the same for all conditions; move it to the top")
+                raise BadInput(f"{where}{key}: is the same for all runs; move it to the top")
             elif key not in GROUPS:
                 shown = where + prefix + quoted(written)[1:-1]
                 raise values.unknown_key(key, shown, _GRID_KEYS)

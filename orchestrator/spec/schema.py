@@ -27,7 +27,8 @@ GRID_MEANINGS = {
     "preset": f"The preset whose values the file starts from. By default, `{DEFAULT_PRESET}`, "
     "which changes no setting.",
     "tasks": "dm_control's tasks, as in `walker-walk`; Meta-World's, as in "
-    "`metaworld-window-open`; your own, as `gym:ID` or `module:name`; or `bandit` alone.",
+    "`metaworld-window-open`; your own, as `gym:ID` or `module:name`; or `bandit` alone. "
+    "It is a list, or a mapping from each task to its own settings.",
     "seeds": "Which seeds to run: `0-4`, `[1, 5, 9]` or `[3]`. "
     "A bare `3` is refused, since it could be a count.",
     "conditions": "The variants to compare, by name, each with the settings in which it differs. "
@@ -59,10 +60,13 @@ def spec_schema() -> Schema:
     task = {"anyOf": [{"enum": [*listed_tasks(), "bandit"]}, {"type": "string"}]}
     lists = {key: {"type": ["array", "string"], "items": _reference(key)} for key in TYPES}
     settings = _settings({key: _reference(key) for key in TYPES})
+    of_all = [key for key in GRID_MEANINGS if key not in ("conditions", "args")] + ["labeller"]
+    own = {"allOf": [{"$ref": "#"}], "propertyNames": {"not": {"enum": of_all}}}
+    by_task = {"type": "object", "additionalProperties": {"anyOf": [own, {"type": "null"}]}}
     grid: dict[str, Schema] = {
         "name": {"type": ["string", "number"]},
         "preset": {"enum": presets()},
-        "tasks": {"anyOf": [task, {"type": "array", "items": task}]},
+        "tasks": {"anyOf": [task, {"type": "array", "items": task}, by_task]},
         "seeds": {"anyOf": [{"type": ["array", "string"]}, {"const": 0}]},
         "conditions": {"type": "object", "additionalProperties": settings},
         "sweep": _settings(lists),

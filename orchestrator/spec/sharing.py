@@ -69,9 +69,9 @@ class SharedFolders:
         for stage in plan.stages.values():
             if stage.id.startswith(SHARED) and stage.kind != "render":
                 folder = stage.id.rpartition("/")[0]
-                runs = {plan.runs[name].condition: plan.runs[name] for name in stage.runs}
-                for run in runs.values():
-                    name = self._name(stage.kind, run, spec.conditions[run.condition])
+                runs = map(plan.runs.__getitem__, stage.runs)
+                for run in {(run.task, run.condition): run for run in runs}.values():
+                    name = self._name(stage.kind, run, spec.of(run))
                     self._stored.setdefault((name, run.condition), folder)
                     self._stored.setdefault((name, None), folder)
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
@@ -13,6 +13,7 @@ from orchestrator.spec.kinds.base import ExperimentKind
 from orchestrator.spec.resolved import checked_name
 from orchestrator.store.redaction import redacted
 from pbrl.labellers import condition_name
+from pbrl.settings import Settings
 
 MOST_CONDITIONS = 1000
 
@@ -23,7 +24,8 @@ Values = dict[str, Any]  # Some settings, by their dotted keys.
 class Crossed:
     """What a sweep comes to."""
 
-    conditions: dict[str, Values] = field(default_factory=dict)  # What each has of its own.
+    # For each, the written condition that it comes from, and its swept values.
+    conditions: dict[str, tuple[str, Values]] = field(default_factory=dict)
     unswept: set[str] = field(default_factory=set)  # Those that ignore a swept setting.
 
 
@@ -31,9 +33,12 @@ def cross(
     kind: ExperimentKind,
     conditions: Mapping[str, Values],
     sweep: Mapping[str, Sequence[Any]],
-    shared: Values,
+    on_tasks: Callable[[str, Values], Sequence[Settings]],
 ) -> Crossed:
-    """A condition is not swept over what it sets itself, or over what it ignores."""
+    """A condition is not swept over what it sets itself, or over what it ignores on all tasks.
+
+    `on_tasks` gives the settings that a written condition has with some swept values.
+    """
     if math.prod(map(len, sweep.values())) * max(1, len(conditions)) > MOST_CONDITIONS:
         raise BadInput(f"sweep: comes to more than {MOST_CONDITIONS:,} conditions, the limit")
     crossed = Crossed()
@@ -41,13 +46,13 @@ def cross(
     private = {key for key in sweep if any(redacted(key, each) != each for each in sweep[key])}
     for (name, own), values in product((conditions or {"": {}}).items(), product(*sweep.values())):
         swept = {key: value for key, value in zip(sweep, values, strict=True) if key not in own}
-        settings = usage.settings_from(shared | swept | own)
-        used = {key: value for key, value in swept.items() if usage.uses(settings, key)}
+        cells = on_tasks(name, swept)
+        used = {k: v for k, v in swept.items() if any(usage.uses(each, k) for each in cells)}
         shown = {k: sweep[k].index(v) + 1 if k in private else v for k, v in used.items()}
         words = [name, *(name_word(key, value) for key, value in shown.items())]
-        title = "_".join(filter(None, words)) or kind.condition_name(settings)
+        title = "_".join(filter(None, words)) or kind.condition_name(cells[0])
         checked_name(title, "sweep: a condition's name")
-        if crossed.conditions.setdefault(title, used | own) != used | own:
+        if crossed.conditions.setdefault(title, (name, used)) != (name, used):
             raise BadInput(f"sweep: two conditions would be called {title}; write them out")
         if len(used) < len(swept):
             crossed.unswept.add(title)

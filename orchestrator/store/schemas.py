@@ -72,6 +72,13 @@ class EarlierRecord(TypedDict):
     values: Mapping[str, Any]  # Its arguments, and the settings that were changed after it.
 
 
+class TaskRecord(TypedDict):
+    """What a spec's `conditions` and `earlier` leave out, since it depends on the task."""
+
+    conditions: dict[str, Mapping[str, Any]]
+    earlier: dict[str, Sequence[EarlierRecord]]
+
+
 class SpecRecord(TypedDict):
     """A stored `Spec`."""
 
@@ -85,6 +92,7 @@ class SpecRecord(TypedDict):
     reuse: NotRequired[str | None]
     # Of each condition that has been made longer or forked, the latest first.
     earlier: NotRequired[Mapping[str, Sequence[EarlierRecord]]]
+    by_task: NotRequired[Mapping[str, TaskRecord]]  # Only if the tasks' settings differ.
 
 
 class RunRecord(TypedDict):

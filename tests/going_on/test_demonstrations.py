@@ -39,7 +39,7 @@ class Feet(Hands):
 
 
 def read(path, task):
-    (settings,) = tiny_spec(f"tasks={task}", "action_repeat=1").conditions.values()
+    (settings,) = tiny_spec(f"tasks={task}", "action_repeat=1").settings.values()
     rows, actions = random_rows(task, settings)
     return replay.read(path, task, settings, rows.observation.shape[1], actions)
 

@@ -12,7 +12,7 @@ from pbrl.settings.keys import DECLARATIONS, flatten
 from pbrl.training.rollout import Rollout
 from tests.labelling import HUMAN, cast, the_round
 from tests.orchestrator.spec.test_declarations import keys_of, other_value
-from tests.support import STUDY, series, stages
+from tests.support import STUDY, conditions_of, series, stages
 from workers.stages import training
 from workers.stages.attempts import attempt_stage
 
@@ -66,7 +66,7 @@ def test_a_change_holds_from_the_fork_on_and_the_past_keeps_its_settings(two_see
 @pytest.mark.slow
 def test_each_setting_is_refused_by_name_or_can_be_changed(two_seeds):
     user, spec = two_seeds, two_seeds.open().spec
-    settings = spec.conditions["oracle"]
+    settings = conditions_of(spec)["oracle"]
     flat, free = flatten(settings), []
     for key in keys_of(kind_of(spec)):
         declared = DECLARATIONS[key]

@@ -54,7 +54,7 @@ def test_each_proposal_and_fit_goes_on_from_the_latest_learner(tmp_path):
     chain = [s for s in experiment.plan.stages.values() if s.kind in ("propose", "reward")]
     assert "".join(f"{s.kind[0]}{s.round}" for s in chain) == "p1r1p2p3p4r2r3r4"
     assert all(before.id in after.parents for before, after in pairwise(chain))
-    (settings,) = experiment.spec.conditions.values()
+    (settings,) = experiment.spec.settings.values()
     assert kind_of(experiment.spec).count_stages(settings) == len(experiment.plan.stages)
     assert len(stages(experiment, "label")) == 4
 

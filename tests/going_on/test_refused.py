@@ -101,7 +101,7 @@ def test_of_two_forks_to_one_name_one_is_stored_whole(study, monkeypatch):
     assert "exists" in str(tries[7 if winner == 9 else 9].exception())
     stored = study.open("new")
     assert stored.id == tries[winner].result().id
-    assert [each.reward.epochs for each in stored.spec.conditions.values()] == [winner]
+    assert [each.reward.epochs for each in stored.spec.settings.values()] == [winner]
 
 
 def test_a_fork_that_has_lost_its_record_keeps_its_name_and_its_votes(study):

@@ -70,7 +70,7 @@ def test_an_example_s_spec_runs_and_each_condition_differs(tmp_path, name):
 def test_forked_or_extended_it_goes_on_as_if_it_had_never_been_saved(tmp_path, name):
     def alone(rounds):
         spec = small_spec(name, rounds)
-        return replace(spec, conditions=dict([*spec.conditions.items()][-1:]))
+        return spec.only(spec.tasks, spec.conditions[-1:])
 
     first = digests(experiment := submit(LocalStore(tmp_path), alone(2)))
     assert digests(fork(experiment, "fork", 2)) == first
@@ -116,7 +116,7 @@ def test_a_mixture_of_examples_and_our_variants_is_killed_and_resumed_to_the_sam
 
 
 def settings_with(*changes):
-    (settings,) = tiny_spec(PENDULUM, "reed.objective=none", *changes).conditions.values()
+    (settings,) = tiny_spec(PENDULUM, "reed.objective=none", *changes).settings.values()
     return settings
 
 

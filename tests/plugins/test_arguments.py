@@ -11,7 +11,7 @@ from orchestrator.spec.reader import read_spec
 from pbrl.envs import make_env
 from tests.commands import mlflow_runs
 from tests.plugins.test_methods import METHODS, QUICK
-from tests.support import finished, series, tiny, tiny_spec
+from tests.support import conditions_of, finished, series, tiny, tiny_spec
 
 PAYING = f"tasks={METHODS}:Paying"
 EVERY_KIND = (
@@ -70,7 +70,7 @@ def test_a_return_is_normalised_by_that_of_the_task_with_the_same_arguments():
 
 def test_a_registered_task_takes_arguments():
     def fall(*changes):
-        env = make_env("gym:Pendulum-v1", tiny_spec(*changes).conditions["oracle"])
+        env = make_env("gym:Pendulum-v1", conditions_of(tiny_spec(*changes))["oracle"])
         before = env.reset(0)[2]
         return env.step(np.zeros(1)).observation[2] - before
 
@@ -111,7 +111,7 @@ def test_a_file_s_arguments_keep_their_types_and_their_case(tmp_path):
         "preset: smoke\nargs:\n  task: {N: 3, lr: 1e-3, name: '3', on: true, sizes: [1, 2], "
         "nothing: null, table: {a.b: 1}}"
     )
-    (settings,) = read_spec("spec.yaml").conditions.values()
+    (settings,) = read_spec("spec.yaml").settings.values()
     assert repr(dict(sorted(settings.arguments("task").items()))) == repr(
         {
             "N": 3,

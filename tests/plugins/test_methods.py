@@ -14,7 +14,16 @@ from orchestrator.results.tracking.projection import Projection
 from pbrl.plugins import Unusable, state
 from tests.commands import mlflow_runs
 from tests.labelling import table
-from tests.support import drive, finished, finished_copy, series, stages, tiny, tiny_spec
+from tests.support import (
+    conditions_of,
+    drive,
+    finished,
+    finished_copy,
+    series,
+    stages,
+    tiny,
+    tiny_spec,
+)
 
 METHODS = "tests.plugins.methods"
 SOURCE = Path(__file__).with_name("methods.py")
@@ -137,7 +146,7 @@ def test_a_fault_that_no_trial_meets_fails_its_run_and_names_its_line(tmp_path):
 @pytest.mark.parametrize("key", ["reward.network", "reward.learner"])
 def test_reed_gives_way_to_an_own_model_unless_the_spec_asks_for_both(key):
     spec = tiny_spec(f"{key}={METHODS}:Linear")
-    assert spec.conditions["oracle"].reed.objective == "none"
+    assert conditions_of(spec)["oracle"].reed.objective == "none"
     assert [note for note in spec.warnings if "REED" in note and key in note]
     with pytest.raises(BadInput, match=r"reed\.objective"):
         tiny_spec(f"{key}={METHODS}:Linear", "reed.objective=simsiam")
@@ -145,7 +154,7 @@ def test_reed_gives_way_to_an_own_model_unless_the_spec_asks_for_both(key):
 
 def test_reed_stays_on_in_the_conditions_that_have_our_model():
     spec = tiny_spec("conditions={ours: {}, mine: {reward.learner: '" + METHODS + ":Linear'}}")
-    assert {name: each.reed.objective != "none" for name, each in spec.conditions.items()} == {
+    assert {name: each.reed.objective != "none" for name, each in conditions_of(spec).items()} == {
         "ours": True,
         "mine": False,
     }

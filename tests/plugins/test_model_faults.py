@@ -195,7 +195,7 @@ def test_a_learner_with_one_member_cannot_disagree_with_itself(setting):
 
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_a_recurrent_reward_exports_without_a_warning_and_gives_the_same_rewards():
-    (settings,) = spec_with("learner", "LooksBack").conditions.values()
+    (settings,) = spec_with("learner", "LooksBack").settings.values()
     rows, actions = trials.random_rows("gym:Pendulum-v1", settings)
     model = RewardModel(LearnerSetup(3, 1, "preference", CPU, settings), seed=0)
     windows = torch.tensor(rows.observation[:20]).view(5, 4, 3), torch.zeros(5, 4, 1)
@@ -222,9 +222,9 @@ def test_a_state_from_the_cpu_moves_with_its_run_except_for_scalars():
 
 
 def test_an_agent_and_a_learner_on_a_card_keep_their_cpu_tensors_there():
-    (settings,) = spec_with("agent", "KeepsATensorOnTheCpu").conditions.values()
+    (settings,) = spec_with("agent", "KeepsATensorOnTheCpu").settings.values()
     agent = AgentPart(AgentSetup(3, 1, False, CARD, settings), seed=0).copy()
 
-    (settings,) = spec_with("learner", "KeepsATensorOnTheCpu").conditions.values()
+    (settings,) = spec_with("learner", "KeepsATensorOnTheCpu").settings.values()
     model = RewardModel(LearnerSetup(3, 1, "preference", CARD, settings), seed=0)
     assert agent.agent.updates.device == model.copy(to_train=True).learner.updates.device == CPU

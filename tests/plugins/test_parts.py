@@ -16,7 +16,17 @@ from orchestrator.store.base import LocalStore
 from tests.commands import mlflow_runs, tiny_arguments
 from tests.labelling import table
 from tests.plugins.test_environments import PARTS
-from tests.support import TINY, drive, finished, outcome, series, stages, tiny, tiny_spec
+from tests.support import (
+    TINY,
+    conditions_of,
+    drive,
+    finished,
+    outcome,
+    series,
+    stages,
+    tiny,
+    tiny_spec,
+)
 
 PLAIN = "reed.objective=none"
 
@@ -114,7 +124,7 @@ def test_a_run_tries_its_parts_once_and_gives_their_warnings(pbrl, no_tracker, m
 
 def test_teachers_of_one_name_in_two_modules_are_two_conditions():
     spec = tiny_spec("sweep.labeller=[a:Teacher, b.c.Teacher]")
-    assert {k: v.labeller for k, v in spec.conditions.items()} == {
+    assert {k: v.labeller for k, v in conditions_of(spec).items()} == {
         "a.Teacher": "a:Teacher",
         "b.c.Teacher": "b.c:Teacher",
     }

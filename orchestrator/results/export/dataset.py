@@ -49,7 +49,7 @@ def files(
 ) -> dict[str, bytes]:
     """Of all the runs of this one's task and condition. None before their first closed round."""
     experiment = results.experiment
-    settings = experiment.spec.conditions[run.condition]
+    settings = experiment.spec.of(run)
     feedback = feedback_of(settings)
     table = getattr(results, feedback.table)
     labels = table[(table.task == run.task) & (table.condition == run.condition)]

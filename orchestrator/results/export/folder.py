@@ -119,7 +119,7 @@ def _folder(run: Run) -> str:
 def _write_models(
     experiment: Experiment, run: Run, stage: Stage, out: Path, index: ExportIndex, kept: ExportIndex
 ) -> None:
-    folder, settings = _own_folder(run), experiment.spec.conditions[run.condition]
+    folder, settings = _own_folder(run), experiment.spec.of(run)
     files = {}
     try:
         for name, program in _programs(experiment, stage):

@@ -36,7 +36,7 @@ def play(
 ) -> dict[str, Any]:
     """Evaluate the first run that matches `only`, and film its first episode into `out`."""
     run, stage = _chosen(experiment, only, number)
-    settings = experiment.spec.conditions[run.condition]
+    settings = experiment.spec.of(run)
     first, outcomes = _episodes(experiment, run, stage, episodes or settings.eval_episodes)
     if out:
         try:
@@ -106,7 +106,7 @@ def _episodes(
     policy = models.read_policy(experiment, stage)
     streams = Streams(run.seed, run.scope(run.task))
     with explained(run.task), closing(Rollout()) as rollout:
-        rollout.begin(run.task, experiment.spec.conditions[run.condition], streams, 0)
+        rollout.begin(run.task, experiment.spec.of(run), streams, 0)
         first = rollout.play(policy, 0)
         outcomes = [Outcome(float(sum(first.true_reward)), rollout.succeeded)]
         outcomes += [rollout.evaluate(policy, episode) for episode in range(1, count)]
@@ -114,7 +114,7 @@ def _episodes(
 
 
 def _video(experiment: Experiment, run: Run, rows: Transitions, size: int) -> bytes:
-    settings = experiment.spec.conditions[run.condition]
+    settings = experiment.spec.of(run)
     scene = episode_scene(run.task, rows)
     with explained(run.task):
         (video,) = filter(None, film(run.task, settings, size, [scene], _FRAMES_A_SECOND))
@@ -124,7 +124,7 @@ def _video(experiment: Experiment, run: Run, rows: Transitions, size: int) -> by
 def short_video(experiment: Experiment, run: Run, stage: Stage) -> bytes:
     """The start of an episode under a stage's policy. All of a run's policies start alike."""
     rows, _ = _episodes(experiment, run, stage, 1)
-    shown = rows[: experiment.spec.conditions[run.condition].agent_steps(_SHORT_STEPS)]
+    shown = rows[: experiment.spec.of(run).agent_steps(_SHORT_STEPS)]
     return _video(experiment, run, shown, _SHORT_PIXELS)
 
 

@@ -8,11 +8,10 @@ from typing import Any
 
 from orchestrator.spec import usage
 from orchestrator.spec.kinds import kind_of
-from orchestrator.spec.resolved import Spec
+from orchestrator.spec.resolved import Spec, in_common
 from orchestrator.spec.sweeps import Values, name_word
 from orchestrator.store.redaction import redacted
 from pbrl.labellers import labeller_of
-from pbrl.settings import Settings
 from pbrl.settings.keys import flatten
 
 
@@ -29,7 +28,9 @@ def positions(spec: Spec) -> dict[str, Position]:
 
     If none were written, the swept settings that are no numbers tell the methods apart.
     """
-    parsed = {name: _parsed(name, settings) for name, settings in spec.conditions.items()}
+    cells = {name: list(spec.across_tasks(name).values()) for name in spec.conditions}
+    common = {name: in_common(map(flatten, cells[name])) for name in cells}  # No task's is an axis.
+    parsed = {name: _parsed(name, common[name]) for name in cells}
     seen: dict[tuple[str, str], set[str]] = defaultdict(set)
     for written, swept in parsed.values():
         for key, value in swept.items():
@@ -38,13 +39,14 @@ def positions(spec: Spec) -> dict[str, Position]:
     axes = dict.fromkeys(key for (_, key), values in seen.items() if len(values) > 1)
 
     found: dict[str, Position] = {}
-    for name, settings in spec.conditions.items():
+    for name, (first, *others) in cells.items():
         written, swept = parsed[name]
         words = [written, *(name_word(key, each) for key, each in swept.items() if key not in axes)]
-        method = "_".join(filter(None, words)) or kind_of(spec).condition_name(settings)
+        method = "_".join(filter(None, words)) or kind_of(spec).condition_name(first)
         # One that sets an axis itself lies at its own value, unless it learns from the task reward.
-        own = flatten(settings) if labeller_of(settings).gives_labels else {}
-        values = {key: own[key] for key in axes if key in own and usage.uses(settings, key)} | swept
+        own = common[name] if labeller_of(first).gives_labels else {}
+        used = (k for k in axes if k in own and any(usage.uses(s, k) for s in (first, *others)))
+        values = {key: own[key] for key in used} | swept
         position = Position(method, {k: redacted(k, values[k]) for k in axes if k in values})
         found[name] = Position(name, position.values) if position in found.values() else position
     return found
@@ -75,9 +77,9 @@ def shown(value: object) -> str:
     return f"{value:.10g}" if isinstance(value, float) else str(value)
 
 
-def _parsed(name: str, settings: Settings) -> tuple[str, Values]:
+def _parsed(name: str, settings: Values) -> tuple[str, Values]:
     """The start of a name, and the settings whose words follow it."""
-    words = {name_word(key, value): (key, value) for key, value in flatten(settings).items()}
+    words = {name_word(key, value): (key, value) for key, value in settings.items()}
     swept: Values = {}
     while ends := [word for word in words if f"_{name}".endswith(f"_{word}")]:
         word = max(ends, key=len)

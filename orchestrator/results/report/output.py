@@ -215,7 +215,7 @@ def render_page(report: Report[StudyT], study: StudyT, sections: Sequence[Sectio
         undefined=jinja2.StrictUndefined,
     )
     templates.filters |= {"redact": study.redact, "heading": lambda part: _title(part, study)}
-    conditions, results = study.spec.conditions, study.results
+    spec, results = study.spec, study.results
     experiment = results.experiment
     compared = experiment.parts if isinstance(experiment, Comparison) else {"This": experiment}
     done = [stages for run, stages in results.done.items() if run.condition in study.labels]
@@ -224,9 +224,13 @@ def render_page(report: Report[StudyT], study: StudyT, sections: Sequence[Sectio
         inference=inference,
         spec=study.spec,
         date=time.strftime("%Y-%m-%d %H:%M %Z"),
-        simulated=[name for name, each in conditions.items() if has_simulated_votes(each)],
-        modelled=[name for name, each in conditions.items() if has_model_votes(each)],
-        earlier={k: said for k, each in conditions.items() if (said := history.described(each))},
+        simulated={name: None for (_, name), v in spec.settings.items() if has_simulated_votes(v)},
+        modelled={name: None for (_, name), v in spec.settings.items() if has_model_votes(v)},
+        earlier={
+            spec.named(cell): said
+            for cell, each in spec.settings.items()
+            if (said := history.described(each))
+        },
         forks=[
             f"{name} is a fork of {origin['name']} at round {origin['round']}"
             for name, each in compared.items()
@@ -264,15 +268,16 @@ def _title(part: Part, study: Study) -> str:
 
 
 def _settings(spec: Spec) -> dict[str, str]:
-    """Each setting's value, by condition where they differ."""
-    by_condition = {name: kind_of(spec).parameters(each) for name, each in spec.conditions.items()}
+    """Each setting's value: by condition, by task or by both, where they differ."""
+    cells = {cell: kind_of(spec).parameters(each) for cell, each in spec.settings.items()}
     shown = {key: str(getattr(spec, key)) for key in ("replicates", "share_start", "reuse")}
     # A condition has only the arguments that it was given.
-    for key in dict.fromkeys(key for settings in by_condition.values() for key in settings):
-        values = {
-            name: str(redacted(key, each[key])) if key in each else "not given"
-            for name, each in by_condition.items()
-        }
-        first, *others = set(values.values())
-        shown[key] = "; ".join(f"{k}: {value}" for k, value in values.items()) if others else first
+    for key in dict.fromkeys(key for settings in cells.values() for key in settings):
+        values = [str(redacted(key, v[key])) if key in v else "not given" for v in cells.values()]
+        for heading in ("", "{1}: ", "{0}: ", "{1} on {0}: "):  # The first that tells the value.
+            headings = [heading.format(*cell) for cell in cells]
+            lines = dict.fromkeys(map(str.__add__, headings, values))
+            if len(lines) == len(set(headings)):
+                break
+        shown[key] = "; ".join(lines)
     return shown

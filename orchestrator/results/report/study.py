@@ -82,19 +82,23 @@ class Study:
     def __init__(self, results: Results, options: Options | None = None) -> None:
         self.results, self.options = results, options or Options()
         stored = results.experiment.spec
-        self.redact = Redactor(stored.conditions.values())  # For text such as the user's errors.
+        self.redact = Redactor(stored.settings.values())  # For text such as the user's errors.
         self.labels: dict[str, str] = {}  # Of the chosen conditions, by their stored names.
         self.positions: dict[str, axes.Position] = {}
         for name, position in _chosen(results, self.options).items():
             self._add(name, position)
         self.axes = list(dict.fromkeys(k for each in self.positions.values() for k in each.values))
-        conditions = {label: stored.conditions[name] for name, label in self.labels.items()}
-        self.spec = replace(stored, conditions=conditions)
-        families = {self.method(name): each.labeller for name, each in conditions.items()}
+        cells = {
+            (task, label): settings
+            for name, label in self.labels.items()
+            for task, settings in stored.across_tasks(name).items()
+        }
+        self.spec = replace(stored, settings=cells)
+        families = {self.method(name): each.labeller for (_, name), each in cells.items()}
         self.places = dict(zip(families, figures.places(list(families.values())), strict=True))
 
         # Seeds that share stages are not independent, so replicates are used where there are some.
-        asking = (each for each in stored.conditions.values() if labeller_of(each).gives_labels)
+        asking = (each for each in stored.settings.values() if labeller_of(each).gives_labels)
         self.seeds_share_pairs = any(each.rounds.pairs_from != "own" for each in asking)
         by_replicate = (stored.share_start or self.seeds_share_pairs) and stored.replicates > 1
         self.unit = "replicate" if by_replicate else "run"  # What is one independent value.
@@ -176,7 +180,7 @@ class Study:
         unfinished = any(key in self.unfinished for key in counts)
         return text + " each" * (len(counts) > 1) + "; some runs unfinished" * unfinished
 
-    def rounds(self, condition: str) -> Sequence[int]:
+    def rounds(self, task: str, condition: str) -> Sequence[int]:
         """The steps at which it asks for labels."""
         return ()
 
@@ -190,10 +194,10 @@ class Study:
         """Label a condition and its method. No name hides a simulated crowd or mixed code."""
         method = self.renamed(name if name in self.options.rename else position.method)
         label = self.options.rename.get(name, name.replace(position.method, method, 1))
-        settings = self.results.experiment.spec.conditions[name]
+        cells = self.results.experiment.spec.across_tasks(name).values()
         marks = {
-            "(simulated)": has_simulated_votes(settings),
-            "(model-labelled)": has_model_votes(settings),
+            "(simulated)": any(map(has_simulated_votes, cells)),
+            "(model-labelled)": any(map(has_model_votes, cells)),
             MIXED_MARK: any(each["condition"] == name for each in self.results.status.mixed),
         }
         for mark, holds in marks.items():
@@ -228,10 +232,15 @@ class Study:
 
         A condition is ranked only among its `rivals`: those of its level with like episodes.
         """
-        rows, settings = [], self.spec.conditions
+        rows, cells = [], {name: self.spec.across_tasks(name) for name in self.spec.conditions}
+
+        def alike(ours: str, theirs: str) -> bool:
+            tasks = cells[ours].keys() & cells[theirs].keys()
+            return all(normalised.same_episodes(cells[ours][k], cells[theirs][k]) for k in tasks)
+
         for values, members in axes.levels(self.positions):
-            level, alike = self.words(values), normalised.same_episodes
-            like = {k: next(j for j in members if alike(settings[k], settings[j])) for k in members}
+            level = self.words(values)
+            like = {k: next(j for j in members if alike(k, j)) for k in members}
             for name in members:
                 episodes = f"episodes as in {self.method(like[name])}"
                 words = filter(None, [level, episodes * (len(set(like.values())) > 1)])

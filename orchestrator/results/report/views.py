@@ -129,7 +129,7 @@ def curves(study: Study, measures: Sequence[Measure], otherwise: str) -> Plot:
             axes.set_ylim(-0.03, 1.03)
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         add_count(axes, study.count_in({(task, k): len(units[task, k, title]) for k in names}))
-        rounds = {step for name in names for step in study.rounds(name)}
+        rounds = {step for name in names for step in study.rounds(task, name)}
         for step in rounds if len(rounds) <= _MOST_ROUND_LINES else ():
             axes.axvline(step, c="0.7", ls="--", lw=0.6, zorder=0, label="feedback round")
 

@@ -68,7 +68,7 @@ class Projection:
         self._client = connect(experiment.store)
         self._id = experiment_id(self._client, experiment)
         self._runs = TrackedRun.find_all(self._client, experiment, self._id, afresh=afresh)
-        self._redact = Redactor(experiment.spec.conditions.values())
+        self._redact = Redactor(experiment.spec.settings.values())
         self._attachments = Attachments(experiment, self._redact, tell)
         folder = layout.repairs(experiment.folder)
         repairs = records.load_all(experiment.store, folder, RepairRecord, skip_damaged=True)
@@ -124,13 +124,13 @@ class Projection:
             "task": task,
             "condition": condition,
             "share_start": spec.share_start,
-            **kind_of(spec).parameters(spec.conditions[condition]),
+            **kind_of(spec).parameters(spec.settings[task, condition]),
         }
         done = {run.id: self._experiment.plan.done(run.id, committed) for run in seeds}
         state = overall([run.state for run in seeds], experiment_state)
         finished = [done[run.id] for run in seeds if run.state == "done"]
         parent = self._parent(name, params, done, {"done": 0, "failed": len(finished)}.get(state))
-        parent.set_tags(self._past(condition))
+        parent.set_tags(self._past(task, condition))
         for run in seeds:
             self._tell(f"sending the metrics of {run.id}")
             with suppress(Damaged):  # The other seeds go on.
@@ -164,7 +164,7 @@ class Projection:
         own_params = {**params, "seed": run.seed, "replicate": run.replicate}
         tags = {PARENT_TAG: parent.id, _CODE_TAG: ",".join(run.code_versions)}
         child = self._find_or_create(run.id, own_params, tags, {run.id: done})
-        child.set_tags(tags | self._past(run.condition) | self._versions(done[-1:]))
+        child.set_tags(tags | self._past(run.task, run.condition) | self._versions(done[-1:]))
         new_stages = done[child.stages :]
         child.add_devices(devices(self._experiment, new_stages))
         parent.add_devices(child.devices)
@@ -228,9 +228,10 @@ class Projection:
                 found[re.sub(r"[^\w.-]", "_", name)].add(version)
         return {f"pbrl.version.{name}": ", ".join(sorted(each)) for name, each in found.items()}
 
-    def _past(self, condition: str) -> dict[str, str]:
+    def _past(self, task: str, condition: str) -> dict[str, str]:
         """The tags that say where a run and its labels come from, and what it was set to before."""
-        origin, settings = self._experiment.forked_from, self._experiment.spec.conditions[condition]
+        origin = self._experiment.forked_from
+        settings = self._experiment.spec.settings[task, condition]
         tags = {
             "pbrl.forked_from": f"{origin['name']}, round {origin['round']}" if origin else "",
             "pbrl.labels": "model-labelled" if has_model_votes(settings) else "",

@@ -31,7 +31,7 @@ def kind_of(spec: Spec) -> ExperimentKind:
 
 def method_of(spec: Spec) -> str:
     """Its conditions' parts in a line: "agent sac; learner ensemble; labeller oracle, noisy"."""
-    by_condition = [kind_of(spec).parts(each) for each in spec.conditions.values()]
+    by_condition = [kind_of(spec).parts(each) for each in spec.settings.values()]
     phrases = []
     for part in max(by_condition, key=len):
         names = dict.fromkeys(parts[part] for parts in by_condition if part in parts)
@@ -53,8 +53,8 @@ def make_plan(
     """
     kind = kind_of(spec)
     # Counted first, so that a vast plan is refused without being built.
-    count = sum(map(kind.count_stages, spec.conditions.values()))
-    count *= len(spec.tasks) * len(spec.seeds) * spec.replicates
+    count = sum(map(kind.count_stages, spec.settings.values()))
+    count *= len(spec.seeds) * spec.replicates
     if count > MOST_STAGES:
         raise BadInput(
             f"tasks x conditions x seeds come to {count:,} stages, and the limit is "
@@ -63,8 +63,10 @@ def make_plan(
     builder = PlanBuilder(spec, SharedFolders((spec, before) if before else reused))
     replicates = range(spec.replicates)
     # A condition that matches another's labels comes after it, as children follow their parents.
-    in_order = sorted(spec.conditions, key=lambda name: bool(spec.conditions[name].rounds.match))
-    for task, condition, replicate in product(spec.tasks, in_order, replicates):
+    in_order = sorted(
+        spec.settings, key=lambda k: (spec.tasks.index(k[0]), bool(spec.settings[k].rounds.match))
+    )
+    for (task, condition), replicate in product(in_order, replicates):
         kind.add_stages(builder, [Run(task, condition, seed, replicate) for seed in spec.seeds])
     grid = product(spec.tasks, spec.conditions, replicates, spec.seeds)
     runs = [Run(task, condition, seed, replicate) for task, condition, replicate, seed in grid]

@@ -50,7 +50,7 @@ class BanditSweep(ExperimentKind):
         for run in runs:
             answers = 0
             parents: tuple[str, ...] = ()
-            for n in builder.spec.conditions[run.condition].bandit.n:
+            for n in builder.spec.of(run).bandit.n:
                 name = builder.next_id(run, "simulate")
                 builder.add(Stage(name, "simulate", (), answers, n, 0, parents), [run])
                 answers, parents = n, (name,)

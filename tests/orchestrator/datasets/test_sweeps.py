@@ -39,7 +39,7 @@ def test_a_bad_sweep_is_refused_by_its_field(preset, change, message):
 
 def test_a_sweep_of_noise_compares_only_once():
     spec = read_spec("bandit", changes=["sweep.bandit.noise=[1, 2]"])
-    assert [each.feedback for each in spec.conditions.values()] == ["rating"] * 2 + ["preference"]
+    assert [each.feedback for each in spec.settings.values()] == ["rating"] * 2 + ["preference"]
 
 
 def test_bandits_and_control_tasks_cannot_be_added_to_each_other(tmp_path):

@@ -17,7 +17,7 @@ from orchestrator.spec.reader import read_spec
 from orchestrator.store.base import LocalStore
 from tests.orchestrator.results.test_scores import part_of, section_of, with_finals
 from tests.orchestrator.results.test_statistics import study_of as study_of_curves
-from tests.support import drive, tiny, tiny_spec
+from tests.support import conditions_of, drive, tiny, tiny_spec
 
 STAND, WALK, RUN, PENDULUM = "walker-stand", "walker-walk", "walker-run", "gym:Pendulum-v1"
 THREE = "conditions={true-reward: {labeller: none}, a: {}, b: {labeller: noisy}}"
@@ -71,7 +71,7 @@ def test_returns_of_different_scales_are_compared_and_not_pooled(tmp_path):
 
 
 def test_negative_returns_are_scored_from_a_random_policy_and_marked(tmp_path, monkeypatch):
-    floor = normalised.mean_return(PENDULUM, tiny_spec().conditions["oracle"])
+    floor = normalised.mean_return(PENDULUM, conditions_of(tiny_spec())["oracle"])
     assert -16.3 * 20 < floor < -20  # Of 20 steps, each of which costs up to 16.3.
     finals = {(PENDULUM, "true-reward"): [floor / 2], (PENDULUM, "a"): [0.75 * floor]}
     study = study_of(tmp_path / "finals", [PENDULUM], finals)

@@ -124,7 +124,7 @@ def test_the_settings_that_a_condition_does_not_use_change_nothing(tmp_path, cas
     else:
         (tmp_path / "spec.yaml").write_text("tasks: [bandit]")
         spec = read_spec(str(tmp_path / "spec.yaml"), changes=[*SMALL_BANDIT, *BANDITS[case]])
-    kind, ((name, settings),) = kind_of(spec), spec.conditions.items()
+    kind, ((cell, settings),) = kind_of(spec), spec.settings.items()
     unused = [
         key
         for key in keys_of(kind)
@@ -132,7 +132,7 @@ def test_the_settings_that_a_condition_does_not_use_change_nothing(tmp_path, cas
         if not usage.uses(settings, key) and not any(kind.problems(changed(settings, [key])))
     ]
     assert len(unused) >= 3
-    other = replace(spec, conditions={name: changed(settings, unused)})
+    other = replace(spec, settings={cell: changed(settings, unused)})
     assert result(tmp_path / "changed", other) == result(tmp_path / "plain", spec), unused
 
 
@@ -159,8 +159,8 @@ def explored(experiment):
 def test_exploration_feels_only_the_settings_that_declare_it(tmp_path, shared):
     def explored_with(folder, keys):
         experiment = tiny(tmp_path / folder, shared)
-        conditions = {"oracle": changed(experiment.spec.conditions["oracle"], keys)}
-        return explored(replace(experiment, spec=replace(experiment.spec, conditions=conditions)))
+        cells = {cell: changed(each, keys) for cell, each in experiment.spec.settings.items()}
+        return explored(replace(experiment, spec=replace(experiment.spec, settings=cells)))
 
     control = keys_of(kind_of(tiny_spec()))
     others = [key for key in control if "explore" not in DECLARATIONS[key].affects]

@@ -5,9 +5,10 @@ import pytest
 from orchestrator.errors import BadInput
 from orchestrator.spec.history import continuing
 from orchestrator.spec.idle import refuse_unasked
-from orchestrator.spec.reader import changed_conditions, read_spec
+from orchestrator.spec.reader import changed_settings, read_spec
 from orchestrator.spec.resolved import Spec
 from pbrl.settings import Earlier
+from tests.support import conditions_of
 
 
 @pytest.fixture
@@ -70,9 +71,9 @@ def test_a_change_that_no_run_uses_is_refused_with_its_switch(read, text, change
 def test_a_fork_s_change_must_be_used_too():
     parent = read_spec("fast")
     with pytest.raises(BadInput, match=r"^teacher\.mistake_rate: .* set labeller to mistake"):
-        changed_conditions(parent, ["teacher.mistake_rate=0.4"])
-    changed = changed_conditions(parent, ["teacher.mistake_rate=0.4", "labeller=mistake"])
-    assert changed["oracle"].teacher.mistake_rate == 0.4
+        changed_settings(parent, ["teacher.mistake_rate=0.4"])
+    changed = changed_settings(parent, ["teacher.mistake_rate=0.4", "labeller=mistake"])
+    assert changed["walker-walk", "oracle"].teacher.mistake_rate == 0.4
 
 
 @pytest.mark.parametrize("query", ["disagreement", "k-centre-disagreement", "information"])
@@ -88,12 +89,15 @@ def test_a_stored_record_keeps_reed_where_it_ran_and_wakes_it_nowhere_else():
     record["conditions"]["oracle"]["reed.objective"] = "simsiam"  # As release 0.1.0 stored it.
     stored = Spec.from_record(record)
     assert stored.differences(read_spec("fast")) == []
-    forked = changed_conditions(stored, ["reward.learner=ensemble"])
-    assert forked["oracle"].reed.objective == "none"
+    forked = changed_settings(stored, ["reward.learner=ensemble"])
+    assert forked["walker-walk", "oracle"].reed.objective == "none"
 
     record["conditions"]["oracle"]["reward.learner"] = "ensemble"
     stored = Spec.from_record(record)
-    assert changed_conditions(stored, ["sac.lr=0.1"])["oracle"].reed.objective == "simsiam"
+    assert (
+        changed_settings(stored, ["sac.lr=0.1"])["walker-walk", "oracle"].reed.objective
+        == "simsiam"
+    )
     asked = read_spec("fast", changes=["reward.learner=ensemble"])
     assert stored.differences(asked) == ["reed.objective: simsiam -> none"]
 
@@ -103,8 +107,8 @@ def test_a_fork_changes_how_rounds_are_asked_only_if_one_follows(change):
     parent = read_spec("smoke")  # It has rounds at steps 400 and 600.
 
     def fork(step, number, *changes):
-        (asked,) = changed_conditions(parent, changes).values()
-        refuse_unasked([continuing(Earlier(parent.conditions["oracle"], step, number), asked)])
+        (asked,) = changed_settings(parent, changes).values()
+        refuse_unasked([continuing(Earlier(conditions_of(parent)["oracle"], step, number), asked)])
 
     with pytest.raises(BadInput, match=f"^{change.partition('=')[0]}: .* no round follows"):
         fork(600, 2, change)

@@ -19,7 +19,7 @@ from pbrl.envs.suite import DmControlEnv
 from pbrl.envs.suite_tasks import TASKS
 from tests import support
 from tests.labelling import cast, go_on, opened, table, the_round
-from tests.support import drive, finished, outcome, series, stages, tiny, tiny_spec
+from tests.support import conditions_of, drive, finished, outcome, series, stages, tiny, tiny_spec
 from workers.executors.inline import InlineExecutor
 from workers.stages import training
 
@@ -180,7 +180,7 @@ def test_a_finished_experiment_is_extended_without_redoing_its_work(tmp_path):
 
 def test_a_sweep_crosses_the_settings_that_each_labeller_uses():
     sweep = "sweep={labeller: [none, noisy], rounds.pairs: [10, 20], reed.objective: [none]}"
-    conditions = read_spec("laptop", changes=[sweep]).conditions
+    conditions = conditions_of(read_spec("laptop", changes=[sweep]))
     assert {name: (each.labeller, each.rounds.pairs) for name, each in conditions.items()} == {
         "true-reward": ("none", 50),
         "noisy_rounds.pairs-10_reed.objective-none": ("noisy", 10),

@@ -10,7 +10,7 @@ from orchestrator.spec.resolved import Spec
 from orchestrator.spec.schema import spec_schema
 from pbrl.settings.keys import flatten
 from tests.commands import ROOT, tiny_arguments
-from tests.support import finished_copy, tiny_spec
+from tests.support import conditions_of, finished_copy, tiny_spec
 
 BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
     f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(9)
@@ -115,7 +115,7 @@ def test_a_spec_as_people_type_it_equals_the_clean_one(tmp_path, typed):
     spec = read_spec(str(path))
     path.write_text(CLEAN)
     assert spec == read_spec(str(path))
-    settings = spec.conditions["oracle"]
+    settings = conditions_of(spec)["oracle"]
     assert (spec.seeds, settings.steps, settings.sac.lr) == ((0, 1, 2), 500_000, 0.0003)
 
 
@@ -126,7 +126,9 @@ def test_a_condition_s_value_beats_the_command_line_s_the_file_s_and_the_preset_
         "conditions: {no: &base {sac.width: 7}, '010': {<<: *base, labeller: skip}, c: {}}"
     )
     spec = read_spec(str(path), changes=["sac.width=9", "conditions.010.sac.batch=3"])
-    found = {k: (s.sac.width, s.sac.batch, s.labeller, s.steps) for k, s in spec.conditions.items()}
+    found = {
+        k: (s.sac.width, s.sac.batch, s.labeller, s.steps) for k, s in conditions_of(spec).items()
+    }
     assert spec.name == "my-study"
     assert found == {
         "no": (7, 6, "oracle", 1200),
@@ -143,7 +145,7 @@ def test_a_preset_survives_the_store(preset):
 
 def test_a_spec_without_a_preset_gets_the_defaults_that_the_schema_shows(tmp_path):
     (tmp_path / "spec.yaml").write_text("tasks: [walker-run]")
-    (settings,) = read_spec(str(tmp_path / "spec.yaml")).conditions.values()
+    (settings,) = read_spec(str(tmp_path / "spec.yaml")).settings.values()
     shown = {key: each["default"] for key, each in spec_schema()["definitions"].items()}
     assert len(shown) > 100 and shown.items() <= flatten(settings).items()
 

@@ -8,7 +8,7 @@ import pytest
 import pbrl_api
 from orchestrator.errors import BadInput
 from orchestrator.spec.kinds import kind_of, make_plan
-from orchestrator.spec.reader import changed_conditions, read_spec
+from orchestrator.spec.reader import changed_settings, read_spec
 from orchestrator.spec.resolved import Spec
 from orchestrator.spec.usage import uses
 from tests.orchestrator.spec import subclasses
@@ -22,7 +22,7 @@ OTHER_LEARNER = "reward.learner=tests.plugins.methods:Linear"
 
 
 def read(*changes):
-    (settings,) = read_spec("smoke", changes=changes).conditions.values()
+    (settings,) = read_spec("smoke", changes=changes).settings.values()
     return settings
 
 
@@ -70,13 +70,18 @@ def test_subclasses_that_differ_in_a_setting_explore_apart():
 def test_a_stored_spec_knows_the_base_without_the_module(monkeypatch):
     record = json.dumps(tiny_spec(SAC, ENSEMBLE).to_record())
     monkeypatch.setitem(sys.modules, subclasses.__name__, None)  # Importing it would raise.
-    (settings,) = Spec.from_record(json.loads(record)).conditions.values()
+    (settings,) = Spec.from_record(json.loads(record)).settings.values()
     assert uses(settings, "sac.lr") and uses(settings, "reed.lr")
 
 
 def test_a_fork_can_change_a_subclass_s_settings():
-    changed = changed_conditions(tiny_spec(SAC), ["sac.lr=0.1", ENSEMBLE, "reward.lr=0.2"])
-    assert (changed["oracle"].sac.lr, changed["oracle"].reward.lr) == (0.1, 0.2)
+    (changed,) = changed_settings(
+        tiny_spec(SAC), ["sac.lr=0.1", ENSEMBLE, "reward.lr=0.2"]
+    ).values()
+    assert (
+        changed.sac.lr,
+        changed.reward.lr,
+    ) == (0.1, 0.2)
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from pbrl.agents.ppo import Ppo, advantages
 from pbrl.agents.replay import Replay
 from pbrl.compute.networks import Mlp
 from tests.pbrl.support import CPU, logged, replay_of, trained
-from tests.support import finished, made_up_rows, series, tiny_spec
+from tests.support import conditions_of, finished, made_up_rows, series, tiny_spec
 
 
 def test_advantages_decay_and_stop_at_an_episode_s_end():
@@ -39,7 +39,7 @@ def test_an_update_moves_the_networks_as_stable_baselines3_s_does():
 
     changes = "ppo={width: 8, depth: 2, rollout_steps: 40, batch: 40, epochs: 6, lr: 0.02}"
     more = "ppo={discount: 0.99, clip: 0.1, gae_lambda: 0.9, entropy_weight: 0.01}"
-    settings = tiny_spec("agent=ppo", changes, more).conditions["oracle"]
+    settings = conditions_of(tiny_spec("agent=ppo", changes, more))["oracle"]
     torch.manual_seed(0)
     ours = Ppo(AgentSetup(3, 2, False, CPU, settings))
 
@@ -106,7 +106,7 @@ def test_it_updates_four_times_in_an_exploration_that_is_shorter_than_a_rollout(
 ):
     ppo = f"ppo={{width: 4, epochs: 1, batch: 1000, rollout_steps: {rollout_steps}}}"
     changes = ("agent=ppo", ppo, "labeller=none", "explore.entropy_steps=160", "steps=400")
-    (settings,) = tiny_spec(*changes, "action_repeat=2").conditions.values()
+    (settings,) = tiny_spec(*changes, "action_repeat=2").settings.values()
     agent, rows = AgentPart(AgentSetup(3, 2, False, CPU, settings), seed=0), made_up_rows(200)
     replay, updated_at = replay_of(rows[:10], len(rows)), []
     for start in range(10, len(rows), 5):

@@ -94,7 +94,7 @@ def test_each_episode_of_each_stage_has_a_new_goal():
 @pytest.mark.parametrize("camera", ["null", "corner2"])
 def test_a_clip_is_upright_and_shows_the_episode_s_own_furniture(camera):
     task = "metaworld-drawer-open"
-    (settings,) = tiny_spec(f"page.camera={camera}", "labeller=human").conditions.values()
+    (settings,) = tiny_spec(f"page.camera={camera}", "labeller=human").settings.values()
     rollout, places = begun("drawer-open", episode_steps=2), []
     for episode in (0, 1):
         scene = cut_scene(task, rollout.play(Idle(), episode), 0, 1)

@@ -94,7 +94,7 @@ def test_the_quadruped_fills_its_frame(task, least):
 
 
 def picture(task, *changes):
-    (settings,) = tiny_spec(f"tasks={task}", *changes).conditions.values()
+    (settings,) = tiny_spec(f"tasks={task}", *changes).settings.values()
     rows = collect(task, 2, action_repeat=settings.action_repeat)
     return stills(task, settings, 64, cut_scene(task, rows, 0, 1), count=1, apart=1)[0].astype(int)
 

@@ -14,7 +14,7 @@ from orchestrator.store.local import LocalStore
 from pbrl.queries.schedule import round_sizes, round_steps
 from tests.commands import tiny_arguments
 from tests.labelling import HUMAN, cast, go_on, opened, the_round
-from tests.support import finished, series, tiny_spec
+from tests.support import conditions_of, finished, series, tiny_spec
 
 # Rounds can open at steps 40, 60, 80, 100 and 120 of 140.
 ROOMY = "rounds.every=20"
@@ -35,8 +35,8 @@ ROOMY = "rounds.every=20"
 )
 def test_a_schedule_spends_its_budget(rounds, sizes):
     spec = tiny_spec(ROOMY, f"rounds={rounds}")
-    assert round_sizes(spec.conditions["oracle"]) == sizes
-    assert list(round_steps(spec.conditions["oracle"])) == [40, 60, 80, 100, 120][: len(sizes)]
+    assert round_sizes(conditions_of(spec)["oracle"]) == sizes
+    assert list(round_steps(conditions_of(spec)["oracle"])) == [40, 60, 80, 100, 120][: len(sizes)]
     assert Spec.from_record(json.loads(json.dumps(spec.to_record()))) == spec
 
 
@@ -88,7 +88,7 @@ def test_plan_counts_the_pairs_votes_and_stages_of_a_schedule(pbrl):
     plan = json.loads(pbrl("plan", *tiny_arguments(*changes), "--json")[1])
     # Exploration; 1, 3 and 1 render stages; and four more stages in each round.
     assert (plan["pairs"], plan["human_votes"], plan["stages"]) == (63, 189, 18)
-    assert KINDS["control"].count_stages(tiny_spec(*changes).conditions["human"]) == 18
+    assert KINDS["control"].count_stages(conditions_of(tiny_spec(*changes))["human"]) == 18
 
 
 def test_conditions_share_a_first_round_just_if_it_has_the_same_size():
@@ -126,13 +126,13 @@ def laptop(*changes):
     ids=str,
 )
 def test_rounds_spread_over_two_thirds_of_the_training_unless_told_otherwise(changes, every):
-    (settings,) = laptop(*changes).conditions.values()
+    (settings,) = laptop(*changes).settings.values()
     assert settings.rounds.every == every
 
 
 @pytest.mark.parametrize("schedule", ["decay", "increase"])
 def test_spread_rounds_spend_the_whole_budget_under_any_schedule(schedule):
-    (settings,) = laptop("steps=400000", f"rounds.schedule={schedule}").conditions.values()
+    (settings,) = laptop("steps=400000", f"rounds.schedule={schedule}").settings.values()
     assert sum(round_sizes(settings)) == 1000
     assert 230_000 < round_steps(settings)[-1] <= 270_000
 
@@ -140,8 +140,8 @@ def test_spread_rounds_spend_the_whole_budget_under_any_schedule(schedule):
 def test_a_stored_experiment_keeps_its_interval_when_it_grows(tmp_path):
     store, both = LocalStore(tmp_path), "conditions={oracle: {}, noisy: {labeller: noisy}}"
     submit(store, laptop("steps=100000", "rounds.every=2000"))
-    assert submit(store, laptop("steps=100000")).spec.conditions["oracle"].rounds.every == 2000
+    assert conditions_of(submit(store, laptop("steps=100000")).spec)["oracle"].rounds.every == 2000
     with pytest.raises(BadInput, match="round 60 would open at step 128,000"):
         submit(store, laptop("steps=120000", "rounds.count=60"), extend=True)
-    grown = submit(store, laptop("steps=200000", both), extend=True).spec.conditions
+    grown = conditions_of(submit(store, laptop("steps=200000", both), extend=True).spec)
     assert [(each.steps, each.rounds.every) for each in grown.values()] == [(200_000, 2000)] * 2

@@ -12,7 +12,7 @@ from pbrl.rewards import reed
 from pbrl.rewards.losses import LossBatch, bradley_terry
 from pbrl.settings import ReedSettings, RewardSettings, Settings
 from tests.pbrl.support import fit, new_model, pretrain
-from tests.support import made_up_rows, teacher_labels
+from tests.support import conditions_of, made_up_rows, teacher_labels
 
 ROWS = made_up_rows(2000)
 REWARD = RewardSettings(width=32, depth=2, lr=2e-3, batch=50, epochs=60, standardise=False)
@@ -135,7 +135,7 @@ def test_reed_s_target_takes_no_gradient_and_its_members_do_not_mix(objective):
 
 
 def test_reed_s_reward_network_has_the_published_shape():
-    settings = read_spec("paper").conditions["oracle"]
+    settings = conditions_of(read_spec("paper"))["oracle"]
     weights = dict(new_model(settings, 24, 6).learner.named_parameters())
     shapes = {k[:-7]: tuple(t.shape[1:]) for k, t in weights.items() if k.endswith(".weight")}
     assert {len(tensor) for tensor in weights.values()} == {3}

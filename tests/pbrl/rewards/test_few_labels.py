@@ -74,7 +74,7 @@ def test_smoothing_fits_a_sure_label_to_the_odds_that_it_leaves():
 
 
 def test_the_bonus_is_the_members_spread_decayed_and_stays_out_of_the_learned_return():
-    (settings,) = tiny_spec("reward={bonus: 2, bonus_decay: 0.5}").conditions.values()
+    (settings,) = tiny_spec("reward={bonus: 2, bonus_decay: 0.5}").settings.values()
     model, rows, replay = make_model(), ROWS[:40], Replay(3, 2, 40, CPU)
     members = model.of_rows(rows).numpy()
     learned = Relabeller(replay, model, settings, step=3, discount=0.99).add(rows)

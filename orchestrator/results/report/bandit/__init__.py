@@ -110,7 +110,7 @@ def _theorem_4(study: BanditStudy, match: pd.Series) -> str:
     """Is the ratio of ratings to comparisons under the sigma^2 / 4 of Eq. 10?"""
     if pd.notna(match.note):
         return _needs(match)
-    claimed = study.spec.conditions[match.ratings].bandit.noise ** 2 / 4
+    claimed = study.conditions[match.ratings].bandit.noise ** 2 / 4
     verdict = "neither confirms nor refutes"
     if not match.ratio_low <= claimed <= match.ratio_high:
         verdict = "agrees with" if match.ratio < claimed else "contradicts"

@@ -29,7 +29,7 @@ _PREDICTIONS: dict[int, tuple[Callable[[Settings, int], float], str]] = {
 
 def suboptimalities(study: BanditStudy, instances: Collection[str] = ()) -> Plot:
     """Suboptimality against n, with a panel for each of these kinds of bandit, or of all."""
-    kinds = {name: study.spec.conditions[name].bandit.instance for name in study.outcomes}
+    kinds = {name: study.conditions[name].bandit.instance for name in study.outcomes}
     if not (names := [k for k in kinds if not instances or kinds[k] in instances]):
         raise NoData("no condition with the instance random or gap has a result")
     points = _simulated(study, names, "suboptimality")
@@ -79,7 +79,7 @@ def mixture(study: BanditStudy) -> Plot:
             _draw_simulation(axes, rows[rows.condition == match[kind]], "error_rate", style)
             axes.axvline(match[f"{kind}_needed"], c=style["color"], ls=":", lw=1)
         add_count(axes, study.trials_in(rows.condition))
-        delta = study.spec.conditions[match.ratings].bandit.delta
+        delta = study.conditions[match.ratings].bandit.delta
         axes.axhline(delta, c="0.4", ls="--", lw=1, label="bandit.delta")
 
     return Plot(points, draw, study.step_label, "Error rate", (2, 2), same_range=("y", []))

@@ -20,6 +20,7 @@ from pbrl.bandit.feedback import PowerRating
 from pbrl.bandit.instances import LIMIT
 from pbrl.feedback import feedback_of
 from pbrl.settings import Settings
+from pbrl.settings.bandit import TASK
 
 _DRAWS = 1000
 _TINY = 1e-15
@@ -34,6 +35,11 @@ class BanditStudy(Study):
     """The results of a bandit sweep, by condition."""
 
     step_label = "Answers, n"
+
+    @cached_property
+    def conditions(self) -> dict[str, Settings]:
+        """The settings of each, on the one task that a sweep has."""
+        return self.spec.on(TASK)
 
     @cached_property
     def outcomes(self) -> dict[str, pd.DataFrame]:
@@ -68,7 +74,7 @@ class BanditStudy(Study):
     def trials_covered(self, condition: str, trials: int) -> Coverage:
         """What a mean of that many trials rests on."""
         runs = sum(self.labels[run.condition] == condition for run in self.runs)
-        planned = runs * self.spec.conditions[condition].bandit.trials
+        planned = runs * self.conditions[condition].bandit.trials
         return Coverage(trials, planned, "trial")
 
     def trials_in(self, conditions: Iterable[str]) -> str:
@@ -81,7 +87,7 @@ class BanditStudy(Study):
 
     def theorem_conditions(self, number: int) -> dict[str, Settings]:
         """The conditions with results that test a theorem: its instance, and annotators alike."""
-        with_results = {name: self.spec.conditions[name] for name in self.outcomes}
+        with_results = {name: self.conditions[name] for name in self.outcomes}
         return {
             name: settings
             for name, settings in with_results.items()
@@ -91,8 +97,8 @@ class BanditStudy(Study):
     @cached_property
     def pairings(self) -> dict[str, str]:
         """For each rating condition, the first comparing one that faces the same problem."""
-        problems = {name: _problem(each) for name, each in self.spec.conditions.items()}
-        rating = {k for k, v in self.spec.conditions.items() if not feedback_of(v).is_comparison}
+        problems = {name: _problem(each) for name, each in self.conditions.items()}
+        rating = {k for k, v in self.conditions.items() if not feedback_of(v).is_comparison}
         comparing = {problems[name]: name for name in reversed(problems) if name not in rating}
         return {k: comparing[v] for k, v in problems.items() if k in rating and v in comparing}
 
@@ -105,7 +111,7 @@ class BanditStudy(Study):
         rows = []
         for two in (each for each in self.pairings.items() if set(each) <= set(self.outcomes)):
             ratings, comparisons = (self.outcomes[name] for name in two)
-            delta = self.spec.conditions[two[0]].bandit.delta
+            delta = self.conditions[two[0]].bandit.delta
             needed = answers_needed(ratings, delta), answers_needed(comparisons, delta)
             ratio, ends = needed[0] / needed[1], ratio_interval(ratings, comparisons, delta)
             note = None
@@ -120,7 +126,7 @@ class BanditStudy(Study):
     @cached_property
     def mixture_matches(self) -> pd.DataFrame:
         """The matches whose annotators differ, after their baselines, in which they are alike."""
-        settings = [self.spec.conditions[name] for name in self.matches.ratings]
+        settings = [self.conditions[name] for name in self.matches.ratings]
         bandits = pd.Series([replace(each.bandit, n=(), trials=1) for each in settings])
         alike = np.array([each.mixture.alike for each in settings], bool)
         return pd.concat(
@@ -149,7 +155,7 @@ class BanditStudy(Study):
     def assumptions(self) -> pd.DataFrame:
         """Each condition's concentrability (Eq. 5 or 8), and whether Conditions 1 to 3 hold."""
         rows = []
-        for name, settings in self.spec.conditions.items():
+        for name, settings in self.conditions.items():
             own, bandit = settings.bandit, theory.example(settings.bandit, settings.bandit.n[0])
             if feedback_of(settings).is_comparison:
                 concentrability = coverage.pairwise_concentrability(bandit, bandit.pairs())

@@ -62,7 +62,7 @@ def parts(study: ControlStudy) -> Iterator[Part]:
     part, votes = partial(Part, place="labels"), labels_and_votes
     ablation = partial(part, ablation=True, mean="normalised_return")
     yield part("figure4", "Label matching", votes.matching)
-    if any(map(has_model_votes, study.spec.conditions.values())):
+    if any(map(has_model_votes, study.spec.settings.values())):
         title = "Models, people and the oracle"
         yield part("labellers", title, votes.side_by_side, interval="matching")
     yield ablation("table2", "Crowd and oracle on the same pairs", results.same_pairs)

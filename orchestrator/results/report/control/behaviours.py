@@ -56,7 +56,7 @@ def _last_frames(study: ControlStudy, run: Run) -> list[np.ndarray]:
     ended = rows.episode[rows.terminal | rows.truncated]
     episode = ended[-1] if len(ended) else rows.episode[-1]
     scene = episode_scene(run.task, rows[rows.episode == episode])
-    settings = experiment.spec.conditions[run.condition]
+    settings = experiment.spec.of(run)
     try:
         with explained(run.task):
             return stills(run.task, settings, _PIXELS, scene, _FRAMES, _SECONDS_APART)

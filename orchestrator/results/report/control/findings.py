@@ -166,9 +166,9 @@ class _Outcome:
 
 def of_labels(study: ControlStudy) -> Iterator[Finding]:
     """Set each labeller against the oracle, and then each rating condition against comparisons."""
-    conditions = study.spec.conditions
+    cells = study.spec.settings
     if study.follows_paper and not study.voted_pairs:
-        rates = any(labeller_of(k).gives_votes and not _compares(k) for k in conditions.values())
+        rates = any(labeller_of(k).gives_votes and not _compares(k) for k in cells.values())
         why = "No crowd has compared pairs" if rates else "No crowd's round has been sealed yet"
         so = (
             "its other teachers stand in for one"
@@ -180,8 +180,8 @@ def of_labels(study: ControlStudy) -> Iterator[Finding]:
         paragraphs = [_describe_labels(pairs), compare_with_oracle(study, *key)]
         yield Finding(study.title(*key, ", "), paragraphs, of_labels=True)
     for task, name in study.curves(RETURN):
-        rates = study.asks(name) and not _compares(conditions[name])
-        if rates and (baseline := nearest(study.spec, name, _compares)):
+        rates = study.asks(name) and not _compares(cells[task, name])
+        if rates and (baseline := nearest(study.spec, task, name, _compares)):
             paragraphs = [_compare_policies(study, task, name, baseline)]
             yield Finding(study.title(task, name, ", "), paragraphs, of_labels=True)
 
@@ -216,7 +216,7 @@ def error_bars(study: ControlStudy) -> str:
 
 def compare_with_oracle(study: ControlStudy, task: str, condition: str) -> str:
     """Say whether, and from when, a condition's returns differ from the most similar oracle's."""
-    oracle = nearest(study.spec, condition, lambda s: s.labeller == "oracle" and _compares(s))
+    oracle = nearest(study.spec, task, condition, lambda s: s.labeller == "oracle" and _compares(s))
     if not oracle:
         return "No condition with the same episodes has the oracle compare pairs."
     return _compare_policies(study, task, condition, oracle)
@@ -274,7 +274,7 @@ def _compare_policies(study: ControlStudy, task: str, condition: str, baseline: 
     first_round = parting_round(gaps)
     if first_round is None:
         return f"These {study.unit}s show no round from which the policies stay apart. {size}"
-    step = study.rounds(condition)[first_round - 1]
+    step = study.rounds(task, condition)[first_round - 1]
     return f"The policies part from round {first_round} (step {step:,}). {size}"
 
 
@@ -285,7 +285,7 @@ def _return_gaps(study: ControlStudy, task: str, condition: str, baseline: str) 
         return {}
     both, gaps = [curves[task, name] for name in names], {}
     reached = min(rows.step.max() for rows in both)
-    for number, (start, stop) in enumerate(pairwise([*study.rounds(condition), reached]), 1):
+    for number, (start, stop) in enumerate(pairwise([*study.rounds(task, condition), reached]), 1):
         spans = [rows[rows.step.between(start, min(stop, reached), "right")] for rows in both]
         if all(map(len, spans)):
             ours, theirs = map(study.unit_means, spans)

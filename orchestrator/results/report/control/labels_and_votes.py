@@ -40,7 +40,8 @@ def matching(study: ControlStudy) -> Plot:
     def draw(axes: Axes, points: pd.DataFrame) -> None:
         _draw_lines(study, axes, points, "matching")
         for name in points.condition.unique():
-            task, settings = points.task.iloc[0], study.spec.conditions[name]
+            task = points.task.iloc[0]
+            settings = study.spec.settings[task, name]
             if not math.isnan(value := published.value(task, settings, published.FIRST_MATCHING)):
                 axes.plot(1, value, "k*", ms=7, mfc="none", label="the paper's people")
 

@@ -1,6 +1,6 @@
 """Final returns, normalised ones, and who beats whom. Each function may raise `NoData`."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 
@@ -20,6 +20,7 @@ from orchestrator.results.report.control.study import (
 )
 from orchestrator.results.report.figures import Plot
 from orchestrator.results.report.study import NoData, Samples
+from orchestrator.spec.resolved import Cell
 from orchestrator.system.terminal import counted
 from pbrl.envs import family_of
 from pbrl.labellers import labeller_of
@@ -32,7 +33,7 @@ _MOST_COMPARED = 12  # Conditions, each against each. Of more, only the best is 
 def final_returns(study: ControlStudy) -> pd.DataFrame:
     """The mean and the interquartile mean of the final returns, by task and condition."""
     returns = _returns(study)
-    table = views.summary(study, returns, pooled=_have_one_scale(task for task, _ in returns))
+    table = views.summary(study, returns, pooled=_have_one_scale(study, {k for k, _ in returns}))
     return table.drop(columns=["mean_low", "mean_high"])
 
 
@@ -88,7 +89,7 @@ def _contests(
         copies = set.intersection(*(set(study.copies(task, rivals)) for task in tasks))
         own = [name for name in rivals if name in conditions and name not in copies]
         means = pd.DataFrame({k: [returns[task, k].mean() for task in tasks] for k in own})
-        overall = (means if _have_one_scale(tasks) else means.rank(axis=1)).mean()
+        overall = (means if _have_one_scale(study, tasks) else means.rank(axis=1)).mean()
         ranked = list(overall.sort_values(ascending=False, kind="stable").index)
         if len(ranked) > _MOST_COMPARED:
             yield from ((ranked[0], other) for other in ranked[1:])
@@ -102,9 +103,11 @@ def _returns(study: ControlStudy) -> Samples:
     return study.finals(FINAL_RETURN)
 
 
-def _have_one_scale(tasks: Iterable[str]) -> bool:
+def _have_one_scale(study: ControlStudy, tasks: Collection[str]) -> bool:
+    """A return grows with the episode, so each condition's must be as long on all the tasks."""
     family, *others = {family_of(task) for task in tasks}
-    return family.has_common_scale and not others
+    limits = {(k, v.time_limit()) for (task, k), v in study.spec.settings.items() if task in tasks}
+    return family.has_common_scale and not others and len(limits) == len(dict(limits))
 
 
 def _require_reference(study: ControlStudy, what: str) -> None:
@@ -151,7 +154,7 @@ def _scores(study: ControlStudy) -> tuple[pd.DataFrame, Samples]:
         row = rows[key] = {"measure": MEASURES[metric], "reference": np.nan, "note": None}
         row |= {f"{study.unit}s": 0, "covers": study.covers([task], condition, len(values))}
         try:
-            baseline = study.reference(condition)
+            baseline = study.reference(task, condition)
             if (theirs := study.whole.finals(metric).get((task, baseline))) is None:
                 raise NoData("no task-reward run has finished" if len(values) else NO_REWARD)
             floor, row["reference"] = 0.0, (top := theirs.mean())
@@ -173,31 +176,35 @@ def _scores(study: ControlStudy) -> tuple[pd.DataFrame, Samples]:
 
 # Normalised return in training, as in Tables 1 to 3 of Metcalf et al. (2024).
 
-# By condition and by the name under which `published` has it: after one step, and up to another.
-Spans = Mapping[str, Mapping[str, Sequence[int]]]
+# By cell and by the name under which `published` has it: after one step, and up to another.
+Spans = Mapping[Cell, Mapping[str, Sequence[int]]]
 
 
 def normalised_returns(study: ControlStudy) -> pd.DataFrame:
     """Table 1: normalised return up to the last round, after it, and overall."""
     spans = {
-        name: {
+        cell: {
             published.UP_TO_LAST_ROUND: (0, rounds[-1]),
             published.AFTER_LAST_ROUND: (rounds[-1], settings.steps),
             published.OVERALL: (0, settings.steps),
         }
-        for name, settings in study.spec.conditions.items()
-        if (rounds := study.rounds(name))
+        for cell, settings in study.spec.settings.items()
+        if (rounds := study.rounds(*cell))
     }
     return _over_spans(study, spans)
 
 
 def same_pairs(study: ControlStudy) -> pd.DataFrame:
     """Table 2: normalised return after a first round in which a teacher labels a crowd's pairs."""
-    held = {k: v.rounds.match for k, v in study.spec.conditions.items() if study.asks(k)}
-    names = [k for name, crowd in held.items() if crowd for k in (name, study.labels.get(crowd))]
-    if not names:
+    cells = [
+        (task, each)
+        for (task, name), settings in study.spec.settings.items()
+        if (crowd := settings.rounds.match) and study.asks(name)
+        for each in filter(None, (name, study.labels.get(crowd)))
+    ]
+    if not cells:
         raise NoData("no teacher is held to a crowd's pairs; the preset paper-table2 does that")
-    return _after_first_round(study, dict.fromkeys(filter(None, names), published.SAME_PAIRS))
+    return _after_first_round(study, dict.fromkeys(cells, published.SAME_PAIRS))
 
 
 def by_agreement(study: ControlStudy) -> pd.DataFrame:
@@ -206,18 +213,18 @@ def by_agreement(study: ControlStudy) -> pd.DataFrame:
     def at_random(settings: Settings) -> Settings:
         return replace(settings, rounds=replace(settings.rounds, pick="random"))
 
-    voting = {k: v for k, v in study.spec.conditions.items() if labeller_of(v).gives_votes}
-    baselines = [at_random(each) for each in voting.values() if each.rounds.pick != "random"]
+    voting = {k: v for k, v in study.spec.settings.items() if labeller_of(v).gives_votes}
+    baselines = [(k[0], at_random(v)) for k, v in voting.items() if v.rounds.pick != "random"]
     if not baselines:
         raise NoData("no condition picks its labels by agreement; the preset paper-table3 does")
-    picks = {k: v.rounds.pick for k, v in voting.items() if at_random(v) in baselines}
+    picks = {k: v.rounds.pick for k, v in voting.items() if (k[0], at_random(v)) in baselines}
     return _after_first_round(study, picks)
 
 
-def _after_first_round(study: ControlStudy, quantities: Mapping[str, str]) -> pd.DataFrame:
+def _after_first_round(study: ControlStudy, quantities: Mapping[Cell, str]) -> pd.DataFrame:
     spans = {
-        name: {quantity: [*study.rounds(name), study.spec.conditions[name].steps][:2]}
-        for name, quantity in quantities.items()
+        cell: {quantity: [*study.rounds(*cell), study.spec.settings[cell].steps][:2]}
+        for cell, quantity in quantities.items()
     }
     return _over_spans(study, spans).drop(columns="span")
 
@@ -228,7 +235,7 @@ def _over_spans(study: ControlStudy, spans: Spans) -> pd.DataFrame:
     rows = [
         _span_row(study, key, name, start, stop)
         for key, episodes in study.curves(RETURN).items()
-        for name, (start, stop) in spans.get(key[1], {}).items()
+        for name, (start, stop) in spans.get(key, {}).items()
         if episodes.step.between(start, stop, "right").any()
     ]
     if not rows:
@@ -242,19 +249,19 @@ def _span_row(
     def reached(name: str) -> int:
         is_done, whole = (task, name) in study.whole.finished_runs, study.whole
         last = whole.curves(RETURN)[task, name].step.max()
-        return whole.spec.conditions[name].steps if is_done else int(last)
+        return whole.spec.settings[task, name].steps if is_done else int(last)
 
     (task, condition), episodes = key, study.curves(RETURN)[key]
     episodes, end = episodes[episodes.step.between(start, stop, "right")], reached(condition)
     try:
-        baseline = study.reference(condition)
+        baseline = study.reference(task, condition)
         episodes, note = _scored(study, key, baseline, episodes)
         end = min(end, reached(baseline))
     except NoData as missing:
         episodes, note = episodes.assign(value=np.nan), str(missing)
     values = study.unit_means(episodes)
     covers = study.covers([task], condition, len(values))
-    in_paper = published.value(task, study.spec.conditions[condition], span)
+    in_paper = published.value(task, study.spec.settings[key], span)
     if end < stop:
         gaps = (*covers.gaps, f"to step {end:,} of {stop:,}")
         covers, in_paper = replace(covers, gaps=gaps), np.nan

@@ -24,7 +24,7 @@ class ControlStudy(Study):
 
     def __init__(self, results: Results, options: Options | None = None) -> None:
         super().__init__(results, options)
-        conditions = self.spec.conditions.values()
+        conditions = self.spec.settings.values()
         has_oracle = any(each.labeller == "oracle" for each in conditions)
         self.follows_paper = any(
             labeller_of(each).gives_votes and (each.votes_per_pair > 1 or has_oracle)
@@ -53,13 +53,14 @@ class ControlStudy(Study):
             for metric, (rows, column) in sources.items()
         )
 
-    def rounds(self, condition: str) -> Sequence[int]:
+    def rounds(self, task: str, condition: str) -> Sequence[int]:
         """The steps at which it asks for labels."""
-        return round_steps(self.spec.conditions[condition])
+        return round_steps(self.spec.settings[task, condition])
 
     def asks(self, condition: str) -> bool:
         """Whether it learns from labels, and not from the task's own reward."""
-        return labeller_of(self.spec.conditions[condition]).gives_labels
+        cells = self.spec.across_tasks(condition).values()
+        return any(labeller_of(each).gives_labels for each in cells)
 
     @cached_property
     def finished_runs(self) -> Groups:
@@ -73,9 +74,9 @@ class ControlStudy(Study):
         lacking = set(rates.task[rates.value.isna()])
         return {k: FINAL_RETURN if k in lacking else FINAL_SUCCESS for k in self.spec.tasks}
 
-    def reference(self, condition: str) -> str:
+    def reference(self, task: str, condition: str) -> str:
         """The task-reward condition, of `whole`, that this one is scored by. Raises `NoData`."""
-        if (found := normalised.reference(self.whole.spec, condition)) is None:
+        if (found := normalised.reference(self.whole.spec, task, condition)) is None:
             raise NoData(normalised.NO_REFERENCE)
         return found
 
@@ -86,7 +87,7 @@ class ControlStudy(Study):
         """
         try:
             if (floor := self._floors.get((task, baseline))) is None:
-                floor = normalised.mean_return(task, self.whole.spec.conditions[baseline])
+                floor = normalised.mean_return(task, self.whole.spec.settings[task, baseline])
                 self._floors[task, baseline] = floor
         except BadInput as error:
             raise NoData(f"a random policy cannot be played here ({error})") from None
@@ -149,7 +150,7 @@ class ControlStudy(Study):
             for (task, name), pairs in (
                 self.voted_pairs or self.grouped(self.results.pairs)
             ).items()
-            if self.spec.conditions[name].labeller != "oracle"
+            if self.spec.settings[task, name].labeller != "oracle"
             and pairs.matches_oracle.notna().any()
         }
 

@@ -48,7 +48,7 @@ class Control(ExperimentKind):
         return stages.count_stages(settings)
 
     def add_stages(self, builder: PlanBuilder, runs: Sequence[Run]) -> None:
-        if builder.spec.conditions[runs[0].condition].rounds.pairs_from == "own":
+        if builder.spec.of(runs[0]).rounds.pairs_from == "own":
             for run in runs:
                 stages.Cohort(builder, [run]).add_stages()
         else:

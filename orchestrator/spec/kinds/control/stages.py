@@ -44,7 +44,7 @@ class Cohort:
         self._builder = builder
         self._runs = runs
         self._lead = runs[0]
-        self._settings = builder.spec.conditions[self._lead.condition]
+        self._settings = builder.spec.of(self._lead)
         self._step = 0
         self._round = 0
         self._policies: _Latest = {}
@@ -135,7 +135,7 @@ class Cohort:
         source = self._add(f"{folder}/", "gather", [explore], pairs=(0, count))
         parents = [source, *self._add_renders(f"{folder}/{clips_folder(settings)}/", source)]
         if match := settings.rounds.match:
-            theirs = self._builder.spec.conditions[match]
+            theirs = self._builder.spec.settings[lead.task, match]
             parents.append(f"{folders.of('label', replace(lead, condition=match), theirs)}/label")
         return self._add(f"{folders.of('label', lead, settings)}/", "label", parents)
 
