@@ -45,11 +45,8 @@ def s3(host: str, folder: Path) -> Iterator[Program]:
     keys = {"accessKey": secrets.token_hex(8), "secretKey": secrets.token_hex(16)}
     identity = {"name": "pbrl", "credentials": [keys], "actions": ["Admin"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    port_options = [
-        f"{component}.{port}"
-        for component in ("s3", "master", "volume", "filer")
-        for port in ("port", "port.grpc")
-    ]
+    components = ("s3", "master", "volume", "filer")
+    port_options = [f"{each}.{port}" for each in components for port in ("port", "port.grpc")]
     ports = dict(zip(port_options, free_ports(len(port_options)), strict=True))
     options = {
         **ports,
@@ -72,7 +69,10 @@ def s3(host: str, folder: Path) -> Iterator[Program]:
         if not client.list_buckets()["Buckets"]:
             client.create_bucket(Bucket=BUCKET)
         store = open_store(f"s3://{BUCKET}")
-        store.write("up", b"up" * 9999)
+        # SeaweedFS 4.18 takes the first write, which makes a volume. Then, until it is 15 s old, it
+        # holds up a lone write and answers parallel ones with 500. The second write waits that out.
+        for _ in range(2):
+            store.write("up", b"up" * 9999)
         return bool(store.read("up"))
 
     environment = {
@@ -84,8 +84,13 @@ def s3(host: str, folder: Path) -> Iterator[Program]:
         "XDG_CACHE_HOME": str(folder / "cache"),
     }
     command = [weed(), "server", "-s3", *(f"-{name}={value}" for name, value in options.items())]
-    with _running(Program(command, ready), environment) as server:
-        yield server
+    try:
+        with _running(Program(command, ready), environment) as server:
+            yield server
+    finally:
+        for each in components:  # No option moves these sockets.
+            port = ports[f"{each}.port.grpc"]
+            Path(f"/tmp/seaweedfs-{each}-grpc-{port}.sock").unlink(missing_ok=True)
 
 
 @contextmanager

@@ -26,7 +26,10 @@ _LONGEST_PAUSE_SECONDS = 4
 _DELETING_THREADS = 16
 # 409 means that another writer is at the same key.
 _TRANSIENT_STATUSES = (408, 409, 500, 502, 503, 504)
-_THROTTLED_SECONDS = 60  # A server that asks us to slow down is up, so even a command waits.
+# A server that asks us to slow down, or to try again, is up, so even a command waits for it.
+_THROTTLED_SECONDS = 60
+_TRY_AGAIN_STATUSES = (500, 503)
+_TRY_AGAIN_SECONDS = 30  # SeaweedFS answers so for 15 s after it has started.
 _THROTTLED_PAUSE_SECONDS = 1  # The least. Cloudflare R2 takes one write of a key in a second.
 _CONNECT_SECONDS = 2
 # The time-out for connecting is also the one for sending each block. A body that is larger than a
@@ -161,8 +164,9 @@ class S3Store:
         failed = f"cannot {verb} {self.uri}/{key}"
         began = time.monotonic()
         tries = 0
+        patience = self._outage_seconds
         while True:
-            throttled = False
+            throttled, advice = False, "check AWS_ENDPOINT_URL"
             try:
                 return request()
             except exceptions.ClientError as error:
@@ -174,6 +178,12 @@ class S3Store:
                 if not (throttled or status in _TRANSIENT_STATUSES or code == "RequestTimeout"):
                     raise self._refusal(failed, code, status) from None
                 cause = f"answers {status} {code}"
+                if throttled:
+                    patience = max(patience, _THROTTLED_SECONDS)
+                    advice = "it limits the rate of requests"
+                elif status in _TRY_AGAIN_STATUSES:
+                    patience = max(patience, _TRY_AGAIN_SECONDS)
+                    advice = "try again later, or see that server's log"
             except (
                 exceptions.ConnectionError,
                 exceptions.HTTPClientError,
@@ -188,9 +198,7 @@ class S3Store:
             except exceptions.BotoCoreError as error:
                 raise StoreError(f"{failed}: {type(error).__name__}") from None
             tries += 1
-            patience = max(self._outage_seconds, _THROTTLED_SECONDS if throttled else 0)
             if tries >= _LEAST_TRIES and time.monotonic() - began >= patience:
-                advice = "it limits the rate of requests" if throttled else "check AWS_ENDPOINT_URL"
                 raise StoreDown(f"{failed}: {self._server} {cause}; {advice}")
             pause = min(0.1 * 2 ** min(tries, 9), _LONGEST_PAUSE_SECONDS)
             time.sleep(

@@ -7,10 +7,11 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.metadata import version
+from types import SimpleNamespace
 
 import pytest
 
-from orchestrator.errors import PbrlError
+from orchestrator.errors import PbrlError, StoreDown
 from orchestrator.store.base import open_store
 from workers.executors import jobs_api
 
@@ -89,11 +90,35 @@ def test_a_throttled_upload_is_sent_again_whole(server, monkeypatch):
     assert server.bodies == [DATA] * 3
 
 
-def test_a_write_to_s3_waits_for_a_link_that_pauses(server, monkeypatch):
-    monkeypatch.setattr("orchestrator.store.s3._CONNECT_SECONDS", 0.2)
+@pytest.fixture
+def s3(server, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_DEFAULT_REGION"):
         monkeypatch.setenv(name, "none")
-    server.pace = lambda received: received == 2**20 and time.sleep(1)
+    return server
+
+
+def test_a_write_to_s3_waits_for_a_link_that_pauses(s3, monkeypatch):
+    monkeypatch.setattr("orchestrator.store.s3._CONNECT_SECONDS", 0.2)
+    s3.pace = lambda received: received == 2**20 and time.sleep(1)
     open_store("s3://bucket").write("key", DATA)
-    assert server.bodies == [DATA]
+    assert s3.bodies == [DATA]
+
+
+@pytest.mark.parametrize(("status", "is_waited_for"), [(500, True), (503, True), (502, False)])
+def test_a_command_waits_a_while_for_an_s3_server_that_is_up_and_fails(
+    s3, monkeypatch, status, is_waited_for
+):
+    pauses = []
+    clock = SimpleNamespace(sleep=pauses.append, monotonic=lambda: sum(pauses))
+    monkeypatch.setattr("orchestrator.store.s3.time", clock)
+    store = open_store("s3://bucket")
+    if is_waited_for:
+        s3.statuses = [status] * 8
+        store.write("key", b"data")
+        assert s3.bodies == [b"data"] * 9
+    pauses.clear()
+    s3.statuses = [status] * 99
+    with pytest.raises(StoreDown, match=f"answers {status}"):
+        store.write("key", b"data")
+    assert 20 < sum(pauses) < 60 if is_waited_for else sum(pauses) < 1
