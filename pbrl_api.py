@@ -161,6 +161,11 @@ class Experiment:
         """One row for each label that a run trained on."""
         return self._results.labels.copy()
 
+    @property
+    def standings(self) -> pd.DataFrame:
+        """One row for each policy that has been judged, with its strength and its interval."""
+        return self._results.standings.copy()
+
     def report(
         self,
         out: str | os.PathLike[str],

@@ -41,6 +41,7 @@ _MORE_ON = {  # Where each group of settings is explained.
     "page": "[labelling by people](labelling.md)",
     "model": "[labels from a model](labelling.md#labels-from-a-model)",
     "crowd": "[votes](method.md#votes)",
+    "judging": "[judging](judging.md)",
     "bandit": "[bandit sweeps](bandits.md#sweeps)",
     "mixture": "[bandit sweeps](bandits.md#sweeps)",
 }

@@ -34,6 +34,9 @@ CHOICES = {
     "reward.learner": Choice(REWARD_LEARNERS, takes_plugins=True),
     "reward.loss": Choice((), takes_plugins=True),
     "agent": Choice(AGENTS, takes_plugins=True),
+    "judging.labeller": Choice(
+        [name for name, each in LABELLERS.items() if each.gives_labels], takes_plugins=True
+    ),
 }
 
 

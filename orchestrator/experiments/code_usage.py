@@ -21,7 +21,7 @@ _RUNS_IN: dict[str, tuple[StageKind, ...]] = {
     "reward.learner": (*FITTING, "policy"),
     "reward.loss": ("reward",),
 }
-_TASK_RUNS_IN = (*LEARNING, "render")
+_TASK_RUNS_IN = (*LEARNING, "render", "play")
 
 
 def task_module(task: str) -> str | None:

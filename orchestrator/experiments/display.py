@@ -15,13 +15,14 @@ from rich.text import Text
 from orchestrator.experiments.metrics import Spread
 from orchestrator.experiments.snapshot import Status
 from orchestrator.spec.kinds import kind_of_task
-from orchestrator.store.schemas import ConditionCode, RunStatus
+from orchestrator.store.schemas import ConditionCode, JudgingStatus, RunStatus
 from orchestrator.system.terminal import counted, duration, table
 
 MIXED_MARK = "(mixed code)"  # Follows the name of a condition that mixes versions of users' code.
 
 _LINE_SECONDS = 10  # The least between two plain lines about one run.
 _COLOURS = {"running": "cyan", "done": "green", "failed": "red"}
+_JUDGING_PHASES = {"play": "playing", "render": "filming", "label": "asking"}
 
 
 class _Cells(NamedTuple):
@@ -90,7 +91,7 @@ def overview(status: Status, most: int | None = None) -> RenderableType:
         phase = Text(cells.phase, _COLOURS.get(run.state, "yellow"))
         scores = [cells.score, _percent(run.final_success)] if with_success else [cells.score]
         rows.append([run.id, phase, cells.step, *scores, cells.labels, cells.time_left])
-    notes = _placement_notes(status.runs)
+    notes = [*map(_judging_note, status.judging), *_placement_notes(status.runs)]
     if most is None:
         notes = [*_errors(runs), *notes, *_warnings(runs), *_mixed_code(status)]
     score_names = ["return", "success"] if with_success else ["return"]
@@ -100,6 +101,15 @@ def overview(status: Status, most: int | None = None) -> RenderableType:
 
 def _errors(runs: Sequence[RunStatus]) -> list[Text]:
     return [Text(f"{run.id}: {run.error}", "red") for run in runs if run.error]
+
+
+def _judging_note(judging: JudgingStatus) -> Text:
+    state, phase = judging["state"], judging["phase"]
+    words = {"pending": "follows the runs", "waiting": "waiting for votes"}.get(state, state)
+    if state == "running" and phase:
+        words = _JUDGING_PHASES[phase]
+    line = f"Judging of {judging['task']}, {counted(judging['pairs'], 'pair')}: {words}"
+    return Text(": ".join(filter(None, [line, judging["error"]])), _COLOURS.get(state, "yellow"))
 
 
 def _placement_notes(runs: Sequence[RunStatus]) -> list[Text]:
@@ -172,6 +182,14 @@ def _success_cell(runs: Sequence[RunStatus]) -> str:
     return text
 
 
+def _line(run: RunStatus) -> str:
+    cells = _cells(run)
+    return (
+        f"{run.id}: {cells.phase}, step {cells.step}, return {cells.score}, "
+        f"labels {cells.labels}, time left {cells.time_left}"
+    )
+
+
 class Watcher:
     """Shows each status that it is given, as often as suits the output."""
 
@@ -184,24 +202,25 @@ class Watcher:
     def show(self, status: Status) -> None:
         """Redraw the live table, or else print a line for each active run that is due one."""
         if self._live:
-            self._live.update(overview(status, max(1, self._console.height - 4)), refresh=True)
+            self._live.update(
+                overview(status, max(1, self._console.height - 4 - len(status.judging))),
+                refresh=True,
+            )
             return
         now = time.monotonic()
         for run in status.runs:
             active = run.phase or run.votes_missing or run.blocked
             if active and now - self._last_time.get(run.id, -math.inf) >= _LINE_SECONDS:
                 self._last_time[run.id] = now
-                self._print_if_changed(run)
+                self._print_if_changed(run.id, _line(run))
+        for judging in status.judging:
+            if judging["phase"]:
+                self._print_if_changed(judging["stage"], _judging_note(judging).plain)
         self._console.file.flush()
 
-    def _print_if_changed(self, run: RunStatus) -> None:
-        cells = _cells(run)
-        line = (
-            f"{run.id}: {cells.phase}, step {cells.step}, return {cells.score}, "
-            f"labels {cells.labels}, time left {cells.time_left}"
-        )
-        if line != self._last_line.get(run.id):  # A wait for people may last for weeks.
-            self._last_line[run.id] = line
+    def _print_if_changed(self, name: str, line: str) -> None:
+        if line != self._last_line.get(name):  # A wait for people may last for weeks.
+            self._last_line[name] = line
             print(line, file=self._console.file)  # Rich takes too long over thousands.
 
 

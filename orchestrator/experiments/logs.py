@@ -81,6 +81,7 @@ def _commit_event(experiment: Experiment, stage: Stage) -> _Event:
     returns = {"last return": summary.last_return, "final return": summary.final_return}
     decimals = kind_of(experiment.spec).return_decimals
     facts = [f"step {stage.end:,}" if stage.kind in LEARNING else f"round {stage.round}"]
+    facts = ["judging"] if stage.is_judging else facts
     facts += [f"{name} {each:.{decimals}f}" for name, each in returns.items() if each is not None]
     if summary.labels is not None:
         facts.append(f"labels {summary.labels}")

@@ -12,6 +12,7 @@ from orchestrator.store.schemas import (
     CodeUse,
     ConditionCode,
     Failure,
+    JudgingStatus,
     RunStatus,
     RunSummary,
     StageCounts,
@@ -77,13 +78,20 @@ def summarise(
         step = plan.stages[part.last_policy].end if part.last_policy else 0
         runs.append(_with_standing(status, step, standing))
         returns.append(status.last_return)
+    judging = [
+        _judging_status(experiment, stages, committed, state, errors, runs)
+        for rounds in plan.judging.values()
+        for stages in rounds
+    ]
+    begun = [each["state"] for each in judging if each["state"] != "pending"]
     return Status(
         name=experiment.name,
-        state=overall([run.state for run in runs], state),
+        state=overall([*(run.state for run in runs), *begun], state),
         coordinated=state == "running",
         stages=StageCounts(done=len(committed), total=len(plan.stages)),
         runs=runs,
         code=_code_by_condition(histories),
+        judging=judging,
         committed_returns=returns,
     )
 
@@ -198,6 +206,36 @@ def _standing(
         elif all(map(experiment.awaits_people, awaited)):
             state = "waiting"
     return _Standing(state, activity=activity)
+
+
+def _judging_status(
+    experiment: Experiment,
+    stages: Sequence[Stage],
+    committed: Collection[str],
+    coordinator: State,
+    errors: Mapping[str, str],
+    runs: Sequence[RunStatus],
+) -> JudgingStatus:
+    """Decide the state of the round that has these stages. `errors` is by stage."""
+    play, left = stages[0], [stage for stage in stages if stage.id not in committed]
+    faults = [errors[stage.id] for stage in left if stage.id in errors]
+    state, phase = coordinator, left[0].kind if left else None
+    if not left:
+        state = "done"
+    elif not all(name in committed for name in play.parents):
+        state, phase = "pending", None
+        failed = (run.id for run in runs if run.state == "failed")
+        faults += [f"blocked by {name}, which failed" for name in failed if name in play.runs]
+    elif coordinator == "running" and experiment.awaits_people(left[0]):
+        state = "waiting"
+    return JudgingStatus(
+        task=experiment.run_of(play).task,
+        stage=stages[-1].id,
+        pairs=play.pairs[1],
+        state="failed" if faults else state,
+        phase=phase,
+        error=next(iter(faults), None),
+    )
 
 
 def _status_of(

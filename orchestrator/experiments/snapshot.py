@@ -38,6 +38,12 @@ class Status(StatusRecord):
         """The tasks and conditions whose runs mix versions of the user's code."""
         return [each for each in self.code if each["mixed"]]
 
+    @property
+    def has_failures(self) -> bool:
+        """Whether any run, or any round of judging, has failed."""
+        states = [run.state for run in self.runs] + [each["state"] for each in self.judging]
+        return "failed" in states
+
     def by_condition(self) -> dict[tuple[str, str], list[RunStatus]]:
         """Return the runs of each task and condition."""
         groups: dict[tuple[str, str], list[RunStatus]] = {}

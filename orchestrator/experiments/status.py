@@ -103,4 +103,6 @@ def _if_current(
         if run.state == "running" and run.id in activity:
             run = run._replace(**activity[run.id]._asdict())
         runs.append(run)
-    return Status(copy.name, copy.state, copy.coordinated, copy.stages, runs, copy.code)
+    return Status(
+        copy.name, copy.state, copy.coordinated, copy.stages, runs, copy.code, copy.judging
+    )

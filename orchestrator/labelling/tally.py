@@ -55,7 +55,7 @@ def count(
     `pairs` includes the first round's reserve, which is asked only if the others give no label.
     """
     quota = settings.votes_per_pair
-    first_round = number <= 1
+    first_round = number == 1
     feedback = feedback_of(settings)
     excluded_keys = set(map(name_key, excluded))
     in_order = sorted(answers, key=lambda answer: (answer.first.time, answer.first.annotator))

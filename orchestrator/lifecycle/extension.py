@@ -7,6 +7,7 @@ from orchestrator.errors import BadInput, first_few
 from orchestrator.experiments.checkpoints import recomputing_notice
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.sessions import require_vacant
+from orchestrator.lifecycle import judging
 from orchestrator.spec import history
 from orchestrator.spec.kinds import kind_of, make_plan
 from orchestrator.spec.plan import Stage
@@ -34,10 +35,12 @@ def as_asked(stored: Experiment, asked: Spec, *, extend: bool) -> Experiment:
     additions = old.grid_differences(spec.only(asked.tasks, spec.conditions))
     if kind_of(old) is not kind_of(spec):
         raise _refusal(stored, additions, addable=False)
+    judged = judging.changed(stored, spec)
+    old = replace(old, settings={**old.settings, **judged})
     longer = _longer(old, spec)
     changes = replace(old, settings={**old.settings, **longer}).differences(spec)
-    if (additions or longer) and not extend:
-        raise _refusal(stored, additions + old.differences(spec), addable=not changes)
+    if (additions or longer or judged) and not extend:
+        raise _refusal(stored, additions + stored.spec.differences(spec), addable=not changes)
     if changes:
         raise _refusal(stored, changes, addable=False)
     _require_whole_grid(stored, spec)
@@ -48,12 +51,15 @@ def as_asked(stored: Experiment, asked: Spec, *, extend: bool) -> Experiment:
             )
 
     both = replace(old.joined(spec), warnings=spec.warnings)
-    if not longer and not both.grid_differences(old):
+    if not (longer or judged or both.grid_differences(old)):
         return replace(stored, spec=both)
     require_vacant(stored)  # What it commits meanwhile would not fit the new plan.
-    if not longer:
-        return replace(stored, spec=both, plan=make_plan(both, stored.plan))
-    return _lengthened(stored, spec, longer)
+    settled = replace(stored, spec=old, plan=judging.settled_plan(stored))
+    if longer:
+        grown = _lengthened(settled, spec, longer)
+    else:
+        grown = replace(stored, spec=both, plan=make_plan(both, settled.plan))
+    return judging.with_notices(settled, grown)
 
 
 def _require_whole_grid(stored: Experiment, spec: Spec) -> None:
@@ -132,8 +138,10 @@ def _lengthened(stored: Experiment, spec: Spec, longer: dict[Cell, Settings]) ->
 
     def stands(stage: Stage) -> bool:
         cells = replanned & _cells_of(stored, stage)
-        return stage.id in committed or all(
-            stage.precedes(reached[k].step, reached[k].rounds) for k in cells
+        return (
+            stage.is_judging
+            or stage.id in committed
+            or all(stage.precedes(reached[k].step, reached[k].rounds) for k in cells)
         )
 
     both = replace(stored.spec, settings=settings).joined(spec)

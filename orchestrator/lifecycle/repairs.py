@@ -217,8 +217,7 @@ def describe(experiment: Experiment, found: Findings) -> list[str]:
     if others := len(found.votes) + len(found.records):
         lines.append(f"To be set aside: {counted(others, 'damaged record')}.")
     lines += [
-        f"{label.runs[0]}, round {label.round}: its pairs and its votes are kept, and nobody is "
-        "asked again."
+        f"{label.round_name}: its pairs and its votes are kept, and nobody is asked again."
         for label in _rounds_to_redo(experiment, found)
         if _keeps_its_pairs(experiment, found, label)
     ]
@@ -241,7 +240,7 @@ def _lost_otherwise(experiment: Experiment, found: Findings) -> Iterator[str]:
     for label in _rounds_to_redo(experiment, found):
         if not _keeps_its_pairs(experiment, found, label):
             yield (
-                f"{label.runs[0]}, round {label.round}: its pairs are lost. Its votes stay, and "
+                f"{label.round_name}: its pairs are lost. Its votes stay, and "
                 "count if the same segments are chosen again, as they are on the same type of CPU."
             )
     for key in found.records:

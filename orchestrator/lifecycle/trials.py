@@ -5,6 +5,7 @@ Environments, cameras and teachers need no torch, and are here. `learning_trials
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from enum import IntEnum
 from functools import partial
 
@@ -58,6 +59,10 @@ def check(spec: Spec, *, is_stored: bool = False) -> list[str]:
         for each in one_for_each(task, _what_parts_depend_on):
             if (idle := _try_parts(task, each)) and not is_stored:
                 raise BadInput(idle[0])
+        labellers = {each.labeller for each in spec.on(task).values()}
+        for each in one_for_each(task, lambda s: s.judging):
+            if each.judging.pairs and each.judging.labeller not in (None, *labellers):
+                warnings += [f"warning: {task}: {k}" for k in _try_judge(task, each.of_judge())]
     return list(dict.fromkeys(warnings))
 
 
@@ -91,7 +96,7 @@ def _what_parts_depend_on(settings: Settings) -> object:
 
 def _try_parts(task: str, settings: Settings) -> list[str]:
     """Gives the problems of settings that they leave idle."""
-    if not (paths := plugin_paths(settings)):
+    if not (paths := plugin_paths(replace(settings, judging=Settings().judging))):
         return []
     with _trying(f"tasks: {task}"):
         rows, actions = random_rows(task, settings)
@@ -104,6 +109,15 @@ def _try_parts(task: str, settings: Settings) -> list[str]:
 
     with _trying(", ".join(paths)):
         return try_learning(task, settings, rows, actions)
+
+
+def _try_judge(task: str, judge: Settings) -> list[str]:
+    """Of one that labels for no condition. Gives warnings."""
+    with _trying("judging.labeller"):
+        rows, _ = random_rows(task, judge)
+        if "labeller" in plugin_paths(judge):
+            _try_teacher(judge, rows)
+        return [] if family_of(task).is_built_in else list(_try_environment(task, judge, rows))
 
 
 def _try_teacher(settings: Settings, rows: Transitions) -> None:

@@ -48,7 +48,12 @@ class Comparison(Experiment):
             done=sum(each.stages["done"] for each in statuses), total=len(self.plan.stages)
         )
         state = overall([run.state for run in runs], "pending")
-        return Status(self.name, state, False, stages, runs, code)
+        judging = [
+            judged | {"stage": f"{each.name}/{judged['stage']}"}
+            for each in statuses
+            for judged in each.judging
+        ]
+        return Status(self.name, state, False, stages, runs, code, judging)
 
 
 def compared(experiments: Sequence[Experiment]) -> Comparison:

@@ -11,7 +11,7 @@ from orchestrator.experiments.metrics import stored_points
 from orchestrator.experiments.status import read_status
 from orchestrator.labelling import sealed
 from orchestrator.labelling.rounds import pair_id, round_key
-from orchestrator.results import normalised
+from orchestrator.results import normalised, standings
 from orchestrator.results.comparison import Comparison
 from orchestrator.spec.plan import Run, Stage
 from orchestrator.store.layout import DRAWN
@@ -176,6 +176,13 @@ class Results:
             identity = _identity(self.experiment, label_stage, drawn["pair"])
             parts.append(vars(run) | drawn | identity)
         return _table(parts, _LABELS)
+
+    @cached_property
+    def standings(self) -> pd.DataFrame:
+        """A row for each condition and step that has been judged, the strongest of a task first."""
+        rows = [row for each in standings.read(self.experiment, self.status) for row in each.rows]
+        types = standings.Standing.__annotations__
+        return pd.DataFrame(rows, columns=list(types)).astype(types)
 
     def _columns(self, **metrics: str) -> pd.DataFrame:
         """A row for each point at which any of the metrics was logged, with a column for each."""

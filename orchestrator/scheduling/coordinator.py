@@ -131,7 +131,8 @@ class Coordinator:
         elif experiment.awaits_people(stage) and stage.id not in self._answered:
             try:
                 self._rounds.open(stage)
-                self._say(f"{stage.runs[0]}: round {stage.round} is open")
+                name = f"{stage.runs[0]}: round {stage.round}"
+                self._say(f"{stage.round_name if stage.is_judging else name} is open")
             except Damaged as error:
                 self._attempts.refuse(stage, str(error))
         else:

@@ -32,7 +32,7 @@ def request_of(settings: Settings, kind: StageKind) -> ResourceRequest:
     gpus = settings.gpus
     if kind in ("label", "gather"):
         return ResourceRequest(cpus.labeller, 0, labelling=True)
-    if kind == "simulate":
+    if kind in ("simulate", "play"):
         return ResourceRequest(cpus.learner or 1, 0)
     if kind == "render":
         return ResourceRequest(cpus.rollout or 1, gpus.rollout)

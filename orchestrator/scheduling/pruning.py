@@ -48,7 +48,7 @@ class Pruner:
             copies = self._ledger.beside(place)
             for name in copies.listed():
                 ends = (plan.stages_of[run][-1].id for run in plan.stages[name].runs)
-                if all(end in self._committed for end in ends):
+                if all(end in self._committed for end in (name, *ends)):
                     copies.drop(name)
 
     def close(self, *, finish: bool) -> None:

@@ -38,7 +38,7 @@ _SWITCHES: dict[str, Mapping[str, Any]] = {
         key: {"more than 0": 1}
         for key in (
             *("explore.entropy_steps", "sac.temperature_lr", "teacher.frames"),
-            *("reward.unlabelled", "reward.bonus", "mixture.leniency"),
+            *("reward.unlabelled", "reward.bonus", "mixture.leniency", "judging.pairs"),
         )
     },
 }

@@ -14,6 +14,8 @@ from pbrl.settings.declaring import ASKING, FITTING, LEARNING, StageKind
 
 MOST_STAGES = 200_000
 SHARED = "shared/"  # Begins the id of each stage of a shared start.
+JUDGING = "judging/"  # The same of a round of judging.
+RENDER_PAIRS = 20  # In one render stage: small enough to spread a round over the workers.
 
 _TRAINS_ON_FROM: dict[StageKind, tuple[StageKind, ...]] = {
     "policy": LEARNING,
@@ -52,16 +54,32 @@ class Stage:
     # A bandit's steps are answers.
     start: int
     end: int
-    round: int  # The round that it belongs to or follows; 0 before the first.
+    round: int  # The round that it belongs to or follows; 0 before the first. See `is_judging`.
     parents: tuple[str, ...]  # The first of a render or a label stage has its pairs.
     pairs: tuple[int, int] = (0, 0)  # The range of the round's pairs that it chooses or draws.
 
+    @property
+    def is_judging(self) -> bool:
+        """Whether it is of a round of judging, which is about its `runs` and no part of them."""
+        return self.round < 0
+
+    @property
+    def round_name(self) -> str:
+        """Its round, for a message to the experiment's owner."""
+        if self.is_judging:
+            return f"the judging of {self.id.removeprefix(JUDGING).rpartition('/')[0]}"
+        return f"{self.runs[0]}, round {self.round}"
+
     def settings_within(self, condition: Settings) -> Settings:
         """Return those of a condition's settings, past or present, that the stage runs with."""
+        if self.is_judging:
+            return condition.of_judge(self.pairs[1])
         return condition.of_round(self.round) if self._asks else condition.at_step(self.start)
 
     def precedes(self, step: int, rounds: int) -> bool:
         """Return whether it is of the training up to `step`, or of the asking in so many rounds."""
+        if self.is_judging:
+            return False
         return self.round <= rounds if self._asks else self.start < step
 
     @property
@@ -90,9 +108,21 @@ class Plan:
         """Each run's stages in order, shared ones too."""
         stages: dict[str, list[Stage]] = {name: [] for name in self.runs}
         for stage in self.stages.values():
-            for run in stage.runs:
+            for run in () if stage.is_judging else stage.runs:
                 stages[run].append(stage)
         return stages
+
+    @cached_property
+    def judging(self) -> dict[str, list[list[Stage]]]:
+        """Each task's rounds of judging, if it has any. Each goes from its play to its label."""
+        rounds: dict[str, list[list[Stage]]] = {}
+        for stage in self.stages.values():
+            if stage.is_judging:
+                own = rounds.setdefault(self.runs[stage.runs[0]].task, [])
+                if stage.kind == "play":
+                    own.append([])
+                own[-1].append(stage)
+        return rounds
 
     @cached_property
     def _milestones(self) -> dict[str, list[int]]:

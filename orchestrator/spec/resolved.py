@@ -91,8 +91,9 @@ class Spec:
         }
 
     def all_settings(self) -> list[Settings]:
-        """Each cell's, with those that it had before it was made longer or forked."""
-        return [each for settings in self.settings.values() for each in settings.history()]
+        """Each cell's, with its judge's and those from before it was made longer or forked."""
+        own = [each for settings in self.settings.values() for each in settings.history()]
+        return own + [each.of_judge() for each in self.settings.values() if each.judging.pairs]
 
     def modules(self) -> list[str]:
         """The user's modules that its import paths name."""

@@ -90,6 +90,8 @@ def values_of(key: str) -> list[Schema]:
     """The alternatives that a setting's value may be."""
     if choice := CHOICES.get(key):
         ours: Schema = {"enum": list(choice.ours)} if choice.ours else {"type": "null"}
+        if key == "judging.labeller":
+            return [ours, _IMPORT_PATH, {"type": "null"}]
         return [ours, _IMPORT_PATH] if choice.takes_plugins else [ours]
     if key == "rounds.schedule":
         return [{"enum": list(SCHEDULES)}, {"type": "array", "items": _reference("rounds.pairs")}]

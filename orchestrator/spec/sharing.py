@@ -29,7 +29,7 @@ _UP_TO_LABELS: list[StageKind] = [*_UP_TO_PAIRS, "render", "label"]
 
 def _as_of_the_start(settings: Settings) -> Settings:
     """All that a shared start feels of a schedule is the size of its first round."""
-    sizes = round_sizes(settings)
+    sizes, settings = round_sizes(settings), replace(settings, judging=Settings().judging)
     if not sizes:
         return settings
     return replace(settings, rounds=replace(settings.rounds, pairs=sizes[0], schedule="constant"))

@@ -47,7 +47,7 @@ def cross(
     for (name, own), values in product((conditions or {"": {}}).items(), product(*sweep.values())):
         swept = {key: value for key, value in zip(sweep, values, strict=True) if key not in own}
         cells = on_tasks(name, swept)
-        used = {k: v for k, v in swept.items() if any(usage.uses(each, k) for each in cells)}
+        used = {k: v for k, v in swept.items() if any(usage.run_uses(each, k) for each in cells)}
         shown = {k: sweep[k].index(v) + 1 if k in private else v for k, v in used.items()}
         words = [name, *(name_word(key, value) for key, value in shown.items())]
         title = "_".join(filter(None, words)) or kind.condition_name(cells[0])

@@ -37,6 +37,22 @@ def features(settings: Settings) -> set[Feature]:
 
 def uses(settings: Settings, key: str) -> bool:
     """Whether another value for `key` could change anything in this condition."""
+    return run_uses(settings, key) or judge_uses(settings, key)
+
+
+def judge_uses(settings: Settings, key: str) -> bool:
+    """Whether the condition's judge would read it as a labeller does."""
+    if not settings.judging.pairs:
+        return False
+    if key == "rounds.segment_steps":
+        return not settings.judging.segment_steps
+    is_labellers = key == "aggregation" or affects(key, ("render", "label"), *Role)
+    is_replaced = key in ("labeller", "feedback", "rounds.match")
+    return is_labellers and not is_replaced and run_uses(settings.of_judge(), key)
+
+
+def run_uses(settings: Settings, key: str) -> bool:
+    """As `uses`, but for what only its judge reads."""
     declared = declaration_of(key)
     return features(settings).issuperset(declared.needs) and declared.when(settings)
 

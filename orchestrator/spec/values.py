@@ -69,6 +69,8 @@ def setting(key: str, value: Value, where: str) -> Any:
         return _one_line(value, where)
     if key == "model.url":
         return _endpoint(_one_line(value, where), where)
+    if key == "judging.labeller" and value is None:
+        return None
     if key in CHOICES:
         return _chosen(CHOICES[key], value, where)
     return _checked(adapter(key), value, where)

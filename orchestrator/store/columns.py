@@ -69,6 +69,8 @@ SCHEMAS = {
             "label",  # (labels,) float64
         )
     ),
+    # (pairs, 2) int64, the place of each side's policy among the play stage's parents
+    layout.MATCHES: Schema(("policy",)),
     layout.INPUTS: Schema(("name",)),  # (observation size + action size,) text
     # A row for each input, the most important first: see `pbrl.data.effects`.
     layout.EFFECTS: Schema(

@@ -201,6 +201,7 @@ LABELS = "labels.parquet"  # One for each pair, NaN where there is none.
 DRAWN = "drawn.parquet"  # Which of a round's labels one run took.
 INPUTS = "inputs.parquet"  # What the numbers of an observation and of an action are called.
 EFFECTS = "effects.parquet"  # How a fitted reward depends on each of those.
+MATCHES = "matches.parquet"  # Whose policies each pair of a round of judging shows.
 METRICS = "metrics.parquet"
 TRIALS = "trials.parquet"  # The outcome of each of a bandit's trials.
 

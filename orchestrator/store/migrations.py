@@ -242,6 +242,8 @@ STORED_DEFAULTS: Mapping[str, Any] = {
     "model.timeout_seconds": 120.0,
     "crowd.annotators": 100, "crowd.noise": 0.1, "crowd.bias": 0.02, "crowd.ties": 0.03,
     "crowd.abstentions": 0.03, "crowd.careless": 0.1,
+    "judging.pairs": 0, "judging.labeller": None, "judging.earlier": 3,
+    "judging.segment_steps": None,
     "bandit.instance": "random", "bandit.states": 2, "bandit.actions": 3, "bandit.gap": 0.2,
     "bandit.on_best": None, "bandit.n": (100, 1000, 10000), "bandit.trials": 50, "bandit.bias": 1.0,
     "bandit.noise": 0.5, "bandit.noise_degree": 1, "bandit.c_b": 1.0, "bandit.delta": 0.1,

@@ -310,6 +310,17 @@ class RunStatus(NamedTuple):
         return run_id(self.task, self.condition, self.seed, self.replicate)
 
 
+class JudgingStatus(TypedDict):
+    """How far one round of judging is."""
+
+    task: str
+    stage: str  # The id of its label stage.
+    pairs: int
+    state: State  # It is pending until its policies are there.
+    phase: str | None  # The kind of stage that is next.
+    error: str | None
+
+
 class StageCounts(TypedDict):
     """How many of the plan's stages have committed."""
 
@@ -327,6 +338,7 @@ class StatusRecord(Record):
     stages: StageCounts
     runs: Sequence[RunStatus]
     code: Sequence[ConditionCode] = ()  # For each task and condition that has run the user's code.
+    judging: Sequence[JudgingStatus] = ()
 
     def to_json(self) -> dict[str, Any]:
         """Return the record as it is stored, with an object for each run."""

@@ -160,8 +160,11 @@ def fits_without_asking(settings: Settings) -> bool:
 
 
 def pairs_asked(settings: Settings, number: int) -> int:
-    """How many pairs a round asks, without any reserve. Rounds count from 1."""
-    return round_sizes(settings)[number - 1]
+    """How many pairs a round asks, without any reserve. Rounds count from 1.
+
+    A round of judging has a negative number, and is the only one that its settings have.
+    """
+    return round_sizes(settings)[0 if number < 0 else number - 1]
 
 
 def pairs_in_round(settings: Settings, number: int) -> int:

@@ -1,7 +1,7 @@
 """All the settings of one condition."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -10,6 +10,7 @@ from pbrl.settings.bandit import BanditSettings, MixtureSettings
 from pbrl.settings.declaring import FITTING, LEARNING, MOST_STEPS, Feature, Role, setting
 from pbrl.settings.labelling import (
     CrowdSettings,
+    JudgingSettings,
     ModelSettings,
     PageSettings,
     RatingSettings,
@@ -23,6 +24,7 @@ Precision = Literal["fp32", "tf32", "bf16"]
 Aggregation = Literal["plurality", "share", "dawid-skene"]
 
 _USUAL_EPISODE, _LONGEST_EPISODE = 1000, 100_000
+_RATER_AS_JUDGE = "This time, choose the clip that you would rate higher. "
 
 
 def _may_have_several_votes(settings: "Settings") -> bool:
@@ -225,6 +227,7 @@ class Settings:
     page: PageSettings = PageSettings()
     model: ModelSettings = ModelSettings()
     crowd: CrowdSettings = CrowdSettings()
+    judging: JudgingSettings = JudgingSettings()
     bandit: BanditSettings = BanditSettings()
     mixture: MixtureSettings = MixtureSettings()
     subclass: Subclassing = Subclassing()
@@ -258,6 +261,28 @@ class Settings:
         """Those under which this round's pairs are chosen and labelled."""
         return next(
             each for each in self.history() if not each.earlier or number > each.earlier.rounds
+        )
+
+    def of_judge(self, pairs: int = 1) -> "Settings":
+        """Those for a round of judging: as if the judge had one round of so many comparisons."""
+        judge = self.judging.labeller or ("oracle" if self.labeller == "none" else self.labeller)
+        length = self.judging.segment_steps or self.rounds.segment_steps
+        told, args = self.instructions, self.args
+        if self.feedback == "rating" and isinstance(told, dict):
+            told = {task: _RATER_AS_JUDGE + text for task, text in told.items()}
+        elif self.feedback == "rating" and isinstance(told, str):
+            told = _RATER_AS_JUDGE + told
+        if ":" in self.labeller and judge != self.labeller:  # They are the other teacher's.
+            args = {key: value for key, value in args.items() if not key.startswith("labeller.")}
+        return replace(
+            self,
+            labeller=judge,
+            feedback="preference",
+            instructions=told,
+            rounds=replace(self.rounds, schedule=(pairs,), segment_steps=length),
+            judging=JudgingSettings(),
+            args=args,
+            earlier=None,
         )
 
     def arguments(self, kind: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from enum import Enum, auto
 from typing import Any, Literal
 
 StageKind = Literal[
-    "explore", "propose", "gather", "render", "label", "reward", "policy", "simulate"
+    "explore", "propose", "gather", "render", "label", "reward", "policy", "play", "simulate"
 ]
 
 LEARNING: tuple[StageKind, ...] = ("explore", "policy")  # The stages in which an agent learns.

@@ -176,6 +176,33 @@ class RoundSettings:
     )
 
 
+_judging = partial(setting, affects=["play"], when=lambda s: s.judging.pairs > 0)
+
+
+@dataclass(frozen=True)
+class JudgingSettings:
+    """A last, blind round between policies, whose answers train nothing."""
+
+    pairs: int = setting(
+        0,
+        "The pairs of policies that are judged on each task, or 0 for none.",
+        affects=["play"],
+        ge=0,
+        le=MOST_PAIRS,
+    )
+    labeller: str | None = _judging(None, "Who judges. If null, the experiment's labeller.")
+    earlier: int = _judging(
+        3,
+        "How many earlier policies of a condition take part, from the end of exploration to the "
+        "last round.",
+        ge=0,
+        le=100,
+    )
+    segment_steps: int | None = _judging(
+        None, "The length of what is shown. If null, `rounds.segment_steps`.", ge=1, le=1000
+    )
+
+
 @dataclass(frozen=True)
 class TeacherSettings:
     """The flaws of the synthetic teachers."""

@@ -96,6 +96,10 @@ def tell(
     """Print the status, the open rounds, and the commands that may come next."""
     status, labelling = _with_votes(experiment, status)
     console.print(display.overview(status))
+    if status.judging:
+        from orchestrator.results import standings
+
+        standings.tell(console, experiment, status)
     if with_results and status.state in ("done", "failed"):
         _tell_results(console, experiment, status)
     if labelling and labelling["rounds"]:
@@ -104,7 +108,7 @@ def tell(
         console.print(text.overview(labelling))
         if not status.coordinated and not all(each["complete"] for each in labelling["rounds"]):
             console.print(f"To take votes meanwhile: {command(experiment, 'label serve')}")
-    if any(run.state == "failed" for run in status.runs):
+    if status.has_failures:
         console.print(f"For the details: {command(experiment, 'logs')}")
     if status.state != "done" and not status.coordinated:
         console.print(f"To go on: {command(experiment, 'resume')}")
@@ -154,6 +158,7 @@ def _with_votes(experiment: Experiment, status: Status) -> tuple[Status, "Overvi
         run: counts["missing"]
         for asked, counts in zip(rounds, labelling["rounds"], strict=True)
         for run in asked.stage.runs
+        if not asked.stage.is_judging
     }
     runs = [run._replace(votes_missing=missing.get(run.id)) for run in status.runs]
     return replace(status, runs=runs), labelling

@@ -302,8 +302,7 @@ def _run_here(
         print(json.dumps(briefing.record(outcome.experiment, outcome.status)))
     if outcome.interrupted:
         raise typer.Exit(_INTERRUPTED)
-    any_failed = any(each.state == "failed" for each in outcome.status.runs)
-    raise typer.Exit(_FAILED if any_failed else 0)
+    raise typer.Exit(_FAILED if outcome.status.has_failures else 0)
 
 
 def _run_on_cluster(

@@ -126,7 +126,7 @@ class Rollout(StageActor):
 class PolicyTrainer(StageActor):
     """Steps the environment and trains the policy. It also fits a light reward learner."""
 
-    kinds = ("explore", "policy")
+    kinds = ("explore", "policy", "play")
 
 
 class RewardTrainer(StageActor):

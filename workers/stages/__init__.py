@@ -23,6 +23,7 @@ STAGES: dict[StageKind, str] = {
     "gather": "workers.stages.pairs:gather",
     "render": "workers.stages.pairs:render",
     "label": "workers.stages.labelling:label",
+    "play": "workers.stages.judging:play",
     "simulate": "workers.stages.bandit:simulate",
 }
 

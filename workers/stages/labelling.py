@@ -18,8 +18,10 @@ from pbrl.envs.clips import frames_of
 from pbrl.feedback import feedback_of
 from pbrl.labellers import labeller_of
 from pbrl.labellers.base import RoundSetup
+from pbrl.plugins import is_plugin
 from pbrl.queries.schedule import pairs_asked
 from pbrl.training.asking import Answered, ask, log_round, round_setup
+from pbrl.training.judging import compare_ratings
 from pbrl.training.run import Working
 from workers.stages.context import StageContext, columns_of
 from workers.stages.stored_run import StoredRun
@@ -43,6 +45,8 @@ def label(context: StageContext) -> Working[LabelSummary]:
             answered = _count_votes(context, pairs)
         elif matched := context.experiment.plan.parent(context.stage, "label"):
             answered = _ask_as_in(context, matched, len(pairs), setup)
+        elif context.stage.is_judging and _can_only_rate(context):
+            answered = compare_ratings(pairs, setup)
         else:
             answered = yield from ask(run, pairs, setup)
         log_round(run, answered)
@@ -53,6 +57,13 @@ def label(context: StageContext) -> Working[LabelSummary]:
         context.write_table(VOTES, columns_of(cast) | {"counted": np.ones(len(cast), bool)})
     context.write_table(LABELS, {"label": answered.labels})
     return LabelSummary(context.settings.aggregation if labeller.gives_votes else None, run.scale)
+
+
+def _can_only_rate(context: StageContext) -> bool:
+    """Whether the judge is the user's own teacher, which was written to give ratings."""
+    host = context.experiment.spec.of(context.experiment.run_of(context.stage))
+    is_own = is_plugin(host.labeller) and host.labeller == context.settings.labeller
+    return is_own and not feedback_of(host).is_comparison
 
 
 def _fetch_votes(context: StageContext, setup: RoundSetup) -> Working[None]:

@@ -78,7 +78,8 @@ def keeping_answers(context: StageContext) -> Working[Summary]:
     """Do a stage, but let what people have already seen and said in it stand."""
     experiment, stage = context.experiment, context.stage
     perform, kept = stage_function(stage.kind), experiment.ledger.beside(layout.answered)
-    commit = kept.find(stage.id) if stage.kind in ASKING and experiment.has_stored_votes else None
+    asks = stage.kind in ASKING or stage.is_judging
+    commit = kept.find(stage.id) if asks and experiment.has_stored_votes else None
     if not commit:
         return (yield from perform(context))
     if stage.kind in ("render", "label"):

@@ -6,6 +6,7 @@ To add one, implement `base.ExperimentKind` in a new file and put it in `KINDS`.
 from itertools import product
 
 from orchestrator.errors import BadInput
+from orchestrator.spec.judging import with_judging
 from orchestrator.spec.kinds.bandit import BanditSweep
 from orchestrator.spec.kinds.base import ExperimentKind, PlanBuilder
 from orchestrator.spec.kinds.control import Control
@@ -70,4 +71,4 @@ def make_plan(
         kind.add_stages(builder, [Run(task, condition, seed, replicate) for seed in spec.seeds])
     grid = product(spec.tasks, spec.conditions, replicates, spec.seeds)
     runs = [Run(task, condition, seed, replicate) for task, condition, replicate, seed in grid]
-    return builder.plan(runs, before)
+    return with_judging(spec, builder.plan(runs, before), before)

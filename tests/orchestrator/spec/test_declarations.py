@@ -51,6 +51,8 @@ OTHER_VALUES = {
     "crowd.noise": 0.3,
     "crowd.bias": 0.06,
     "crowd.ties": 0.09,
+    "judging.labeller": "noisy",
+    "judging.segment_steps": 3,
 }
 SUBCLASSES = "tests.orchestrator.spec.subclasses"
 RATED = ("feedback=rating", "rating={top: 2e-4, levels: 10}")

@@ -122,7 +122,7 @@ def test_the_records_within_records_have_their_keys(experiment):
         "pair annotator choice time source swapped seconds check revision"
     )
     status = first(r".*/status\.json")["status"]
-    assert keys(status) == "name state coordinated stages runs code"
+    assert keys(status) == "name state coordinated stages runs code judging"
     assert keys(status["stages"]) == "done total"
     assert keys(status["runs"][0]) == (
         "task condition seed replicate state phase step steps labels last_return final_return "

@@ -26,7 +26,7 @@ _UPDATE_SECONDS = 7e-4  # Of a gradient step, besides its products.
 class Control(ExperimentKind):
     """Exploration, and then rounds of feedback with training between them."""
 
-    stages = ("explore", "propose", "gather", "render", "label", "reward", "policy")
+    stages = ("explore", "propose", "gather", "render", "label", "reward", "policy", "play")
     has_policies = True
     return_decimals = 1
     report = "orchestrator.results.report.control:REPORT"

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from orchestrator.spec.kinds.base import PlanBuilder
-from orchestrator.spec.plan import Run, Stage
+from orchestrator.spec.plan import RENDER_PAIRS, Run, Stage
 from orchestrator.spec.sharing import clips_folder
 from orchestrator.store.layout import replicate_part
 from pbrl.labellers import labeller_of
@@ -21,8 +21,6 @@ from pbrl.queries.schedule import (
 )
 from pbrl.settings import Settings
 from pbrl.settings.declaring import StageKind
-
-_RENDER_PAIRS = 20  # In one render stage: small enough to spread a round over the workers.
 
 _Owner = Run | str  # The run whose own a stage is, or the start of the id of one that is shared.
 _Latest = dict[Run, str]  # Each run's latest stage of some kind.
@@ -185,7 +183,7 @@ def longest_policy_stage(settings: Settings) -> int:
 def _count_renders(settings: Settings, number: int) -> int:
     if not labeller_of(settings).needs_clips:
         return 0
-    return -(-pairs_in_round(settings, number) // _RENDER_PAIRS)
+    return -(-pairs_in_round(settings, number) // RENDER_PAIRS)
 
 
 def _render_shares(settings: Settings, number: int) -> list[tuple[int, int]]:
