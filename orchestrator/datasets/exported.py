@@ -12,15 +12,18 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from orchestrator.datasets.recorded import reason
 from orchestrator.errors import BadInput, quoted
 from orchestrator.labelling.rounds import SIDES
 from orchestrator.store.export_schemas import ABOUT, EXPORT_FORMAT, LABELS, SEGMENTS, About
 from orchestrator.store.migrations import stored_settings
+from pbrl.data.dataset import NO_SIMULATOR
 from pbrl.data.pairs import LabelledPairs, Pairs
 from pbrl.envs.actions import ActionSpace, action_space
 from pbrl.feedback import feedback_of
 from pbrl.labellers import labeller_of
 from pbrl.labellers.scale import Scale
+from pbrl.queries.schedule import round_sizes
 from pbrl.settings import Settings
 from pbrl.settings.keys import flatten
 
@@ -29,7 +32,7 @@ _MUST_AGREE = ("feedback", "action_repeat", "rounds.segment_steps")
 
 
 @dataclass(frozen=True)
-class Dataset:
+class Exported:
     """Exported preference data, read back."""
 
     settings: Settings
@@ -38,7 +41,7 @@ class Dataset:
     scale: Scale | None  # That of all its labels, if they are a synthetic rater's.
 
 
-def read(folder: Path, task: str | None = None) -> Dataset:
+def read(folder: Path, task: str | None = None) -> Exported:
     """Read the pairs that have a label. The labels may have been filtered, changed or reordered.
 
     Given a `task`, they must be of that one.
@@ -71,18 +74,19 @@ def read(folder: Path, task: str | None = None) -> Dataset:
             raise BadInput(f"{folder / LABELS}: pair {quoted(min(unknown))} is not in {SEGMENTS}")
         pairs = _pairs(segments, labels.pair_id, feedback.sides, actions)
     labelled = LabelledPairs(pairs, values, rounds.fillna(1).to_numpy(int))
-    return Dataset(settings, actions, labelled, scale)
+    return Exported(settings, actions, labelled, scale)
 
 
 def start_labels(
     folder: Path, task: str, settings: Settings, observation_size: int, actions: ActionSpace
 ) -> dict[str, np.ndarray]:
     """The columns of `GIVEN_LABELS`. Raises BadInput unless the labels suit this task."""
-    found = read(folder, task)
+    found = read(folder, None if task == NO_SIMULATOR else task)
     theirs, ours = flatten(found.settings), flatten(settings)
     feedback = feedback_of(settings)
     for key in _MUST_AGREE if feedback.is_comparison else (*_MUST_AGREE, "rating.levels"):
-        if theirs[key] != ours[key]:
+        # With no rounds, no segments of another length will join these.
+        if theirs[key] != ours[key] and (key != "rounds.segment_steps" or round_sizes(settings)):
             raise BadInput(
                 f"{folder} was labelled with {key}: {theirs[key]}, and this spec has {ours[key]}"
             )
@@ -90,7 +94,7 @@ def start_labels(
     sizes = {
         "steps in a segment": (
             pairs.action.shape[2],
-            settings.agent_steps(settings.rounds.segment_steps),
+            found.settings.agent_steps(found.settings.rounds.segment_steps),
         ),
         "numbers in an observation": (pairs.observation.shape[3], observation_size),
         "numbers in an action": (pairs.action.shape[3], actions.size),
@@ -98,15 +102,17 @@ def start_labels(
     for what, (there, here) in sizes.items():
         if there != here:
             raise BadInput(f"{folder} has {there} {what}, and {task} has {here}")
-    if found.actions.discrete != actions.discrete or not np.allclose(
-        found.actions.bounds, actions.bounds
-    ):
-        raise BadInput(f"{folder} has other bounds on its actions than {task}")
+    action, is_alike = pairs.action, found.actions.discrete == actions.discrete
+    if not (is_alike and np.allclose(found.actions.bounds, actions.bounds)):
+        # A data set's bounds may be no more than the range of the actions that it holds.
+        if not (is_alike and found.settings.data and not actions.discrete):
+            raise BadInput(f"{folder} has other bounds on its actions than {task}")
+        action = actions.from_task(found.actions.to_task(action))
     if not feedback.tells_apart(label):
         raise BadInput(f"{folder}: its labels tell no two segments apart")
     columns = {
         "observation": pairs.observation,
-        "action": pairs.action.astype(np.float32),
+        "action": action.astype(np.float32),
         "label": label,
     }
     if found.scale:
@@ -143,8 +149,7 @@ def _reading(path: Path) -> Iterator[Path]:
         AttributeError,
         pa.ArrowException,
     ) as error:
-        reason = f"{type(error).__name__}: {error}".partition("\n")[0][:200]
-        raise BadInput(f"{path}: is not as `pbrl export` writes it ({reason})") from None
+        raise BadInput(f"{path}: is not as `pbrl export` writes it ({reason(error)})") from None
 
 
 def _the_folder(folder: Path, task: str | None) -> Path:
@@ -154,7 +159,8 @@ def _the_folder(folder: Path, task: str | None) -> Path:
         raise BadInput(f"no preference data in {quoted(folder)}; `pbrl export` writes them")
     if task:
         tasks = {each: _task_of(each) for each in found}
-        found = [each for each in found if tasks[each] == task]
+        wanted = task if task in tasks.values() else NO_SIMULATOR
+        found = [each for each in found if tasks[each] == wanted]
         if not found:
             raise BadInput(
                 f"{folder} has labels of {quoted(min(tasks.values()))}, and none of {task}"

@@ -1,10 +1,9 @@
 """Transitions in a Minari data set on this machine. Nothing is ever downloaded."""
 
+import json
 import os
 import re
-from collections.abc import Mapping
-from contextlib import closing
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -12,14 +11,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from orchestrator.datasets.recorded import MOST_NUMBERS, Recorded
+from orchestrator.datasets.recorded import Names, Recorded, Simulator, reason, require_small
 from orchestrator.errors import BadInput
-from orchestrator.system.plugin_errors import explained
-from pbrl.envs import make_env
 from pbrl.envs.actions import UNBOUNDED, ActionSpace
 from pbrl.envs.gym_env import flat_names, flat_observation
 from pbrl.envs.gym_family import GYM
-from pbrl.settings import Settings
 
 _METADATA = "metadata.json"
 _CHANGES_UNITS = re.compile(r"(Normalize|Rescale|Transform)Observation")  # Gymnasium's wrappers.
@@ -43,39 +39,56 @@ def locate(path: Path) -> Path | None:
     return next((each for each in folders if (each / _METADATA).is_file()), None)
 
 
-def read(folder: Path, task: str, settings: Settings) -> Recorded:
-    """All of its episodes, with observations and actions flattened in the task's own order."""
+def read(folder: Path, simulator: Simulator | None) -> Recorded:
+    """All of its episodes, with observations and actions flattened in any task's own order."""
     if not find_spec("minari"):
         raise BadInput(f"{folder} is a Minari data set; to read it: pip install 'minari[hdf5]'")
     import minari
 
-    with explained(task), closing(make_env(task, settings)) as env:
-        names, actions, wrappers = env.input_names(), env.actions, getattr(env, "wrappers", [])
     try:
+        # For a missing space, Minari would import and make the environment that the set names.
+        if {"observation_space", "action_space"} - {*json.loads((folder / _METADATA).read_bytes())}:
+            raise BadInput(f"{folder}: {_METADATA} lacks observation_space or action_space")
         dataset = minari.MinariDataset(folder)
-        _require_suited(folder, dataset, task, wrappers)
-        episodes = [
-            _episode(folder, dataset, each) for each in dataset.iterate_episodes() if len(each)
-        ]
-        if not episodes:
-            raise BadInput(f"{folder}: has no episodes")
-        columns = zip(*(vars(each).values() for each in episodes), strict=True)
-        found = Recorded(*map(np.concatenate, columns))
+        seen, done = dataset.observation_space, dataset.action_space
+        if simulator:
+            _require_suited(folder, dataset, simulator.task, simulator.wrappers)
+        width = 2 * spaces.flatdim(seen) + spaces.flatdim(done)
+        require_small(folder, dataset.total_steps * width)
+        episodes = {
+            str(each.id): _episode(folder, dataset, each)
+            for each in dataset.iterate_episodes()
+            if len(each)
+        }
     except _UNREADABLE as error:
-        reason = f"{type(error).__name__}: {error}".partition("\n")[0][:200]
-        raise BadInput(f"{folder}: Minari cannot read it ({reason})") from None
-    observed = _order(folder, dataset.observation_space, "observation", names[: -actions.size])
-    acted = _order(folder, dataset.action_space, "action", names[-actions.size :])
-    _require_same_bounds(folder, _bounds(dataset.action_space)[:, acted], actions)
-    return replace(
-        found,
-        observation=found.observation[:, observed],
-        action=found.action[:, acted],
-        next_observation=found.next_observation[:, observed],
+        raise BadInput(f"{folder}: Minari cannot read it ({reason(error)})") from None
+    if not episodes:
+        raise BadInput(f"{folder}: has no episodes")
+    lengths = [len(each["action"]) for each in episodes.values()]
+    columns: dict[str, Any] = {
+        name: np.concatenate([each.pop(name) for each in episodes.values()])
+        for name in list(next(iter(episodes.values())))
+    }
+    discrete, bounds = isinstance(done, spaces.Discrete), _bounds(done)
+    names = [*flat_names(seen, "observation"), *flat_names(done, "action")]
+    if simulator:
+        names, size = list(simulator.input_names), simulator.actions.size
+        observed = _order(folder, seen, "observation", names[:-size])
+        acted = _order(folder, done, "action", names[-size:])
+        _require_same_bounds(folder, bounds := bounds[:, acted], simulator.actions)
+        for name in ("observation", "next_observation", "action"):
+            columns[name] = columns[name][:, acted if name == "action" else observed]
+    return Recorded(
+        row=np.arange(sum(lengths)),
+        episode=Names(np.arange(len(lengths)).repeat(lengths), list(episodes)),
+        input_names=[*names[: spaces.flatdim(seen)], "action"] if discrete else names,
+        bounds=bounds,
+        discrete=discrete,
+        **columns,
     )
 
 
-def _require_suited(folder: Path, dataset: Any, task: str, wrappers: list[str]) -> None:
+def _require_suited(folder: Path, dataset: Any, task: str, wrappers: Sequence[str]) -> None:
     recorded_in = dataset.env_spec and dataset.env_spec.id
     # A task of the user's own has no id to go by, so there only the spaces are compared.
     if (
@@ -90,9 +103,6 @@ def _require_suited(folder: Path, dataset: Any, task: str, wrappers: list[str]) 
                 f"{folder} was recorded through {wrapper.name}, and {task} is not; "
                 "give the task the same wrapper"
             )
-    width = 2 * spaces.flatdim(dataset.observation_space) + spaces.flatdim(dataset.action_space)
-    if (numbers := dataset.total_steps * width) > MOST_NUMBERS:
-        raise BadInput(f"{folder}: holds {numbers:,} numbers, and the limit is {MOST_NUMBERS:,}")
 
 
 def _order(folder: Path, space: Any, kind: str, wanted: list[str]) -> list[int] | slice:
@@ -138,7 +148,7 @@ def _require_same_bounds(folder: Path, bounds: np.ndarray, actions: ActionSpace)
         )
 
 
-def _episode(folder: Path, dataset: Any, episode: Any) -> Recorded:
+def _episode(folder: Path, dataset: Any, episode: Any) -> dict[str, Any]:
     where, steps = f"{folder}: episode {episode.id}", len(episode)
     try:
         observations = _flattened(dataset.observation_space, episode.observations)
@@ -156,14 +166,14 @@ def _episode(folder: Path, dataset: Any, episode: Any) -> Recorded:
     ):
         if len(column) != needed:
             raise BadInput(f"{where} has {len(column)} {name}, and its {steps} steps need {needed}")
-    return Recorded(
-        observation=observations[:-1],
-        action=actions,
-        next_observation=observations[1:],
-        reward=np.asarray(episode.rewards, np.float32).reshape(steps),
-        terminated=terminated,
-        truncated=(np.arange(steps) == steps - 1) & ~terminated,
-    )
+    return {
+        "observation": observations[:-1],
+        "action": actions,
+        "next_observation": observations[1:],
+        "reward": np.asarray(episode.rewards, np.float32).reshape(steps),
+        "terminated": terminated,
+        "truncated": (np.arange(steps) == steps - 1) & ~terminated,
+    }
 
 
 def _flattened(space: Any, values: Any) -> np.ndarray:

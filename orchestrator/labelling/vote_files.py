@@ -7,12 +7,14 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 from orchestrator.errors import BadInput, quoted
 from orchestrator.labelling.annotators import annotator_name, name_key
 from orchestrator.system.user_tables import (
     Header,
+    Names,
     decimal,
     read_sheets,
     table,
@@ -89,16 +91,23 @@ class VoteFile(NamedTuple):
     repeats: int  # Rows that are left out, since they say again what the same person has said.
 
 
-def read_votes(path: str, annotator: str | None = None, *, lower_ids: bool = False) -> VoteFile:
+def read_votes(
+    path: str,
+    annotator: str | None = None,
+    *,
+    lower_ids: bool = False,
+    pair_columns: Names | None = None,
+) -> VoteFile:
     """Return each person's vote on each pair, or raise BadInput.
 
     `annotator` stands in where the file names none. With `UNNAMED`, each such row is a vote.
     Our own pairs' ids are in lower case, and `lower_ids` reads them so however they were typed.
+    Given `pair_columns`, a pair's id is its cells in those, with a line break between them.
     """
     sheets = read_sheets(path)
     text = sheets.get(path, "")
-    is_json_list = re.match(r"\s*\[\s*[{\]]", text)
-    found = _label_studio_votes(text, path) if is_json_list else _table_votes(sheets)
+    is_json_list = not pair_columns and re.match(r"\s*\[\s*[{\]]", text)
+    found = _label_studio_votes(text, path) if is_json_list else _table_votes(sheets, pair_columns)
     rows = [_checked(vote, annotator) for vote in found]
     if not rows:
         raise BadInput(f"{path}: holds no votes")
@@ -190,17 +199,21 @@ def _radio_options(header: Header) -> dict[int, str]:
     return options
 
 
-def _usable(header: Header) -> bool:
+def _usable(pair_columns: Names | None, header: Header) -> bool:
     roles = header.columns.keys()
     names_the_pair = "pair" in roles or roles >= {"state", "action", "rating"}
+    if pair_columns:
+        names_the_pair = roles >= pair_columns.keys()
     return names_the_pair and bool(
         roles & {"choice", "rating", "answers"} or _radio_options(header)
     )
 
 
-def _table_votes(sheets: Mapping[str, str]) -> Iterator[_RawVote]:
+def _table_votes(sheets: Mapping[str, str], pair_columns: Names | None) -> Iterator[_RawVote]:
     """Leaves out the rows that are no vote: refused or uncounted, control tasks, or left blank."""
-    with table(sheets, _COLUMNS, _usable, "pair_id, annotator, choice") as found:
+    names, usable = {**_COLUMNS, **(pair_columns or {})}, partial(_usable, pair_columns)
+    wanted = ", ".join([*(pair_columns or ["pair_id", "annotator"]), "choice"])
+    with table(sheets, names, usable, wanted) as found:
         header = found.header
         options = _radio_options(header)
         # Beside a choice, a column named `rating` is about something else.
@@ -229,7 +242,7 @@ def _table_votes(sheets: Mapping[str, str]) -> Iterator[_RawVote]:
             if (choice or annotator) and counts and not refused:
                 yield _RawVote(
                     where=where,
-                    pair_id=_pair_id(row),
+                    pair_id=_pair_id(row, pair_columns),
                     annotator=annotator,
                     choice=choice,
                     seconds=row.get("seconds", ""),
@@ -269,8 +282,10 @@ def _joined(chosen: list[str]) -> str:
     return " and ".join(chosen)
 
 
-def _pair_id(row: Mapping[str, str]) -> str:
+def _pair_id(row: Mapping[str, str], pair_columns: Names | None) -> str:
     """A bandit's ratings have no pair, so there the state and the action name what was rated."""
+    if pair_columns:
+        return "\n".join(row[role] for role in pair_columns)
     if "pair" in row:
         return row["pair"]
     return repr((row["state"], row["action"])) if row["action"] else ""

@@ -49,7 +49,7 @@ def forecast(experiment: Experiment, price_per_vote: float | None) -> dict[str, 
     if any(start_files.wanted(spec)):
         stored = submission.namesake(experiment.store, spec)
         is_same = stored and not stored.spec.differences(spec.as_spaced_in(stored.spec))
-        start_files.read(spec, stored if is_same else None)
+        warnings += start_files.warnings(start_files.read(spec, stored if is_same else None))
 
     seconds, stored_bytes = zip(*estimates(spec), strict=True)
     inherited = reuse.inheritance(experiment)

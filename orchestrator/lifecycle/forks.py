@@ -18,7 +18,7 @@ from orchestrator.spec.plan import Plan, Stage
 from orchestrator.spec.reader import changed_settings
 from orchestrator.spec.resolved import Cell, Spec, checked_name
 from orchestrator.spec.usage import uses
-from orchestrator.store.schemas import GivenFile, Origin
+from orchestrator.store.schemas import Origin
 from orchestrator.system.terminal import counted
 from pbrl.labellers import condition_name, labeller_of
 from pbrl.queries.schedule import boundaries, round_sizes, round_steps
@@ -46,7 +46,7 @@ def fork(parent: Experiment, name: str, number: int, changes: Sequence[str] = ()
     trials.check(spec)
     plan = make_plan(spec, renaming.plan(past))
     origin = Origin(name=parent.name, round=number)
-    given = _inherited_data(parent, spec, renaming)
+    given = start_files.inherited(parent, spec, renaming.id)
     forked = Experiment(store, name, uuid.uuid4().hex, time.time(), spec, plan, given, origin)
     copies = start_files.read(spec, None, skip=given)
     with locks.holding(store, name):
@@ -175,13 +175,3 @@ class _Renaming:
             for each in plan.stages.values()
         )
         return Plan({run.id: run for run in runs}, {stage.id: stage for stage in stages})
-
-
-def _inherited_data(parent: Experiment, spec: Spec, renaming: _Renaming) -> dict[str, GivenFile]:
-    """The parent's copies of the data that the fork starts from too."""
-    paths = {each.name: each.path for each in start_files.wanted(spec)}
-    return {
-        renaming.id(each.name): parent.given[each.name]
-        for each in start_files.wanted(parent.spec)
-        if paths.get(renaming.id(each.name)) == each.path
-    }

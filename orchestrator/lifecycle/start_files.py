@@ -1,24 +1,35 @@
-"""Copying into the store what `start.labels`, `start.replay` and `page.example` name."""
+"""Copying into the store what `data`, `start.labels`, `start.replay` and `page.example` name."""
 
 import io
 import os
-from collections.abc import Collection, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from operator import attrgetter
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from orchestrator.errors import BadInput, Damaged
+import numpy as np
+
+from orchestrator.errors import BadInput, Damaged, quoted
 from orchestrator.experiments.experiment import Experiment, given_name
-from orchestrator.lifecycle.trials import random_rows
 from orchestrator.spec.resolved import Spec
-from orchestrator.spec.usage import uses
+from orchestrator.spec.usage import features, uses
 from orchestrator.store import layout
 from orchestrator.store.envelope import checksum
-from orchestrator.store.layout import GIVEN_EXAMPLE, GIVEN_LABELS, GIVEN_REPLAY
+from orchestrator.store.layout import GIVEN_DATA, GIVEN_EXAMPLE, GIVEN_LABELS, GIVEN_REPLAY
 from orchestrator.store.schemas import GivenFile
-from orchestrator.system.plugin_errors import explained
+from orchestrator.system.outputs import checksum_of
+from pbrl.data.dataset import NO_SIMULATOR
+from pbrl.queries.schedule import round_sizes
 from pbrl.settings import Settings
+from pbrl.settings.declaring import Feature
+
+if TYPE_CHECKING:  # The readers need pandas and Gymnasium, so they are imported when they are used.
+    from orchestrator.datasets.episodes import Episodes
+    from orchestrator.datasets.recorded import Simulator
+
+_Found = TypeVar("_Found")
 
 _MOST_CLIP_BYTES = 20 * 2**20
 
@@ -38,35 +49,55 @@ class Wanted:
         text = attrgetter(self.key)(self.settings).replace("{task}", self.task)
         return Path(os.path.expanduser(text))
 
+    def name_of(self, key: str) -> str:
+        """The `given_name` of another file of the same task and condition."""
+        return self.name.removesuffix(self.key) + key
+
 
 @dataclass(frozen=True)
 class Copy:
     """Such data, checked and ready to be stored."""
 
     content: str
-    data: bytes
+    source: bytes | Path  # A set's videos may not all fit into memory.
+    warnings: Collection[str] = ()
+
+    @property
+    def data(self) -> bytes:
+        """What is to be stored."""
+        if isinstance(self.source, bytes):
+            return self.source
+        with suppress(OSError):
+            if self.content.startswith(checksum(data := self.source.read_bytes())[:16]):
+                return data
+        raise BadInput(f"{self.source} has changed while it was being copied; try again")
 
 
 def wanted(spec: Spec) -> Iterator[Wanted]:
     """All that the spec's runs start from."""
     for task in spec.tasks:
         for condition, settings in spec.on(task).items():
-            for key in (GIVEN_LABELS, GIVEN_REPLAY, GIVEN_EXAMPLE):
+            for key in (GIVEN_DATA, GIVEN_LABELS, GIVEN_REPLAY, GIVEN_EXAMPLE):
                 if attrgetter(key)(settings) and uses(settings, key):
                     yield Wanted(given_name(task, condition, key), task, settings, key)
 
 
 def read(spec: Spec, stored: Experiment | None, skip: Collection[str] = ()) -> dict[str, Copy]:
     """By name. What a `stored` experiment has may be gone by now, but not changed."""
-    copies: dict[str, Copy] = {}
+    reader, copies = _Reader(), {}
     by_content: dict[str, Copy] = {}  # Many conditions may start from the same data.
     for each in wanted(spec):
         before = stored.given.get(each.name) if stored else None
-        if each.name in skip or (before and not _is_there(each)):
+        if each.name in skip:
             continue
-        copy = _read(each)
-        copies[each.name] = by_content.setdefault(copy.content, copy)
-        if stored and before and copy.content != before["content"]:
+        if stored and before and not _is_there(each):
+            _require_suited(each, _in_store(stored, each.name))
+            continue
+        with _naming(each):
+            found = reader.copies(each)
+        for key, copy in found.items():
+            copies[each.name_of(key)] = by_content.setdefault(copy.content, copy)
+        if stored and before and found[each.key].content != before["content"]:
             raise BadInput(
                 f"{each.key}: {each.path} holds other data than {stored.name} began with; "
                 f"choose another --name, or go on with the stored copy: pbrl resume {stored.name}"
@@ -74,35 +105,185 @@ def read(spec: Spec, stored: Experiment | None, skip: Collection[str] = ()) -> d
     return copies
 
 
+def warnings(copies: Mapping[str, Copy]) -> list[str]:
+    """What the user should know of how they were read, such as which labels were left out."""
+    texts = (text for copy in copies.values() for text in copy.warnings)
+    return [f"warning: {text}" for text in dict.fromkeys(texts)]
+
+
+def in_memory(copies: Mapping[str, Copy], task: str, condition: str) -> Callable[[str], bytes]:
+    """A function that gives one task and condition's copies by key, as if they were stored."""
+    return lambda key: copies[given_name(task, condition, key)].data
+
+
+def _in_store(experiment: Experiment, name: str) -> Callable[[str], bytes]:
+    """The same from the store, of the task and condition that this `given_name` belongs to."""
+    return lambda key: experiment.read_given(f"{name.rpartition('/')[0]}/{key}")
+
+
 def keep(experiment: Experiment, copies: dict[str, Copy]) -> Experiment:
     """Store those that the experiment lacks, or has damaged. Its record is yet to be saved."""
     given = dict(experiment.given)
     written: dict[str, GivenFile] = {}
     for name, copy in copies.items():
-        with suppress(KeyError, Damaged):
-            experiment.read_given(name)
-            written.setdefault(copy.content, given[name])
+        if copy.content not in written:
+            with suppress(KeyError, Damaged):
+                experiment.read_given(name)
+                written[copy.content] = given[name]
     for name, copy in copies.items():
         if copy.content not in written:
-            experiment.store.write(layout.given(experiment.folder, copy.content), copy.data)
-            written[copy.content] = GivenFile(content=copy.content, sha256=checksum(copy.data))
+            experiment.store.write(layout.given(experiment.folder, copy.content), data := copy.data)
+            written[copy.content] = GivenFile(content=copy.content, sha256=checksum(data))
         given[name] = written[copy.content]
     return replace(experiment, given=given)
 
 
+def inherited(
+    parent: Experiment, spec: Spec, renamed: Callable[[str], str]
+) -> dict[str, GivenFile]:
+    """The parent's copies of the data that a fork with this spec starts from too."""
+    asked = {each.name: each for each in wanted(spec)}
+    given: dict[str, GivenFile] = {}
+    for old in wanted(parent.spec):
+        if (new := asked.get(renamed(old.name))) and new.path == old.path:
+            _require_suited(new, _in_store(parent, old.name))
+            names = (name for name in parent.given if f"{name}.".startswith(f"{old.name}."))
+            given |= {renamed(name): parent.given[name] for name in names}
+    return given
+
+
 def _is_there(each: Wanted) -> bool:
-    from orchestrator.datasets import replay
+    """Labels that refer to rows cannot be read without those."""
+    from orchestrator.datasets import episodes
 
-    return replay.is_there(each.path)
+    if each.key == GIVEN_LABELS and each.path.is_file() and each.settings.data:
+        each = replace(each, key=GIVEN_DATA)
+    return episodes.is_there(each.path)
 
 
-def _read(each: Wanted) -> Copy:
+@contextmanager
+def _naming(each: Wanted) -> Iterator[None]:
     try:
-        return _read_clip(each.path) if each.key == GIVEN_EXAMPLE else _read_table(each)
+        yield
     except BadInput as error:
         raise BadInput(f"{each.key}: {error}") from None
     except OSError as error:
         raise BadInput(f"{each.key}: cannot read {each.path}: {error.strerror}") from None
+
+
+def _require_suited(each: Wanted, read: Callable[[str], bytes]) -> None:
+    """A stored copy may meet other settings than it was read for, in a fork or an extension."""
+    from orchestrator.datasets import episodes, stored
+    from orchestrator.store import tables
+
+    with _naming(each), suppress(Damaged):  # The stages that need it will say so.
+        if each.key == GIVEN_LABELS:
+            _require_same_length(each, tables.decode(read(GIVEN_LABELS))["action"].shape[2])
+        if each.key == GIVEN_DATA:
+            dataset, taken = stored.load(read), stored.read_note(read).camera
+            why_unseen = None if dataset.shown_by else "its stored copy has no videos or states"
+            episodes.require_suited(each.path, dataset, why_unseen, each.settings)
+            camera = each.settings.page.camera
+            is_another = taken and camera not in (None, taken, taken.rpartition(".")[2])
+            if is_another and Feature.CLIPS in features(each.settings):
+                raise BadInput(f"the store has the videos of {taken}, and not of {quoted(camera)}")
+
+
+def _require_same_length(each: Wanted, rows: int) -> None:
+    settings = each.settings
+    if round_sizes(settings) and rows != settings.agent_steps(settings.rounds.segment_steps):
+        raise BadInput(
+            f"{each.path} has segments of {rows:,} rows, and the rounds would ask about others; "
+            f"set rounds.segment_steps to {rows * settings.action_repeat:,}, or rounds.count to 0"
+        )
+
+
+class _Reader:
+    """Reads a data set once, however many conditions name it."""
+
+    def __init__(self) -> None:
+        self._found: dict[str, Any] = {}
+
+    def copies(self, each: Wanted) -> dict[str, Copy]:
+        """By key. A data set has several."""
+        from orchestrator.datasets import episodes, exported
+
+        settings = each.settings
+        if each.key == GIVEN_EXAMPLE:
+            return {each.key: _read_clip(each.path)}
+        if each.key == GIVEN_DATA:
+            found = self._episodes(each)
+            episodes.require_suited(each.path, found.dataset, found.why_unseen, settings)
+            return self._once(id(found), lambda: _copies_of(found))
+        if each.key == GIVEN_REPLAY:
+            return _table(each, episodes.start_replay(each.path, self._simulator(each), settings))
+        if each.path.is_file():
+            return self._row_labels(each)
+        if each.task == NO_SIMULATOR:
+            found = self._episodes(each)
+            size, actions = found.dataset.rows.observation.shape[1], found.actions
+        else:
+            size, actions = self._simulator(each).observation_size, self._simulator(each).actions
+        return _table(each, exported.start_labels(each.path, each.task, settings, size, actions))
+
+    def _row_labels(self, each: Wanted) -> dict[str, Copy]:
+        from orchestrator.datasets import row_labels
+
+        if not each.settings.data:
+            raise BadInput(
+                f"{each.path} is a file, and such labels refer to the rows of `data`; name that "
+                "too, or give a folder from `pbrl export`"
+            )
+        found = row_labels.read(each.path, self._episodes(each), each.settings)
+        pairs, label = found.labelled.pairs, found.labelled.label
+        _require_same_length(each, pairs.action.shape[2])
+        columns = {"observation": pairs.observation, "action": pairs.action, "label": label}
+        return _table(each, columns, found.left_out)
+
+    def _episodes(self, each: Wanted) -> "Episodes":
+        from orchestrator.datasets import episodes
+
+        path, settings = replace(each, key=GIVEN_DATA).path, each.settings
+        simulator = None if each.task == NO_SIMULATOR else self._simulator(each)
+        case = path, id(simulator), settings.action_repeat, settings.page.camera
+        return self._once(case, lambda: episodes.read(path, simulator, settings))
+
+    def _simulator(self, each: Wanted) -> "Simulator":
+        from orchestrator.datasets.recorded import Simulator
+
+        case = each.task, each.settings.arguments("task")
+        return self._once(case, lambda: Simulator.of(each.task, each.settings))
+
+    def _once(self, case: object, find: Callable[[], _Found]) -> _Found:
+        if repr(case) not in self._found:
+            self._found[repr(case)] = find()
+        found: _Found = self._found[repr(case)]
+        return found
+
+
+def _table(
+    each: Wanted, columns: Mapping[str, np.ndarray], warnings: Collection[str] = ()
+) -> dict[str, Copy]:
+    from orchestrator.store import tables
+
+    content = f"{tables.fingerprint(*columns.values())}.parquet"
+    return {each.key: Copy(content, tables.encode_file(each.key, columns), warnings)}
+
+
+def _copies_of(episodes: "Episodes") -> dict[str, Copy]:
+    """The name of the rows' copy stands for the others too, so that a change to any is noticed."""
+    import safetensors.numpy
+
+    from orchestrator.datasets import stored
+    from orchestrator.store import tables
+
+    note, videos = stored.note_of(episodes), episodes.videos
+    copies = {layout.GIVEN_DATA_NOTE: Copy(f"{checksum(note)[:16]}.json", note)}
+    for number, path in enumerate(videos.paths if videos else ()):
+        copies[layout.given_video(number)] = Copy(f"{checksum_of(path)[:16]}.video", path)
+    arrays, others = stored.arrays_of(episodes.dataset), [c.content for c in copies.values()]
+    content = f"{tables.fingerprint(*arrays.values(), np.array(others))}.safetensors"
+    return {GIVEN_DATA: Copy(content, safetensors.numpy.save(arrays), episodes.warnings), **copies}
 
 
 def _read_clip(path: Path) -> Copy:
@@ -121,15 +302,3 @@ def _read_clip(path: Path) -> Copy:
     if codecs != ["h264"]:
         raise BadInput(f"{path}: is no MP4 video in H.264, such as `pbrl play` writes")
     return Copy(f"{checksum(data)[:16]}.mp4", data)
-
-
-def _read_table(each: Wanted) -> Copy:
-    from orchestrator.datasets import exported, replay  # They need pandas and Gymnasium.
-    from orchestrator.store import tables
-
-    with explained(each.task):
-        rows, actions = random_rows(each.task, each.settings)
-    reader = {GIVEN_LABELS: exported.start_labels, GIVEN_REPLAY: replay.read}[each.key]
-    columns = reader(each.path, each.task, each.settings, rows.observation.shape[1], actions)
-    content = f"{tables.fingerprint(*columns.values())}.parquet"
-    return Copy(content, tables.encode_file(each.key, columns))

@@ -15,6 +15,16 @@ LABELS = "labels.parquet"
 VOTES = "votes.parquet"
 DATA_FILES = (ABOUT, SEGMENTS, LABELS, VOTES)
 
+REPLAY = "replay.parquet"
+# The keys of that file's metadata. The task is plain text, and the rest are JSON.
+REPLAY_METADATA = {
+    "task": "pbrl.task",
+    "action_repeat": "pbrl.action_repeat",
+    "bounds": "pbrl.action_bounds",
+    "discrete": "pbrl.discrete",
+    "input_names": "pbrl.input_names",
+}
+
 LABEL_COLUMNS = ("pair_id", "replicate", "seed", "round", "step", "label")
 
 
@@ -49,6 +59,7 @@ class ExportIndex(Record):
     data: list[str] = field(default_factory=list)  # The folders of preference data.
     left_out: dict[str, str] = field(default_factory=dict)  # The reason, by run.
     tensorboard: list[str] = field(default_factory=list)  # The event files.
+    replays: list[str] = field(default_factory=list)
     checksums: dict[str, str] = field(default_factory=dict)  # Each file's SHA-256, as written.
 
     def to_json(self) -> dict[str, Any]:

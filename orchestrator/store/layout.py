@@ -207,6 +207,7 @@ TRIALS = "trials.parquet"  # The outcome of each of a bandit's trials.
 
 # What runs start from is stored apart from any stage, and goes by the name of its setting.
 GIVEN_DATA = "data"
+GIVEN_DATA_NOTE = "data.note"  # What belongs to a setting's copy has its name and a dot in front.
 GIVEN_LABELS = "start.labels"
 GIVEN_REPLAY = "start.replay"
 GIVEN_EXAMPLE = "page.example"
@@ -214,6 +215,11 @@ GIVEN_EXAMPLE = "page.example"
 POLICY = "policy.safetensors"
 REWARD = "reward.safetensors"
 TRAINING = "training.safetensors"  # Critics, optimisers and the like, which only training needs.
+
+
+def given_video(number: int) -> str:
+    """One of the videos of `data`."""
+    return f"{GIVEN_DATA}.video-{number}"
 
 
 def clip_name(pair: int, side: str) -> str:

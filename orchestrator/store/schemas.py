@@ -131,6 +131,21 @@ class GivenFile(TypedDict):
     sha256: str
 
 
+@dataclass(frozen=True)
+class DataNote(Record):
+    """All of the store's copy of `data` but its rows and videos. See `pbrl.data.dataset`."""
+
+    bounds: Sequence[Sequence[float]]
+    discrete: bool
+    input_names: Sequence[str]
+    episode_names: Sequence[str]
+    has_last_observations: bool
+    drawn_by: str | None  # The task whose stored states the rows have.
+    video_formats: Sequence[str]
+    row_seconds: float  # In the videos.
+    camera: str | None  # Which has taken them, if the set names its cameras.
+
+
 class Origin(TypedDict):
     """Where a fork has branched off."""
 

@@ -1,33 +1,42 @@
-"""Scenes as videos and as pictures, for a task of any family."""
+"""Scenes as videos and as pictures.
+
+Their *source* is a task of any family, which draws them, or else the videos of a data set.
+"""
 
 import io
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from fractions import Fraction
 
 import numpy as np
 
+from pbrl.data.dataset import Videos
 from pbrl.data.transitions import Transitions
-from pbrl.envs import family_of
+from pbrl.envs import family_of, videos
+from pbrl.envs.base import Camera
 from pbrl.envs.scenes import Scene
 from pbrl.settings import Settings
 
-
-def cut_scene(task: str, rows: Transitions, start: int, length: int) -> Scene:
-    """What the task's family needs to draw `length` of `rows`, from the index `start`."""
-    return Scene.cut(rows, start, length, from_poses=family_of(task).draws_from_poses)
+Source = str | Videos
 
 
-def episode_scene(task: str, rows: Transitions) -> Scene:
+def cut_scene(source: Source, rows: Transitions, start: int, length: int) -> Scene:
+    """What the source needs to draw `length` of `rows`, from the index `start`."""
+    from_poses = isinstance(source, Videos) or family_of(source).draws_from_poses
+    return Scene.cut(rows, start, length, from_poses=from_poses)
+
+
+def episode_scene(source: Source, rows: Transitions) -> Scene:
     """All the rows of one episode, and after a true end the moment in which it has ended."""
-    return cut_scene(task, rows, 0, len(rows) + int(rows.terminal[-1]))
+    return cut_scene(source, rows, 0, len(rows) + int(rows.terminal[-1]))
 
 
 def film(
-    task: str, settings: Settings, size: int, scenes: Iterable[Scene], most_a_second: int = 50
+    source: Source, settings: Settings, size: int, scenes: Iterable[Scene], most_a_second: int = 50
 ) -> Iterator[bytes | None]:
     """An MP4 at true speed for each scene. It yields None for each frame, as a sign of progress."""
-    with family_of(task).camera(task, settings, size) as camera:
+    with _camera(source, settings, size) as camera:
         seconds = Fraction(camera.agent_step_seconds).limit_denominator(10_000)
         stride = math.ceil(1 / (seconds * most_a_second))
         for scene in scenes:
@@ -37,12 +46,18 @@ def film(
 
 
 def stills(
-    task: str, settings: Settings, size: int, scene: Scene, count: int, apart: float
+    source: Source, settings: Settings, size: int, scene: Scene, count: int, apart: float
 ) -> list[np.ndarray]:
     """Up to `count` pictures, about `apart` seconds apart, that end with the scene."""
-    with family_of(task).camera(task, settings, size) as camera:
+    with _camera(source, settings, size) as camera:
         stride = max(1, round(apart / camera.agent_step_seconds))
         return list(camera.frames(scene.showing(slice(-1, -1 - count * stride, -stride))))
+
+
+def _camera(source: Source, settings: Settings, size: int) -> AbstractContextManager[Camera]:
+    if isinstance(source, Videos):
+        return nullcontext(videos.camera(source, size))
+    return family_of(source).camera(source, settings, size)
 
 
 def _encode(frames: Iterable[np.ndarray], rate: Fraction, size: int) -> Iterator[bytes | None]:

@@ -11,9 +11,9 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, Tuple
 from minari.data_collector import EpisodeBuffer
 
-from orchestrator.datasets import replay
+from orchestrator.datasets import episodes
+from orchestrator.datasets.recorded import Simulator
 from orchestrator.errors import BadInput
-from orchestrator.lifecycle.trials import random_rows
 from tests.support import tiny_spec
 
 PENDULUM = "gym:Pendulum-v1"
@@ -40,8 +40,7 @@ class Feet(Hands):
 
 def read(path, task):
     (settings,) = tiny_spec(f"tasks={task}", "action_repeat=1").settings.values()
-    rows, actions = random_rows(task, settings)
-    return replay.read(path, task, settings, rows.observation.shape[1], actions)
+    return episodes.start_replay(path, Simulator.of(task, settings), settings)
 
 
 @pytest.fixture

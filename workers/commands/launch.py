@@ -18,6 +18,7 @@ from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.sessions import CoordinatorSession, begin_session, require_vacant
 from orchestrator.experiments.snapshot import Status
 from orchestrator.experiments.status import post, read_status
+from orchestrator.lifecycle import start_files
 from orchestrator.lifecycle.submission import Submission
 from orchestrator.results.tracking import location, tracker
 from orchestrator.scheduling.background import BackgroundTasks
@@ -83,6 +84,7 @@ def launch(
                 checked = stack.enter_context(backends.check(options.executor, experiment, left))
                 if left and not options.on_cluster:  # There, each node has tried them.
                     checked += submission.try_parts()
+                checked += start_files.warnings(submission.copies)
             if left and _serves_page(experiment, options):  # A port that is taken is refused now.
                 choose(experiment, None, options.port, None)
 

@@ -77,6 +77,9 @@ def export(
     tensorboard: Annotated[
         bool, Option("--tensorboard", help="Add the metrics, for TensorBoard or `wandb sync`.")
     ] = False,
+    replay: Annotated[
+        bool, Option("--replay", help="Add each run's transitions, as a data set for `data`.")
+    ] = False,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
@@ -92,7 +95,7 @@ def export(
     say = console_for(as_json).print
     code_notices.tell_changes(experiment, say)
     with code_notices.offering_copies(experiment):
-        index = folder.export(experiment, out, only, tensorboard=tensorboard)
+        index = folder.export(experiment, out, only, tensorboard=tensorboard, replays=replay)
     print(json.dumps(index) if as_json else folder.describe(index, out))
     if offer := code_notices.absent_in(experiment, " ".join(index["left_out"].values())):
         say(offer)

@@ -6,6 +6,8 @@ from itertools import islice, product
 
 import numpy as np
 
+from orchestrator.datasets import stored
+from orchestrator.experiments.experiment import given_name
 from orchestrator.labelling.rounds import SIDES
 from orchestrator.spec.plan import Stage
 from orchestrator.store.layout import PAIRS, REPLAY, SCENES, clip_name
@@ -13,7 +15,7 @@ from orchestrator.store.schemas import Summary
 from pbrl.data.pairs import Pairs
 from pbrl.data.transitions import Transitions
 from pbrl.envs import family_of
-from pbrl.envs.clips import cut_scene, film
+from pbrl.envs.clips import Source, cut_scene, film
 from pbrl.envs.scenes import Scene
 from pbrl.feedback import feedback_of
 from pbrl.labellers import labeller_of
@@ -37,9 +39,20 @@ def gather(context: StageContext) -> Working[Summary]:
 def write_scenes(context: StageContext, rows: Transitions, pairs: Pairs) -> None:
     """Store what it takes to draw each segment of these pairs, in order."""
     starts = (pairs.row - rows.row[0]).ravel()
-    length = pairs.action.shape[2]
-    scenes = [cut_scene(context.task, rows, start, length) for start in starts]
+    length, source = pairs.action.shape[2], _source(context)
+    scenes = [cut_scene(source, rows, start, length) for start in starts]
     context.write_table(SCENES, vars(Scene.join(scenes)))
+
+
+def _source(context: StageContext) -> Source:
+    """What the run's clips come from: its task, unless its data have videos or name another."""
+    if not context.settings.data:
+        return context.task
+    experiment, run = context.experiment, context.experiment.run_of(context.stage)
+    found = stored.shown_by(
+        lambda key: experiment.read_given(given_name(run.task, run.condition, key))
+    )
+    return found or context.task
 
 
 def _join(context: StageContext, proposals: Sequence[Stage]) -> Iterator[None]:
@@ -85,7 +98,7 @@ def render(context: StageContext) -> Working[Summary]:
     scenes = islice(every, pairs.start * sides, pairs.stop * sides)
     names = (clip_name(pair, side) for pair, side in product(pairs, SIDES[:sides]))
     with context.logger.timing("render"):
-        for clip in film(context.task, settings, settings.page.clip_size, scenes):
+        for clip in film(_source(context), settings, settings.page.clip_size, scenes):
             if clip:
                 context.attempt.write(next(names), clip)
             yield

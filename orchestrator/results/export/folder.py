@@ -15,11 +15,11 @@ from tensorboardX.record_writer import RecordWriter
 from orchestrator.errors import BadInput, PbrlError
 from orchestrator.experiments.experiment import Experiment, open_experiment
 from orchestrator.experiments.metrics import all_points
-from orchestrator.results.export import dataset, models
+from orchestrator.results.export import dataset, models, replay
 from orchestrator.results.frames import Results
 from orchestrator.spec.kinds import kind_of
 from orchestrator.spec.plan import Run, Stage
-from orchestrator.store.export_schemas import DATA_FILES, INDEX, ExportedRun, ExportIndex
+from orchestrator.store.export_schemas import DATA_FILES, INDEX, REPLAY, ExportedRun, ExportIndex
 from orchestrator.store.redaction import Redactor
 from orchestrator.system.outputs import Manifest, checksum_of, drafting, write_draft
 from orchestrator.system.terminal import counted
@@ -30,10 +30,15 @@ _MODELS = {"policy.pt2", "reward.pt2"}
 
 
 def export(
-    experiment: Experiment, out: Path, only: str = "", *, tensorboard: bool = False
+    experiment: Experiment,
+    out: Path,
+    only: str = "",
+    *,
+    tensorboard: bool = False,
+    replays: bool = False,
 ) -> dict[str, Any]:
     """Add the runs that match `only` to `out`, and give what its `export.json` then says."""
-    if not tensorboard:
+    if replays or not tensorboard:
         models.require_policies(experiment)
     results = Results(experiment)
     matching = experiment.plan.matching(only)
@@ -43,6 +48,8 @@ def export(
         index = ExportIndex(name=experiment.name, experiment_id=experiment.id)
         if kind_of(experiment.spec).has_policies:
             _write_learned(results, runs, draft, index, kept)
+        if replays:
+            _write_replays(results, runs, draft, index)
         if tensorboard:
             _write_events(results, runs, draft, index)
         for path in sorted(path for path in draft.rglob("*") if path.is_file()):
@@ -61,6 +68,7 @@ def describe(index: Mapping[str, Any], out: Path) -> str:
     lines.append(f"The export has {counted(count, 'run')}; see {out / INDEX}")
     if index["tensorboard"]:
         lines.append(f"Event files: tensorboard --logdir {shlex.quote(str(out / _EVENTS))}")
+    lines += [f"Replay: {out / path}" for path in index["replays"]]
     return "\n".join(lines + [f"Preference data: {out / group}" for group in index["data"]])
 
 
@@ -83,6 +91,19 @@ def _write_learned(
             if files := dataset.files(results, run, models.actions_of(experiment, stage), votes):
                 write_draft(out / _folder(run), files)
                 index.data.append(_folder(run))
+
+
+def _write_replays(results: Results, runs: Sequence[Run], out: Path, index: ExportIndex) -> None:
+    own = [run for run in runs if not results.experiment.spec.of(run).data]
+    if not own:
+        raise BadInput(
+            "--replay: these runs learn from `data`, and have no transitions of their own"
+        )
+    for run in (run for run in own if results.done[run]):
+        path = f"{_own_folder(run)}/{REPLAY}"
+        (out / path).parent.mkdir(parents=True, exist_ok=True)
+        replay.write(results.experiment, run, results.done[run], out / path)
+        index.replays.append(path)
 
 
 def _write_events(results: Results, runs: Sequence[Run], out: Path, index: ExportIndex) -> None:
@@ -192,6 +213,7 @@ def _merged(kept: ExportIndex, new: ExportIndex) -> ExportIndex:
         data=list(dict.fromkeys(kept.data + new.data)),
         left_out=kept.left_out | new.left_out,
         tensorboard=list(dict.fromkeys(kept.tensorboard + new.tensorboard)),
+        replays=list(dict.fromkeys(kept.replays + new.replays)),
         checksums=kept.checksums | new.checksums,
     )
 
@@ -218,5 +240,6 @@ def _still_in(out: Path, index: ExportIndex) -> ExportIndex:
         runs=[run for run in index.runs if has(run.models)],
         data=[each for each in index.data if has(f"{each}/{name}" for name in DATA_FILES)],
         tensorboard=[name for name in index.tensorboard if has([name])],
+        replays=[name for name in index.replays if has([name])],
         checksums={name: each for name, each in index.checksums.items() if has([name])},
     )
