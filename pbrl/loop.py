@@ -7,17 +7,18 @@ The steps are generators that yield between pieces of work, so that whoever driv
 progress or stop. Nothing in them depends on timing. Their bookkeeping is in `pbrl/training/`.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache, partial
 
 import numpy as np
 
-from pbrl.agents.acting import Policy
 from pbrl.agents.part import AgentPart
+from pbrl.agents.replay import Replay
+from pbrl.data.dataset import NO_SIMULATOR, Dataset
 from pbrl.data.pairs import LabelledPairs, Pairs
-from pbrl.envs import family_of
-from pbrl.envs.actions import ActionSpace
+from pbrl.envs.actions import ActionSpace, action_space
 from pbrl.labellers import labeller_of
+from pbrl.plugins import metrics
 from pbrl.plugins.part import globals_kept, seed_torch
 from pbrl.queries import QUERIES, query_of, schedule
 from pbrl.queries.candidates import first_pairs, random_pairs
@@ -28,13 +29,14 @@ from pbrl.training.collector import Collector
 from pbrl.training.exploration import EntropyRewarder, play_back
 from pbrl.training.relabelling import Relabeller, relabel
 from pbrl.training.returns import log_evaluation
-from pbrl.training.rollout import Outcome
-from pbrl.training.run import Run, Working
+from pbrl.training.run import Experience, Run, Shape, Working
+
+_UPDATES_BETWEEN_POINTS = 500  # Of an offline agent's metrics.
 
 
 def train(run: Run) -> Iterator[None]:
     """A whole run."""
-    yield from explore(run)
+    yield from begin(run)
     if schedule.fits_without_asking(run.settings):  # Round 0 has only `start.labels`.
         yield from choose_pairs(run, 0, count=0)
         yield from fit_reward(run, 0)
@@ -51,11 +53,25 @@ def train(run: Run) -> Iterator[None]:
     yield from evaluate(run)
 
 
+def begin(run: Run) -> Working[ActionSpace]:
+    """Get the first experience, and make the agent. Offline, all else is as it is online."""
+    return take_data(run, run.dataset) if run.dataset else explore(run)
+
+
+def take_data(run: Run, dataset: Dataset) -> Working[ActionSpace]:
+    """The stored episodes are all the experience that the run will ever have."""
+    actions = action_space(dataset.bounds, discrete=dataset.discrete)
+    with run.doing("explore"):
+        run.shape = Shape(dataset.rows.observation.shape[1], actions.size, actions.discrete)
+        run.agent = AgentPart(run.agent_setup(), seed=run.first_streams.short("networks"))
+        run.experience.append(Experience(0, lambda: dataset.rows))
+        yield
+    return actions
+
+
 def explore(run: Run) -> Working[ActionSpace]:
     """Take random steps, and then train a new agent on the entropy of the states."""
-    settings = run.settings.explore
-    # Seeded by the domain, so that tasks which differ only in their reward explore alike.
-    streams = run.streams_in(family_of(run.task).domain(run.task))
+    settings, streams = run.settings.explore, run.first_streams
     with run.doing("explore", streams):
         collector = Collector(run, streams)
         yield from collector.take_random_steps(until=settings.random_steps)
@@ -124,18 +140,24 @@ def fit_reward(run: Run, number: int) -> Iterator[None]:
 
 def improve_policy(run: Run, until: int) -> Iterator[None]:
     """Relabel the replay under the current reward, and then train the agent up to a step."""
-    start = run.step
+    settings, start = run.settings, run.step
+    if not settings.has_policy:
+        run.logger.step = until
+        return
     with run.doing("policy"):
-        collector = Collector(run, run.streams)
         relabeller = yield from relabel(run, until)
 
-        if start == run.settings.explore.steps:  # SAC resets its critics here.
+        if start == settings.explored:  # SAC resets its critics here.
             seed_torch(run.streams.short("critic reset"))
             with run.logger.timing("update"):
                 yield from run.agent.end_exploration(relabeller.replay)
 
         seed_torch(run.streams.short("own agent", start))
-        yield from _collect_and_update(run, collector, relabeller, until, run.settings.eval_every)
+        if settings.data:
+            yield from _only_update(run, relabeller.replay, until)
+            return
+        collector = Collector(run, run.streams)
+        yield from _collect_and_update(run, collector, relabeller, until, settings.eval_every)
         collector.returns.log_stage()
         collector.finish()
     run.set_alarm("gamed", alarms.reward_hacking(*relabeller.returns()))
@@ -143,7 +165,7 @@ def improve_policy(run: Run, until: int) -> Iterator[None]:
 
 def evaluate(run: Run) -> Iterator[None]:
     """Log the final return and success: the means of some episodes without action noise."""
-    return _evaluate(run, "final", run.rollout.evaluate)
+    return _evaluate(run, "final")
 
 
 def _collect_and_update(
@@ -162,7 +184,23 @@ def _collect_and_update(
             yield from run.agent.update(rewarder.replay, len(transitions))
         collector.record(transitions, learned_rewards, until)
         if eval_every and collector.has_just_passed(eval_every):
-            yield from _evaluate(run, "eval", run.rollout.evaluate_aside)
+            yield from _evaluate(run, "eval")
+        yield
+
+
+def _only_update(run: Run, replay: Replay, until: int) -> Iterator[None]:
+    """The inner loop offline, where a step is an update. A simulator is only evaluated in."""
+    settings = run.settings
+    periods = [_UPDATES_BETWEEN_POINTS, settings.eval_every or until, until]
+    while run.step < until:
+        count = min(settings.chunk_steps, *(each - run.step % each for each in periods))
+        with run.logger.timing("update"):
+            yield from run.agent.update(replay, count)
+        run.logger.step += count
+        if any(run.step % each == 0 for each in periods):
+            run.log(run.agent.latest_metrics() | metrics.take_means())
+        if settings.eval_every and run.step % settings.eval_every == 0:
+            yield from _evaluate(run, "eval")
         yield
 
 
@@ -184,10 +222,16 @@ def _pretrain(run: Run, number: int) -> Iterator[None]:
     run.log(learner.latest_metrics())
 
 
-def _evaluate(run: Run, name: str, play: Callable[[Policy, int], Outcome]) -> Iterator[None]:
+def _evaluate(run: Run, name: str) -> Iterator[None]:
+    if run.task == NO_SIMULATOR or not run.settings.has_policy:
+        return
     policy, outcomes = run.agent.acting_policy(), []
+    with run.logger.timing("load"), globals_kept(), metrics.paused():
+        # A training episode may be under way, until the last step.
+        rollout = run.rollout if name == "final" else run.rollout.aside()
+        rollout.begin(run.task, run.settings, run.streams, 0)
     for episode in range(run.settings.eval_episodes):
-        with run.logger.timing("evaluate"), globals_kept():
-            outcomes.append(play(policy, episode))
+        with run.logger.timing("evaluate"), globals_kept(), metrics.paused():
+            outcomes.append(rollout.evaluate(policy, episode))
         yield
     log_evaluation(run.logger, name, outcomes)

@@ -74,9 +74,9 @@ def of_runs_behind(forked: Experiment) -> list[str]:
 
 def _branch_point(condition: str, settings: Settings, number: int) -> Earlier:
     if not number:
-        return Earlier(settings, settings.explore.steps, 0)
+        return Earlier(settings, settings.explored, 0)
     if not labeller_of(settings).gives_labels:  # It branches where its rounds would be.
-        due = settings.explore.steps + (number - 1) * settings.rounds.every
+        due = settings.explored + (number - 1) * settings.rounds.every
         return Earlier(settings, max(step for step in boundaries(settings)[:-1] if step <= due), 0)
     rounds = round_steps(settings)
     if number > len(rounds):

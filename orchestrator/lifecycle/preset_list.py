@@ -14,6 +14,7 @@ from pbrl.queries.schedule import round_sizes
 
 GROUPS = {
     "To learn in minutes": ("fast", "fast-100-labels", "teach", "laptop-metaworld"),
+    "From stored episodes": ("offline",),
     "For experiments on a CPU": ("laptop", "quickstart", "laptop-study"),
     "The published experiments, at full size": (
         *("pebble", "bpref-walker", "bpref-quadruped", "bpref-button-press", "bpref-sweep-into"),

@@ -7,6 +7,7 @@ from orchestrator.spec import sharing
 from orchestrator.spec.kinds.base import ExperimentKind
 from orchestrator.spec.resolved import Cell, Spec
 from orchestrator.spec.usage import affects
+from pbrl.data.dataset import NO_SIMULATOR
 from pbrl.labellers import labeller_of
 from pbrl.settings.declaring import Role
 
@@ -30,6 +31,15 @@ def refuse_idle_labels(spec: Spec) -> None:
             "start.labels: with labeller: none the agent learns from the task's reward; to learn "
             "from these labels alone, leave the labeller out and set rounds.count to 0"
         )
+
+
+def refuse_nothing_to_learn_from(spec: Spec) -> None:
+    """A run needs a simulator or stored episodes, and a shared start is an exploration."""
+    for (task, _), settings in spec.settings.items():
+        if task == NO_SIMULATOR and not settings.data:
+            raise BadInput(f"tasks: {NO_SIMULATOR} has no simulator; set data, or name a task")
+        if spec.share_start and settings.data:
+            raise BadInput("share_start: with data there is no exploration to share; leave it out")
 
 
 def condition_warnings(kind: ExperimentKind, spec: Spec) -> list[str]:

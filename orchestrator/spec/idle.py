@@ -33,6 +33,7 @@ _SWITCHES: dict[str, Mapping[str, Any]] = {
     "rounds.count": {"1": 1, "2 or more": 2},
     "rounds.schedule": {"constant": "constant"},
     "steps": {"at least as many": MOST_STEPS},
+    "data": {"null": None},
     "sac.layer_norm_all": {"false": False},
     **{
         key: {"more than 0": 1}

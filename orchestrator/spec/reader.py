@@ -18,6 +18,7 @@ from orchestrator.spec.checks import (
     condition_warnings,
     refuse_foreign_keys,
     refuse_idle_labels,
+    refuse_nothing_to_learn_from,
 )
 from orchestrator.spec.kinds import kind_of_task
 from orchestrator.spec.resolved import Cell, Spec, checked_name
@@ -423,15 +424,18 @@ class _Draft:
         )
         check_sharing(spec)
         refuse_idle_labels(spec)
+        refuse_nothing_to_learn_from(spec)
         self.refuse_idle()
         return replace(spec, warnings=(*self.notes, *condition_warnings(kind, spec)))
 
     def _fitted(self, own: Values) -> Settings:
         """The settings of one task and condition, with those that follow from the others."""
-        asked, fitted = settings_from(self.shared | own), dict[str, Any]()
+        kind = kind_of_task(self.tasks[0])
+        fitted = kind.implied(unflatten(self.shared | own), self.typed.union(own))
+        asked = settings_from(self.shared | own | fitted)
         if "checkpoint_steps" not in self.typed.union(own):  # A checkpoint ends the episode.
             fitted["checkpoint_steps"] = max(asked.checkpoint_steps, asked.time_limit())
-        if "rounds.every" not in self.shared | own:
+        if "rounds.every" not in self.shared | own | fitted:
             fitted["rounds.every"] = spread_interval(asked)
         for key, switch in displaced_switches(asked):
             if switch.key not in self.typed and switch.key not in own:

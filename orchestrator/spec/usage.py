@@ -29,6 +29,7 @@ def features(settings: Settings) -> set[Feature]:
         Feature.VOTES: asks and labeller.gives_votes,
         Feature.CLIPS: asks and labeller.needs_clips,
         Feature.TASK_REWARD: labeller.needs_task_reward,
+        Feature.ONLINE: not settings.data,
         Feature.REPLAY: True,
         feedback_of(settings).feature: True,
     }

@@ -36,7 +36,8 @@ _TASK_HINT = "; a task is as in walker-walk, gym:Pendulum-v1 or my_module:MyEnv"
 _SEEDS = re.compile(r"(\d{1,20})(?:-(\d{1,20}))?")
 _RANGE_DASH = re.compile(r" ?(?:[-\u2013]|\.\.) ?")
 _LONGEST_LINE = 4096
-_VERBATIM = ("start.labels", "start.replay", "page.example", "model.name")  # Their case matters.
+# Their case matters.
+_VERBATIM = ("data", "start.labels", "start.replay", "page.example", "model.name")
 _EXPONENT = re.compile(r"\d{1,20}(\.\d{0,20})?e\+?\d{1,2}")
 _ARGUMENT = re.compile(r"[A-Za-z_]\w{0,79}", re.ASCII)
 _WHOLE = re.compile(r"[+-]?(0|[1-9](_?\d){0,30})", re.ASCII)

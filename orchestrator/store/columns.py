@@ -82,6 +82,16 @@ SCHEMAS = {
             "spread",  # (inputs, points) float32
         )
     ),
+    layout.EPISODES: Schema(  # A row for each episode, the best first.
+        (
+            "episode",  # (episodes,) text
+            "first_row",  # (episodes,) int64, in the user's file
+            "rows",  # (episodes,) int64
+            "learned_return",  # (episodes,) float64
+            "learned_reward",  # (episodes,) float64, the mean of a row
+            "true_return",  # (episodes,) float64, NaN if the set has no reward
+        )
+    ),
     layout.METRICS: Schema(  # A row for each logged value.
         (
             "key",  # (points,) text

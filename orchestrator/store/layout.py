@@ -202,6 +202,7 @@ DRAWN = "drawn.parquet"  # Which of a round's labels one run took.
 INPUTS = "inputs.parquet"  # What the numbers of an observation and of an action are called.
 EFFECTS = "effects.parquet"  # How a fitted reward depends on each of those.
 MATCHES = "matches.parquet"  # Whose policies each pair of a round of judging shows.
+EPISODES = "episodes.parquet"  # Those of `data`, ranked by the run's last reward model.
 METRICS = "metrics.parquet"
 TRIALS = "trials.parquet"  # The outcome of each of a bandit's trials.
 

@@ -6,7 +6,7 @@ clash with Mesa's.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
 import numpy as np
@@ -67,18 +67,18 @@ class NumpyPolicy(Policy):
 
 def sac_policy(state: Arrays, discrete: bool, settings: Settings) -> NumpyPolicy:
     """The copy of SAC's policy."""
-    arrays = _layers(state)
-    if settings.sac.standardise:  # That is linear, so the first layer can do it.
-        scale = state["standardise.scale"]
-        arrays[0] = arrays[0] / (scale + (scale == 0))[:, None]
-        arrays[1] = arrays[1] - state["standardise.centre"] @ arrays[0]
-    return NumpyPolicy(arrays, "relu", discrete, settings.sac.layer_norm_all, not discrete)
+    return NumpyPolicy(_layers(state), "relu", discrete, settings.sac.layer_norm_all, not discrete)
 
 
 def ppo_policy(state: Arrays, discrete: bool, settings: Settings) -> NumpyPolicy:
     """The copy of PPO's policy."""
     std = 1.0 if discrete else np.exp(state["log_std"])
     return NumpyPolicy(_layers(state), "tanh", discrete, std=std)
+
+
+def offline_policy(state: Arrays, discrete: bool, settings: Settings) -> NumpyPolicy:
+    """The copy of the policy of IQL or of behaviour cloning."""
+    return replace(ppo_policy(state, discrete, settings), activation="relu")
 
 
 def _layers(state: Arrays) -> list[np.ndarray]:
@@ -88,6 +88,10 @@ def _layers(state: Arrays) -> list[np.ndarray]:
         arrays += [state[f"{name}.weight"][0], state[f"{name}.bias"][0, 0]]
     # As it lies in `FastSac`, so that no bit depends on whether the policy came from the store.
     arrays[-2] = np.asfortranarray(arrays[-2])
+    if "standardise.scale" in state:  # That is linear, so the first layer can do it.
+        scale = state["standardise.scale"]
+        arrays[0] = arrays[0] / (scale + (scale == 0))[:, None]
+        arrays[1] = arrays[1] - state["standardise.centre"] @ arrays[0]
     return arrays
 
 

@@ -45,7 +45,10 @@ class Agent(Protocol):
         """
 
     def update(self, replay: Replay, new_rows: int, /) -> Iterator[None] | None:
-        """Learn, now that its policy has added `new_rows`. It may yield, to show progress."""
+        """Learn, now that its policy has added `new_rows`. It may yield, to show progress.
+
+        With `data` no row is new, and that is the number of updates to make.
+        """
 
     def state_dict(self) -> Mapping[str, Any]:
         """All that it must remember. Its policy is stored anyway."""

@@ -64,9 +64,9 @@ class AgentPart:
         return float(getattr(self.agent, "discount", 0.99))
 
     def acting_policy(self) -> Policy:
-        """The policy for a rollout. It holds until the next update."""
+        """The policy for a rollout. It holds until the next update, and stays on its device."""
         setup = self.setup
-        if not self._kind.numpy_policy:
+        if not self._kind.numpy_policy or setup.device.type != "cpu":
             return _ModulePolicy(self.agent.policy.eval(), setup, self.part)
         arrays = {name: tensor.cpu().numpy() for name, tensor in self._policy_tensors.items()}
         if not math.isfinite(sum(array.sum() for array in arrays.values())):

@@ -66,11 +66,11 @@ def _squashed_log_density(raw: Tensor, noise: Tensor, log_std: Tensor) -> Tensor
 
 
 class ClippedGaussianPolicy(MlpPolicy):
-    """PPO's: the network gives the mean, and the deviation is the same in every state."""
+    """PPO's and IQL's: the network gives the mean, and the deviation is the same in every state."""
 
-    def __init__(self, network: Mlp, action_size: int) -> None:
-        super().__init__(network)
-        self.log_std = nn.Parameter(torch.zeros(action_size))
+    def __init__(self, network: Mlp, actions: int, standardise: nn.Module | None = None) -> None:
+        super().__init__(network, standardise)
+        self.log_std = nn.Parameter(torch.zeros(actions))
 
     def forward(self, observation: Tensor, explore: bool = False) -> Tensor:
         """Actions, which are yet to be clipped to [-1, 1]."""

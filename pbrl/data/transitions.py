@@ -71,6 +71,19 @@ class Transitions:
         """These rows and then their `rests`, which is all that a segment can be made of."""
         return Transitions.join([self, self.rests()]) if self.terminal.any() else self
 
+    def places(self, rows: np.ndarray) -> np.ndarray:
+        """The index in this table of each row with these numbers."""
+        return np.searchsorted(self.row, rows)
+
+    def random_episodes(
+        self, count: int, least_rows: int, generator: np.random.Generator
+    ) -> "Transitions":
+        """`count` episodes in their order, or more where it takes more to reach `least_rows`."""
+        episodes, lengths = np.unique(self.episode, return_counts=True)
+        order = generator.permutation(len(episodes))
+        count = max(count, int(np.searchsorted(lengths[order].cumsum(), least_rows)) + 1)
+        return self[np.isin(self.episode, episodes[order[:count]])]
+
     def last_episodes(self, count: int, least_rows: int = 1) -> "Transitions":
         """The last `count` episodes, or more where it takes more to reach `least_rows`."""
         oldest = min(np.unique(self.episode)[-count:][0], self.episode[-least_rows:][0])

@@ -9,12 +9,14 @@ from pbrl.data.pairs import Pairs
 from pbrl.envs.base import Env, TaskFamily
 from pbrl.envs.gym_family import GymFamily
 from pbrl.envs.meta_world import MetaWorldFamily
+from pbrl.envs.no_simulator import NoSimulator
 from pbrl.envs.suite import SuiteFamily
 from pbrl.settings import Settings
 
 FAMILIES: dict[str, TaskFamily] = {
     "dm_control": SuiteFamily(),
     "meta-world": MetaWorldFamily(),
+    "none": NoSimulator(),
     "gymnasium": GymFamily(),  # Last, since it takes any import path.
 }
 

@@ -15,6 +15,7 @@ from pbrl.settings import Settings
 RESERVE_PAIRS = 5
 
 _SHARE_WITH_ROUNDS = 2 / 3  # In the rest of the training, the policy settles on the last reward.
+_SHARE_WITH_ROUNDS_OFFLINE = 1 / 10  # There the pairs do not wait for a better policy.
 
 # Given `rounds.pairs`, a round's step and the run's steps, how many pairs that round asks.
 Schedule = Callable[[int, int, int], int]
@@ -65,7 +66,7 @@ def boundaries(settings: Settings) -> list[int]:
 def stretches(settings: Settings) -> Iterator[range]:
     """From each round or fit to the next, or to the end: the steps at which intervals start."""
     marks = sorted(
-        {settings.explore.steps, *round_steps(settings), *fitting_steps(settings), settings.steps}
+        {settings.explored, *round_steps(settings), *fitting_steps(settings), settings.steps}
     )
     return (range(start, end, settings.checkpoint_steps) for start, end in pairwise(marks))
 
@@ -97,7 +98,7 @@ def _spend(schedule: str, left: int, pairs: int, opening: range, steps: int) -> 
 
 def openings(settings: Settings) -> range:
     """The steps at which a round could open, after any under earlier settings."""
-    first = settings.earlier.step if settings.earlier else settings.explore.steps
+    first = settings.earlier.step if settings.earlier else settings.explored
     if past := _earlier_round_steps(settings):
         first = max(first, past[-1] + settings.rounds.every)
     return range(first, settings.steps, settings.rounds.every)
@@ -128,8 +129,9 @@ def spread_interval(settings: Settings) -> int:
 
     A round ends the episode, so it is a whole number of episodes where there is room for that.
     """
-    rounds, explored = settings.rounds, settings.explore.steps
-    latest = explored + _SHARE_WITH_ROUNDS * (settings.steps - explored)
+    rounds, explored = settings.rounds, settings.explored
+    share = _SHARE_WITH_ROUNDS_OFFLINE if settings.data else _SHARE_WITH_ROUNDS
+    latest = explored + share * (settings.steps - explored)
     budget = rounds.count * rounds.pairs if isinstance(rounds.schedule, str) else 0
 
     def tried(every: int) -> Settings:  # With a labeller, so that all conditions agree.
@@ -139,13 +141,14 @@ def spread_interval(settings: Settings) -> int:
         asked = sum(round_sizes(tried(every)))
         return asked < budget or fitting_steps(tried(every))[-1] > latest
 
-    if len(round_sizes(tried(settings.action_repeat))) > 1:
-        episode = settings.agent_steps(settings.time_limit()) * settings.action_repeat
-        for unit in (episode, settings.action_repeat):
+    episode = settings.agent_steps(settings.time_limit()) * settings.action_repeat
+    units = (100, 1) if settings.data else (episode, settings.action_repeat)
+    if len(round_sizes(tried(units[-1]))) > 1:
+        for unit in units:
             multiples = range(unit, settings.steps, unit)
             if count := bisect_left(multiples, True, key=is_too_long):
                 return multiples[count - 1]
-    return rounds.every
+    return 1 if settings.data else rounds.every
 
 
 def _earlier_round_steps(settings: Settings) -> Sequence[int]:
@@ -156,7 +159,7 @@ def _earlier_round_steps(settings: Settings) -> Sequence[int]:
 def fits_without_asking(settings: Settings) -> bool:
     """Whether `start.labels` are fitted when exploration ends, although no round opens there."""
     has_given_labels = bool(settings.start.labels) and labeller_of(settings).gives_labels
-    return has_given_labels and settings.explore.steps not in round_steps(settings)
+    return has_given_labels and settings.explored not in round_steps(settings)
 
 
 def pairs_asked(settings: Settings, number: int) -> int:
@@ -182,4 +185,4 @@ def recent_window(settings: Settings) -> Window:
 
 def keeps_policy(settings: Settings, step: int) -> bool:
     """Whether the policy of this step stays in the store: it does at each round and at the end."""
-    return step in (settings.explore.steps, settings.steps) or step in round_steps(settings)
+    return step in (settings.explored, settings.steps) or step in round_steps(settings)

@@ -4,47 +4,42 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from pbrl.settings.declaring import FITTING, LEARNING, MOST_STEPS, setting
+from pbrl.settings.declaring import FITTING, LEARNING, MOST_STEPS, Feature, setting
 
 _sac = partial(setting, affects=LEARNING, when=lambda s: s.has_sac)
 _entropy = partial(_sac, when=lambda s: s.has_sac and s.sac.temperature_lr > 0)
 _ppo = partial(setting, affects=LEARNING, when=lambda s: s.agent == "ppo")
+_bc = partial(setting, affects=LEARNING, when=lambda s: s.agent == "bc")
+_iql = partial(setting, affects=LEARNING, when=lambda s: s.agent == "iql")
+_explore = partial(setting, affects=["explore"], needs=[Feature.ONLINE], frozen_on_fork=True)
 
 
 @dataclass(frozen=True)
 class ExploreSettings:
     """The unsupervised start of a run: random actions, then a search for new states."""
 
-    random_steps: int = setting(
+    random_steps: int = _explore(
         2000,
         "The first steps of a run, which have uniformly random actions.",
-        frozen_on_fork=True,
-        affects=["explore"],
         ge=1,
         le=MOST_STEPS,
     )
-    correlation: float = setting(
+    correlation: float = _explore(
         0.0,
         "How strongly each of those actions is correlated with the one before. Actions that "
         "persist carry the agent further.",
-        frozen_on_fork=True,
-        affects=["explore"],
         ge=0,
         lt=1,
     )
-    entropy_steps: int = setting(
+    entropy_steps: int = _explore(
         8000,
         "The steps after the random ones, in which the agent is rewarded for reaching new states.",
-        frozen_on_fork=True,
-        affects=["explore"],
         ge=0,
         le=1_000_000,
     )
-    neighbours: int = setting(
+    neighbours: int = _explore(
         5,
         "That reward is a state's distance to this nearest neighbour in the replay.",
-        frozen_on_fork=True,
-        affects=["explore"],
         when=lambda s: s.explore.entropy_steps > 0,
         ge=1,
         le=100,
@@ -165,6 +160,7 @@ class SacSettings:
         1_000_000,
         "How many of the latest steps the replay buffer holds, for any agent.",
         affects=[*FITTING, "policy"],
+        needs=[Feature.ONLINE],
         ge=1,
         le=MOST_STEPS,
     )
@@ -216,4 +212,43 @@ class PpoSettings:
     value_weight: float = _ppo(0.5, "The weight of the value loss.", ge=0, le=1000)
     max_grad_norm: float = _ppo(
         0.5, "Longer gradients are scaled down to this length.", gt=0, le=1e30
+    )
+
+
+@dataclass(frozen=True)
+class BcSettings:
+    """Behaviour cloning."""
+
+    width: int = _bc(128, "The units in each hidden layer.", frozen_on_fork=True, ge=1, le=8192)
+    depth: int = _bc(2, "The hidden layers of the policy.", frozen_on_fork=True, ge=1, le=8)
+    batch: int = _bc(256, "The transitions in one update.", ge=1, le=16_384)
+    lr: float = _bc(1e-3, "The learning rate.", gt=0, le=1e30)
+
+
+@dataclass(frozen=True)
+class IqlSettings:
+    """Implicit Q-learning."""
+
+    width: int = _iql(
+        128, "The units in each hidden layer of each network.", frozen_on_fork=True, ge=1, le=8192
+    )
+    depth: int = _iql(2, "The hidden layers of each network.", frozen_on_fork=True, ge=1, le=8)
+    batch: int = _iql(256, "The transitions in one update.", ge=1, le=16_384)
+    lr: float = _iql(1e-3, "The learning rate.", gt=0, le=1e30)
+    discount: float = _iql(0.98, "The discount for each row.", ge=0, lt=1)
+    expectile: float = _iql(
+        0.7,
+        "A state's value is this expectile of the values of its stored actions.",
+        ge=0.5,
+        lt=1,
+    )
+    temperature: float = _iql(
+        3.0,
+        "How strongly the policy favours the better actions. An action's weight is the exponential "
+        "of this times its advantage, in standard deviations of the reward.",
+        ge=0,
+        le=1000,
+    )
+    target_rate: float = _iql(
+        0.01, "How far the target networks move towards the critics at a time.", gt=0, le=1
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
-from pbrl.settings.agent import ExploreSettings, PpoSettings, SacSettings
+from pbrl.settings.agent import BcSettings, ExploreSettings, IqlSettings, PpoSettings, SacSettings
 from pbrl.settings.bandit import BanditSettings, MixtureSettings
 from pbrl.settings.declaring import FITTING, LEARNING, MOST_STEPS, Feature, Role, setting
 from pbrl.settings.labelling import (
@@ -47,6 +47,7 @@ class StartSettings:
         None,
         "A Parquet file, or a local Minari data set, of transitions to begin with.",
         affects=["policy"],
+        needs=[Feature.ONLINE],
         frozen_on_fork=True,
     )
 
@@ -130,7 +131,11 @@ class Settings:
         needs=[Feature.VOTES, Feature.CLIPS],
     )
     agent: str = setting(
-        "sac", "The RL algorithm that learns the policy.", affects=LEARNING, frozen_on_fork=True
+        "sac",
+        "The RL algorithm that learns the policy. `iql`, `bc` and `none`, which learns only a "
+        "reward, are for `data`.",
+        affects=LEARNING,
+        frozen_on_fork=True,
     )
     data: str | None = setting(
         None,
@@ -218,6 +223,8 @@ class Settings:
     explore: ExploreSettings = ExploreSettings()
     sac: SacSettings = SacSettings()
     ppo: PpoSettings = PpoSettings()
+    iql: IqlSettings = IqlSettings()
+    bc: BcSettings = BcSettings()
     rounds: RoundSettings = RoundSettings()
     reward: RewardSettings = RewardSettings()
     bayesian: BayesianSettings = BayesianSettings()
@@ -233,6 +240,16 @@ class Settings:
     subclass: Subclassing = Subclassing()
     args: Mapping[str, Any] = field(default_factory=dict)  # By KIND.NAME: see `keys.py`.
     earlier: Earlier | None = None  # No setting: `--extend` and `pbrl fork` make it.
+
+    @property
+    def has_policy(self) -> bool:
+        """Whether it learns one, and not only a reward."""
+        return self.agent != "none"
+
+    @property
+    def explored(self) -> int:
+        """The step at which exploration ends. Importing `data` takes none."""
+        return 0 if self.data else self.explore.steps
 
     @property
     def has_sac(self) -> bool:

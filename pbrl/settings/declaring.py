@@ -37,6 +37,7 @@ class Feature(Enum):
     RATINGS = auto()
     CLIPS = auto()  # Its labeller watches videos.
     TASK_REWARD = auto()  # Its labeller sees the task's reward.
+    ONLINE = auto()  # It collects its own experience, and has no `data`.
     REPLAY = auto()  # Every run has one, and `pbrl fit` has none.
 
 

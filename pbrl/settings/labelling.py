@@ -123,12 +123,17 @@ class RoundSettings:
         50, "The length of a segment.", frozen_on_fork=True, ge=1, le=1000
     )
     recent_episodes: int = _pairing(
-        30, "Segments are cut from this many of the latest episodes.", ge=1, le=100_000
+        30,
+        "Segments are cut from this many of the latest episodes. With `data`, each round draws so "
+        "many at random.",
+        ge=1,
+        le=100_000,
     )
     recency: float = _pairing(
         1.0,
         "How much likelier the later of those segments are. With 1 all are alike, and with 2 half "
         "come from the last quarter.",
+        needs=[Feature.LABELS, Feature.ONLINE],
         ge=1,
         le=10,
     )
@@ -137,6 +142,7 @@ class RoundSettings:
         "The share of each SAC batch that comes from the recent episodes until the last round, as "
         "in QPA.",
         affects=["policy"],
+        needs=[Feature.LABELS, Feature.ONLINE],
         when=_samples_between_rounds,
         ge=0,
         le=1,

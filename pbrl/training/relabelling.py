@@ -5,17 +5,20 @@ from statistics import fmean
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pbrl.agents.replay import Replay
+from pbrl.compute.tensors import digest
+from pbrl.data.dataset import Dataset
 from pbrl.data.pairs import LabelledPairs
 from pbrl.data.transitions import Transitions
 from pbrl.labellers import labeller_of
-from pbrl.plugins.part import seed_torch
+from pbrl.plugins.part import apart
 from pbrl.queries.schedule import round_steps
 from pbrl.rewards.model import RewardModel
 from pbrl.settings import Settings
 from pbrl.training.fitting import as_tensors
-from pbrl.training.run import Run, Working
+from pbrl.training.run import Experience, Run, Working
 
 
 class Relabeller:
@@ -46,18 +49,18 @@ class Relabeller:
         self._history: Transitions | None = None  # The last rows, for a learner that looks back.
         self._added: list[np.ndarray] = []  # Episode, its end, true reward and learned reward.
 
-    def add(self, rows: Transitions) -> np.ndarray | None:
+    def add(self, rows: Transitions, predicted: Tensor | None = None) -> np.ndarray | None:
         """Add the run's next rows. Gives their learned rewards, without RUNE's bonus."""
-        learned = self._add(rows.shifted(self._imported_rows))
+        learned = self._add(rows.shifted(self._imported_rows), predicted)
         if learned is None:
             return None
         ends = rows.terminal | rows.truncated
         self._added.append(np.stack([rows.episode, ends, rows.true_reward, learned]))
         return np.asarray(learned - self._rest_level)
 
-    def add_imported(self, rows: Transitions, after: int) -> None:
+    def add_imported(self, rows: Transitions, predicted: Tensor | None, after: int) -> None:
         """Add the rows of `start.replay`, as if they had been played after so many of the run's."""
-        self._add(rows.shifted(after))
+        self._add(rows.shifted(after), predicted)
         self._imported_rows = len(rows)
 
     def make_rests_worth_nothing(self) -> None:
@@ -78,18 +81,19 @@ class Relabeller:
         learned = learned - self._rest_level
         return np.bincount(number, true)[whole], np.bincount(number, learned)[whole]
 
-    def _add(self, rows: Transitions) -> np.ndarray | None:
+    def _add(self, rows: Transitions, predicted: Tensor | None) -> np.ndarray | None:
         if self._model is None:
             reward = rows.true_reward if self._sees_true_reward else np.zeros(len(rows))
-            self.replay.add(rows, torch.tensor(reward))
+            self.replay.add(rows, torch.tensor(np.nan_to_num(reward)))  # Cloning needs none.
             return None
-        known = Transitions.join([self._history, rows]) if self._history else rows
-        members = self._model.of_rows(known, first=len(known) - len(rows))
-        if self._model.history:
-            self._history = known[-self._model.history :]
-        learned = members.mean(0)
-        bonus = self._bonus * members.std(0, correction=0) if self._bonus else 0
-        paid, resting = (learned + bonus - self._rest_level).tensor_split([len(rows)])
+        if predicted is None:
+            known = Transitions.join([self._history, rows]) if self._history else rows
+            predicted = _mean_and_spread(self._model.of_rows(known, first=len(known) - len(rows)))
+            if self._model.history:
+                self._history = known[-self._model.history :]
+        learned, spread = predicted
+        paid = learned + self._bonus * spread - self._rest_level
+        paid, resting = paid.tensor_split([len(rows)])
         if len(resting):
             paid[torch.tensor(rows.terminal, device=paid.device)] += self._rest_steps * resting
             self._rest_rewards += resting.tolist()
@@ -107,28 +111,65 @@ def relabel(run: Run, until: int) -> Working[Relabeller]:
     relabeller.replay.read_labels = cache(
         lambda: as_tensors(run, LabelledPairs.join(run.labels())) if run.has_fitted else None
     )
-    seed_torch(run.streams.short("relabelling", run.step))
+    name = digest(model.model_state()) if model else ""
+
+    def predicted(part: Experience) -> Tensor | None:
+        """Only a new model is asked again, so a checkpoint costs no more as the replay grows."""
+        if model and (not part.predicted or part.predicted[0] != name):
+            with apart(run.streams.short("relabelling", part.end)):
+                part.predicted = name, _mean_and_spread(model.of_rows(part.read()))
+        return part.predicted[1] if model and part.predicted else None
+
     with run.logger.timing(relabeller.phase):
-        if parts[0].end == settings.explore.steps:
-            relabeller.add(parts.pop(0).read())
-        if run.imported_rows:
-            relabeller.add_imported(
-                run.imported_rows, after=settings.agent_steps(settings.explore.steps)
-            )
+        if parts[0].end == settings.explored:
+            first = parts.pop(0)
+            relabeller.add(first.read(), predicted(first))
+        if imported := run.imported:
+            after = settings.agent_steps(settings.explored)
+            relabeller.add_imported(imported.read(), predicted(imported), after)
         for part in parts:
             yield
-            relabeller.add(part.read())
+            relabeller.add(part.read(), predicted(part))
     relabeller.make_rests_worth_nothing()
     return relabeller
 
 
+def ranked_episodes(dataset: Dataset, model: RewardModel) -> dict[str, np.ndarray]:
+    """A table of the set's episodes, the best first.
+
+    They go by their mean reward, since no label says where a learned reward has its zero, and a
+    sum would turn that into a liking for long episodes or for short ones.
+    """
+    rows = dataset.rows
+    learned = model.of_rows(rows).mean(0)[: len(rows)].cpu().numpy().astype(float)
+    firsts, lengths = np.unique(rows.episode, return_counts=True)
+    returns = np.add.reduceat(learned, firsts)
+    table = {
+        "episode": np.array(dataset.episode_names),
+        "first_row": firsts,
+        "rows": lengths,
+        "learned_return": returns,
+        "learned_reward": returns / lengths,
+        "true_return": np.add.reduceat(rows.true_reward, firsts),
+    }
+    order = np.argsort(-table["learned_reward"], kind="stable")
+    return {name: column[order] for name, column in table.items()}
+
+
+def _mean_and_spread(members: Tensor) -> Tensor:
+    mean = members.mean(0)
+    return torch.stack([mean, (members - mean).square().mean(0).sqrt()])
+
+
 def _empty_replay(run: Run, until: int) -> Replay:
     settings, rounds = run.settings, round_steps(run.settings)
-    rows = settings.agent_steps(until) + len(run.imported_rows or ())
+    rows = settings.agent_steps(until) + (len(run.imported.read()) if run.imported else 0)
     capacity = min(rows, settings.agent_steps(settings.sac.replay_steps))
+    if run.dataset:
+        capacity = len(run.dataset.rows)
     generator = run.streams.torch("updates", run.step, run.device)
     replay = Replay(*run.shape[:2], capacity, run.device, generator)
-    if rounds and rounds[0] <= run.step < rounds[-1]:
+    if rounds and not run.dataset and rounds[0] <= run.step < rounds[-1]:
         replay.recent_share = settings.rounds.recent_replay
         replay.recent_episodes = settings.rounds.recent_episodes
     return replay

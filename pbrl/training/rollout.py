@@ -13,8 +13,7 @@ from pbrl.envs import family_of, make_env
 from pbrl.envs.actions import ActionSpace
 from pbrl.envs.base import Env
 from pbrl.labellers import labeller_of
-from pbrl.plugins import Unusable, metrics
-from pbrl.plugins.part import globals_kept
+from pbrl.plugins import Unusable
 from pbrl.settings import Settings
 
 
@@ -57,11 +56,10 @@ class Rollout:
             self.close()
             self._env = make_env(task, settings)
             self._made_from = made_from
-        self._aside_is_current = False
         self._task = task
         self._settings = settings
         self._successes: list[bool | None] = []
-        self._needs_reward = labeller_of(settings).needs_task_reward
+        self._needs_reward = labeller_of(settings).needs_task_reward and not settings.data
         self._episode_rows = settings.agent_steps(settings.time_limit(self._env.has_time_limit))
         self._streams = streams
         self._noise = streams.numpy("actions", step)
@@ -107,14 +105,10 @@ class Rollout:
         rows = self.play(policy, episode)
         return Outcome(float(sum(rows.true_reward)), self.succeeded)
 
-    def evaluate_aside(self, policy: Policy, episode: int) -> Outcome:
-        """The same on a second environment, without disturbing the training episode."""
-        with globals_kept(), metrics.paused():
-            self._aside = self._aside or Rollout()
-            if not self._aside_is_current:
-                self._aside.begin(self._task, self._settings, self._streams, 0)
-                self._aside_is_current = True
-            return self._aside.evaluate(policy, episode)
+    def aside(self) -> "Rollout":
+        """A second one, in which to evaluate without disturbing the training episode."""
+        self._aside = self._aside or Rollout()
+        return self._aside
 
     def play(self, policy: Policy, episode: int) -> Transitions:
         """The rows of the episode that `evaluate` sums."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from pbrl.compute.logger import MetricsLogger
 from pbrl.compute.streams import Streams
+from pbrl.data.dataset import Dataset
 from pbrl.data.pairs import LabelledPairs, Pairs
 from pbrl.data.transitions import Transitions
 from pbrl.envs import family_of
@@ -41,11 +43,14 @@ class Shape(NamedTuple):
     discrete: bool
 
 
-class Experience(NamedTuple):
-    """The rows of the exploration, or of one interval after it."""
+@dataclass
+class Experience:
+    """The rows of the exploration, or of one interval after it, or of `data`."""
 
     end: int  # The run's step after the last.
     read: Callable[[], Transitions]
+    # A digest of the reward model that it was last relabelled under, and what that predicted.
+    predicted: "tuple[str, torch.Tensor] | None" = None
 
 
 class Run:
@@ -68,12 +73,14 @@ class Run:
         # Conditions share their streams, so that they differ only by what was set.
         self.streams_in = streams_in
         self.streams = streams_in(task)
+        # For its start. Tasks that differ only in their reward explore alike.
+        self.first_streams = streams_in(family_of(task).domain(task))
         self.logger = logger
         self.rollout = rollout
 
     @property
     def step(self) -> int:
-        """How many steps of the environment it has taken."""
+        """How many steps of the environment it has taken or, offline, how many updates."""
         return self.logger.step
 
     @property
@@ -122,7 +129,12 @@ class Run:
         return {}
 
     @cached_property
-    def imported_rows(self) -> Transitions | None:
+    def dataset(self) -> Dataset | None:
+        """What `data` names."""
+        return None
+
+    @cached_property
+    def imported(self) -> Experience | None:
         """The transitions of `start.replay`."""
         return None
 
@@ -180,10 +192,15 @@ class Run:
 
     def read_recent(self) -> Transitions:
         """The episodes that pairs are cut from."""
-        return self.read_replay(*recent_window(self.settings))
+        window = recent_window(self.settings)
+        if not self.dataset:
+            return self.read_replay(*window)
+        return self.dataset.rows.random_episodes(*window, self.streams.numpy("episodes", self.step))
 
     def read_replay(self, episodes: int | None = None, least_rows: int = 1) -> Transitions:
         """The replay's last episodes, or all of it."""
+        if self.dataset:  # None of its episodes is later than another.
+            return self.dataset.rows
         parts: list[Transitions] = []
         found = 0
         for part in reversed(self.held_experience()):

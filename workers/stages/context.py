@@ -14,6 +14,7 @@ from orchestrator.store.layout import PAIRS, REPLAY
 from orchestrator.store.schemas import Summary
 from pbrl.compute.logger import MetricsLogger
 from pbrl.compute.streams import Streams
+from pbrl.data.dataset import Dataset
 from pbrl.data.pairs import Pairs
 from pbrl.data.transitions import Transitions
 from pbrl.settings import Settings
@@ -73,6 +74,15 @@ class StageContext:
         name = given_name(self.task, self.experiment.run_of(self.stage).condition, setting)
         with self.logger.timing("load"):
             return tables.decode(self.experiment.read_given(name))
+
+    def read_dataset(self) -> Dataset:
+        """The same of `data`."""
+        from orchestrator.datasets import stored
+
+        condition = self.experiment.run_of(self.stage).condition
+        return stored.load(
+            lambda k: self.experiment.read_given(given_name(self.task, condition, k))
+        )
 
     def write_table(self, name: str, columns: Mapping[str, np.ndarray]) -> None:
         """The true reward's column is named for its task: it alone depends on one."""

@@ -1,17 +1,29 @@
 """A run as one stage finds it. Each piece of its state is read from the store when it is needed."""
 
 from collections.abc import Mapping
-from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from functools import cache, cached_property, lru_cache, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from orchestrator.experiments import checkpoints
+from orchestrator.experiments.experiment import Experiment
+from orchestrator.experiments.ledger import Ledger
 from orchestrator.labelling import sealed
 from orchestrator.spec.plan import Stage
 from orchestrator.store import migrations
-from orchestrator.store.layout import DRAWN, GIVEN_LABELS, GIVEN_REPLAY, POLICY, REWARD, TRAINING
+from orchestrator.store.layout import (
+    DRAWN,
+    GIVEN_DATA,
+    GIVEN_LABELS,
+    GIVEN_REPLAY,
+    POLICY,
+    REPLAY,
+    REWARD,
+    TRAINING,
+)
 from orchestrator.store.schemas import LabelSummary, RewardSummary, RunSummary
+from pbrl.data.dataset import Dataset
 from pbrl.data.pairs import LabelledPairs
 from pbrl.data.transitions import Transitions
 from pbrl.labellers.scale import Scale
@@ -25,6 +37,16 @@ if TYPE_CHECKING:
     from pbrl.rewards.model import RewardModel
 
 
+@lru_cache(maxsize=1)
+def memory_of(ledger: Ledger, run: str) -> dict[str, Any]:
+    """The experience that this process has read of its latest run, for that run's next stage."""
+    return {}
+
+
+def _read_replay(experiment: Experiment, stage: Stage, task: str) -> Transitions:
+    return Transitions(**experiment.tables.read(stage.id, REPLAY, task))
+
+
 class StoredRun(Run):
     """Finds each piece of the run's state among the files of the stage's ancestors."""
 
@@ -34,6 +56,7 @@ class StoredRun(Run):
         )
         self._context = context
         self._stage = stage = context.stage
+        self._memory = memory_of(context.experiment.ledger, stage.runs[0])
         self._plan = plan = context.experiment.plan
         # A label or a reward stage may know of its run's training only through its round's pairs.
         knowing = (
@@ -66,8 +89,18 @@ class StoredRun(Run):
 
     @cached_property
     def experience(self) -> list[Experience]:
-        read = self._context.replay_of
-        return [Experience(each.end, partial(read, each)) for each in self._training]
+        if dataset := self.dataset:
+            begun = self._memory.setdefault("data rows", Experience(0, lambda: dataset.rows))
+            return [begun] if self._training else []
+        found, experiment = [], self._context.experiment
+        oldest = self._stage.start - self.settings.sac.replay_steps
+        for stage in self._training:
+            key = experiment.ledger.file_key(stage.id, REPLAY)
+            if key not in self._memory or stage.end <= oldest:
+                read = partial(_read_replay, experiment, stage, self.task)
+                self._memory[key] = Experience(stage.end, cache(read))
+            found.append(self._memory[key])
+        return found
 
     @cached_property
     def rounds(self) -> list[LabelledPairs]:
@@ -91,10 +124,18 @@ class StoredRun(Run):
         return {name: text for name, text in standing.items() if name != migrations.FORMER_ALARM}
 
     @cached_property
-    def imported_rows(self) -> Transitions | None:
-        if not self.settings.start.replay or not self._training:
-            return None
-        return Transitions.of_episodes(**self._context.read_given(GIVEN_REPLAY))
+    def dataset(self) -> Dataset | None:
+        if self.settings.data and GIVEN_DATA not in self._memory:
+            with self.logger.timing("load"):
+                self._memory[GIVEN_DATA] = self._context.read_dataset()
+        return self._memory.get(GIVEN_DATA)
+
+    @cached_property
+    def imported(self) -> Experience | None:
+        if self.settings.start.replay and self._training and GIVEN_REPLAY not in self._memory:
+            rows = Transitions.of_episodes(**self._context.read_given(GIVEN_REPLAY))
+            self._memory[GIVEN_REPLAY] = Experience(0, lambda: rows)
+        return self._memory.get(GIVEN_REPLAY)
 
     @cached_property
     def imported_labels(self) -> Mapping[str, np.ndarray] | None:

@@ -14,6 +14,7 @@ from orchestrator.store import migrations
 from orchestrator.store.layout import (
     DRAWN,
     EFFECTS,
+    EPISODES,
     INPUTS,
     PAIRS,
     POLICY,
@@ -31,23 +32,24 @@ from pbrl.labellers import labeller_of
 from pbrl.queries.schedule import keeps_policy
 from pbrl.settings.declaring import LEARNING
 from pbrl.training.asking import Answered, take_labels
+from pbrl.training.relabelling import ranked_episodes
 from pbrl.training.rollout import rewards_under
 from pbrl.training.run import Run, Working
 from workers.stages.context import StageContext
 from workers.stages.pairs import write_scenes
-from workers.stages.stored_run import StoredRun
+from workers.stages.stored_run import StoredRun, memory_of
 
 
 def explore(context: StageContext) -> Working[LearningSummary]:
     """A shared start also has other tasks' rewards, and is kept whole for runs that come later."""
     run = StoredRun(context)
-    actions = yield from loop.explore(run)
+    actions = yield from loop.begin(run)
     rows, is_shared = run.experience[-1].read(), context.stage.id.startswith(SHARED)
-    other_rewards = (yield from _rewards_of_other_tasks(context, rows)) if is_shared else {}
-    context.write_table(INPUTS, {"name": np.array(run.rollout.input_names())})
-    context.write_table(
-        REPLAY, vars(rows) | {f"true_reward/{k}": v for k, v in other_rewards.items()}
-    )
+    names = run.dataset.input_names if run.dataset else run.rollout.input_names()
+    context.write_table(INPUTS, {"name": np.array(names)})
+    if not run.dataset:  # The store has one copy of that for all its runs.
+        others = (yield from _rewards_of_other_tasks(context, rows)) if is_shared else {}
+        context.write_table(REPLAY, vars(rows) | {f"true_reward/{k}": v for k, v in others.items()})
     return LearningSummary(
         sizes=[run.shape.observation_size, run.shape.action_size],
         bounds=actions.bounds.tolist(),
@@ -92,7 +94,11 @@ def policy(context: StageContext) -> Working[LearningSummary]:
     yield from loop.improve_policy(run, until=context.stage.end)
     if context.stage.end == run.settings.steps:
         yield from loop.evaluate(run)
-    context.write_table(REPLAY, vars(run.experience[-1].read()))
+        if run.dataset and run.reward_model:
+            context.write_table(EPISODES, ranked_episodes(run.dataset, run.reward_model))
+        memory_of.cache_clear()
+    if not run.dataset:
+        context.write_table(REPLAY, vars(run.experience[-1].read()))
     before, latest = (
         context.summary_of(context.parent(*LEARNING), LearningSummary),
         run.logger.latest,

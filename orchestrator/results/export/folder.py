@@ -168,7 +168,8 @@ def _write_models(
 
 def _programs(experiment: Experiment, stage: Stage) -> Iterator[tuple[str, bytes]]:
     """The files of the policy, and of the reward model that it was learning from."""
-    yield "policy.pt2", models.policy_program(experiment, stage)
+    if policy := models.policy_program(experiment, stage):
+        yield "policy.pt2", policy
     if reward := models.reward_program(experiment, stage):
         yield "reward.pt2", reward
 

@@ -53,6 +53,8 @@ def actions_of(experiment: Experiment, stage: Stage) -> ActionSpace:
 
 def read_policy(experiment: Experiment, stage: Stage) -> Policy:
     """The policy of a learning stage, for a rollout. Only a user's agent needs torch for that."""
+    if not experiment.settings_of(stage).has_policy:
+        raise BadInput("agent: is none, so the run has learned a reward and no policy")
     return read_numpy_policy(experiment, stage) or read_agent(experiment, stage).acting_policy()
 
 
@@ -78,10 +80,12 @@ def read_agent(experiment: Experiment, stage: Stage) -> "AgentPart":
         return checkpoints.load_agent(AgentSetup(*shape, torch.device("cpu"), settings), saved)
 
 
-def policy_program(experiment: Experiment, stage: Stage) -> bytes:
-    """The policy of a learning stage, as `torch.export` saves it."""
+def policy_program(experiment: Experiment, stage: Stage) -> bytes | None:
+    """The policy of a learning stage, if it has one, as `torch.export` saves it."""
     from pbrl.portable import programs
 
+    if not experiment.settings_of(stage).has_policy:
+        return None
     part = read_agent(experiment, stage)
     with explained("agent"):
         size = part.setup.observation_size

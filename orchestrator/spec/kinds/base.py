@@ -69,6 +69,10 @@ class ExperimentKind(Protocol):
     def condition_name(self, settings: Settings) -> str:
         """For a condition that the spec does not name."""
 
+    def implied(self, settings: Settings, given: Collection[str]) -> dict[str, Any]:
+        """Values by key that follow from the others, where the user has not `given` them."""
+        return {}
+
     def problems(self, settings: Settings) -> Iterator[str]:
         """The settings that cannot go together, each with its key first."""
 

@@ -1,22 +1,25 @@
 """Control experiments: an agent learns a task from a reward that is learned from labels."""
 
 import json
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import accumulate
+from typing import Any
 
 from orchestrator.spec.kinds.base import Estimate, ExperimentKind, PlanBuilder
 from orchestrator.spec.kinds.control import checks, stages
 from orchestrator.spec.plan import Run
 from orchestrator.spec.usage import uses
 from orchestrator.system.plugin_errors import explained
+from pbrl.agents import agent_kind
 from pbrl.envs import FAMILIES, family_of
 from pbrl.envs.base import TaskCost
 from pbrl.feedback import feedback_of
 from pbrl.labellers import condition_name, labeller_of
 from pbrl.queries.schedule import round_sizes
-from pbrl.settings import RewardSettings, SacSettings, Settings
-from pbrl.settings.agent import PpoSettings
+from pbrl.settings import Settings
 
 # On a core of the machine in docs/performance.md.
 _PRODUCT_SECONDS = 3e-11  # Of one multiplication and addition within a matrix product.
@@ -36,7 +39,22 @@ class Control(ExperimentKind):
         return any(family.has(task) for family in FAMILIES.values())
 
     def condition_name(self, settings: Settings) -> str:
-        return condition_name(settings.labeller)
+        needs_reward = agent_kind(settings).needs_reward
+        return condition_name(settings.labeller) if needs_reward else settings.agent
+
+    def implied(self, settings: Settings, given: Collection[str]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        if not (agent_kind(settings).needs_reward or settings.start.labels):
+            found["labeller"] = "none"
+        if not settings.has_policy:  # A step for each round, so that more rounds can be added.
+            every = settings.rounds.every if "rounds.every" in given else 1
+            rounds = settings.rounds
+            count = rounds.count if isinstance(rounds.schedule, str) else len(rounds.schedule)
+            if "steps" not in given:
+                found |= {"rounds.every": every, "steps": every * (max(1, count) + rounds.lag)}
+        if settings.data and (repeat := _recorded_action_repeat(settings.data)):
+            found["action_repeat"] = repeat
+        return {key: value for key, value in found.items() if key not in given}
 
     def problems(self, settings: Settings) -> Iterator[str]:
         return checks.problems(settings)
@@ -57,18 +75,22 @@ class Control(ExperimentKind):
     def estimate(self, task: str, settings: Settings) -> Estimate:
         """Counts steps, updates and the rows that a reward model is fitted to, and nothing else."""
         env = _task_cost(task, settings.action_repeat, json.dumps(settings.args))
-        inputs, sac, ppo = env.observation_size + env.action_size, settings.sac, settings.ppo
+        inputs, ppo = env.observation_size + env.action_size, settings.ppo
 
-        def weights(network: SacSettings | PpoSettings | RewardSettings) -> int:
-            return network.width * (inputs + (network.depth - 1) * network.width)
+        def weights(network: Any) -> int:
+            return int(network.width * (inputs + (network.depth - 1) * network.width))
 
-        # A pass is through one network, forwards or half of backwards.
-        if settings.agent == "ppo":
-            agent, updates, passes = weights(ppo), ppo.epochs / ppo.batch, 6 * ppo.batch
-        else:
-            agent, updates, passes = weights(sac), sac.updates, 14 * sac.batch
-        transitions = settings.agent_steps(settings.steps)
-        seconds = settings.steps * env.step_microseconds * 1e-6
+        # A step's updates, and in each the passes through one network, forwards or half backwards.
+        own, updates, passes = {
+            "ppo": (ppo, ppo.epochs / ppo.batch, 6),
+            "iql": (settings.iql, 1, 15),
+            "bc": (settings.bc, 1, 3),
+            "none": (settings.bc, 0, 0),
+        }.get(settings.agent, (settings.sac, settings.sac.updates, 14))
+        agent, passes = weights(own), passes * own.batch
+        collected = 0 if settings.data else settings.steps
+        transitions = settings.steps if settings.data else settings.agent_steps(collected)
+        seconds = collected * env.step_microseconds * 1e-6
         seconds += transitions * updates * (_UPDATE_SECONDS + passes * agent * _PRODUCT_SECONDS)
 
         labels, reward = round_sizes(settings), settings.reward
@@ -77,7 +99,9 @@ class Control(ExperimentKind):
         fitted = sum(accumulate(labels)) * pair * reward.epochs
         seconds += fitted * 3 * model * _PRODUCT_SECONDS
 
-        replay = transitions * (inputs + env.observation_size + 2 * env.pose_size)
+        replay = settings.agent_steps(collected) * (
+            inputs + env.observation_size + 2 * env.pose_size
+        )
         numbers = replay + sum(labels) * pair * inputs + len(labels) * (agent + model) + 11 * agent
         pixels = sum(labels) * pair * settings.page.clip_size**2
         clips = pixels / 100 if labeller_of(settings).needs_clips else 0
@@ -94,6 +118,16 @@ class Control(ExperimentKind):
             "labeller": settings.labeller,
         }
         return {key.rpartition(".")[2]: name for key, name in named.items() if uses(settings, key)}
+
+
+def _recorded_action_repeat(data: str) -> int | None:
+    """As `pbrl export --replay` notes it. Any fault of the file is named when that is read."""
+    import pyarrow.parquet as pq
+
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        repeat = int(pq.read_schema(os.path.expanduser(data)).metadata[b"pbrl.action_repeat"])
+        return repeat if 1 <= repeat <= 100 else None
+    return None
 
 
 @cache  # A user's task is made and timed, so this is not done again for each condition.

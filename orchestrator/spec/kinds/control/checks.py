@@ -5,6 +5,7 @@ from operator import attrgetter
 
 from orchestrator.spec.kinds.control.stages import longest_policy_stage
 from orchestrator.spec.usage import uses
+from pbrl.agents import AGENTS, agent_kind
 from pbrl.feedback import feedback_of
 from pbrl.labellers import LABELLERS, labeller_of
 from pbrl.parts import displaced_switches, plugin_paths, query_lacks_model
@@ -23,15 +24,16 @@ _COMPARING_MEMBERS = ("disagreement", "k-centre-disagreement", "information")  #
 def problems(settings: Settings) -> Iterator[str]:
     """Each names the key at fault first."""
     labeller = labeller_of(settings)
+    of_run = _of_offline(settings) if settings.data else _of_online(settings)
     if not labeller.gives_labels:
-        yield from _of_lengths(settings)
+        yield from of_run
         return
-    if settings.rounds.segment_steps > settings.time_limit():
+    if not settings.data and settings.rounds.segment_steps > settings.time_limit():
         yield (
             f"rounds.segment_steps: a segment of {settings.rounds.segment_steps:,} steps is longer "
             f"than an episode (episode_steps is {settings.time_limit():,})"
         )
-    yield from _of_lengths(settings)
+    yield from of_run
     yield from _of_rounds(settings)
     yield from _of_reward(settings)
     if not labeller.can_give(settings.feedback):
@@ -49,7 +51,7 @@ def problems(settings: Settings) -> Iterator[str]:
 def warnings(settings: Settings) -> Iterator[str]:
     """Of settings that can run, but are hardly what was meant."""
     longest, episode = longest_policy_stage(settings), settings.time_limit()
-    if longest < episode:
+    if longest < episode and not settings.data:
         when = "after exploration" if settings.explore.steps >= episode else "at all"
         yield (
             f"episode_steps: a stage's end ends the episode, and no stage of training has more "
@@ -66,7 +68,21 @@ def _not_whole_agent_steps(settings: Settings, *keys: str) -> Iterator[str]:
             yield f"{key}: {steps} is no multiple of action_repeat ({settings.action_repeat})"
 
 
-def _of_lengths(settings: Settings) -> Iterator[str]:
+def _of_offline(settings: Settings) -> Iterator[str]:
+    yield from _not_whole_agent_steps(settings, "episode_steps")
+    if not agent_kind(settings).is_offline:
+        yield (
+            f"agent: {settings.agent} learns only from what its own policy has done; with data, "
+            f"use {', '.join(name for name, kind in AGENTS.items() if kind.is_offline)} or your own"
+        )
+    learns_reward = labeller_of(settings).gives_labels and learner_kind(settings).path
+    if not (settings.has_policy or learns_reward):
+        yield "agent: with none, only a reward is learned; that takes a labeller and a reward.learner"
+
+
+def _of_online(settings: Settings) -> Iterator[str]:
+    if not agent_kind(settings).is_online:
+        yield f"agent: {settings.agent} is for stored episodes; set data, or use the preset offline"
     yield from _not_whole_agent_steps(settings, "steps", "episode_steps", "checkpoint_steps")
     yield from _not_whole_agent_steps(settings, "explore.random_steps", "explore.entropy_steps")
     explored = settings.explore.steps
@@ -89,15 +105,17 @@ def _of_lengths(settings: Settings) -> Iterator[str]:
 
 
 def _of_rounds(settings: Settings) -> Iterator[str]:
-    yield from _not_whole_agent_steps(settings, "rounds.every", "rounds.segment_steps")
-    rounds, explored = settings.rounds, settings.explore.steps
+    if not settings.data:
+        yield from _not_whole_agent_steps(settings, "rounds.every")
+    yield from _not_whole_agent_steps(settings, "rounds.segment_steps")
+    rounds, explored = settings.rounds, settings.explored
     yield from _of_schedule(settings)
     if (last := max(fitting_steps(settings), default=0)) >= settings.steps and rounds.lag:
         yield (
             f"rounds.lag: the last labels would take effect at step {last:,}, but training ends at "
             f"step {settings.steps:,}; raise steps, or lower rounds.lag or rounds.count"
         )
-    if explored < 2 * rounds.segment_steps:
+    if explored < 2 * rounds.segment_steps and not settings.data:
         yield (
             f"rounds.segment_steps: the {explored:,} steps of exploration must hold two segments; "
             "shorten the segments or raise explore.random_steps"

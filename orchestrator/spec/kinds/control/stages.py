@@ -56,7 +56,7 @@ class Cohort:
         """From the exploration to the last step."""
         settings = self._settings
         self._policies = self._add_exploration()
-        self._step = settings.explore.steps
+        self._step = settings.explored
         if fits_without_asking(settings):
             self._add_proposals(count=0)
             self._add_rewards(_Asked(0, None, []))
@@ -73,7 +73,7 @@ class Cohort:
                 self._policies[run] = self._add(run, "policy", parents, end=interval.end)
 
     def _add_exploration(self) -> _Latest:
-        end = self._settings.explore.steps
+        end = self._settings.explored
         if not self._builder.spec.share_start:
             return {run: self._add(run, "explore", [], end=end) for run in self._runs}
         folder = self._builder.folders.of("explore", self._lead, self._settings)
@@ -81,7 +81,7 @@ class Cohort:
 
     def _ask(self) -> _Asked:
         """Add the round's proposals. The stages after them are named, and wait for their fit."""
-        shared = self._builder.spec.share_start and self._step == self._settings.explore.steps
+        shared = self._builder.spec.share_start and self._step == self._settings.explored
         lead_policy = self._policies[self._lead]
         if shared:
             label = self._add_first_labels(lead_policy)

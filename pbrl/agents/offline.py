@@ -1,0 +1,137 @@
+"""Agents that learn from stored episodes alone: behaviour cloning, and implicit Q-learning."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from pbrl.agents.base import AgentSetup
+from pbrl.agents.policies import CategoricalPolicy, ClippedGaussianPolicy, MlpPolicy
+from pbrl.agents.replay import Batch, Replay
+from pbrl.compute.device import flushing_denormals
+from pbrl.compute.networks import Mlp, Standardiser, divisor, spread
+from pbrl.compute.optimizer import Optimizer
+from pbrl.plugins.part import stepwise
+from pbrl.settings.agent import BcSettings, IqlSettings
+
+_MOST_WEIGHT = 100  # Of one action in IQL's policy loss.
+
+
+class Bc(nn.Module):
+    """Behaviour cloning: the policy that makes the stored actions likeliest."""
+
+    def __init__(self, setup: AgentSetup, settings: BcSettings | IqlSettings | None = None) -> None:
+        super().__init__()
+        settings = settings or setup.settings.bc
+        self.name, self.batch_size = setup.settings.agent, settings.batch
+        self.standardise = Standardiser(setup.observation_size)
+        self.hidden = [settings.width] * settings.depth
+        network = Mlp([setup.observation_size, *self.hidden, setup.action_size])
+        network.initialise_orthogonal(last_gain=0.01)
+        self.policy: MlpPolicy = (
+            CategoricalPolicy(network, self.standardise)
+            if setup.discrete
+            else ClippedGaussianPolicy(network, setup.action_size, self.standardise)
+        )
+        self.to(setup.device)
+        self.policy_optimizer = Optimizer(self.policy.named_parameters(), settings.lr)
+        self._latest: dict[str, Tensor] = {}
+
+    def end_exploration(self, replay: Replay) -> None:
+        """Before the first update, scale the observations by their mean and spread."""
+        observation = replay.latest(len(replay)).observation
+        self.standardise.set(observation.mean(0), observation.std(0, correction=0))
+
+    @stepwise
+    def update(self, replay: Replay, count: int) -> Iterator[None]:
+        """Make so many updates."""
+        for batch in self.batches(replay, count):
+            with flushing_denormals():
+                self.update_on(batch)
+            yield
+
+    def batches(self, replay: Replay, count: int) -> Iterator[Batch]:
+        """One for each update."""
+        return (replay.sample(self.batch_size) for _ in range(count))
+
+    def update_on(self, batch: Batch) -> None:
+        """One update."""
+        self.imitate(batch, weight=1)
+
+    def imitate(self, batch: Batch, weight: Tensor | float) -> None:
+        """A step towards the batch's actions, each of which counts as much as its weight."""
+        loss = -(weight * self.policy.log_prob(batch.observation, batch.action)).mean()
+        self.policy_optimizer.minimise(loss)
+        self._latest["policy_loss"] = loss.detach()
+
+    def latest_metrics(self) -> dict[str, float]:
+        """Of the latest update."""
+        latest, self._latest = self._latest, {}
+        return {f"{self.name}/{key}": float(value) for key, value in latest.items()}
+
+
+class Iql(Bc):
+    """Implicit Q-learning (Kostrikov, Nair and Levine 2022), which clones the better actions.
+
+    It never asks for the value of an action that is not in the data.
+    """
+
+    def __init__(self, setup: AgentSetup) -> None:
+        super().__init__(setup, setup.settings.iql)
+        self.settings = settings = setup.settings.iql
+        self.discount = settings.discount
+        sizes = [setup.observation_size + setup.action_size, *self.hidden, 1]
+        self.critics = Mlp(sizes, members=2)
+        self.critics.initialise_orthogonal(math.sqrt(2))
+        self.targets = Mlp(sizes, members=2).requires_grad_(False)
+        self.targets.load_state_dict(self.critics.state_dict())
+        self.value = Mlp([setup.observation_size, *self.hidden, 1])
+        self.value.initialise_orthogonal(math.sqrt(2))
+        self.to(setup.device)
+        both = nn.ModuleDict({"critics": self.critics, "value": self.value})
+        self.critic_optimizer = Optimizer(both.named_parameters(), settings.lr)
+        self._moved = [[p.detach() for p in n.parameters()] for n in (self.targets, self.critics)]
+
+    def batches(self, replay: Replay, count: int) -> Iterator[Batch]:
+        """With standardised rewards, since a learned reward's units mean nothing.
+
+        The rest after a true end is shifted too, so that the best policy stays the same.
+        """
+        rewards = replay.reward[: len(replay)]
+        mean = rewards.mean()
+        scale = divisor(spread(mean, rewards.std(correction=0)))
+        for batch in super().batches(replay, count):
+            steps = 1 + batch.terminal * (self.discount / (1 - self.discount))
+            yield batch._replace(reward=(batch.reward - mean * steps) / scale)
+
+    def update_on(self, batch: Batch) -> None:
+        """One update of each network."""
+        settings = self.settings
+        observation = self.standardise(batch.observation)
+        taken = torch.cat([observation, batch.action], 1)
+        with torch.no_grad():
+            following = self.value(self.standardise(batch.next_observation))[0, :, 0]
+            target = batch.reward + settings.discount * (1 - batch.terminal) * following
+            worth = self.targets(taken).amin(0)[:, 0]
+
+        advantage = worth - self.value(observation)[0, :, 0]
+        side = torch.where(advantage > 0, settings.expectile, 1 - settings.expectile)
+        value_loss = (side * advantage.square()).mean()  # Eq. 5
+        critic_loss = (self.critics(taken)[..., 0] - target).square().mean()  # Eq. 6
+        self.critic_optimizer.minimise(value_loss + critic_loss)
+        weight = (settings.temperature * advantage.detach()).exp().clamp(max=_MOST_WEIGHT)
+        self.imitate(batch, weight)  # Eq. 7
+        torch._foreach_lerp_(self._moved[0], self._moved[1], settings.target_rate)
+        self._latest |= {"value_loss": value_loss.detach(), "critic_loss": critic_loss.detach()}
+
+
+class NoAgent(nn.Module):
+    """`agent: none`. It stands where an agent is stored, and is never asked to learn or act."""
+
+    def __init__(self, setup: AgentSetup) -> None:
+        super().__init__()
+        self.policy = nn.Identity()
+
+    def update(self, replay: Replay, count: int) -> None:
+        """Do nothing."""
