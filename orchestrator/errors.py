@@ -38,6 +38,10 @@ class StoreDown(StoreError):
     """The store does not answer, which may pass."""
 
 
+class WorkerLost(PbrlError):
+    """A process that a stage depends on has died, so another attempt may succeed."""
+
+
 def quoted(value: object) -> str:
     """Return a user's value in quotes, short and on one line, for a message."""
     text = repr(str(value))[1:-1]

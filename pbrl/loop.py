@@ -73,7 +73,7 @@ def explore(run: Run) -> Working[ActionSpace]:
     """Take random steps, and then train a new agent on the entropy of the states."""
     settings, streams = run.settings.explore, run.first_streams
     with run.doing("explore", streams):
-        collector = Collector(run, streams)
+        collector = Collector(run, streams, until=settings.steps)
         yield from collector.take_random_steps(until=settings.random_steps)
         run.shape = collector.shape
         with run.logger.timing("load"):
@@ -156,7 +156,7 @@ def improve_policy(run: Run, until: int) -> Iterator[None]:
         if settings.data:
             yield from _only_update(run, relabeller.replay, until)
             return
-        collector = Collector(run, run.streams)
+        collector = Collector(run, run.streams, until)
         yield from _collect_and_update(run, collector, relabeller, until, settings.eval_every)
         collector.returns.log_stage()
         collector.finish()
@@ -177,12 +177,12 @@ def _collect_and_update(
 ) -> Iterator[None]:
     """The inner loop: collect a chunk, give it rewards, and let the agent learn from the replay."""
     while run.step < until:
-        transitions = collector.collect_chunk(until)
+        transitions = collector.collect_chunk()
         with run.logger.timing(rewarder.phase):
             learned_rewards = rewarder.add(transitions)
         with run.logger.timing("update"):
             yield from run.agent.update(rewarder.replay, len(transitions))
-        collector.record(transitions, learned_rewards, until)
+        collector.record(transitions, learned_rewards)
         if eval_every and collector.has_just_passed(eval_every):
             yield from _evaluate(run, "eval")
         yield

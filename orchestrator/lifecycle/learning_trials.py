@@ -26,9 +26,9 @@ from pbrl.compute.logger import MetricsLogger
 from pbrl.compute.optimizer import Optimizer
 from pbrl.compute.streams import Streams
 from pbrl.compute.tensors import digest
+from pbrl.data.dataset import Dataset
 from pbrl.data.pairs import LabelledPairs
 from pbrl.data.transitions import Transitions
-from pbrl.envs import family_of
 from pbrl.envs.actions import ActionSpace
 from pbrl.feedback import feedback_of
 from pbrl.labellers import labeller_of
@@ -40,6 +40,7 @@ from pbrl.rewards.base import segment_inputs
 from pbrl.rewards.ensemble import Ensemble
 from pbrl.rewards.model import RewardModel
 from pbrl.settings import Settings
+from pbrl.settings.resources import RolloutSettings
 from pbrl.training.rollout import Rollout
 from pbrl.training.run import Run
 
@@ -95,7 +96,9 @@ class _Playback(Rollout):
     def __init__(self, rows: Transitions, actions: ActionSpace) -> None:
         self._rows, self._actions = rows, actions
 
-    def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> ActionSpace:
+    def begin(
+        self, task: str, settings: Settings, streams: Streams, step: int, until: int | None = None
+    ) -> ActionSpace:
         self._row, self._noise = settings.agent_steps(step), streams.numpy("actions", step)
         return self._actions
 
@@ -104,10 +107,8 @@ class _Playback(Rollout):
         self._row += agent_steps
         if not policy:
             return rows
-        outputs = map(
-            policy.act, rows.observation, policy.sample_noise(rows.action.shape, self._noise)
-        )
-        return replace(rows, action=np.stack([self._actions.nearest(each) for each in outputs]))
+        outputs = policy.act(rows.observation, policy.sample_noise(rows.action.shape, self._noise))
+        return replace(rows, action=self._actions.nearest(outputs))
 
     def take_successes(self) -> list[bool | None]:
         return []
@@ -131,6 +132,7 @@ class _TinyRun(Run):
             steps=max(settings.steps, len(rows) * repeat),
             chunk_steps=_CHUNK * repeat,
             eval_every=0,
+            rollout=RolloutSettings(),
             explore=replace(settings.explore, random_steps=random, entropy_steps=entropy),
             reward=replace(settings.reward, epochs=2),
             reed=replace(settings.reed, epochs=1),
@@ -144,7 +146,9 @@ class _TinyRun(Run):
         super().__init__(
             task, settings, partial(Streams, 0), MetricsLogger(0), _Playback(rows, actions)
         )
-        list(loop.explore(self))
+        if settings.data:
+            self.dataset = Dataset(rows, actions.bounds, actions.discrete, (), ())
+        list(loop.begin(self))
         self.choose_pairs(1)
 
     def choose_pairs(self, number: int) -> None:
@@ -186,7 +190,7 @@ class _TinyRun(Run):
         rows = self.experience[-1].read()
         with apart(seed=0):
             if key == "agent" or not self.learner:
-                best = self.agent.acting_policy().act(rows.observation[0])
+                best = self.agent.acting_policy().act(rows.observation[:1])
                 state = self.agent.policy_state() | self.agent.training_state()
                 return digest(state | {"actions": torch.tensor(np.vstack([rows.action, best]))})
             state = self.learner.model_state() | self.learner.training_state()
@@ -256,8 +260,7 @@ def _untrained(run: _TinyRun, key: str) -> list[str]:
         held |= {id(p) for group in getattr(each, "param_groups", ()) for p in group["params"]}
     first: Any
     if key == "agent":
-        streams = run.streams_in(family_of(run.task).domain(run.task))
-        first = AgentPart(run.agent_setup(), streams.short("networks")).agent
+        first = AgentPart(run.agent_setup(), run.first_streams.short("networks")).agent
     else:
         first = RewardModel(run.learner_setup(), run.streams.short("reward networks")).learner
     initial, moved = dict(first.named_parameters()), dict[str, bool]()

@@ -11,12 +11,13 @@ from pbrl.settings.declaring import StageKind
 
 
 class ResourceRequest(NamedTuple):
-    """What a stage reserves, on one node."""
+    """What a stage reserves: `cpus` and `gpus` on one node, and any more on any nodes."""
 
     cpus: float
     gpus: float
     if_any: bool = False  # Where there is no GPU at all, it does without.
     labelling: bool = False  # It is for a label or gather stage, which trains nothing.
+    rollout_cpus: tuple[float, ...] = ()  # Of each rollout worker.
 
 
 class Waiting(NamedTuple):
@@ -36,15 +37,16 @@ def request_of(settings: Settings, kind: StageKind) -> ResourceRequest:
         return ResourceRequest(cpus.learner or 1, 0)
     if kind == "render":
         return ResourceRequest(cpus.rollout or 1, gpus.rollout)
-    cores = (cpus.learner or settings.threads) + cpus.rollout
+    workers = (cpus.rollout,) * settings.rollout.workers if cpus.rollout else ()
+    cores = (cpus.learner or settings.threads) + (0 if workers else cpus.rollout)
     cards = gpus.learner
     if kind in ("propose", "reward"):
-        cores = cpus.reward or cores
+        cores, workers = (cpus.reward, ()) if cpus.reward else (cores, workers)
         if gpus.reward is not None:
             cards = gpus.reward
     if settings.device == "cpu":
-        return ResourceRequest(cores, 0)
-    return ResourceRequest(cores, cards, if_any=settings.device == "auto")
+        return ResourceRequest(cores, 0, rollout_cpus=workers)
+    return ResourceRequest(cores, cards, if_any=settings.device == "auto", rollout_cpus=workers)
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,10 @@ class ReadyQueue:
     def add(self, stage: Stage) -> None:
         """Queue a stage."""
         settings = self._experiment.settings_of(stage)
-        entry = _Entry(_priority(stage, settings), stage.start, self._places[stage.id], stage.id)
+        # A mere checkpoint costs a run no turn, since its worker still has its replay and rewards.
+        fitted = self._experiment.plan.parent(stage, "reward") if stage.kind == "policy" else None
+        step = fitted.start if fitted else stage.start
+        entry = _Entry(_priority(stage, settings), step, self._places[stage.id], stage.id)
         heapq.heappush(self._heaps[request_of(settings, stage.kind)], entry)
 
     def offer(self, take: Callable[[Stage], bool]) -> None:

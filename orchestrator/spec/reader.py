@@ -434,7 +434,7 @@ class _Draft:
         fitted = kind.implied(unflatten(self.shared | own), self.typed.union(own))
         asked = settings_from(self.shared | own | fitted)
         if "checkpoint_steps" not in self.typed.union(own):  # A checkpoint ends the episode.
-            fitted["checkpoint_steps"] = max(asked.checkpoint_steps, asked.time_limit())
+            fitted["checkpoint_steps"] = max(asked.checkpoint_steps, asked.whole_episodes())
         if "rounds.every" not in self.shared | own | fitted:
             fitted["rounds.every"] = spread_interval(asked)
         for key, switch in displaced_switches(asked):

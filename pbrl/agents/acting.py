@@ -1,6 +1,6 @@
-"""A policy as a rollout uses it: one observation at a time, in NumPy.
+"""A policy as a rollout uses it: in NumPy.
 
-torch's overhead dwarfs a single observation, so our policies have copies here, which a test holds
+torch's overhead dwarfs a few observations, so our policies have copies here, which a test holds
 equal to the modules of `policies.py`. They also let videos be drawn without torch, whose LLVM can
 clash with Mesa's.
 """
@@ -29,7 +29,7 @@ class Policy(Protocol):
         """The randomness for some steps, (steps, action size)."""
 
     def act(self, observation: np.ndarray, noise: np.ndarray | None = None) -> np.ndarray:
-        """The output for one observation and one row of noise; without noise, the likeliest."""
+        """The outputs for (rows, size), with a row of noise for each; without, the likeliest."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,8 @@ class NumpyPolicy(Policy):
         output: np.ndarray = hidden @ self.arrays[-2] + self.arrays[-1]
         if not self.squashes:
             return output if noise is None else output + noise
-        mean, spread = output[: len(output) // 2], output[len(output) // 2 :]
+        half = output.shape[-1] // 2
+        mean, spread = output[..., :half], output[..., half:]
         if noise is not None:
             mean = mean + noise * np.exp(LOG_STD_CENTRE + LOG_STD_RADIUS * np.tanh(spread))
         action: np.ndarray = np.tanh(mean)
@@ -97,6 +98,8 @@ def _layers(state: Arrays) -> list[np.ndarray]:
 
 def _layer_norm(hidden: np.ndarray) -> np.ndarray:
     """NumPy's sum is three times as quick as its mean."""
-    centred = hidden - hidden.sum() / len(hidden)
-    normed: np.ndarray = centred * ((centred * centred).sum() / len(hidden) + NORM_EPSILON) ** -0.5
+    size = hidden.shape[-1]
+    centred = hidden - np.add.reduce(hidden, -1, keepdims=True) / size
+    variance = np.add.reduce(centred * centred, -1, keepdims=True) / size
+    normed: np.ndarray = centred * (variance + NORM_EPSILON) ** -0.5
     return normed

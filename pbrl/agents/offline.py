@@ -98,7 +98,7 @@ class Iql(Bc):
 
         The rest after a true end is shifted too, so that the best policy stays the same.
         """
-        rewards = replay.reward[: len(replay)]
+        rewards = replay.rewards
         mean = rewards.mean()
         scale = divisor(spread(mean, rewards.std(correction=0)))
         for batch in super().batches(replay, count):

@@ -112,17 +112,17 @@ class _ModulePolicy(Policy):
 
     @torch.no_grad()
     def act(self, observation: np.ndarray, noise: np.ndarray | None = None) -> np.ndarray:
-        row = torch.tensor(observation[None], device=self._setup.device)
+        rows = torch.tensor(observation, device=self._setup.device)
         with self._part.running():
-            action = self._module(row, noise is not None)
-        wanted = (1, self._setup.action_size)
+            action = self._module(rows, noise is not None)
+        wanted = (len(rows), self._setup.action_size)
         if not isinstance(action, Tensor) or action.shape != wanted:
             given = tuple(action.shape) if isinstance(action, Tensor) else type(action).__name__
             raise self._part.fault(
-                f"has a policy that must give a tensor of {wanted} for one row; got {given}",
+                f"has a policy that must give a tensor of {wanted}, a row for each; got {given}",
                 self._module.forward,
             )
-        found: np.ndarray = action[0].float().cpu().numpy()
+        found: np.ndarray = action.float().cpu().numpy()
         if np.isnan(found).any():
             raise self._part.fault("has a policy that gave an action of NaN", self._module.forward)
         return found

@@ -36,7 +36,10 @@ class Sequences:
 
 
 class Replay:
-    """Keeps the latest `capacity` rows; row r of the run lies at r % capacity.
+    """Keeps the latest `capacity` rows, in a ring in which a row's number decides its place.
+
+    Where several copies of the environment play, rows come out of the order of their numbers. The
+    ring then has `spare` places, so that none is written over while it is among the latest.
 
     Rewards come from the caller with each row and are never saved, so a replay that is loaded
     after a round holds the current model's rewards only.
@@ -49,19 +52,23 @@ class Replay:
         capacity: int,
         device: torch.device,
         generator: torch.Generator | None = None,
+        spare: int = 0,
     ) -> None:
         self.capacity = capacity
+        self._ring = ring = capacity + spare
         self._widths = [observation_size, action_size, observation_size, 1, 1]
         self.generator = generator  # On the device. All sampling draws on it.
         # QPA's hybrid replay: this share of each batch is from the latest episodes alone.
         self.recent_share = 0.0
         self.recent_episodes = 1
         # Observation, action, next observation, 1 unless the task ended there, and reward.
-        self._rows = torch.empty(capacity, sum(self._widths), device=device)
-        self.reward = self._rows[:, -1]
-        self._episode = torch.full((capacity,), -1, device=device)  # Of each row.
-        self._end = 0  # The run's next row.
-        self._episode_starts: list[int] = []
+        self._rows = torch.zeros(ring, sum(self._widths), device=device)
+        self._episode = torch.full((ring,), -1, device=device)  # Of the row in each place.
+        self._row = torch.full((ring,), -1, device=device)
+        self._end = 0  # How many rows the run has played.
+        self._played = torch.zeros(capacity, dtype=torch.int64, device=device)  # A ring of rows.
+        self._stops: dict[int, int] = {}  # By episode, the row after its last.
+        self._began: list[int] = []  # How many rows had been played before each episode.
         self._sequences: dict[int, tuple[Tensor, Tensor]] = {}  # By length, once found.
         self.read_labels: Callable[[], Labels | None] = lambda: None
         self.read_learner: Callable[[], Any] = lambda: None
@@ -84,26 +91,42 @@ class Replay:
         """A copy of the reward learner that the rewards come from, or None if they do not."""
         return self.read_learner()
 
-    def add(self, rows: Transitions, reward: Tensor) -> None:
-        """`rows` follow on those added before, and all of them together reach back `capacity`."""
+    @property
+    def rewards(self) -> Tensor:
+        """Of all the rows that it holds, the oldest first."""
+        return self._rows[self._last_played(len(self)) % self._ring, -1]
+
+    @rewards.setter
+    def rewards(self, values: Tensor) -> None:
+        self._rows[self._last_played(len(self)) % self._ring, -1] = values.to(self._rows)
+
+    def add(self, rows: Transitions, reward: Tensor, before: int | None = None) -> None:
+        """Add rows in their order of play. With those before, they must reach back `capacity`.
+
+        `before` is how many the run had played by then, which is otherwise the first one's number.
+        """
+        before = int(rows.row[0]) if before is None else before
+        self._end = before + len(rows)
+        episodes, firsts, counts = np.unique(rows.episode, return_index=True, return_counts=True)
+        for first, episode, count in sorted(zip(firsts, episodes.tolist(), counts, strict=True)):
+            if episode not in self._stops:
+                self._began.append(before + int(first))
+            self._stops[episode] = int(rows.row[first] + count)
+        self._sequences.clear()
+
         if len(rows) > self.capacity:
             rows, reward = rows[-self.capacity :], reward[-self.capacity :]
-        device = self._rows.device
+        device, turns = self._rows.device, np.arange(self._end - len(rows), self._end)
         parts = [rows.observation, rows.action, rows.next_observation, ~rows.terminal[:, None]]
         played = torch.from_numpy(np.concatenate(parts, 1, dtype=np.float32)).to(device)
-        places = torch.from_numpy(rows.row % self.capacity).to(device)
-        self._rows.index_copy_(0, places, torch.column_stack([played, reward.to(played)]))
-        self._episode[places] = torch.tensor(rows.episode, device=device)
-        self._end = int(rows.row[-1]) + 1
-        self._sequences.clear()
-        for start in dict.fromkeys(rows.episode.tolist()):
-            if not self._episode_starts or start > self._episode_starts[-1]:
-                self._episode_starts.append(start)
+        numbers = np.stack([rows.row, rows.row % self._ring, rows.episode, turns % self.capacity])
+        row, place, episode, turn = torch.from_numpy(numbers).to(device)
+        self._rows.index_copy_(0, place, torch.column_stack([played, reward.to(played)]))
+        self._episode[place], self._row[place], self._played[turn] = episode, row, row
 
     def lower_rewards(self, by: float, at_ends: float) -> None:
         """Take `by` from each reward that it holds, and `at_ends` more where the task ended."""
-        held = self._rows[: len(self)]
-        held[:, -1] -= by + at_ends * (1 - held[:, -2])
+        self._rows[:, -1] -= by + at_ends * (1 - self._rows[:, -2])
 
     @overload
     def sample(self, size: int) -> Batch: ...
@@ -123,7 +146,7 @@ class Replay:
         episode = torch.searchsorted(before, chosen, right=True) - 1
         starts = firsts[episode] + chosen - before[episode]
         index = starts[:, None] + torch.arange(length, device=starts.device)
-        return Sequences(*self._batch(self._rows[index % self.capacity]), index)
+        return Sequences(*self._batch(self._rows[index % self._ring]), index)
 
     def sample_n_step(self, size: int, steps: int, discount: float) -> Batch:
         """Random transitions that each span so many steps, or fewer where their episode stops.
@@ -134,35 +157,35 @@ class Replay:
         return self._batch(self.sample_rows(1, size, steps, discount))
 
     def latest(self, count: int) -> Batch:
-        """The last `count` rows in their order, or all that it holds if those are fewer."""
-        return self._batch(self._rows[self._last_rows(count) % self.capacity])
+        """The last `count` rows, episode by episode, or all that it holds if those are fewer."""
+        return self._batch(self._rows[self._last_played(count).sort().values % self._ring])
 
     def episode_ends(self, count: int) -> Tensor:
-        """For each of the `latest` rows: whether it is the last of its episode, or of them all."""
-        following = self._last_rows(count) + 1
-        starts = torch.tensor([*self._episode_starts[-count:], self._end], device=following.device)
-        return torch.isin(following, starts)
+        """For each of the `latest` rows: whether it is the last of its episode among them."""
+        episode = self._episode[self._last_played(count).sort().values % self._ring]
+        return episode.diff(append=episode[-1:] + 1) != 0
 
     def sample_rows(self, batches: int, size: int, steps: int = 1, discount: float = 1) -> Tensor:
         """(batches * size, width): as `sample_n_step`, laid out as stored, batch after batch."""
-        places = self._randint(0, len(self), batches * size)
+        turns = self._randint(0, len(self), batches * size)
         if recent_rows := round(self.recent_share * size):
-            first = max(self._episode_starts[-self.recent_episodes :][0], self._end - len(self))
+            first = max(self._began[-self.recent_episodes :][0], self._end - len(self))
             recent = self._randint(first, self._end, batches, recent_rows)
-            places.view(batches, size)[:, :recent_rows] = recent % self.capacity
+            turns.view(batches, size)[:, :recent_rows] = recent % self.capacity
+        places = self._played[turns] % self._ring
         rows = self._rows.index_select(0, places)
         if steps == 1:
             return rows
 
         episode, weight = self._episode[places], torch.ones_like(rows[:, -1])
         for _ in range(steps - 1):
-            following = (places + 1) % self.capacity
+            following = (places + 1) % self._ring
             goes_on = (self._episode[following] == episode) & (
-                following != self._end % self.capacity
+                self._row[following] > self._row[places]
             )
             places = following.where(goes_on, places)
             weight = (weight * discount).where(goes_on, weight)
-            rows[:, -1] += goes_on * weight * self.reward[places]
+            rows[:, -1] += goes_on * weight * self._rows[places, -1]
         outcome = slice(sum(self._widths[:2]), -1)
         rows[:, outcome] = self._rows[:, outcome].index_select(0, places)
         rows[:, -2] *= weight
@@ -173,19 +196,21 @@ class Replay:
 
     def _find_sequences(self, length: int) -> tuple[Tensor, Tensor]:
         """The first row of each episode that is long enough, and the sequences before each."""
-        edges = np.array([*self._episode_starts, self._end]).clip(self._end - len(self))
-        counts = np.diff(edges) - length + 1
+        firsts, stops = np.array(list(self._stops.items())).T.clip(self._end - len(self))
+        counts = stops - firsts - length + 1
         if length < 1 or counts.max() < 1:
             raise Unusable(
                 f"replay.sample() takes a length from 1 to that of the longest episode so far, "
-                f"which has {np.diff(edges).max():,} rows; got {length}"
+                f"which has {(stops - firsts).max():,} rows; got {length}"
             )
-        firsts, before = edges[:-1][counts > 0], np.append(0, counts[counts > 0].cumsum())
+        firsts, before = firsts[counts > 0], np.append(0, counts[counts > 0].cumsum())
         device = self._rows.device
         return torch.tensor(firsts, device=device), torch.tensor(before, device=device)
 
-    def _last_rows(self, count: int) -> Tensor:
-        return torch.arange(self._end - min(count, len(self)), self._end, device=self._rows.device)
+    def _last_played(self, count: int) -> Tensor:
+        """The numbers of the last rows, in their order of play."""
+        turns = torch.arange(self._end - min(count, len(self)), self._end, device=self._rows.device)
+        return self._played[turns % self.capacity]
 
     def _batch(self, rows: Tensor) -> Batch:
         observation, action, following, continues, reward = rows.split(self._widths, -1)

@@ -50,6 +50,10 @@ class Transitions:
             **rest,
         )
 
+    def in_order(self) -> "Transitions":
+        """Sorted by their numbers, so that each episode lies in one piece."""
+        return self[np.argsort(self.row, kind="stable")]
+
     def shifted(self, rows: int) -> "Transitions":
         """The same, as if that many more rows had come before."""
         return replace(self, row=self.row + rows, episode=self.episode + rows)

@@ -60,10 +60,10 @@ class ActionSpace:
         for before, row in pairwise(normal):
             row[:] = correlation * before + math.sqrt(1 - correlation**2) * row
         uniform = np.vectorize(math.erf, [np.float32])(normal / math.sqrt(2))
-        return np.stack([self.nearest(row) for row in uniform])
+        return self.nearest(uniform)
 
     def nearest(self, output: np.ndarray) -> np.ndarray:
-        """The action that a policy's output, (size,), stands for."""
+        """The actions that a policy's outputs, (..., size), stand for."""
         return output.clip(-1, 1)
 
 
@@ -93,9 +93,7 @@ class DiscreteActions(ActionSpace):
         return one_hot
 
     def nearest(self, output: np.ndarray) -> np.ndarray:
-        action = np.zeros(self.size, np.float32)
-        action[output.argmax()] = 1
-        return action
+        return np.asarray(output.argmax(-1)[..., None] == np.arange(self.size), np.float32)
 
 
 def action_space(bounds: Any, *, discrete: bool) -> ActionSpace:

@@ -17,7 +17,7 @@ from pbrl.compute.viewpoints import camera_index
 from pbrl.envs.actions import UNBOUNDED, ActionSpace, action_space
 from pbrl.envs.base import Env, Step
 from pbrl.envs.scenes import Scene, looks_alike
-from pbrl.plugins import Unusable
+from pbrl.plugins import Unusable, metrics
 from pbrl.plugins.arguments import call_with, fitted
 from pbrl.plugins.part import seed_globals
 
@@ -38,6 +38,11 @@ class GymEnv(Env):
         self._action_repeat = action_repeat
         seed_globals(0)  # What it draws while it is made must be the same in every stage.
         self._gym = make(pixels > 0)
+        if hasattr(self._gym, "num_envs") and not isinstance(self._gym, gymnasium.Env):
+            raise Unusable(
+                f"{task} gives a vector environment; give a single one, and set rollout.envs to "
+                "the number of copies and rollout.workers to the actors that step them"
+            )
         if not isinstance(self._gym, gymnasium.Env):
             raise Unusable(
                 f"{task} must give a gymnasium.Env; it gave a {type(self._gym).__name__}"
@@ -70,6 +75,7 @@ class GymEnv(Env):
             total += _read_reward(reward)
             terminal = _read_flag(terminal, "terminated")
             truncated = _read_flag(truncated, "truncated")
+            metrics.log_info(info)
             if (solved := _read_success(info)) is not None:
                 success = success or solved
             if terminal or truncated:

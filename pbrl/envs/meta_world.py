@@ -16,7 +16,7 @@ from pbrl.envs.actions import ActionSpace
 from pbrl.envs.base import Camera, Env, Step, TaskCost, TaskFamily
 from pbrl.envs.scenes import Scene
 from pbrl.envs.suite import load_suite
-from pbrl.plugins import Unusable
+from pbrl.plugins import Unusable, metrics
 from pbrl.settings import Settings
 
 # It pins an older MuJoCo than dm_control needs, and works on ours. So pip must ignore its pins.
@@ -111,6 +111,7 @@ class MetaWorldEnv(Env):
         for _ in range(self._action_repeat):
             observation, reward, _, truncated, info = self._sawyer.step(action)
             total += float(reward)
+            metrics.log_info(info)
             success |= bool(info["success"])
             if truncated:
                 break

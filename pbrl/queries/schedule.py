@@ -141,8 +141,7 @@ def spread_interval(settings: Settings) -> int:
         asked = sum(round_sizes(tried(every)))
         return asked < budget or fitting_steps(tried(every))[-1] > latest
 
-    episode = settings.agent_steps(settings.time_limit()) * settings.action_repeat
-    units = (100, 1) if settings.data else (episode, settings.action_repeat)
+    units = (100, 1) if settings.data else (settings.whole_episodes(), settings.action_repeat)
     if len(round_sizes(tried(units[-1]))) > 1:
         for unit in units:
             multiples = range(unit, settings.steps, unit)

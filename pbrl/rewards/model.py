@@ -93,15 +93,19 @@ class RewardModel:
         return found if isinstance(found, Effects) else None
 
     @torch.no_grad()
-    def of_rows(self, rows: Transitions, *, first: int = 0, beliefs: bool = False) -> Tensor:
-        """(members, steps): the rewards of `rows[first:].with_rests()`.
+    def of_rows(
+        self, rows: Transitions, *, only: np.ndarray | None = None, beliefs: bool = False
+    ) -> Tensor:
+        """(members, steps): the rewards of `rows.with_rests()`.
 
-        The rows before the `first` serve as its history. With `beliefs`, a learner's
-        `predict_for_queries` is used if it has one.
+        Given the numbers of `only` some rows, the others serve as their history. With `beliefs`, a
+        learner's `predict_for_queries` is used if it has one.
         """
         steps = rows.with_rests()
         columns = steps.observation, steps.action
-        wanted = np.flatnonzero(steps.row >= rows.row[first])  # A rest has its last row's number.
+        wanted = np.arange(len(steps))
+        if only is not None:
+            wanted = wanted[np.isin(steps.row, only)]  # A rest has its last row's number.
         method = "predict_for_queries" if beliefs and self.has("predict_for_queries") else "predict"
 
         found = []

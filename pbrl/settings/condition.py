@@ -17,7 +17,7 @@ from pbrl.settings.labelling import (
     RoundSettings,
     TeacherSettings,
 )
-from pbrl.settings.resources import CpuSettings, GpuSettings
+from pbrl.settings.resources import CpuSettings, GpuSettings, RolloutSettings
 from pbrl.settings.reward import BayesianSettings, ReedSettings, RewardSettings
 
 Precision = Literal["fp32", "tf32", "bf16"]
@@ -178,7 +178,8 @@ class Settings:
     checkpoint_steps: int = setting(
         20_000,
         "The most steps between two checkpoints, and so the most that a crash costs. A "
-        "checkpoint ends the episode, so unless you set this it is at least `episode_steps`.",
+        "checkpoint ends the episode, so unless you set this it is at least `episode_steps` for "
+        "each of `rollout.envs`.",
         affects=["policy"],
         ge=1,
         le=MOST_STEPS,
@@ -217,6 +218,7 @@ class Settings:
         ge=1,
         le=256,
     )
+    rollout: RolloutSettings = RolloutSettings()
     cpus: CpuSettings = CpuSettings()
     gpus: GpuSettings = GpuSettings()
     start: StartSettings = StartSettings()
@@ -310,6 +312,10 @@ class Settings:
     def time_limit(self, task_has_one: bool = False) -> int:
         """The steps after which we end an episode, unless the task has ended it by then."""
         return self.episode_steps or (_LONGEST_EPISODE if task_has_one else _USUAL_EPISODE)
+
+    def whole_episodes(self) -> int:
+        """The steps in which each copy of the environment can play an episode to its limit."""
+        return self.rollout.envs * self.agent_steps(self.time_limit()) * self.action_repeat
 
     def agent_steps(self, steps: int) -> int:
         """How many agent steps it takes to cover `steps`."""

@@ -3,9 +3,32 @@
 from dataclasses import dataclass
 from functools import partial
 
-from pbrl.settings.declaring import FITTING, LEARNING, Role, setting
+from pbrl.settings.declaring import FITTING, LEARNING, Feature, Role, setting
 
 _reserved = partial(setting, role=Role.RESERVATION)
+
+
+@dataclass(frozen=True)
+class RolloutSettings:
+    """How many copies of the environment a run has, and who steps them."""
+
+    envs: int = setting(
+        1,
+        "The copies of the environment that play side by side. `steps` counts the steps of all.",
+        affects=LEARNING,
+        needs=[Feature.ONLINE],
+        frozen_on_fork=True,
+        ge=1,
+        le=1024,
+    )
+    workers: int = _reserved(
+        0,
+        "The actors that step them, on any node. With 0, policy training steps them itself, which "
+        "is quickest for a light simulator. It changes no result.",
+        affects=LEARNING,
+        ge=0,
+        le=1024,
+    )
 
 
 @dataclass(frozen=True)
@@ -21,8 +44,8 @@ class CpuSettings:
     )
     rollout: float = _reserved(
         0.0,
-        "The CPUs for the environment. They are added to those of policy training, which steps "
-        "it. Drawing clips reserves this many, or 1 if this is 0.",
+        "The CPUs that each of `rollout.workers` reserves or, without those, that policy training "
+        "adds for the environment. Drawing clips reserves this many, or 1 if this is 0.",
         affects=[*LEARNING, "render"],
         ge=0,
         le=1024,

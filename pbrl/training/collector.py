@@ -14,12 +14,13 @@ RANDOM_CHUNK = 1000  # Transitions. With no updates between them, more can be co
 
 
 class Collector:
-    """It serves the exploration or one interval after it, and begins with a new episode."""
+    """It serves the exploration or one interval after it, and begins with new episodes."""
 
-    def __init__(self, run: Run, streams: Streams) -> None:
+    def __init__(self, run: Run, streams: Streams, until: int) -> None:
         self._run = run
+        self._until = until
         with run.logger.timing("load"):
-            self.actions = run.rollout.begin(run.task, run.settings, streams, run.step)
+            self.actions = run.rollout.begin(run.task, run.settings, streams, run.step, until)
         self.returns = ReturnLog(run.logger, run.settings.action_repeat)
         self.chunks: list[Transitions] = []
 
@@ -38,21 +39,22 @@ class Collector:
             yield
         run.log(metrics.take_means())
 
-    def collect_chunk(self, until: int) -> Transitions:
-        """The agent's next `chunk_steps`, or as many as are left."""
-        run = self._run
+    def collect_chunk(self) -> Transitions:
+        """The agent's next `chunk_steps`, in which each copy has a turn, or as many as are left."""
+        run, settings = self._run, self._run.settings
         with run.logger.timing("update"):  # A GPU finishes its updates when asked for this.
             policy = run.agent.acting_policy()
-        steps = min(until - run.step, run.settings.chunk_steps)
+        turns = -(-settings.agent_steps(settings.chunk_steps) // settings.rollout.envs)
+        rows = min(turns * settings.rollout.envs, settings.agent_steps(self._until - run.step))
         with run.logger.timing("rollout"):
-            return run.rollout.collect(policy, run.settings.agent_steps(steps))
+            return run.rollout.collect(policy, rows)
 
-    def record(self, chunk: Transitions, learned_rewards: np.ndarray | None, until: int) -> None:
+    def record(self, chunk: Transitions, learned_rewards: np.ndarray | None) -> None:
         """Move the run's step past a chunk. The parts' metrics are logged about once an episode."""
         run = self._run
         self.chunks.append(chunk)
         self.returns.add(chunk, learned_rewards, run.rollout.take_successes())
-        if self.has_just_passed(run.settings.time_limit()) or run.step == until:
+        if self.has_just_passed(run.settings.time_limit()) or run.step == self._until:
             run.log(run.agent.latest_metrics() | metrics.take_means())
 
     def has_just_passed(self, interval: int) -> bool:
@@ -61,5 +63,5 @@ class Collector:
 
     def finish(self) -> None:
         """Add all the chunks to the run's experience."""
-        transitions = Transitions.join(self.chunks)
+        transitions = Transitions.join(self.chunks).in_order()
         self._run.experience.append(Experience(self._run.step, lambda: transitions))

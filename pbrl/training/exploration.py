@@ -10,6 +10,7 @@ from pbrl.agents.replay import Replay
 from pbrl.compute.networks import divisor, spread
 from pbrl.data.transitions import Transitions
 from pbrl.training.collector import RANDOM_CHUNK
+from pbrl.training.rollout import order_of_play
 from pbrl.training.run import Run
 
 _BLOCK = 128  # New states compared at a time, which bounds the distance matrix.
@@ -65,13 +66,14 @@ class EntropyRewarder:
         explore, size = run.settings.explore, run.shape.observation_size
         capacity = run.settings.agent_steps(explore.steps)
         self.replay = Replay(size, run.shape.action_size, capacity, run.device, generator)
+        self._device = run.device
         self._entropy = StateEntropy(size, capacity, explore.neighbours, run.device)
 
     def add(self, rows: Transitions) -> None:
         """New states change the rewards of the old ones too."""
-        self.replay.add(rows, torch.zeros(len(rows)))
-        self._entropy.add(torch.tensor(rows.observation, device=self.replay.reward.device))
-        self.replay.reward[: len(self.replay)] = self._entropy.rewards()
+        self.replay.add(rows, torch.zeros(len(rows)), before=self.replay.rows_added)
+        self._entropy.add(torch.tensor(rows.observation, device=self._device))
+        self.replay.rewards = self._entropy.rewards()
 
 
 def play_back(run: Run) -> Iterator[Replay]:
@@ -81,6 +83,9 @@ def play_back(run: Run) -> Iterator[Replay]:
     one exploration.
     """
     settings, rows = run.settings, run.experience[0].read()
+    if settings.data:  # Nothing was explored.
+        return
+    rows = rows[order_of_play(len(rows), settings.rollout.envs)]
     rewarder = EntropyRewarder(run, run.streams.torch("observing", 0, run.device))
     random = settings.agent_steps(settings.explore.random_steps)
     later = range(random, len(rows), settings.agent_steps(settings.chunk_steps))

@@ -14,10 +14,11 @@ from pbrl.data.pairs import LabelledPairs
 from pbrl.data.transitions import Transitions
 from pbrl.labellers import labeller_of
 from pbrl.plugins.part import apart
-from pbrl.queries.schedule import round_steps
+from pbrl.queries.schedule import boundaries, round_steps
 from pbrl.rewards.model import RewardModel
 from pbrl.settings import Settings
 from pbrl.training.fitting import as_tensors
+from pbrl.training.rollout import order_of_play
 from pbrl.training.run import Experience, Run, Working
 
 
@@ -46,21 +47,31 @@ class Relabeller:
         self._rest_rewards: list[float] = []  # Of a step in each rest that the replay has.
         self._rest_level = 0.0  # It is taken from every learned reward.
         self._imported_rows = 0  # In the replay, the run's own rows after exploration follow those.
-        self._history: Transitions | None = None  # The last rows, for a learner that looks back.
+        self._history: Transitions | None = None  # The open episodes' last rows, to look back on.
         self._added: list[np.ndarray] = []  # Episode, its end, true reward and learned reward.
 
-    def add(self, rows: Transitions, predicted: Tensor | None = None) -> np.ndarray | None:
-        """Add the run's next rows. Gives their learned rewards, without RUNE's bonus."""
-        learned = self._add(rows.shifted(self._imported_rows), predicted)
+    def add(self, rows: Transitions) -> np.ndarray | None:
+        """Add the rows that have just been played. Gives their rewards, without RUNE's bonus."""
+        order = np.argsort(rows.row)
+        ordered = rows[order]
+        predicted = _mean_and_spread(self._predict(self._model, ordered)) if self._model else None
+        learned = self.add_stored(ordered, predicted, np.argsort(order), self.replay.rows_added)
+        return None if learned is None else learned - self._rest_level
+
+    def add_stored(
+        self, rows: Transitions, predicted: Tensor | None, order: np.ndarray, before: int | None
+    ) -> np.ndarray | None:
+        """Add sorted rows, which were played in this `order`. Gives their rewards in that order."""
+        learned = self._add(rows.shifted(self._imported_rows), predicted, order, before)
         if learned is None:
             return None
         ends = rows.terminal | rows.truncated
         self._added.append(np.stack([rows.episode, ends, rows.true_reward, learned]))
-        return np.asarray(learned - self._rest_level)
+        return np.asarray(learned[order])
 
     def add_imported(self, rows: Transitions, predicted: Tensor | None, after: int) -> None:
         """Add the rows of `start.replay`, as if they had been played after so many of the run's."""
-        self._add(rows.shifted(after), predicted)
+        self._add(rows.shifted(after), predicted, np.arange(len(rows)), None)
         self._imported_rows = len(rows)
 
     def make_rests_worth_nothing(self) -> None:
@@ -81,23 +92,30 @@ class Relabeller:
         learned = learned - self._rest_level
         return np.bincount(number, true)[whole], np.bincount(number, learned)[whole]
 
-    def _add(self, rows: Transitions, predicted: Tensor | None) -> np.ndarray | None:
-        if self._model is None:
-            reward = rows.true_reward if self._sees_true_reward else np.zeros(len(rows))
-            self.replay.add(rows, torch.tensor(np.nan_to_num(reward)))  # Cloning needs none.
-            return None
+    def _predict(self, model: RewardModel, rows: Transitions) -> Tensor:
+        if not model.history:
+            return model.of_rows(rows)
+        known = Transitions.join([self._history, rows]).in_order() if self._history else rows
+        lasts = np.searchsorted(known.episode, known.episode, side="right") - 1
+        goes_on = ~(known.terminal | known.truncated)[lasts]
+        self._history = known[goes_on & (known.row[lasts] - known.row < model.history)]
+        return model.of_rows(known, only=rows.row)
+
+    def _add(
+        self, rows: Transitions, predicted: Tensor | None, order: np.ndarray, before: int | None
+    ) -> np.ndarray | None:
+        played = rows[order] if (np.diff(order) < 0).any() else rows
         if predicted is None:
-            known = Transitions.join([self._history, rows]) if self._history else rows
-            predicted = _mean_and_spread(self._model.of_rows(known, first=len(known) - len(rows)))
-            if self._model.history:
-                self._history = known[-self._model.history :]
+            reward = played.true_reward if self._sees_true_reward else np.zeros(len(rows))
+            self.replay.add(played, torch.tensor(np.nan_to_num(reward)), before)  # BC needs none.
+            return None
         learned, spread = predicted
         paid = learned + self._bonus * spread - self._rest_level
         paid, resting = paid.tensor_split([len(rows)])
         if len(resting):
             paid[torch.tensor(rows.terminal, device=paid.device)] += self._rest_steps * resting
             self._rest_rewards += resting.tolist()
-        self.replay.add(rows, paid)
+        self.replay.add(played, paid if played is rows else paid[order], before)
         return learned[: len(rows)].cpu().numpy()
 
 
@@ -120,16 +138,19 @@ def relabel(run: Run, until: int) -> Working[Relabeller]:
                 part.predicted = name, _mean_and_spread(model.of_rows(part.read()))
         return part.predicted[1] if model and part.predicted else None
 
+    def add(part: Experience) -> None:
+        order = order_of_play(len(rows := part.read()), settings.rollout.envs)
+        relabeller.add_stored(rows, predicted(part), order, None)
+
     with run.logger.timing(relabeller.phase):
         if parts[0].end == settings.explored:
-            first = parts.pop(0)
-            relabeller.add(first.read(), predicted(first))
+            add(parts.pop(0))
         if imported := run.imported:
             after = settings.agent_steps(settings.explored)
             relabeller.add_imported(imported.read(), predicted(imported), after)
         for part in parts:
             yield
-            relabeller.add(part.read(), predicted(part))
+            add(part)
     relabeller.make_rests_worth_nothing()
     return relabeller
 
@@ -168,7 +189,10 @@ def _empty_replay(run: Run, until: int) -> Replay:
     if run.dataset:
         capacity = len(run.dataset.rows)
     generator = run.streams.torch("updates", run.step, run.device)
-    replay = Replay(*run.shape[:2], capacity, run.device, generator)
+    # The oldest interval that it holds is out of order, as is the newest.
+    longest = settings.agent_steps(max(np.diff([0, *boundaries(settings)])))
+    spare = min(rows - capacity, 2 * longest) if settings.rollout.envs > 1 else 0
+    replay = Replay(*run.shape[:2], capacity, run.device, generator, spare)
     if rounds and not run.dataset and rounds[0] <= run.step < rounds[-1]:
         replay.recent_share = settings.rounds.recent_replay
         replay.recent_episodes = settings.rounds.recent_episodes

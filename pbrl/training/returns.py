@@ -1,5 +1,6 @@
 """Keeping track of what a stage's episodes earn, under the true reward and the learned one."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import zip_longest
 
@@ -43,7 +44,8 @@ class ReturnLog:
     def __init__(self, logger: MetricsLogger, action_repeat: int) -> None:
         self._logger = logger
         self._action_repeat = action_repeat
-        self._so_far = np.zeros(2)  # The true and the learned return of the episode in progress.
+        # By episode in progress, its true and its learned return.
+        self._so_far: defaultdict[int, np.ndarray] = defaultdict(lambda: np.zeros(2))
         self._true_returns: list[float] = []
         self._successes: list[bool | None] = []
         self._true_rewards: list[np.ndarray] = []
@@ -60,11 +62,12 @@ class ReturnLog:
             rewards[:, 1] = learned
             self._true_rewards.append(rows.true_reward)
             self._learned_rewards.append(learned)
-        start = 0
+        for episode in set(rows.episode.tolist()):
+            self._so_far[episode] += rewards[rows.episode == episode].sum(0)
         stops = (np.flatnonzero(rows.truncated | rows.terminal) + 1).tolist()
         self._successes += successes
         for stop, success in zip_longest(stops, successes):
-            true_return, learned_return = self._so_far + rewards[start:stop].sum(0)
+            true_return, learned_return = self._so_far.pop(int(rows.episode[stop - 1]))
             step = logger.step + stop * self._action_repeat
             self._true_returns.append(float(true_return))
             log_return(logger, "return/true", true_return, step)
@@ -72,9 +75,6 @@ class ReturnLog:
                 logger.log("return/learned", learned_return, step)
             if success is not None:
                 logger.log("success/train", success, step)
-            self._so_far = np.zeros(2)
-            start = stop
-        self._so_far += rewards[start:].sum(0)
         logger.step += len(rows) * self._action_repeat
 
     def log_stage(self) -> None:

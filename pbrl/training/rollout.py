@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +10,9 @@ import numpy as np
 from pbrl.agents.acting import Policy
 from pbrl.compute.streams import Streams
 from pbrl.data.transitions import Transitions
-from pbrl.envs import family_of, make_env
+from pbrl.envs import make_env
 from pbrl.envs.actions import ActionSpace
-from pbrl.envs.base import Env
+from pbrl.envs.copies import Copies, LocalCopies
 from pbrl.labellers import labeller_of
 from pbrl.plugins import Unusable
 from pbrl.settings import Settings
@@ -39,60 +40,88 @@ class _Row(NamedTuple):
     pose: np.ndarray
 
 
+@dataclass
+class _Episode:
+    """The one that a copy of the environment is in."""
+
+    first: int  # The row on which it began.
+    seed: int
+    row: int  # Its next.
+    observation: np.ndarray
+    succeeded: bool | None = None
+
+
+def order_of_play(rows: int, copies: int) -> np.ndarray:
+    """The rows of a stretch of training, counted from its first, in the order that they are played.
+
+    The copies take turns, but each has a block of consecutive rows. So a stored episode lies in one
+    piece, however many others were played beside it.
+    """
+    step, copy = np.divmod(np.arange(rows), copies)
+    return np.asarray(copy * (rows // copies) + np.minimum(copy, rows % copies) + step)
+
+
 class Rollout:
-    """Steps an environment. It may serve one run after another."""
+    """Plays episodes in copies of an environment. It may serve one run after another."""
 
-    _env: Env
-    _observation: np.ndarray
-    _aside: "Rollout | None" = None
-    _made_from: object = None  # What decided the environment that it has.
-    succeeded: bool | None = None  # Of the latest episode, so far.
+    def __init__(self, elsewhere: Copies | None = None) -> None:
+        """`elsewhere` steps the copies of a run that has `rollout.workers`."""
+        self._here = LocalCopies()
+        self._elsewhere = elsewhere
+        self._aside: Rollout | None = None
+        self.succeeded: bool | None = None  # Of the episode that `play` has given last.
 
-    def begin(self, task: str, settings: Settings, streams: Streams, step: int) -> ActionSpace:
-        """Start a new episode at `step`, leaving nothing of before. Gives the task's actions."""
-        # Making one takes up to a second. Ours are known to keep nothing from episode to episode.
-        made_from = task, settings.action_repeat, settings.arguments("task")
-        if not (family_of(task).is_built_in and made_from == self._made_from):
-            self.close()
-            self._env = make_env(task, settings)
-            self._made_from = made_from
+    def begin(
+        self, task: str, settings: Settings, streams: Streams, step: int, until: int | None = None
+    ) -> ActionSpace:
+        """Start new episodes at `step`, leaving nothing of before. Gives the task's actions.
+
+        It takes `rollout.envs` copies to collect up to `until`, and otherwise one.
+        """
+        first = settings.agent_steps(step)
+        rows = settings.agent_steps(until - step) if until else 1
+        count = min(settings.rollout.envs, rows)
+        self._copies = (self._elsewhere if settings.rollout.workers else None) or self._here
+        self._facts = self._copies.make(task, settings, range(count))
         self._task = task
         self._settings = settings
         self._successes: list[bool | None] = []
         self._needs_reward = labeller_of(settings).needs_task_reward and not settings.data
-        self._episode_rows = settings.agent_steps(settings.time_limit(self._env.has_time_limit))
+        self._episode_rows = settings.agent_steps(settings.time_limit(self._facts.has_time_limit))
         self._streams = streams
         self._noise = streams.numpy("actions", step)
-        self._row = settings.agent_steps(step)
-        self._reset(streams.short("episode", self._row))
-        return self._env.actions
+        self._turn = 0  # The copy that is next.
+        self._episodes: dict[int, _Episode] = {}
+        self._reset(dict(enumerate((first + order_of_play(rows, count)[:count]).tolist())))
+        return self._facts.actions
 
     def close(self) -> None:
-        """Close the environment, if there is one."""
-        self._made_from = None
-        if env := vars(self).pop("_env", None):
-            env.close()
-        if aside := vars(self).pop("_aside", None):
-            aside.close()
+        """Close the environments."""
+        for each in filter(None, (self._here, self._elsewhere, self._aside)):
+            each.close()
+
+    def aside(self) -> "Rollout":
+        """A second one, in which to evaluate without disturbing the training episodes."""
+        self._aside = self._aside or Rollout()
+        return self._aside
 
     def input_names(self) -> list[str]:
         """What each number of an observation is called, and then each of an action."""
-        return self._env.input_names()
+        return self._facts.input_names
 
     def collect(self, policy: Policy | None, agent_steps: int) -> Transitions:
-        """The next rows, under `policy` or, without one, under uniformly random actions."""
-        if policy:
-            draws = policy.sample_noise((agent_steps, self._env.actions.size), self._noise)
-        elif correlation := self._settings.explore.correlation:
-            draws = self._env.actions.wander(agent_steps, self._noise, correlation)
-        else:
-            draws = self._env.actions.sample(agent_steps, self._noise)
-        rows = []
-        for draw in draws:
-            rows.append(self._step(self._act(policy, draw) if policy else draw))
-            if self._ended:
-                self._successes.append(self.succeeded)
-                self._reset(self._streams.short("episode", self._row))
+        """The next rows in their order of play, under `policy` or else under random actions."""
+        draws, count = self._draws(policy, agent_steps), len(self._episodes)
+        rows: list[_Row] = []
+        while left := agent_steps - len(rows):
+            copies = range(self._turn, min(count, self._turn + left))
+            drawn = draws[len(rows) : len(rows) + len(copies)]
+            played = self._step(copies, self._act(policy, copies, drawn) if policy else drawn)
+            rows += played.values()
+            self._turn = copies.stop % count
+            if ended := {n: r.row + 1 for n, r in played.items() if r.terminal or r.truncated}:
+                self._successes += [self._episodes[copy].succeeded for copy in ended]
+                self._reset(ended)
         return _table(rows)
 
     def take_successes(self) -> list[bool | None]:
@@ -105,58 +134,67 @@ class Rollout:
         rows = self.play(policy, episode)
         return Outcome(float(sum(rows.true_reward)), self.succeeded)
 
-    def aside(self) -> "Rollout":
-        """A second one, in which to evaluate without disturbing the training episode."""
-        self._aside = self._aside or Rollout()
-        return self._aside
-
     def play(self, policy: Policy, episode: int) -> Transitions:
         """The rows of the episode that `evaluate` sums."""
-        self._row = 0
-        self._reset(self._streams.short("evaluation", episode))
-        rows = []
-        while not self._ended:
-            rows.append(self._step(self._act(policy, None)))
+        seed, alone = self._streams.short("evaluation", episode), range(1)
+        self._episodes[0] = _Episode(0, seed, 0, self._copies.reset({0: seed})[0])
+        rows: list[_Row] = []
+        while not (rows and (rows[-1].terminal or rows[-1].truncated)):
+            rows += self._step(alone, self._act(policy, alone, None)).values()
+        self.succeeded = self._episodes[0].succeeded
         return _table(rows)
 
-    def _act(self, policy: Policy, noise: np.ndarray | None) -> np.ndarray:
-        return self._env.actions.nearest(policy.act(self._observation, noise))
+    def _draws(self, policy: Policy | None, count: int) -> np.ndarray:
+        """A row for each step: the policy's noise, or else the action itself."""
+        actions, copies = self._facts.actions, len(self._episodes)
+        if policy:
+            return policy.sample_noise((count, actions.size), self._noise)
+        if not (correlation := self._settings.explore.correlation):
+            return actions.sample(count, self._noise)
+        draws = np.empty((count, actions.size), np.float32)
+        for own in (draws[copy::copies] for copy in range(min(copies, count))):
+            own[:] = actions.wander(len(own), self._noise, correlation)
+        return draws
 
-    def _step(self, action: np.ndarray) -> _Row:
-        pose = self._env.pose()
-        step = self._env.step(action)
-        has_reward = math.isfinite(step.reward)
-        if self._needs_reward and not has_reward:
-            raise Unusable(
-                f"{self._task} gave no finite reward; only people, or a teacher of your own, "
-                "can label a task that has none"
+    def _act(self, policy: Policy, copies: range, noise: np.ndarray | None) -> np.ndarray:
+        observations = np.array([self._episodes[copy].observation for copy in copies])
+        return self._facts.actions.nearest(policy.act(observations, noise))
+
+    def _step(self, copies: range, actions: np.ndarray) -> dict[int, _Row]:
+        moved, played = self._copies.step(dict(zip(copies, actions, strict=True))), {}
+        for copy, action in zip(copies, actions, strict=True):
+            (pose, step), episode = moved[copy], self._episodes[copy]
+            has_reward = math.isfinite(step.reward)
+            if self._needs_reward and not has_reward:
+                raise Unusable(
+                    f"{self._task} gave no finite reward; only people, or a teacher of your own, "
+                    "can label a task that has none"
+                )
+            out_of_time = episode.row + 1 - episode.first == self._episode_rows
+            played[copy] = _Row(
+                row=episode.row,
+                episode=episode.first,
+                episode_seed=episode.seed,
+                observation=episode.observation,
+                action=action,
+                next_observation=step.observation,
+                true_reward=step.reward if has_reward else math.nan,
+                terminal=step.terminal,
+                truncated=step.truncated or out_of_time,
+                pose=pose,
             )
-        out_of_time = self._row + 1 - self._episode == self._episode_rows
-        row = _Row(
-            row=self._row,
-            episode=self._episode,
-            episode_seed=self._seed,
-            observation=self._observation,
-            action=action,
-            next_observation=step.observation,
-            true_reward=step.reward if has_reward else math.nan,
-            terminal=step.terminal,
-            truncated=step.truncated or out_of_time,
-            pose=pose,
-        )
-        self._observation = step.observation
-        self._row += 1
-        if step.success is not None:
-            self.succeeded = self.succeeded or step.success
-        self._ended = row.terminal or row.truncated
-        return row
+            episode.observation = step.observation
+            episode.row += 1
+            if step.success is not None:
+                episode.succeeded = episode.succeeded or step.success
+        return played
 
-    def _reset(self, seed: int) -> None:
-        self._episode = self._row
-        self._seed = seed
-        self._ended = False
-        self.succeeded = None
-        self._observation = self._env.reset(seed)
+    def _reset(self, rows: dict[int, int]) -> None:
+        """Begin an episode in each of these copies, on its row."""
+        seeds = {copy: self._streams.short("episode", row) for copy, row in rows.items()}
+        found = self._copies.reset(seeds)
+        for copy, row in rows.items():
+            self._episodes[copy] = _Episode(row, seeds[copy], row, found[copy])
 
 
 def rewards_under(task: str, settings: Settings, rows: Transitions) -> Iterator[float]:

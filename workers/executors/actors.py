@@ -8,7 +8,7 @@ import os
 import socket
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Self
 
 import ray
@@ -25,6 +25,7 @@ from pbrl.settings.declaring import ON_DEVICE, StageKind
 from pbrl.training import rollout
 from workers.executors.job_environment import adopt_settings, this_job
 from workers.executors.ray_host import USER_HOME
+from workers.executors.rollout_workers import RayCopies
 from workers.stages import stage_function
 from workers.stages.attempts import attempt_stage
 
@@ -99,7 +100,7 @@ class StageActor:
     def __init__(self, ref: ExperimentRef) -> None:
         _restore_environment(ref)
         self._ref = ref
-        self._rollout = rollout.Rollout()
+        self._rollout = rollout.Rollout(RayCopies(partial(_restore_environment, ref)))
         stage_function(self.kinds[0])  # This imports the stage's libraries ahead of need.
         gc.freeze()  # So that a collection has only our own objects to look at.
 

@@ -56,8 +56,18 @@ class Capacity:
         return request._replace(gpus=0 if does_without else request.gpus, if_any=False)
 
     def fits(self, request: ResourceRequest) -> bool:
-        """Whether some node is large enough for the request, were it empty."""
-        return any(node.cpus >= request.cpus and node.gpus >= request.gpus for node in self.nodes())
+        """Whether some node is large enough for it, and all for its rollout workers, if empty."""
+        nodes, workers = self.nodes(), request.rollout_cpus
+
+        def holds_workers(main: ResourceRequest) -> bool:
+            free = [
+                main.cpus - request.cpus,
+                *(n.cpus for n in (nodes - Counter([main])).elements()),
+            ]
+            return sum(math.floor(cpus / workers[0] + 1e-6) for cpus in free) >= len(workers)
+
+        large = (node for node in nodes if node.cpus >= request.cpus and node.gpus >= request.gpus)
+        return any(not workers or holds_workers(node) for node in large)
 
     def shortfall(self, request: ResourceRequest, *, cluster: bool) -> str:
         """Say what a request that fits no node asks for, and what there is."""
@@ -79,7 +89,7 @@ class Capacity:
             if reservation["state"] == "CREATED":
                 held[owner] += 1
             elif reservation["state"] == "PENDING":
-                (bundle,) = reservation["bundles"].values()
+                bundle = reservation["bundles"][0]
                 waiting.add((owner, ResourceRequest(bundle["CPU"], bundle.get("GPU", 0))))
         return [
             request
@@ -101,4 +111,5 @@ class Capacity:
 
 
 def _size(resources: ResourceRequest) -> str:
-    return f"{resources.cpus:g} CPU and {resources.gpus:g} GPU"
+    size, workers = f"{resources.cpus:g} CPU and {resources.gpus:g} GPU", resources.rollout_cpus
+    return f"{size}, and {len(workers)} x {workers[0]:g} CPU for rollouts" if workers else size

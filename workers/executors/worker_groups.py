@@ -1,4 +1,4 @@
-"""A worker group is one reservation on one node, and the actors that work in it, for any run.
+"""A worker group is one reservation, and the actors that work in it, for any run.
 
 Only one of a group's actors works at a time, so they share the reservation. A group is reserved
 whole or not at all and needs no other, so groups cannot deadlock.
@@ -60,6 +60,7 @@ class WorkerGroup:
         # A Ray reference that is ready once the resources are ours, or None if it needs none.
         # Until then, Ray's autoscaler sees the request.
         self.placed: Any = None
+        self.run: str | None = None  # The one that it has worked for last.
         self._experiment = experiment
         self._ref = ExperimentRef.of(experiment)
         self._actors: dict[type, Any] = {}
@@ -90,6 +91,7 @@ class WorkerGroup:
     def attempt(self, stage: Stage, attempt: str) -> Any:
         """Begin an attempt. Returns a stream of Ray references to its events."""
         actor = self.actor_for(stage.kind, self._experiment.settings_of(stage))
+        self.run = stage.runs[0]
         return actor.attempt.remote(stage.id, attempt)
 
     def release(self) -> None:
@@ -105,8 +107,8 @@ def _reserve(
 ) -> PlacementGroup:
     other_nodes = [{"ray.io/node-id": f"!in({','.join(avoid)})"}] if avoid else None
     reservation: PlacementGroup = placement_group(
-        [{"CPU": request.cpus, "GPU": request.gpus}],
+        [{"CPU": request.cpus, "GPU": request.gpus}, *({"CPU": n} for n in request.rollout_cpus)],
         name=f"{_PREFIX}{experiment.id} {uuid.uuid4().hex}",
-        bundle_label_selector=other_nodes,
+        bundle_label_selector=other_nodes and other_nodes * (1 + len(request.rollout_cpus)),
     )
     return reservation

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
-from orchestrator.errors import PbrlError, Pruned, StoreDown, StoreError
+from orchestrator.errors import PbrlError, Pruned, StoreDown, StoreError, WorkerLost
 from orchestrator.experiments import code_history, versions
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.ledger import Attempt
@@ -51,7 +51,7 @@ def attempt_stage(
                 context = new_context()
                 yield from _reporting(recomputer.make_good(pruned, context), context)
         ended = Ended(stage_id)
-    except StoreDown as error:
+    except (StoreDown, WorkerLost) as error:
         ended = Ended(stage_id, str(error), lost=True)
     except PbrlError as error:
         ended = Ended(stage_id, str(error))

@@ -33,7 +33,7 @@ from pbrl.queries.schedule import keeps_policy
 from pbrl.settings.declaring import LEARNING
 from pbrl.training.asking import Answered, take_labels
 from pbrl.training.relabelling import ranked_episodes
-from pbrl.training.rollout import rewards_under
+from pbrl.training.rollout import order_of_play, rewards_under
 from pbrl.training.run import Run, Working
 from workers.stages.context import StageContext
 from workers.stages.pairs import write_scenes
@@ -177,10 +177,11 @@ def _rewards_of_other_tasks(
         found[task] = np.array(rewards)
 
     logger.latest.pop(key, None)
+    order = order_of_play(len(rows), context.settings.rollout.envs)
     for place, point in enumerate(list(logger.points)):
         if point.key == key:
             logger.points[place] = point._replace(key=f"{key}{FOR_TASK}{context.task}")
-            end = context.settings.agent_steps(point.step)
+            end = order[context.settings.agent_steps(point.step) - 1] + 1
             for task, earned in found.items():
                 episode = earned[rows.episode[end - 1] : end]
                 logger.log(f"{key}{FOR_TASK}{task}", episode.sum(), point.step)

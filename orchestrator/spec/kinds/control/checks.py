@@ -24,6 +24,11 @@ _COMPARING_MEMBERS = ("disagreement", "k-centre-disagreement", "information")  #
 def problems(settings: Settings) -> Iterator[str]:
     """Each names the key at fault first."""
     labeller = labeller_of(settings)
+    if settings.rollout.workers > settings.rollout.envs:
+        yield (
+            f"rollout.workers: each steps at least one copy of the environment, and there are "
+            f"{settings.rollout.envs:,}; raise rollout.envs to {settings.rollout.workers:,}"
+        )
     of_run = _of_offline(settings) if settings.data else _of_online(settings)
     if not labeller.gives_labels:
         yield from of_run
@@ -50,12 +55,14 @@ def problems(settings: Settings) -> Iterator[str]:
 
 def warnings(settings: Settings) -> Iterator[str]:
     """Of settings that can run, but are hardly what was meant."""
-    longest, episode = longest_policy_stage(settings), settings.time_limit()
+    copies, episode = settings.rollout.envs, settings.time_limit()
+    longest = longest_policy_stage(settings) // copies
     if longest < episode and not settings.data:
-        when = "after exploration" if settings.explore.steps >= episode else "at all"
+        when = "after exploration" if settings.explore.steps >= copies * episode else "at all"
+        each = f" for each of the {copies:,} rollout.envs" if copies > 1 else ""
         yield (
             f"episode_steps: a stage's end ends the episode, and no stage of training has more "
-            f"than {longest:,} of its {episode:,} steps. Unless the task ends "
+            f"than {longest:,} of its {episode:,} steps{each}. Unless the task ends "
             f"episodes sooner, no training return will be logged {when}; lower episode_steps, or "
             "raise checkpoint_steps, rounds.every or steps"
         )
@@ -115,9 +122,11 @@ def _of_rounds(settings: Settings) -> Iterator[str]:
             f"rounds.lag: the last labels would take effect at step {last:,}, but training ends at "
             f"step {settings.steps:,}; raise steps, or lower rounds.lag or rounds.count"
         )
-    if explored < 2 * rounds.segment_steps and not settings.data:
+    copies = settings.rollout.envs
+    if explored < max(2, copies) * rounds.segment_steps and not settings.data:
+        wanted = "two segments" if copies == 1 else f"a segment for each of {copies:,} rollout.envs"
         yield (
-            f"rounds.segment_steps: the {explored:,} steps of exploration must hold two segments; "
+            f"rounds.segment_steps: the {explored:,} steps of exploration must hold {wanted}; "
             "shorten the segments or raise explore.random_steps"
         )
 

@@ -1,0 +1,96 @@
+"""`rollout.workers`: a run's copies of the environment, stepped by Ray actors on any nodes.
+
+The policy stays with its trainer, and acts on all the observations at once. So the actors need no
+torch and no weights, and nothing depends on how many they are.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import ray
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from orchestrator.errors import PbrlError, WorkerLost
+from pbrl.envs.copies import Copies, Facts, LocalCopies, Moved
+from pbrl.plugins import PartError, describe_error, metrics
+from pbrl.settings import Settings
+
+
+class RolloutWorker:
+    """Steps some of the copies. It dies with the trainer that has started it."""
+
+    def __init__(self, set_up: Callable[[], None]) -> None:
+        set_up()
+        self._copies = LocalCopies()
+        metrics.start_collecting()
+
+    def call(self, method: str, *given: Any) -> tuple[Any, dict[str, metrics.Total]]:
+        """What a method of the copies gives, or its error, and what they have logged meanwhile."""
+        try:
+            found = getattr(self._copies, method)(*given)
+        except (Exception, SystemExit) as error:  # Only here is the user's line known.
+            is_worded = isinstance(error, PartError | PbrlError)
+            found = PartError(str(error) if is_worded else describe_error(error))
+        return found, metrics.take_totals()
+
+
+class RayCopies(Copies):
+    """It keeps its actors from stage to stage. If one is lost, the stage is attempted again."""
+
+    def __init__(self, set_up: Callable[[], None]) -> None:
+        """Each actor first calls `set_up`, to take on the job's settings and the user's code."""
+        self._set_up = set_up
+        self._actors: list[Any] = []
+
+    def make(self, task: str, settings: Settings, numbers: Iterable[int]) -> Facts:
+        if len(self._actors) != settings.rollout.workers:
+            self.close()
+            self._actors = [self._start(place) for place in range(settings.rollout.workers)]
+        shares = self._shares(dict.fromkeys(numbers))
+        facts: Facts = self._call("make", {k: (task, settings, v) for k, v in shares.items()})[0]
+        return facts
+
+    def reset(self, seeds: Mapping[int, int]) -> dict[int, np.ndarray]:
+        return self._for_each("reset", seeds)
+
+    def step(self, actions: Mapping[int, np.ndarray]) -> dict[int, Moved]:
+        return self._for_each("step", actions)
+
+    def close(self) -> None:
+        while self._actors:
+            ray.kill(self._actors.pop())
+
+    def _start(self, place: int) -> Any:
+        """In its own part of the run's reservation if that has one, and else on any node."""
+        reservation = ray.util.get_current_placement_group()
+        strategy: Any = "SPREAD"
+        if reservation and reservation.bundle_count > 1:
+            strategy = PlacementGroupSchedulingStrategy(reservation, 1 + place)
+        actor_class: Any = ray.remote(RolloutWorker)
+        options = {"num_cpus": 0, "scheduling_strategy": strategy, "enable_task_events": False}
+        return actor_class.options(**options).remote(self._set_up)
+
+    def _shares(self, by_copy: Mapping[int, Any]) -> dict[int, dict[int, Any]]:
+        shares: dict[int, dict[int, Any]] = defaultdict(dict)
+        for copy, value in by_copy.items():
+            shares[copy % len(self._actors)][copy] = value
+        return shares
+
+    def _for_each(self, method: str, by_copy: Mapping[int, Any]) -> dict[int, Any]:
+        replies = self._call(method, {k: (v,) for k, v in self._shares(by_copy).items()})
+        return {copy: found for reply in replies for copy, found in reply.items()}
+
+    def _call(self, method: str, by_actor: Mapping[int, tuple[Any, ...]]) -> list[Any]:
+        calls = [self._actors[k].call.remote(method, *given) for k, given in by_actor.items()]
+        try:
+            replies = ray.get(calls)
+        except ray.exceptions.RayError as error:
+            raise WorkerLost("one of its rollout workers died") from error
+        for found, totals in replies:
+            if isinstance(found, PartError):
+                raise found
+            for key, total in totals.items():
+                metrics.add(key, total.sum, total.count)
+        return [found for found, _ in replies]
