@@ -64,7 +64,7 @@ def take_data(run: Run, dataset: Dataset) -> Working[ActionSpace]:
     with run.doing("explore"):
         run.shape = Shape(dataset.rows.observation.shape[1], actions.size, actions.discrete)
         run.agent = AgentPart(run.agent_setup(), seed=run.first_streams.short("networks"))
-        run.experience.append(Experience(0, lambda: dataset.rows))
+        run.experience.append(Experience(0, cache(dataset.transitions)))
         yield
     return actions
 

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 import torch
 
+from orchestrator.datasets import stored
 from orchestrator.errors import BadInput, quoted
 from orchestrator.experiments.snapshot import run_digest
 from orchestrator.lifecycle import start_files, trials
@@ -26,7 +27,7 @@ from pbrl.plugins import Unusable
 from pbrl.plugins.loading import IN_THIS_PROCESS
 from pbrl.plugins.part import globals_kept
 from pbrl.training.rollout import Rollout
-from pbrl.training.run import Run
+from pbrl.training.run import Experience, Run
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Trained:
     final_return: float | None  # None if the task has no reward.
     digest: str  # Of its policy and its reward model, as `pbrl status` shows it.
     warnings: list[str]
-    agent: Any = field(repr=False)
+    agent: Any = field(repr=False)  # None under `agent: none`.
     learner: Any = field(repr=False)  # None if it has learned no reward.
     metrics: pd.DataFrame = field(repr=False)  # A row for each point: metric, step and value.
 
@@ -71,7 +72,7 @@ def train(spec: Spec, seed: int, task: str | None, condition: str | None) -> Tra
         final_return=logger.latest.get("return/final"),
         digest=run_digest(digest(run.agent.policy_state()), reward_digest),
         warnings=logger.warnings,
-        agent=run.agent.agent,
+        agent=run.agent.agent if run.settings.has_policy else None,
         learner=run.learner and run.learner.learner,
         metrics=pd.DataFrame(
             [each[:3] for each in logger.points], columns=["metric", "step", "value"]
@@ -105,8 +106,13 @@ def _require_trainable_alone(spec: Spec) -> None:
 
 def _give_start(run: Run, spec: Spec) -> None:
     copies = start_files.read(spec, None)
-    given = {each.key: copies[each.name].data for each in start_files.wanted(spec)}
+    run.logger.warnings += (text.removeprefix("warning: ") for text in start_files.warnings(copies))
+    read, settings = start_files.in_memory(copies, run.task, *spec.conditions), run.settings
+    given = {each.key for each in start_files.wanted(spec)}
+    if settings.data:
+        run.dataset = stored.load(read)
     if GIVEN_LABELS in given:
-        run.imported_labels = tables.decode(given[GIVEN_LABELS])
+        run.imported_labels = tables.decode(read(GIVEN_LABELS))
     if GIVEN_REPLAY in given:
-        run.imported_rows = Transitions.of_episodes(**tables.decode(given[GIVEN_REPLAY]))
+        rows = Transitions.of_episodes(**tables.decode(read(GIVEN_REPLAY)))
+        run.imported = Experience(0, lambda: rows)

@@ -13,6 +13,7 @@ import numpy as np
 
 from orchestrator.errors import BadInput, Damaged, quoted
 from orchestrator.experiments.experiment import Experiment, given_name
+from orchestrator.lifecycle import trials
 from orchestrator.spec.resolved import Spec
 from orchestrator.spec.usage import features, uses
 from orchestrator.store import layout
@@ -95,6 +96,8 @@ def read(spec: Spec, stored: Experiment | None, skip: Collection[str] = ()) -> d
             continue
         with _naming(each):
             found = reader.copies(each)
+        if each.key == GIVEN_DATA:
+            reader.try_parts(each)
         for key, copy in found.items():
             copies[each.name_of(key)] = by_content.setdefault(copy.content, copy)
         if stored and before and found[each.key].content != before["content"]:
@@ -225,6 +228,12 @@ class _Reader:
         else:
             size, actions = self._simulator(each).observation_size, self._simulator(each).actions
         return _table(each, exported.start_labels(each.path, each.task, settings, size, actions))
+
+    def try_parts(self, each: Wanted) -> None:
+        """Those of an offline run can be tried only on its data."""
+        dataset, settings = self._episodes(each).dataset, each.settings
+        case = id(dataset), trials.what_parts_depend_on(settings)
+        self._once(case, lambda: trials.check_on_data(each.task, settings, dataset))
 
     def _row_labels(self, each: Wanted) -> dict[str, Copy]:
         from orchestrator.datasets import row_labels

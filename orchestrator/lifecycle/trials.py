@@ -16,10 +16,11 @@ from orchestrator.spec.resolved import Spec
 from orchestrator.system.plugin_errors import explained
 from pbrl.compute.streams import Streams
 from pbrl.compute.viewpoints import camera_index
+from pbrl.data.dataset import NO_SIMULATOR, Dataset
 from pbrl.data.pairs import Pairs
 from pbrl.data.transitions import Transitions
 from pbrl.envs import family_of, make_env
-from pbrl.envs.actions import ActionSpace
+from pbrl.envs.actions import ActionSpace, action_space
 from pbrl.envs.base import Env
 from pbrl.envs.clips import cut_scene, stills
 from pbrl.envs.scenes import looks_alike
@@ -51,19 +52,30 @@ def check(spec: Spec, *, is_stored: bool = False) -> list[str]:
         return {repr(case(settings)): settings for settings in spec.on(task).values()}.values()
 
     warnings = []
-    for task in spec.families:  # A bandit is no environment.
+    for task in (each for each in spec.families if each != NO_SIMULATOR):  # Nor is a bandit one.
         for each in one_for_each(task, _what_tasks_depend_on):
             warnings += [f"warning: {task}: {text}" for text in _try_task(task, each)]
         for each in one_for_each(task, lambda s: s.page.camera):
             _try_camera(task, each)
-        for each in one_for_each(task, _what_parts_depend_on):
-            if (idle := _try_parts(task, each)) and not is_stored:
+        for each in one_for_each(task, what_parts_depend_on):
+            if not each.data and (idle := _try_parts(task, each)) and not is_stored:
                 raise BadInput(idle[0])
         labellers = {each.labeller for each in spec.on(task).values()}
         for each in one_for_each(task, lambda s: s.judging):
             if each.judging.pairs and each.judging.labeller not in (None, *labellers):
                 warnings += [f"warning: {task}: {k}" for k in _try_judge(task, each.of_judge())]
     return list(dict.fromkeys(warnings))
+
+
+def check_on_data(task: str, settings: Settings, dataset: Dataset) -> None:
+    """The same for the parts of a condition with `data`, once that has been read."""
+    actions = action_space(dataset.bounds, discrete=dataset.discrete)
+    place = np.arange(_STEPS) % len(dataset.rows)
+    columns = ("observation", "action", "next_observation", "true_reward", "terminal", "truncated")
+    rows = Transitions.of_episodes(**{k: getattr(dataset.rows[place], k) for k in columns})
+    _require_suited_parts("data", settings, rows)
+    if idle := _try_parts(task, settings, (rows, actions)):
+        raise BadInput(idle[0])
 
 
 def random_rows(task: str, settings: Settings) -> tuple[Transitions, ActionSpace]:
@@ -89,17 +101,20 @@ def _what_tasks_depend_on(settings: Settings) -> object:
     return settings.arguments("task"), settings.labeller, clips, settings.reward.learner
 
 
-def _what_parts_depend_on(settings: Settings) -> object:
+def what_parts_depend_on(settings: Settings) -> object:
+    """Conditions that agree in this need only one trial of their parts."""
     named = settings.labeller, settings.feedback, settings.reward.learner, settings.rounds.query
-    return plugin_paths(settings), settings.args, named, bool(settings.reward.bonus)
+    return plugin_paths(settings), settings.args, named, bool(settings.reward.bonus), settings.data
 
 
-def _try_parts(task: str, settings: Settings) -> list[str]:
+def _try_parts(
+    task: str, settings: Settings, stored: tuple[Transitions, ActionSpace] | None = None
+) -> list[str]:
     """Gives the problems of settings that they leave idle."""
     if not (paths := plugin_paths(replace(settings, judging=Settings().judging))):
         return []
     with _trying(f"tasks: {task}"):
-        rows, actions = random_rows(task, settings)
+        rows, actions = stored or random_rows(task, settings)
     if paths.pop("labeller", None):
         with _trying("labeller"):
             _try_teacher(settings, rows)
@@ -136,7 +151,7 @@ def _try_teacher(settings: Settings, rows: Transitions) -> None:
 
 def _try_camera(task: str, settings: Settings) -> None:
     """Refuse a camera that the task lacks. It draws nothing, and so needs no OpenGL."""
-    if not settings.page.camera:
+    if not settings.page.camera or settings.data:  # There it may be the camera of a video.
         return
     with _trying(f"page.camera: {task}"), closing(make_env(task, settings)) as env:
         if (model := getattr(env, "model", None)) is None:
@@ -152,17 +167,24 @@ def _try_task(task: str, settings: Settings) -> list[str]:
     with _trying(f"tasks: {task}"):
         rows, _ = random_rows(task, settings)
         warnings = [] if is_ours else list(_try_environment(task, settings, rows))
+    _require_suited_parts(task, settings, rows)
+    return warnings
+
+
+def _require_suited_parts(source: str, settings: Settings, rows: Transitions) -> None:
+    """Refuse those of ours that cannot take such observations."""
     most = learner_kind(settings).most_inputs
     inputs = rows.observation.shape[1] + rows.action.shape[1]
     if most and inputs > most and labeller_of(settings).gives_labels:
         raise BadInput(
             f"reward.learner: {settings.reward.learner} takes at most {most:,} numbers in an "
-            f"observation and an action, and {task} has {inputs:,}; use ensemble"
+            f"observation and an action, and {source} has {inputs:,}; use ensemble"
         )
-    return warnings
 
 
 def _try_environment(task: str, settings: Settings, rows: Transitions) -> Iterator[str]:
+    if settings.data:  # It is only evaluated in.
+        settings = replace(settings, labeller="none")
     labeller = labeller_of(settings)
     yield from _try_seeding(task, settings, rows)
     with closing(make_env(task, settings)) as env:
@@ -170,7 +192,7 @@ def _try_environment(task: str, settings: Settings, rows: Transitions) -> Iterat
         seconds = settings.agent_steps(settings.rounds.segment_steps) * env.agent_step_seconds
     if labeller.needs_clips and seconds < _SHORTEST_CLIP:
         yield f"a clip lasts {seconds:.2g} s, which is hard to judge; raise rounds.segment_steps"
-    if labeller.needs_task_reward and not rows.true_reward.any():
+    if labeller.needs_task_reward and not settings.data and not rows.true_reward.any():
         yield "its reward was 0 all through a short trial; if it has none, set labeller to human"
     if labeller.needs_clips:
         stills(task, settings, 32, cut_scene(task, rows, 1, 1), count=1, apart=1)

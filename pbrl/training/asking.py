@@ -66,9 +66,10 @@ def predict_for_query(run: Run, candidates: Candidates) -> np.ndarray:
 def render_pair(run: Run, pairs: Pairs, pair: int, count: int) -> np.ndarray:
     """So many frames of each side's clip. Under `pbrl run`, render stages make the clips."""
     recent, length = run.read_recent(), pairs.action.shape[2]
-    scenes = [cut_scene(run.task, recent, row, length) for row in pairs.row[pair] - recent.row[0]]
+    source = (run.dataset and run.dataset.shown_by) or run.task
+    scenes = [cut_scene(source, recent, row, length) for row in recent.places(pairs.row[pair])]
     with globals_kept(), metrics.paused():
-        clips = filter(None, film(run.task, run.settings, run.settings.page.clip_size, scenes))
+        clips = filter(None, film(source, run.settings, run.settings.page.clip_size, scenes))
         return np.stack([frames_of(clip, count) for clip in clips])
 
 

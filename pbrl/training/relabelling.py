@@ -56,7 +56,7 @@ class Relabeller:
         ordered = rows[order]
         predicted = _mean_and_spread(self._predict(self._model, ordered)) if self._model else None
         learned = self.add_stored(ordered, predicted, np.argsort(order), self.replay.rows_added)
-        return None if learned is None else learned - self._rest_level
+        return None if learned is None else np.asarray(learned - self._rest_level)
 
     def add_stored(
         self, rows: Transitions, predicted: Tensor | None, order: np.ndarray, before: int | None
@@ -116,7 +116,7 @@ class Relabeller:
             paid[torch.tensor(rows.terminal, device=paid.device)] += self._rest_steps * resting
             self._rest_rewards += resting.tolist()
         self.replay.add(played, paid if played is rows else paid[order], before)
-        return learned[: len(rows)].cpu().numpy()
+        return np.asarray(learned[: len(rows)].cpu())
 
 
 def relabel(run: Run, until: int) -> Working[Relabeller]:
@@ -187,7 +187,7 @@ def _empty_replay(run: Run, until: int) -> Replay:
     rows = settings.agent_steps(until) + (len(run.imported.read()) if run.imported else 0)
     capacity = min(rows, settings.agent_steps(settings.sac.replay_steps))
     if run.dataset:
-        capacity = len(run.dataset.rows)
+        capacity = len(run.experience[0].read())
     generator = run.streams.torch("updates", run.step, run.device)
     # The oldest interval that it holds is out of order, as is the newest.
     longest = settings.agent_steps(max(np.diff([0, *boundaries(settings)])))

@@ -97,8 +97,9 @@ class Rollout:
 
     def close(self) -> None:
         """Close the environments."""
-        for each in filter(None, (self._here, self._elsewhere, self._aside)):
-            each.close()
+        for each in (self._here, self._elsewhere, self._aside):
+            if each:
+                each.close()
 
     def aside(self) -> "Rollout":
         """A second one, in which to evaluate without disturbing the training episodes."""

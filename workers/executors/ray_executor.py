@@ -92,7 +92,7 @@ class RayExecutor:
         request = self._capacity.resolve(request_of(settings, stage.kind))
         if not self._cluster and not self._capacity.fits(request):
             raise Unplaceable(self._capacity.shortfall(request, cluster=False))
-        # The one that has this run's replay, or that worked last, so that spare ones grow old and go.
+        # The one with this run's replay, or else the last to work, so that spare ones grow old.
         suited = (each for each in reversed(self._idle) if each.request == request)
         group = max(suited, key=lambda each: each.run == stage.runs[0], default=None)
         if not group or self._room_for(request) <= 0:

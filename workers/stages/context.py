@@ -14,7 +14,6 @@ from orchestrator.store.layout import PAIRS, REPLAY
 from orchestrator.store.schemas import Summary
 from pbrl.compute.logger import MetricsLogger
 from pbrl.compute.streams import Streams
-from pbrl.data.dataset import Dataset
 from pbrl.data.pairs import Pairs
 from pbrl.data.transitions import Transitions
 from pbrl.settings import Settings
@@ -69,20 +68,11 @@ class StageContext:
         with self.logger.timing("load"):
             return self.experiment.tables.read(stage.id, name, None if every_task else self.task)
 
-    def read_given(self, setting: str) -> dict[str, np.ndarray]:
-        """The store's copy of what `start.labels` or `start.replay` has named for this run."""
-        name = given_name(self.task, self.experiment.run_of(self.stage).condition, setting)
+    def read_copy(self, key: str) -> bytes:
+        """The store's copy of a file that a setting of this run has named."""
+        name = given_name(self.task, self.experiment.run_of(self.stage).condition, key)
         with self.logger.timing("load"):
-            return tables.decode(self.experiment.read_given(name))
-
-    def read_dataset(self) -> Dataset:
-        """The same of `data`."""
-        from orchestrator.datasets import stored
-
-        condition = self.experiment.run_of(self.stage).condition
-        return stored.load(
-            lambda k: self.experiment.read_given(given_name(self.task, condition, k))
-        )
+            return self.experiment.read_given(name)
 
     def write_table(self, name: str, columns: Mapping[str, np.ndarray]) -> None:
         """The true reward's column is named for its task: it alone depends on one."""

@@ -7,7 +7,6 @@ from itertools import islice, product
 import numpy as np
 
 from orchestrator.datasets import stored
-from orchestrator.experiments.experiment import given_name
 from orchestrator.labelling.rounds import SIDES
 from orchestrator.spec.plan import Stage
 from orchestrator.store.layout import PAIRS, REPLAY, SCENES, clip_name
@@ -38,7 +37,7 @@ def gather(context: StageContext) -> Working[Summary]:
 
 def write_scenes(context: StageContext, rows: Transitions, pairs: Pairs) -> None:
     """Store what it takes to draw each segment of these pairs, in order."""
-    starts = (pairs.row - rows.row[0]).ravel()
+    starts = rows.places(pairs.row).ravel()
     length, source = pairs.action.shape[2], _source(context)
     scenes = [cut_scene(source, rows, start, length) for start in starts]
     context.write_table(SCENES, vars(Scene.join(scenes)))
@@ -46,13 +45,7 @@ def write_scenes(context: StageContext, rows: Transitions, pairs: Pairs) -> None
 
 def _source(context: StageContext) -> Source:
     """What the run's clips come from: its task, unless its data have videos or name another."""
-    if not context.settings.data:
-        return context.task
-    experiment, run = context.experiment, context.experiment.run_of(context.stage)
-    found = stored.shown_by(
-        lambda key: experiment.read_given(given_name(run.task, run.condition, key))
-    )
-    return found or context.task
+    return (context.settings.data and stored.shown_by(context.read_copy)) or context.task
 
 
 def _join(context: StageContext, proposals: Sequence[Stage]) -> Iterator[None]:
@@ -74,7 +67,7 @@ def _draw_first_pairs(context: StageContext) -> None:
     is_watched = any(plan.stages[name].kind == "render" for name in plan.children[context.stage.id])
     generator = context.streams_in(family_of(context.task).domain(context.task)).numpy("pairs", 1)
     pairs = random_pairs(rows, count, context.settings, generator, distinct=is_watched)
-    starts, length = pairs.row - rows.row[0], pairs.action.shape[2]
+    starts, length = rows.places(pairs.row), pairs.action.shape[2]
     rewards = {
         key: Pairs.cut(replace(rows, true_reward=each[rows.row]), starts, length).true_reward
         for key, each in columns.items()

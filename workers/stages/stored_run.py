@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from orchestrator.datasets import stored
 from orchestrator.experiments import checkpoints
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.ledger import Ledger
 from orchestrator.labelling import sealed
 from orchestrator.spec.plan import Stage
-from orchestrator.store import migrations
+from orchestrator.store import migrations, tables
 from orchestrator.store.layout import (
     DRAWN,
     GIVEN_DATA,
@@ -90,7 +91,7 @@ class StoredRun(Run):
     @cached_property
     def experience(self) -> list[Experience]:
         if dataset := self.dataset:
-            begun = self._memory.setdefault("data rows", Experience(0, lambda: dataset.rows))
+            begun = self._memory.setdefault("data rows", Experience(0, cache(dataset.transitions)))
             return [begun] if self._training else []
         found, experiment = [], self._context.experiment
         oldest = self._stage.start - self.settings.sac.replay_steps
@@ -127,19 +128,20 @@ class StoredRun(Run):
     def dataset(self) -> Dataset | None:
         if self.settings.data and GIVEN_DATA not in self._memory:
             with self.logger.timing("load"):
-                self._memory[GIVEN_DATA] = self._context.read_dataset()
+                self._memory[GIVEN_DATA] = stored.load(self._context.read_copy)
         return self._memory.get(GIVEN_DATA)
 
     @cached_property
     def imported(self) -> Experience | None:
         if self.settings.start.replay and self._training and GIVEN_REPLAY not in self._memory:
-            rows = Transitions.of_episodes(**self._context.read_given(GIVEN_REPLAY))
+            rows = Transitions.of_episodes(**tables.decode(self._context.read_copy(GIVEN_REPLAY)))
             self._memory[GIVEN_REPLAY] = Experience(0, lambda: rows)
         return self._memory.get(GIVEN_REPLAY)
 
     @cached_property
     def imported_labels(self) -> Mapping[str, np.ndarray] | None:
-        return self._context.read_given(GIVEN_LABELS) if self.settings.start.labels else None
+        read = self._context.read_copy
+        return tables.decode(read(GIVEN_LABELS)) if self.settings.start.labels else None
 
     @cached_property
     def scale(self) -> Scale | None:

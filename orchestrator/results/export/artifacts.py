@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+from orchestrator.errors import BadInput
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.results.export import models
 from pbrl.compute import gl
@@ -58,7 +59,9 @@ def write_model(experiment: Experiment, run: str, folder: Path) -> ModelFiles:
         )
         loader = Path(__file__).with_name("pbrl_policy.py")
         return ModelFiles(loader, folder / "policy.npz", ["numpy"])
-    (folder / "policy.pt2").write_bytes(models.policy_program(experiment, stage))
+    if not (program := models.policy_program(experiment, stage)):
+        raise BadInput("the run has learned a reward and no policy")
+    (folder / "policy.pt2").write_bytes(program)
     loader = Path(__file__).with_name("pbrl_program.py")
     return ModelFiles(loader, folder / "policy.pt2", ["numpy", "torch"])
 

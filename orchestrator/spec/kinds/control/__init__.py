@@ -81,6 +81,7 @@ class Control(ExperimentKind):
             return int(network.width * (inputs + (network.depth - 1) * network.width))
 
         # A step's updates, and in each the passes through one network, forwards or half backwards.
+        own: Any
         own, updates, passes = {
             "ppo": (ppo, ppo.epochs / ppo.batch, 6),
             "iql": (settings.iql, 1, 15),

@@ -84,7 +84,7 @@ def _of_offline(settings: Settings) -> Iterator[str]:
         )
     learns_reward = labeller_of(settings).gives_labels and learner_kind(settings).path
     if not (settings.has_policy or learns_reward):
-        yield "agent: with none, only a reward is learned; that takes a labeller and a reward.learner"
+        yield "agent: with none, only a reward is learned; that takes labels and a reward.learner"
 
 
 def _of_online(settings: Settings) -> Iterator[str]:
