@@ -21,6 +21,7 @@ from workers.stages.attempts import attempt_stage
 # For the settings whose type and bounds suggest no other value, or none that a tiny run would feel.
 OTHER_VALUES = {
     "labeller": "noisy",
+    "data": "episodes.parquet",
     "feedback": "rating",
     "instructions": "Choose the calmer one.",
     "page.camera": "back",

@@ -79,7 +79,7 @@ def test_the_bonus_is_the_members_spread_decayed_and_stays_out_of_the_learned_re
     members = model.of_rows(rows).numpy()
     learned = Relabeller(replay, model, settings, step=3, discount=0.99).add(rows)
     np.testing.assert_allclose(learned, members.mean(0), atol=1e-6)
-    np.testing.assert_allclose(replay.reward, members.mean(0) + members.std(0) / 4, atol=1e-6)
+    np.testing.assert_allclose(replay.rewards, members.mean(0) + members.std(0) / 4, atol=1e-6)
 
 
 @pytest.mark.slow
