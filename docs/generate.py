@@ -24,12 +24,15 @@ DOCS = Path(__file__).parent
 _UNGROUPED = "### The run\n\nThese keys belong to no group."
 _MORE_ON = {  # Where each group of settings is explained.
     "": "[the method](method.md)",
+    "rollout": "[many copies of the environment](clusters.md#many-copies-of-the-environment)",
     "cpus": "[scheduling](clusters.md#scheduling)",
     "gpus": "[scheduling](clusters.md#scheduling)",
     "start": "[starting from labels](going-on.md#starting-from-labels)",
     "explore": "[the method](method.md)",
     "sac": "[agents](method.md#agents)",
     "ppo": "[agents](method.md#agents)",
+    "iql": "[stored episodes](offline.md)",
+    "bc": "[stored episodes](offline.md)",
     "rounds": "[queries](method.md#queries), [schedules](method.md#schedules) and "
     "[sharing](studies.md#sharing-stages)",
     "reward": "[the switches](few-labels.md#switches-for-the-neural-ensemble) and "

@@ -250,9 +250,9 @@ STORED_DEFAULTS: Mapping[str, Any] = {
     "bandit.radius": None, "bandit.stochastic": False,
     "mixture.annotators": 50, "mixture.leniency": 0.0, "mixture.taste": 0.0,
     "mixture.bias_spread": 0.0, "mixture.careless": 0.0,
-    "iql.width": 128, "iql.depth": 2, "iql.batch": 256, "iql.lr": 0.001, "iql.discount": 0.98,
+    "iql.width": 128, "iql.depth": 2, "iql.batch": 128, "iql.lr": 0.001, "iql.discount": 0.98,
     "iql.expectile": 0.7, "iql.temperature": 3.0, "iql.target_rate": 0.01,
-    "bc.width": 128, "bc.depth": 2, "bc.batch": 256, "bc.lr": 0.001,
+    "bc.width": 128, "bc.depth": 2, "bc.batch": 128, "bc.lr": 0.001,
     "rollout.envs": 1, "rollout.workers": 0,
     "subclass.sac": False, "subclass.ensemble": False, "subclass.own_network": False,
 }  # fmt: skip

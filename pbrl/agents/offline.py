@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pbrl.agents.base import AgentSetup
+from pbrl.agents.passes import Passes
 from pbrl.agents.policies import CategoricalPolicy, ClippedGaussianPolicy, MlpPolicy
 from pbrl.agents.replay import Batch, Replay
 from pbrl.compute.device import flushing_denormals
@@ -82,16 +83,19 @@ class Iql(Bc):
         self.settings = settings = setup.settings.iql
         self.discount = settings.discount
         sizes = [setup.observation_size + setup.action_size, *self.hidden, 1]
-        self.critics = Mlp(sizes, members=2)
-        self.critics.initialise_orthogonal(math.sqrt(2))
-        self.targets = Mlp(sizes, members=2).requires_grad_(False)
-        self.targets.load_state_dict(self.critics.state_dict())
+        self.critics, self.targets = Mlp(sizes, members=2), Mlp(sizes, members=2)
         self.value = Mlp([setup.observation_size, *self.hidden, 1])
-        self.value.initialise_orthogonal(math.sqrt(2))
+        for network in (self.critics, self.value):
+            network.initialise_orthogonal(math.sqrt(2))
+        self.targets.load_state_dict(self.critics.state_dict())
         self.to(setup.device)
-        both = nn.ModuleDict({"critics": self.critics, "value": self.value})
-        self.critic_optimizer = Optimizer(both.named_parameters(), settings.lr)
-        self._moved = [[p.detach() for p in n.parameters()] for n in (self.targets, self.critics)]
+        # These take four fifths of an update, so their gradients do without autograd.
+        self._critics, self._targets, self._value = (
+            Passes(network, settings.batch, bf16=setup.settings.precision == "bf16")
+            for network in (self.critics, self.targets, self.value)
+        )
+        flat = [each.flat.detach().requires_grad_() for each in (self._critics, self._value)]
+        self.critic_optimizer = Optimizer(flat, settings.lr)
 
     def batches(self, replay: Replay, count: int) -> Iterator[Batch]:
         """With standardised rewards, since a learned reward's units mean nothing.
@@ -107,23 +111,29 @@ class Iql(Bc):
 
     def update_on(self, batch: Batch) -> None:
         """One update of each network."""
+        weight = (self.settings.temperature * self._evaluate(batch)).exp()
+        self.imitate(batch, weight.clamp(max=_MOST_WEIGHT))  # Eq. 7
+
+    @torch.no_grad()
+    def _evaluate(self, batch: Batch) -> Tensor:
+        """A step of the critics and of the value network. Gives each action's advantage."""
         settings = self.settings
         observation = self.standardise(batch.observation)
-        taken = torch.cat([observation, batch.action], 1)
-        with torch.no_grad():
-            following = self.value(self.standardise(batch.next_observation))[0, :, 0]
-            target = batch.reward + settings.discount * (1 - batch.terminal) * following
-            worth = self.targets(taken).amin(0)[:, 0]
-
-        advantage = worth - self.value(observation)[0, :, 0]
+        taken = torch.cat([observation, batch.action], 1).T
+        following = self._value.forward(self.standardise(batch.next_observation).T)
+        target = batch.reward + settings.discount * (1 - batch.terminal) * following
+        error = self._critics.forward(taken) - target  # Eq. 6 is its mean square.
+        advantage = self._targets.forward(taken).amin(0) - self._value.forward(observation.T)
         side = torch.where(advantage > 0, settings.expectile, 1 - settings.expectile)
-        value_loss = (side * advantage.square()).mean()  # Eq. 5
-        critic_loss = (self.critics(taken)[..., 0] - target).square().mean()  # Eq. 6
-        self.critic_optimizer.minimise(value_loss + critic_loss)
-        weight = (settings.temperature * advantage.detach()).exp().clamp(max=_MOST_WEIGHT)
-        self.imitate(batch, weight)  # Eq. 7
-        torch._foreach_lerp_(self._moved[0], self._moved[1], settings.target_rate)
-        self._latest |= {"value_loss": value_loss.detach(), "critic_loss": critic_loss.detach()}
+        excess = side * advantage  # Eq. 5 is the mean of this times the advantage.
+
+        slope = 2 / settings.batch
+        gradients = self._critics.backward(slope * error), self._value.backward(-slope * excess)
+        self.critic_optimizer.step(gradients)
+        self._targets.flat.lerp_(self._critics.flat, settings.target_rate)
+        self._latest["critic_loss"] = error.square().mean()
+        self._latest["value_loss"] = (excess * advantage).mean()
+        return advantage[0, 0]
 
 
 class NoAgent(nn.Module):

@@ -221,7 +221,7 @@ class BcSettings:
 
     width: int = _bc(128, "The units in each hidden layer.", frozen_on_fork=True, ge=1, le=8192)
     depth: int = _bc(2, "The hidden layers of the policy.", frozen_on_fork=True, ge=1, le=8)
-    batch: int = _bc(256, "The transitions in one update.", ge=1, le=16_384)
+    batch: int = _bc(128, "The transitions in one update.", ge=1, le=16_384)
     lr: float = _bc(1e-3, "The learning rate.", gt=0, le=1e30)
 
 
@@ -233,7 +233,7 @@ class IqlSettings:
         128, "The units in each hidden layer of each network.", frozen_on_fork=True, ge=1, le=8192
     )
     depth: int = _iql(2, "The hidden layers of each network.", frozen_on_fork=True, ge=1, le=8)
-    batch: int = _iql(256, "The transitions in one update.", ge=1, le=16_384)
+    batch: int = _iql(128, "The transitions in one update.", ge=1, le=16_384)
     lr: float = _iql(1e-3, "The learning rate.", gt=0, le=1e30)
     discount: float = _iql(0.98, "The discount for each row.", ge=0, lt=1)
     expectile: float = _iql(

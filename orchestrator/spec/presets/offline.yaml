@@ -4,8 +4,8 @@ data: episodes.parquet
 tasks: [data]
 seeds: 0
 agent: iql
-steps: 50_000
+steps: 20_000
 action_repeat: 1
-eval_every: 10_000
+eval_every: 5000
 rounds: {count: 10, pairs: 10, recent_episodes: 100, query: information, candidates: 100, optimism: 0.5}
 reward: {learner: bayesian}
