@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.record_writer import RecordWriter
 
 from orchestrator.errors import BadInput, PbrlError
@@ -25,7 +25,6 @@ from orchestrator.system.outputs import Manifest, checksum_of, drafting, write_d
 from orchestrator.system.terminal import counted
 
 _EVENTS = "tensorboard"
-_EVENT_FILE = "events.out.tfevents.0.pbrl"  # Readers know an event file by "tfevents".
 _MODELS = {"policy.pt2", "reward.pt2"}
 
 
@@ -51,7 +50,7 @@ def export(
         if replays:
             _write_replays(results, runs, draft, index)
         if tensorboard:
-            _write_events(results, runs, draft, index)
+            _write_events(results, runs, draft, index, kept)
         for path in sorted(path for path in draft.rglob("*") if path.is_file()):
             index.checksums[path.relative_to(draft).as_posix()] = checksum_of(path)
         index = _merged(kept, index)
@@ -106,20 +105,34 @@ def _write_replays(results: Results, runs: Sequence[Run], out: Path, index: Expo
         index.replays.append(path)
 
 
-def _write_events(results: Results, runs: Sequence[Run], out: Path, index: ExportIndex) -> None:
+def _write_events(
+    results: Results, runs: Sequence[Run], out: Path, index: ExportIndex, kept: ExportIndex
+) -> None:
+    """A running TensorBoard reads each file once, and then goes on to one with a later name.
+
+    It stops for good if the file that it is at has gone, so the latest few are only emptied.
+    """
     for run in (run for run in runs if results.done[run]):
-        path = f"{_EVENTS}/{_own_folder(run)}/{_EVENT_FILE}"
-        write_draft(out, {path: _event_file(results.experiment, run.task, results.done[run])})
+        done, start = results.done[run], f"{_EVENTS}/{_own_folder(run)}/events.out.tfevents."
+        time = int(results.experiment.ledger.commit(done[-1].id).finished)
+        path = f"{start}{time}.{len(done):06d}.pbrl"
+        earlier = sorted(name for name in kept.checksums if name.startswith(start))
+        for name in earlier:
+            del kept.checksums[name]
+        emptied = dict.fromkeys([name for name in earlier if name != path][-3:], b"")
+        write_draft(out, emptied | {path: _event_file(results.experiment, run.task, done)})
         index.tensorboard.append(path)
 
 
 def _event_file(experiment: Experiment, task: str, done: Sequence[Stage]) -> bytes:
     """For TensorBoard and `wandb sync`, with the same names, steps and times as MLflow has."""
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, _EVENT_FILE)
+        path = Path(folder, "events")
         with closing(RecordWriter(str(path))) as writer:
             began = experiment.ledger.commit(done[0].id).started
             writer.write(Event(wall_time=began, file_version="brain.Event:2").SerializeToString())
+            start = SessionLog(status=SessionLog.START)  # It drops what an earlier file has given.
+            writer.write(Event(wall_time=began, session_log=start).SerializeToString())
             for stage in done:
                 for point in all_points(experiment, stage, task):
                     value = {"tag": point.key, "simple_value": point.value}
@@ -208,12 +221,13 @@ def _to_keep(experiment: Experiment, out: Path, *, is_whole: bool) -> ExportInde
 def _merged(kept: ExportIndex, new: ExportIndex) -> ExportIndex:
     """`new`, with all of `kept` that it does not replace."""
     runs = {_identity(run): run for run in (*kept.runs, *new.runs)}
+    events = {Path(path).parent: path for path in kept.tensorboard + new.tensorboard}
     return replace(
         new,
         runs=list(runs.values()),
         data=list(dict.fromkeys(kept.data + new.data)),
         left_out=kept.left_out | new.left_out,
-        tensorboard=list(dict.fromkeys(kept.tensorboard + new.tensorboard)),
+        tensorboard=list(events.values()),
         replays=list(dict.fromkeys(kept.replays + new.replays)),
         checksums=kept.checksums | new.checksums,
     )
