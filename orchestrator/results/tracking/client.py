@@ -8,6 +8,7 @@ import logging
 import os
 import sqlite3
 import tempfile
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -37,6 +38,7 @@ __all__ = [
     "Run",
     "RunTag",
     "connect",
+    "delete_points",
     "experiment_id",
     "get_artifact_repository",
     "pyfunc",
@@ -74,6 +76,15 @@ def experiment_id(client: MlflowClient, experiment: Experiment) -> str:
         artifact_location=None if location.is_server(experiment.store) else folder,
         tags={"mlflow.experimentKind": "custom_model_development"},
     )
+
+
+def delete_points(store: Store, run_id: str, keys: Iterable[str], but_at: int) -> None:
+    """From the store's own database. MLflow has no call for that, so this edits its tables."""
+    rows = [(run_id, key, but_at) for key in keys]
+    with closing(sqlite3.connect(location.database(store), timeout=60)) as tables, tables:
+        for table in ("metrics", "latest_metrics"):
+            query = f"DELETE FROM {table} WHERE run_uuid = ? AND key = ? AND step != ?"
+            tables.executemany(query, rows)
 
 
 def _create_database(store: Store) -> None:

@@ -1,5 +1,6 @@
 """Where a store's MLflow is: a database in the store, or at the user's MLFLOW_TRACKING_URI."""
 
+import configparser
 import os
 import re
 import socket
@@ -35,29 +36,45 @@ def reason(error: Exception) -> str:
 def outside_trouble() -> str | None:
     """What is wrong with the user's own MLflow server, if there is one and anything is.
 
-    The server is asked directly, since MLflow's client is slow to import.
+    The server is asked directly, since MLflow's client is slow to import, but with its settings.
     """
     import requests
 
     uri = outside_uri() or ""
-    if not uri.startswith("http"):
-        return None
-    user = os.environ.get("MLFLOW_TRACKING_USERNAME", "")
-    password = os.environ.get("MLFLOW_TRACKING_PASSWORD", "")
-    token = os.environ.get("MLFLOW_TRACKING_TOKEN", "")
+    if not uri.startswith("http") or _setting("AUTH") or _is_on("AWS_SIGV4"):
+        return None  # Only MLflow's client can sign such requests.
+    try:
+        file = configparser.ConfigParser()
+        file.read(os.path.expanduser("~/.mlflow/credentials"))
+        user, password = (
+            _setting(name) or file.get("mlflow", f"mlflow_tracking_{name}", fallback="")
+            for name in ("USERNAME", "PASSWORD")
+        )
+    except (configparser.Error, UnicodeError):  # Its message may quote a password.
+        return "~/.mlflow/credentials cannot be read"
     try:
         status = requests.get(
             f"{uri.rstrip('/')}/api/2.0/mlflow/experiments/search?max_results=1",
-            auth=(user, password) if user else None,
-            headers={"Authorization": f"Bearer {token}"} if token else {},
+            auth=(user, password) if user and password else None,
+            headers={"Authorization": f"Bearer {token}"} if (token := _setting("TOKEN")) else {},
+            cert=_setting("CLIENT_CERT_PATH") or None,
+            verify=_setting("SERVER_CERT_PATH") or not _is_on("INSECURE_TLS"),
             timeout=5,
         ).status_code
-    except (requests.RequestException, ValueError) as error:
+    except (OSError, ValueError) as error:
         return f"MLFLOW_TRACKING_URI does not answer ({type(error).__name__})"
     if status == 200:
         return None
     remedy = "; check MLFLOW_TRACKING_USERNAME and its password" if status == 401 else ""
     return f"MLFLOW_TRACKING_URI answers {status}{remedy}"
+
+
+def _setting(name: str) -> str:
+    return os.environ.get(f"MLFLOW_TRACKING_{name}", "")
+
+
+def _is_on(name: str) -> bool:
+    return _setting(name).lower() in ("true", "1")
 
 
 def database(store: Store) -> Path:

@@ -200,9 +200,15 @@ class Projection:
         *,
         is_stale: bool = False,
     ) -> TrackedRun:
-        """A repair has made void the points of the runs that it set back, so those begin anew."""
+        """A repair has made void the points of the runs that it set back, so those begin anew.
+
+        So does a run that has been made longer, where its former end cannot be taken back.
+        """
         repairs = str(sum(self._repairs[run] for run in done))
         old = self._runs.get(name)
+        settings = self._experiment.spec.of(self._experiment.plan.runs[next(iter(done))])
+        if old and settings.earlier and not is_stale:
+            is_stale = not old.end_at(settings.steps)
         if not old or is_stale or old.repairs != repairs:
             tags = {key: text for key, text in tags.items() if text} | {REPAIRS_TAG: repairs}
             started = min(map(self._started, done.values()))

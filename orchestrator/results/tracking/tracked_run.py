@@ -20,6 +20,7 @@ from orchestrator.results.tracking.client import (
     Param,
     Run,
     RunTag,
+    delete_points,
     get_artifact_repository,
 )
 from orchestrator.spec.plan import Stage
@@ -73,6 +74,7 @@ class TrackedRun:
         # Of a parent: how many runs had finished, if it has means over those alone.
         partial = (re.fullmatch(r".*_mean_of_(\d+)", key) for key in run.data.metrics)
         self.survivors = {int(found[1]) for found in partial if found}
+        self._finals = [key for key in run.data.metrics if re.match(r"(return|success)/final", key)]
         self._params: Mapping[str, str] = run.data.params
         self._tags = dict(tags)
         if afresh:
@@ -195,6 +197,22 @@ class TrackedRun:
             self._client.set_tag(self.id, "pbrl.stages", stages)
             self.stages = stages
 
+    def end_at(self, step: int) -> bool:
+        """Take back any final evaluation at another step. Returns False if that cannot be done.
+
+        The run's points are then sent again, among which it is one along the way.
+        """
+        keys, self._finals = self._finals, []
+        points = (each for key in keys for each in self._client.get_metric_history(self.id, key))
+        if all(point.step == step for point in points):
+            return True
+        if location.outside_uri():
+            return False
+        self._client.set_tag(self.id, "pbrl.stages", 0)
+        self.stages = 0
+        delete_points(self._experiment.store, self.id, keys, but_at=step)
+        return True
+
     def add_devices(self, devices: Iterable[str]) -> None:
         """Note that it has been trained on these too."""
         self.set_tags({_DEVICE_TAG: ", ".join(dict.fromkeys([*self.devices, *devices]))})
@@ -268,8 +286,9 @@ class TrackedRun:
     def _give_way_to(self, successor: "TrackedRun") -> None:
         """Hand over the notes, tags, name and files that the user has added, and go."""
         client = self._client
+        name = _shown_name(self._experiment, self._tags[_NAME_TAG])
         if not self.tag(_REPLACED_TAG):
-            our_name = ("mlflow.runName", _shown_name(self._experiment, self._tags[_NAME_TAG]))
+            our_name = ("mlflow.runName", name)
             for key, text in client.get_run(self.id).data.tags.items():
                 if not (key.startswith("pbrl.") or key == PARENT_TAG or (key, text) == our_name):
                     client.set_tag(successor.id, key, text)
@@ -280,6 +299,7 @@ class TrackedRun:
                 if any(Path(folder).iterdir()):
                     client.log_artifacts(successor.id, folder)
             self.set_tags({_REPLACED_TAG: successor.id})
+        client.update_run(self.id, name=f"outdated: {name}")  # A link to a deleted run still works.
         delete(client, self._mlflow_experiment, self.id)
 
 
@@ -311,6 +331,11 @@ def all_runs(client: MlflowClient, mlflow_experiment: str) -> list[Run]:
         page = client.search_runs([mlflow_experiment], page_token=page.token)
         runs += page
     return runs
+
+
+def parents_filter(experiment: Experiment) -> str:
+    """The search that finds the experiment's parent runs."""
+    return f"tags.`{_EXPERIMENT_TAG}` = '{experiment.id}' AND tags.`{MEMBERS_TAG}` LIKE '%'"
 
 
 def belongs_to(run: Run, store: Store, experiment_id: str | None) -> bool:

@@ -9,20 +9,19 @@ import webbrowser
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlsplit
 
 from orchestrator.errors import BadInput, PbrlError
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.sessions import latest_session
 from orchestrator.results.tracking import location, tracker
+from orchestrator.spec.kinds import kind_of
 from orchestrator.store.base import Store
 from orchestrator.system import processes, telemetry
 
 _HOST = "127.0.0.1"
 _START_SECONDS = 180
 _TELLING_SECONDS = 10
-_CURVES = ("return/per_stage_mean", "bandit/suboptimality_mean")  # The first that there is.
-_MOST_CURVES = 28
 
 
 def show(
@@ -54,8 +53,7 @@ def show(
 
     def announce(address: str) -> None:
         say(f"MLflow: {address}{page}")
-        if curves:
-            say(f"Learning curves: {address}{curves}")
+        say(f"Learning curves: {address}{curves}")
         if browser:
             webbrowser.open(address + page)
 
@@ -97,7 +95,7 @@ def _catch_up(
     """Project the experiments. Returns the addresses, within MLflow, of one and of its curves."""
     from orchestrator.results.tracking.client import connect, experiment_id
     from orchestrator.results.tracking.projection import Projection
-    from orchestrator.results.tracking.tracked_run import MEMBERS_TAG, all_runs
+    from orchestrator.results.tracking.tracked_run import parents_filter
 
     told = time.monotonic()
 
@@ -116,7 +114,9 @@ def _catch_up(
                     say(f"warning: in {experiment.name}, {projection.trouble}")
         client = connect(shown.store)
         number = experiment_id(client, shown)
-        parents = [run for run in all_runs(client, number) if MEMBERS_TAG in run.data.tags]
+        key = f"pbrl-{shown.id[:8]}"  # Other stores may have an experiment of this name.
+        view = _saved_view(parents_filter(shown), _curves(shown))
+        client.set_experiment_tag(number, f"mlflow.sharedViewState.{key}", view)
     except PbrlError:
         raise
     except Exception as error:
@@ -127,13 +127,32 @@ def _catch_up(
         raise PbrlError(f"cannot write to MLflow ({location.reason(error)}); {remedy}") from error
     # Without `workflowType` the page opens in MLflow's GenAI mode, which hides the runs.
     page = f"/#/experiments/{number}/runs?workflowType=machine_learning"
-    for metric in _CURVES:
-        if runs := [run.info.run_id for run in parents if metric in run.data.metrics]:
-            chart = {"runs": runs[:_MOST_CURVES], "metric": metric, "experiments": [number]}
-            chart["plot_metric_keys"] = [metric]
-            query = {key: json.dumps(value, separators=(",", ":")) for key, value in chart.items()}
-            return page, f"/#/metric?{urlencode(query)}&x_axis=step&workflowType=machine_learning"
-    return page, ""
+    return page, f"{page}&compareRunsMode=CHART&viewStateShareKey={key}"
+
+
+def _curves(experiment: Experiment) -> list[str]:
+    """The parents' metrics that the link shows first. They need not have been logged yet."""
+    if not kind_of(experiment.spec).has_policies:
+        return ["bandit/suboptimality_mean"]
+    return ["return/per_stage_mean"]
+
+
+def _saved_view(runs: str, metrics: Sequence[str]) -> str:
+    """As MLflow's page saves one. It holds a search and no run's id, so it cannot go out of date.
+
+    The form is that of the one minor release to which pyproject.toml holds MLflow.
+    """
+    chart: dict[str, object] = {"type": "LINE", "metricSectionId": "curves", "xAxisKey": "step"}
+    chart |= {"scaleType": "linear", "lineSmoothness": 0, "useGlobalLineSmoothing": True}
+    section = {"uuid": "curves", "name": "Learning curves", "display": True, "isReordered": True}
+    state = {
+        "searchFilter": runs,
+        "runsHiddenMode": "SHOW_ALL",
+        "compareRunCharts": [chart | {"uuid": key, "metricKey": key} for key in metrics],
+        "compareRunSections": [section | {"columns": min(len(metrics), 2), "cardHeight": 480}],
+        "isAccordionReordered": True,  # So that this section stays the first.
+    }
+    return json.dumps({"name": section["name"], "createdAt": 0, "state": json.dumps(state)})
 
 
 def _server(
