@@ -166,6 +166,11 @@ class Experiment:
         """One row for each policy that has been judged, with its strength and its interval."""
         return self._results.standings.copy()
 
+    @property
+    def episodes(self) -> pd.DataFrame:
+        """For each finished offline run, one row for each episode of its set, the best first."""
+        return self._results.episodes.copy()
+
     def report(
         self,
         out: str | os.PathLike[str],

@@ -1,10 +1,12 @@
 """Status for people: a live table on a terminal, plain lines anywhere else."""
 
 import math
+import statistics
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from rich.console import Console, Group, RenderableType
@@ -22,6 +24,7 @@ MIXED_MARK = "(mixed code)"  # Follows the name of a condition that mixes versio
 
 _LINE_SECONDS = 10  # The least between two plain lines about one run.
 _COLOURS = {"running": "cyan", "done": "green", "failed": "red"}
+_WITHOUT_REWARD = {"answers predicted": ("accuracy", ".0%"), "agreement": ("agreement", "z.2f")}
 _JUDGING_PHASES = {"play": "playing", "render": "filming", "label": "asking"}
 
 
@@ -46,6 +49,26 @@ def _percent(share: float | None) -> str:
 def _any_success(status: Status) -> bool:
     """Whether the tables need columns for the success rate."""
     return any(run.final_success is not None for run in status.runs)
+
+
+def _of_labels(status: Status) -> dict[str, Callable[[Sequence[RunStatus]], str]]:
+    """Where some task has no return: the columns that the labels give, each as a mean over runs."""
+
+    def mean_of(field: str, form: str, runs: Sequence[RunStatus]) -> str:
+        values = [value for run in runs if (value := getattr(run, field)) is not None]
+        return format(statistics.fmean(values), form) if values else "-"
+
+    unscored = set(status.unscored)
+    runs = [run for run in status.runs if run.task in unscored]
+    return {
+        heading: partial(mean_of, field, form)
+        for heading, (field, form) in _WITHOUT_REWARD.items()
+        if mean_of(field, form, runs) != "-"
+    }
+
+
+def _any_return(status: Status) -> bool:
+    return any(run.last_return is not None or run.final_return is not None for run in status.runs)
 
 
 def _phase(run: RunStatus) -> str:
@@ -84,17 +107,19 @@ def overview(status: Status, most: int | None = None) -> RenderableType:
     runs = list(status.runs)
     if most is not None and len(runs) > most:
         runs = sorted(runs, key=lambda run: (not run.phase, run.state != "failed"))[:most]
-    with_success = _any_success(status)
+    with_success, of_labels = _any_success(status), _of_labels(status)
+    with_return = _any_return(status) or not of_labels
     rows: list[list[str | Text]] = []
     for run in runs:
         cells = _cells(run)
         phase = Text(cells.phase, _COLOURS.get(run.state, "yellow"))
-        scores = [cells.score, _percent(run.final_success)] if with_success else [cells.score]
+        scores = [cells.score] * with_return + [_percent(run.final_success)] * with_success
+        scores += [cell([run]) for cell in of_labels.values()]
         rows.append([run.id, phase, cells.step, *scores, cells.labels, cells.time_left])
     notes = [*map(_judging_note, status.judging), *_placement_notes(status.runs)]
     if most is None:
         notes = [*_errors(runs), *notes, *_warnings(runs), *_mixed_code(status)]
-    score_names = ["return", "success"] if with_success else ["return"]
+    score_names = ["return"] * with_return + ["success"] * with_success + list(of_labels)
     columns = table(["run", "phase"], ["step", *score_names, "labels", "left"], rows)
     return Group(Text(headline(status)), columns, *notes)
 
@@ -149,7 +174,8 @@ def mixture(code: ConditionCode) -> str:
 def results(status: Status) -> Table | None:
     """Return a table of the final results over seeds, or None if no run has finished."""
     mixed = {(each["task"], each["condition"]) for each in status.mixed}
-    with_success = _any_success(status)
+    with_success, of_labels = _any_success(status), _of_labels(status)
+    with_return = _any_return(status) or not of_labels
     rows = []
     for (task, condition), runs in status.by_condition().items():
         finals = [run.final_return for run in runs if run.final_return is not None]
@@ -161,10 +187,11 @@ def results(status: Status) -> Table | None:
         returns = ["-" if each is None else _score(each, task) for each in numbers]
         label = f"{condition} {MIXED_MARK}" if (task, condition) in mixed else condition
         success = [_success_cell(runs)] if with_success else []
-        rows.append([task, label, f"{finished} of {len(runs)}", *returns, *success])
-    headings = ["seeds", "mean final return", "standard error"]
-    if with_success:
-        headings.append("success ± standard error")
+        known = [cell([run for run in runs if run.state == "done"]) for cell in of_labels.values()]
+        scores = [*returns * with_return, *success, *known]
+        rows.append([task, label, f"{finished} of {len(runs)}", *scores])
+    headings = ["seeds", *["mean final return", "standard error"] * with_return]
+    headings += ["success ± standard error"] * with_success + list(of_labels)
     return table(["task", "condition"], headings, rows) if rows else None
 
 
@@ -184,8 +211,11 @@ def _success_cell(runs: Sequence[RunStatus]) -> str:
 
 def _line(run: RunStatus) -> str:
     cells = _cells(run)
+    score = f"return {cells.score}"
+    if cells.score == "-" and run.accuracy is not None:
+        score = f"answers predicted {run.accuracy:.0%}"
     return (
-        f"{run.id}: {cells.phase}, step {cells.step}, return {cells.score}, "
+        f"{run.id}: {cells.phase}, step {cells.step}, {score}, "
         f"labels {cells.labels}, time left {cells.time_left}"
     )
 

@@ -266,6 +266,8 @@ def _status_of(
         blocked=None,
         error=None,
         warnings=[*reward.alarms.values(), *policy.alarms.values()],
+        accuracy=reward.accuracy,
+        agreement=reward.agreement,
         code_versions=code_history.versions_in(histories.get(run, [])),
         device=finished.last_policy and experiment.ledger.commit(finished.last_policy).device,
     )

@@ -44,6 +44,12 @@ class Status(StatusRecord):
         states = [run.state for run in self.runs] + [each["state"] for each in self.judging]
         return "failed" in states
 
+    @property
+    def unscored(self) -> list[str]:
+        """The tasks on which no run has had a return but 0, which is how many say "no reward"."""
+        scored = {run.task for run in self.runs if run.last_return or run.final_return}
+        return list(dict.fromkeys(run.task for run in self.runs if run.task not in scored))
+
     def by_condition(self) -> dict[tuple[str, str], list[RunStatus]]:
         """Return the runs of each task and condition."""
         groups: dict[tuple[str, str], list[RunStatus]] = {}

@@ -9,6 +9,10 @@ from orchestrator.experiments.sessions import CoordinatorSession, Lease, latest_
 from orchestrator.experiments.snapshot import Activity, Status
 from orchestrator.store.schemas import PostedStatus, State
 from orchestrator.system import live
+from pbrl.data.dataset import NO_SIMULATOR
+from pbrl.envs import family_of
+from pbrl.labellers import labeller_of
+from pbrl.queries.schedule import round_sizes
 
 
 def read_status(experiment: Experiment) -> Status:
@@ -31,6 +35,28 @@ def read_status(experiment: Experiment) -> Status:
         if if_running.state == "waiting":
             return replace(if_running, coordinated=False)
     return status
+
+
+def leading_metrics(experiment: Experiment) -> list[str]:
+    """Return the metrics that say best how a control experiment goes, logged so far or not."""
+    status, cells = read_status(experiment), experiment.spec.settings
+    silent = set(status.unscored)
+    fitted = {run.task for run in status.runs if run.labels}
+    returns, of_labels = [], []
+    for (task, _), settings in cells.items():
+        labeller = labeller_of(settings)
+        is_played = task != NO_SIMULATOR and settings.has_policy
+        is_known = family_of(task).is_built_in or labeller.needs_task_reward or task not in silent
+        if is_played and (is_known or task not in fitted):
+            offline = "return/eval" if settings.eval_every else "return/final"
+            returns.append(offline if settings.data else "return/per_stage")
+        if not (is_played and is_known):
+            of_labels += ["reward/recent_accuracy"] * (len(round_sizes(settings)) > 1)
+            of_labels += ["reward/held_out_accuracy"] * bool(
+                settings.data and settings.start.labels
+            )
+            of_labels += ["votes/krippendorff_alpha"] * (settings.votes_per_pair > 1)
+    return list(dict.fromkeys(of_labels + returns)) or ["labels/total"]
 
 
 def post(session: CoordinatorSession, status: Status) -> None:

@@ -11,10 +11,11 @@ from orchestrator.experiments.metrics import stored_points
 from orchestrator.experiments.status import read_status
 from orchestrator.labelling import sealed
 from orchestrator.labelling.rounds import pair_id, round_key
-from orchestrator.results import normalised, standings
+from orchestrator.results import normalised
 from orchestrator.results.comparison import Comparison
+from orchestrator.results.standings import Contest, Standing, read_contests
 from orchestrator.spec.plan import Run, Stage
-from orchestrator.store.layout import DRAWN
+from orchestrator.store.layout import DRAWN, EPISODES
 from pbrl.envs import has_reward
 from pbrl.feedback import agreement, feedback_of, votes
 from pbrl.feedback.votes import CHOICES
@@ -49,6 +50,8 @@ _VOTES = {
     "reply": str,
 }
 _LABELS = {**_RUN, **_PAIR, "label": float}
+_EPISODES = {**_RUN, "episode": str, "first_row": int, "rows": int}
+_EPISODES |= dict.fromkeys(("learned_return", "learned_reward", "true_return"), float)
 
 _POINT = [*_RUN, "step"]  # The columns that tell one point of a metric from the others.
 _SUCCESSES = ("success/train", "success/eval", "success/final")
@@ -178,11 +181,27 @@ class Results:
         return _table(parts, _LABELS)
 
     @cached_property
+    def contests(self) -> list[Contest]:
+        """The judging of each task, as far as it has been sealed."""
+        return read_contests(self.experiment, self.status)
+
+    @cached_property
     def standings(self) -> pd.DataFrame:
         """A row for each condition and step that has been judged, the strongest of a task first."""
-        rows = [row for each in standings.read(self.experiment, self.status) for row in each.rows]
-        types = standings.Standing.__annotations__
+        rows = [row for contest in self.contests for row in contest.rows]
+        types = Standing.__annotations__
         return pd.DataFrame(rows, columns=list(types)).astype(types)
+
+    @cached_property
+    def episodes(self) -> pd.DataFrame:
+        """For each finished offline run, a row for each episode of its set, the best first."""
+        ledger, stages_of = self.experiment.ledger, self.experiment.plan.stages_of
+        parts = (
+            vars(run) | ledger.table(done[-1].id, EPISODES)
+            for run, done in self.done.items()
+            if len(done) == len(stages_of[run.id]) and EPISODES in ledger.commit(done[-1].id).files
+        )
+        return _table(parts, _EPISODES)
 
     def _columns(self, **metrics: str) -> pd.DataFrame:
         """A row for each point at which any of the metrics was logged, with a column for each."""

@@ -13,6 +13,7 @@ import pandas as pd
 from orchestrator.spec.resolved import Spec
 from orchestrator.system.plugin_errors import explained
 from pbrl.compute.streams import Streams
+from pbrl.envs import FAMILIES
 from pbrl.labellers import labeller_of
 from pbrl.settings import Settings
 from pbrl.settings.keys import flatten
@@ -25,10 +26,16 @@ _GROUP = ["task", "condition"]
 _RUN = [*_GROUP, "replicate", "seed"]
 
 
-def same_episodes(ours: Settings, theirs: Settings) -> bool:
-    """Whether returns can be compared: episodes are as long, and tasks have the same arguments."""
-    same_task = ours.arguments("task") == theirs.arguments("task")
-    return same_task and ours.time_limit() == theirs.time_limit()
+def same_episodes(task: str, ours: Settings, theirs: Settings) -> bool:
+    """Whether returns can be compared: episodes are as long, and tasks have the same arguments.
+
+    Without `episode_steps` the task's own limit holds, and only ours are known to have no long one.
+    """
+    arguments = ours.arguments("task")
+    is_ours = any(each.has(task) and each.is_built_in for each in FAMILIES.values())
+    may_be_long = not is_ours or "time_limit" in arguments
+    same_limit = ours.time_limit(may_be_long) == theirs.time_limit(may_be_long)
+    return same_limit and arguments == theirs.arguments("task")
 
 
 def nearest(spec: Spec, task: str, condition: str, suits: Callable[[Settings], bool]) -> str | None:
@@ -40,7 +47,7 @@ def nearest(spec: Spec, task: str, condition: str, suits: Callable[[Settings], b
     differences = {
         name: _count_differences(flatten(ours), flatten(theirs))
         for name, theirs in spec.on(task).items()
-        if suits(theirs) and same_episodes(ours, theirs)
+        if suits(theirs) and same_episodes(task, ours, theirs)
     }
     return min(differences, key=differences.__getitem__, default=None)
 

@@ -11,7 +11,7 @@ from orchestrator.errors import Damaged
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.snapshot import Status
 from orchestrator.spec.judging import entrants_of
-from orchestrator.spec.plan import Stage
+from orchestrator.spec.plan import JUDGING, Stage
 from orchestrator.store.layout import LABELS, MATCHES
 from orchestrator.system.terminal import table
 from pbrl.feedback.strengths import Strengths
@@ -34,6 +34,7 @@ class Contest:
     def __init__(self, experiment: Experiment, labels: Sequence[Stage]) -> None:
         plan, read = experiment.plan, experiment.ledger.table
         self.task = experiment.run_of(labels[0]).task
+        self.experiment = f"/{labels[0].id}".rpartition(f"/{JUDGING}")[0][1:]  # In a comparison.
         self.judge = experiment.settings_of(labels[0]).labeller
         plays = [plan.stages[label.parents[0]] for label in labels]
         owners = [entrants_of(plan, play) for play in plays]
@@ -53,7 +54,7 @@ class Contest:
         return [Standing(self.task, *self.entrants[n], *self.strengths.of(n)) for n in order]
 
 
-def read(experiment: Experiment, status: Status) -> list[Contest]:
+def read_contests(experiment: Experiment, status: Status) -> list[Contest]:
     """One for each task that has been judged. Experiments that are compared each have their own."""
     sealed: dict[str, list[Stage]] = {}
     for name in (each["stage"] for each in status.judging if each["state"] == "done"):
@@ -64,7 +65,7 @@ def read(experiment: Experiment, status: Status) -> list[Contest]:
 def tell(console: Console, experiment: Experiment, status: Status) -> None:
     """Print them as a table, if there are any."""
     try:
-        found = [row for contest in read(experiment, status) for row in contest.rows]
+        found = [row for contest in read_contests(experiment, status) for row in contest.rows]
     except Damaged as error:
         console.print(f"warning: {error}")
         return

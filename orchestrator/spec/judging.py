@@ -96,7 +96,7 @@ def _problems(task: str, conditions: dict[str, Settings]) -> Iterator[str]:
         yield "judging.pairs: policies cannot be played without a simulator; name one in tasks"
     ours = flatten(settings)
     for name, other in conditions.items():
-        if other.agent == "none":
+        if not other.has_policy:
             yield f"judging.pairs: with agent: none, {name} has no policy to judge; leave it out"
         theirs = flatten(other)
         for key in ours | theirs:

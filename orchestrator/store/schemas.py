@@ -216,6 +216,8 @@ class RunSummary(Summary):
     last_return: float | None = None  # Of the latest whole training episode.
     final_return: float | None = None  # Only the run's last stage has one.
     final_success: float | None = None  # The same, and only if the task reports success.
+    accuracy: float | None = None  # Of the reward model, on the latest labels that were new to it.
+    agreement: float | None = None  # Krippendorff's alpha of the votes that it has just fitted.
     alarms: Mapping[str, str] = field(default_factory=dict)  # Signs of a wrong reward, by name.
 
 
@@ -232,8 +234,8 @@ class LearningSummary(RunSummary):
 class RewardSummary(RunSummary):
     """Of a propose or a reward stage."""
 
-    # The accuracy on the round's labels before training on them, and how many were not ties.
-    new_pairs: tuple[float, int] | None = None
+    # How the round's labels were predicted before training on them: see `alarms.Predicted`.
+    new_pairs: Sequence[float] | None = None
 
 
 @dataclass(frozen=True)
@@ -318,6 +320,8 @@ class RunStatus(NamedTuple):
     code_versions: Sequence[str] = ()  # Of the user's code that has made it, in order of use.
     final_success: float | None = None  # From 0 to 1, and only if the task reports success.
     device: str | None = None  # "cpu" or "cuda": where its latest policy was trained.
+    accuracy: float | None = None  # These two are as in `RunSummary`, and need no reward.
+    agreement: float | None = None
 
     @property
     def id(self) -> str:

@@ -21,6 +21,7 @@ class Difficulty(Enum):
     TYPICAL = auto()
     HARD = auto()
     TOSS_UP = auto()
+    INFORMATIVE = auto()  # Hard, and close to toss-ups for a learner that has a posterior.
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ QUERIES = {
     "uniform": QueryKind("pbrl.queries.uncertainty:uniform", Difficulty.TYPICAL),
     "disagreement": QueryKind("pbrl.queries.uncertainty:disagreement"),
     "entropy": QueryKind("pbrl.queries.uncertainty:entropy", Difficulty.TOSS_UP, True),
-    "information": QueryKind("pbrl.queries.uncertainty:information", Difficulty.TOSS_UP),
+    "information": QueryKind("pbrl.queries.uncertainty:information", Difficulty.INFORMATIVE),
     "k-centre": QueryKind("pbrl.queries.coverage:k_centre", Difficulty.TYPICAL),
     "k-centre-disagreement": QueryKind("pbrl.queries.coverage:k_centre_disagreement"),
     "k-centre-entropy": QueryKind(

@@ -120,7 +120,9 @@ class RewardModel:
         return torch.cat(found, 1)
 
     @torch.no_grad()
-    def of_segments(self, observation: np.ndarray, action: np.ndarray) -> Tensor:
+    def of_segments(
+        self, observation: np.ndarray, action: np.ndarray, method: str = "predict"
+    ) -> Tensor:
         """From (..., length, size) to (members, ..., length)."""
         length = action.shape[-2]
         flat = (
@@ -128,7 +130,9 @@ class RewardModel:
         )
         blocks = zip(*(each.split(-(-_BLOCK // length)) for each in flat), strict=True)
         inputs = (segment_inputs(seen, done, self.history) for seen, done in blocks)
-        found = [self.rewards(*(each.flatten(0, 1) for each in block)) for block in inputs]
+        found = [
+            self.rewards(*(each.flatten(0, 1) for each in block), method=method) for block in inputs
+        ]
         return torch.cat(found, 1).view(-1, *action.shape[:-1])
 
     def accuracy(self, data: LabelledPairs) -> float | None:

@@ -299,6 +299,7 @@ class Settings:
             feedback="preference",
             instructions=told,
             rounds=replace(self.rounds, schedule=(pairs,), segment_steps=length),
+            rollout=replace(self.rollout, workers=0),
             judging=JudgingSettings(),
             args=args,
             earlier=None,

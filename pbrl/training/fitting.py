@@ -1,12 +1,15 @@
 """Around a fit of the reward: whether there is one, the labels that it gets, and its accuracy."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from pbrl.data.pairs import LabelledPairs
 from pbrl.errors import PbrlError
 from pbrl.feedback import feedback_of
-from pbrl.feedback.preferences import TIE
+from pbrl.feedback.preferences import TIE, return_gaps, win_probability
 from pbrl.labellers import labeller_of
+from pbrl.plugins import metrics
 from pbrl.plugins.part import globals_kept
 from pbrl.queries import query_of, schedule
 from pbrl.rewards import alarms
@@ -14,6 +17,10 @@ from pbrl.rewards.base import Labels
 from pbrl.rewards.model import RewardModel
 from pbrl.training.asking import oracle_labels
 from pbrl.training.run import Accuracy, Run
+
+_RECENT_LABELS = 40  # One small round's accuracy says little.
+_HELD_OUT = 5  # One in so many questions.
+_BELIEFS = "predict_for_queries"
 
 
 def why_not_fit(run: Run, labels: LabelledPairs, number: int) -> str | None:
@@ -55,7 +62,30 @@ def accuracy_on_new_labels(run: Run, labels: LabelledPairs, number: int) -> Accu
     # Until some label has ordered two segments, the model has nothing to predict by.
     if not (run.reward_model and feedback_of(run.settings).tells_apart(labels.label[~is_new])):
         return None
-    return _log_accuracy(run, "reward/new_pair_accuracy", run.reward_model, labels[is_new])
+    model, new = run.reward_model, labels[is_new]
+    found = _log_accuracy(run, "reward/new_pair_accuracy", model, new)
+    if not (found and model.has(_BELIEFS) and feedback_of(run.settings).is_comparison):
+        return found
+    with globals_kept():
+        scores = model.of_segments(new.pairs.observation, new.pairs.action, _BELIEFS)
+    leans = win_probability(return_gaps(scores.sum(-1).double().cpu().numpy())).mean(0) - TIE
+    gains = leans * np.sign(new.label - TIE)
+    return found._replace(winnings=float(gains.sum()), variance=float(gains @ gains))
+
+
+def try_held_out(run: Run, labels: LabelledPairs) -> Iterator[None]:
+    """Offline, labels that came with the data are never new. So a copy is fitted without some."""
+    if run.has_fitted or not (run.settings.data and run.learner and 0 in labels.round):
+        return
+    numbers: dict[frozenset[bytes], int] = {}  # Several answers to one question stay together.
+    asked = (frozenset(side.tobytes() for side in sides) for sides in labels.pairs.observation)
+    questions = [numbers.setdefault(each, len(numbers)) for each in asked]
+    is_held = run.streams.numpy("held out").permutation(len(numbers))[questions] % _HELD_OUT == 1
+    if is_held.any() and feedback_of(run.settings).tells_apart(labels.label[~is_held]):
+        with globals_kept(), metrics.paused():
+            trial = run.learner.copy(to_train=True)
+            yield from trial.learn("fit", as_tensors(run, labels[~is_held], trial.history))
+            _log_accuracy(run, "reward/held_out_accuracy", trial, labels[is_held])
 
 
 def log_fit(run: Run, learner: RewardModel, labels: LabelledPairs) -> None:
@@ -69,8 +99,13 @@ def record(run: Run, labels: LabelledPairs, on_new_labels: Accuracy | None) -> N
     """Count the round as fitted, and warn if new labels have been predicted at chance."""
     run.logger.log("labels/total", len(labels))
     run.accuracies.append(on_new_labels)
-    latest_first = filter(None, reversed(run.accuracies))
-    run.set_alarm("chance", alarms.near_chance(latest_first, query_of(run.settings).difficulty))
+    rounds = list(filter(None, reversed(run.accuracies)))
+    if rounds:
+        run.logger.log("reward/recent_accuracy", alarms.pooled(rounds, _RECENT_LABELS).accuracy)
+    if (lead := alarms.pooled(rounds).lead) is not None:
+        run.logger.log("reward/lead_over_chance", lead)
+    ties = int((labels.label[labels.round > 0] == TIE).sum())
+    run.set_alarm("chance", alarms.near_chance(rounds, query_of(run.settings).difficulty, ties))
 
 
 def _why_no_reward(run: Run, labels: LabelledPairs) -> str | None:
@@ -83,10 +118,12 @@ def _why_no_reward(run: Run, labels: LabelledPairs) -> str | None:
     return None
 
 
-def _log_accuracy(run: Run, key: str, model: RewardModel, labels: LabelledPairs) -> Accuracy | None:
+def _log_accuracy(
+    run: Run, key: str, model: RewardModel, labels: LabelledPairs
+) -> alarms.Predicted | None:
     with globals_kept():
         accuracy = model.accuracy(labels)
     if accuracy is None:  # They order no segments.
         return None
     run.logger.log(key, accuracy)
-    return accuracy, int((labels.label != TIE).sum())
+    return alarms.Predicted(accuracy, int((labels.label != TIE).sum()))

@@ -1,6 +1,6 @@
 """The state of one run: all that the steps of `pbrl/loop.py` read and change."""
 
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,7 +32,7 @@ if TYPE_CHECKING:  # A process that only labels never loads torch.
 _Result = TypeVar("_Result")
 
 Working = Generator[None, None, _Result]  # It yields whenever it has made progress.
-Accuracy = tuple[float, int]  # The share of labels predicted, and how many were not ties.
+Accuracy = Sequence[float]  # An `alarms.Predicted`, or as much of one as was stored.
 
 
 class Shape(NamedTuple):

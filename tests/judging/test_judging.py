@@ -92,7 +92,7 @@ def matches_of(pushes, length, count):
     """Between policies that always push alike, in episodes of up to 20 steps."""
     settings, rollout = Settings(action_repeat=1, episode_steps=20), Rollout()
     rollout.begin(LEDGE, settings, Streams(0, "test"), 0)
-    policies = [SimpleNamespace(act=lambda *_, push=push: np.float32([push])) for push in pushes]
+    policies = [SimpleNamespace(act=lambda *_, push=push: np.float32([[push]])) for push in pushes]
     sides = [partial(rollout.play, each) for each in policies]
     for number in range(count):
         pair, scenes = play_match(LEDGE, sides, [0, 1], length, np.random.default_rng(number))

@@ -62,12 +62,23 @@ def test_misleading_teachers_raise_the_warnings_everywhere_and_a_sound_one_none(
         ([(0.56, 200)], "disagreement", False),
         ([(0.55, 200)], "disagreement", True),
         ([(0.5, 1000)], "entropy", False),
+        ([(0.5, 100)], "information", False),  # A learner without a posterior stakes nothing.
+        ([(0.5, 200)], "information", True),
+        ([(0.5, 79, 0, 4)], "information", False),
+        ([(0.7, 40, 1.6, 2), (0.7, 40, 1.6, 2)], "information", True),
+        ([(0.5, 40, 1.7, 2), (0.5, 40, 1.7, 2)], "information", False),
         ([(0.8, 10), (0.5, 100)], "uniform", True),
         ([(0.65, 400), (0.1, 400)], "uniform", False),
     ],
 )
 def test_accuracy_is_pooled_over_the_latest_rounds(rounds, query, warns):
     assert bool(alarms.near_chance(rounds, QUERIES[query].difficulty)) == warns
+
+
+def test_ties_put_off_the_warning_of_informative_pairs():
+    rounds, difficulty = [(0.5, 150, 0, 4)], QUERIES["information"].difficulty
+    assert alarms.near_chance(rounds, difficulty, ties=70)
+    assert not alarms.near_chance(rounds, difficulty, ties=71)
 
 
 def test_only_a_clear_fall_under_a_clear_climb_is_gaming():

@@ -45,7 +45,8 @@ def write_scenes(context: StageContext, rows: Transitions, pairs: Pairs) -> None
 
 def _source(context: StageContext) -> Source:
     """What the run's clips come from: its task, unless its data have videos or name another."""
-    return (context.settings.data and stored.shown_by(context.read_copy)) or context.task
+    is_of_data = context.settings.data and not context.stage.is_judging
+    return (is_of_data and stored.shown_by(context.read_copy)) or context.task
 
 
 def _join(context: StageContext, proposals: Sequence[Stage]) -> Iterator[None]:

@@ -28,6 +28,7 @@ from pbrl.compute.tensors import digest
 from pbrl.data.effects import Effects
 from pbrl.data.transitions import Transitions
 from pbrl.envs import family_of
+from pbrl.feedback import feedback_of
 from pbrl.labellers import labeller_of
 from pbrl.queries.schedule import keeps_policy
 from pbrl.settings.declaring import LEARNING
@@ -73,16 +74,21 @@ def propose(context: StageContext) -> Working[RewardSummary]:
 
 def reward(context: StageContext) -> Working[RewardSummary]:
     """Take the run's share of a round's labels, and fit."""
-    run, number = StoredRun(context), context.stage.round
+    run, number, agreement = StoredRun(context), context.stage.round, None
     if number:
-        chosen = take_labels(run, _answered(context), number)
+        chosen = take_labels(run, answered := _answered(context), number)
+        if answered.counted:
+            agreement = feedback_of(run.settings).agreement(answered.counted)["krippendorff_alpha"]
         context.write_table(DRAWN, {"pair": chosen, "label": run.rounds[-1].label})
     yield from loop.fit_reward(run, number)
     if run.learner and (effects := run.learner.effects()):
         _write_effects(context, run, effects)
+    latest = run.logger.latest
     return RewardSummary(
         digest=_save_learner(context, run, keep_model=True),
         labels=sum(map(len, run.labels())),
+        accuracy=latest.get("reward/recent_accuracy", latest.get("reward/held_out_accuracy")),
+        agreement=agreement,
         new_pairs=run.accuracies[-1],
         alarms=run.alarms,
     )
@@ -106,7 +112,7 @@ def policy(context: StageContext) -> Working[LearningSummary]:
     return replace(
         before,
         digest=_save_agent(context, run),
-        last_return=latest.get("return/true", before.last_return),
+        last_return=latest.get("return/eval" if run.dataset else "return/true", before.last_return),
         final_return=latest.get("return/final"),
         final_success=latest.get("success/final"),
         alarms=run.alarms,

@@ -173,7 +173,7 @@ def render_section(part: Part, study: Study, note: str = "") -> Section:
     section.files[f"{part.name}.csv"] = _csv(table)
     if not study.follows_paper:
         table = table.drop(columns="paper", errors="ignore")
-    section.full = tables.in_full(part, table, study)
+    section.full = tables.in_full(part, part.excerpt(table) if part.excerpt else table, study)
     section.files[f"{part.name}.tex"] = section.full.latex().encode()
     if part.mean:
         section.compact = tables.compactly(part, content, study)

@@ -236,7 +236,7 @@ class Study:
 
         def alike(ours: str, theirs: str) -> bool:
             tasks = cells[ours].keys() & cells[theirs].keys()
-            return all(normalised.same_episodes(cells[ours][k], cells[theirs][k]) for k in tasks)
+            return all(normalised.same_episodes(k, cells[ours][k], cells[theirs][k]) for k in tasks)
 
         for values, members in axes.levels(self.positions):
             level = self.words(values)

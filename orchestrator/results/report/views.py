@@ -41,6 +41,7 @@ class Part:
     decimals: int = 2  # To which it is rounded for reading. Its CSV file is not rounded.
     mean: str = ""  # The column that `standard_error` is of. It also gets a compact table.
     interval: str = ""  # The column that `low` and `high` are of.
+    excerpt: Callable[[pd.DataFrame], pd.DataFrame] | None = None  # If only its CSV file has all.
 
 
 @dataclass(frozen=True)

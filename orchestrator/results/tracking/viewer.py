@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from orchestrator.errors import BadInput, PbrlError
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.sessions import latest_session
+from orchestrator.experiments.status import leading_metrics
 from orchestrator.results.tracking import location, tracker
 from orchestrator.spec.kinds import kind_of
 from orchestrator.store.base import Store
@@ -134,7 +135,7 @@ def _curves(experiment: Experiment) -> list[str]:
     """The parents' metrics that the link shows first. They need not have been logged yet."""
     if not kind_of(experiment.spec).has_policies:
         return ["bandit/suboptimality_mean"]
-    return ["return/per_stage_mean"]
+    return [f"{key}_mean" for key in leading_metrics(experiment)]
 
 
 def _saved_view(runs: str, metrics: Sequence[str]) -> str:

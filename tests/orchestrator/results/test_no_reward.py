@@ -48,9 +48,9 @@ def unpaid(tmp_path_factory):
 
 def test_the_terminal_has_no_return(unpaid, pbrl):
     status, store = read_status(unpaid), ("--store", str(unpaid.store.root))
-    assert [row.split()[3] for row in lines(display.overview(status))[2:5]] == ["-"] * 3
-    coin, _, silent = (row.split()[5:] for row in lines(display.results(status))[1:])
-    assert coin == ["-", "-", f"{status.runs[0].final_success:.0%}"] and silent == ["-"] * 3
+    assert "return" not in lines(display.overview(status))[1] + lines(display.results(status))[0]
+    coin, _, silent = (row.split()[5] for row in lines(display.results(status))[1:])
+    assert (coin, silent) == (f"{status.runs[0].final_success:.0%}", "-")
     (listed,) = json.loads(pbrl("list", *store, "--json")[1])["experiments"]
     assert listed["results"] == [] and listed["runs_done"] == 3
     assert "return" not in pbrl("logs", "tiny", *store)[1]

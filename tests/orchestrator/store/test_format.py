@@ -127,7 +127,7 @@ def test_the_records_within_records_have_their_keys(experiment):
     assert keys(status["runs"][0]) == (
         "task condition seed replicate state phase step steps labels last_return final_return "
         "digest seconds_left votes_missing blocked error warnings code_versions final_success "
-        "device"
+        "device accuracy agreement"
     )
 
 

@@ -6,17 +6,16 @@ from matplotlib.axes import Axes
 
 from orchestrator.errors import BadInput
 from orchestrator.results import effects
+from orchestrator.results.export.models import policy_stages
 from orchestrator.results.report import views
 from orchestrator.results.report.control.study import ControlStudy
-from orchestrator.results.report.figures import Plot, is_narrow
+from orchestrator.results.report.figures import MOST_SHOWN, Plot, is_narrow
 from orchestrator.results.report.study import Coverage, NoData
-from orchestrator.spec.plan import Run
-from orchestrator.store import tables
+from orchestrator.spec.plan import Run, Stage
 from orchestrator.store.layout import REPLAY
 from orchestrator.system.plugin_errors import explained
 from pbrl.data.transitions import Transitions
 from pbrl.envs.clips import episode_scene, stills
-from pbrl.settings.declaring import LEARNING
 
 # The captions in page.html state the first three.
 _SECONDS_APART = 0.1
@@ -28,38 +27,74 @@ _PIXELS = 160
 
 def film_strips(study: ControlStudy) -> Plot:
     """Figure 2: a strip of frames from the median run of each task and condition."""
-    if not study.finished_runs:
-        raise NoData("no run has finished")
     stored = {label: name for name, label in study.labels.items()}
-    rows, frames = [], {}
-    for (task, name), runs in list(study.finished_runs.items())[:MOST_STRIPS]:
+    plan, rows, frames = study.results.experiment.plan, [], {}
+    online = [
+        (k, runs) for k, runs in study.finished_runs.items() if not study.spec.settings[k].data
+    ]
+    for (task, name), runs in online[:MOST_STRIPS]:
         median = runs.sort_values(["final_return", "final_success"]).iloc[(len(runs) - 1) // 2]
         title = f"{study.title(task, name, ', ')}, seed {median.seed}"
         title += f": final return {median.final_return:,.0f}" * pd.notna(median.final_return)
         run = Run(task, stored[name], int(median.seed), int(median.replicate))
-        frames[title] = _last_frames(study, run)
+        frames[title] = _frames(study, run, plan.stages_of[run.id][-1])
         rows.append(dict(median[["task", "condition", "replicate", "seed", "final_return"]]))
+    if not rows:
+        raise NoData("no run has finished")
+    return _strips(pd.DataFrame(rows), frames, narrow=slice(_FRAMES // 2, None))
+
+
+def round_strips(study: ControlStudy) -> Plot:
+    """A strip for each round, from the furthest run of each task without a return and condition."""
+    experiment, furthest = study.results.experiment, dict[tuple[str, str], Run]()
+    for run, done in study.results.done.items():
+        is_shown = run.task in study.unscored and run.condition in study.labels
+        if is_shown and done and not experiment.spec.of(run).data:
+            key = run.task, study.labels[run.condition]
+            if len(done) > len(study.results.done[furthest.setdefault(key, run)]):
+                furthest[key] = run
+    runs, rows, frames = list(furthest.items())[: MOST_SHOWN // 2], [], {}
+    for key, run in runs:
+        kept = list(policy_stages(experiment, study.results.done[run]).values())
+        places = np.linspace(0, len(kept) - 1, min(len(kept), MOST_SHOWN // len(runs)))
+        for stage in (kept[round(place)] for place in places):
+            when = f"after round {stage.round}" if stage.round else "before any label"
+            title = f"{study.title(*key, ', ')}, seed {run.seed}: {when}, step {stage.end:,}"
+            frames[title] = _frames(study, run, stage, whole=True)
+            rows.append(vars(run) | {"condition": key[1], "round": stage.round, "step": stage.end})
+    if not rows:
+        raise NoData("no run has played an episode")
+    return _strips(pd.DataFrame(rows), frames, narrow=slice(1, None, 2))
+
+
+def _strips(rows: pd.DataFrame, frames: dict[str, list[np.ndarray]], narrow: slice) -> Plot:
+    """`frames` is by title. A figure of one column has only the `narrow` part of a full strip."""
 
     def draw(axes: Axes, row: pd.DataFrame) -> None:
-        count = _FRAMES // 2 if is_narrow(axes) else _FRAMES
-        axes.imshow(np.hstack(frames[row.panel.iloc[0]][-count:]), interpolation="none")
+        shown = frames[row.panel.iloc[0]]
+        if is_narrow(axes) and len(shown) > _FRAMES // 2:
+            shown = shown[narrow]
+        axes.imshow(np.hstack(shown), interpolation="none")
         axes.set_axis_off()
 
-    return Plot(pd.DataFrame(rows).assign(panel=list(frames)), draw, columns=(1, 1), inches=0.9)
+    return Plot(rows.assign(panel=list(frames)), draw, columns=(1, 1), inches=0.9)
 
 
-def _last_frames(study: ControlStudy, run: Run) -> list[np.ndarray]:
-    """Images, (height, width, 3), of the end of the last full episode in the run's last stage."""
+def _frames(
+    study: ControlStudy, run: Run, stage: Stage, *, whole: bool = False
+) -> list[np.ndarray]:
+    """Images, (height, width, 3), of a stage's last full episode: of its end, or of the `whole`."""
     experiment = study.results.experiment
-    last = next(s for s in reversed(experiment.plan.stages_of[run.id]) if s.kind in LEARNING)
-    rows = Transitions(**tables.decode(experiment.ledger.read(last.id, REPLAY), run.task))
+    rows = Transitions(**experiment.ledger.table(stage.id, REPLAY, run.task))
     ended = rows.episode[rows.terminal | rows.truncated]
     episode = ended[-1] if len(ended) else rows.episode[-1]
-    scene = episode_scene(run.task, rows[rows.episode == episode])
-    settings = experiment.spec.of(run)
+    scene, apart = episode_scene(run.task, rows[rows.episode == episode]), _SECONDS_APART
+    if whole:
+        stride = max(1, (int(scene.shown.sum()) - 1) // (_FRAMES - 1))
+        scene, apart = scene.showing(slice(None, None, -stride)), 0
     try:
         with explained(run.task):
-            return stills(run.task, settings, _PIXELS, scene, _FRAMES, _SECONDS_APART)
+            return stills(run.task, experiment.spec.of(run), _PIXELS, scene, _FRAMES, apart)
     except BadInput as error:
         raise NoData(f"it cannot be drawn ({error})") from None
 

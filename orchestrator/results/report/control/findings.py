@@ -15,6 +15,7 @@ import pandas as pd
 from orchestrator.results.comparison import Comparison
 from orchestrator.results.normalised import nearest
 from orchestrator.results.report import inference
+from orchestrator.results.report.control import without_reward
 from orchestrator.results.report.control.results import MEASURES
 from orchestrator.results.report.control.study import FINAL_SUCCESS, RETURN, ControlStudy
 from orchestrator.results.report.views import Finding
@@ -36,7 +37,10 @@ class Gap(NamedTuple):
 
 def findings(study: ControlStudy) -> Iterator[Finding]:
     """Rank the conditions, and set each labeller's labels and policies beside the oracle's."""
-    return chain(of_results(study), of_labels(study))
+    judged, scored = without_reward.of_judging(study), of_results(study) if study.is_played else ()
+    if study.unscored:
+        return chain(judged, without_reward.of_predictions(study), scored, of_labels(study))
+    return chain(scored, judged, of_labels(study))
 
 
 def of_results(study: ControlStudy) -> Iterator[Finding]:
@@ -78,7 +82,8 @@ class _Outcome:
     def __init__(self, study: ControlStudy, task: str, rivals: str) -> None:
         self._study, self._task, self._metric = study, task, study.scored_metrics[task]
         self.heading = ", ".join(filter(None, [task, rivals]))
-        self.planned = [name for name in study.rivals[rivals] if study.planned[task, name]]
+        planned = (name for name in study.rivals[rivals] if study.planned[task, name])
+        self.planned = [name for name in planned if study.spec.settings[task, name].has_policy]
         finals = study.finals(self._metric)
         self._values = {k: finals[task, k] for k in self.planned if (task, k) in finals}
         self._copies = study.copies(task, self.planned)
@@ -111,6 +116,8 @@ class _Outcome:
         lacking = [name for name in self.planned if (self._task, name) not in study.finished_runs]
         if len(self._values) + len(lacking) < len(self.planned):
             yield "The task has no reward, so there is no return to report."
+            if not study.results.status.judging:
+                yield "To compare its policies, set judging.pairs and run it again with --extend."
         for name, original in self._copies.items():
             yield (
                 f"The runs of {method(name)} are identical to those of {method(original)}, "
@@ -211,7 +218,8 @@ def error_bars(study: ControlStudy) -> str:
             " Runs of two experiments that share their first stages, as a fork and its parent do, "
             "are not independent of each other, and are compared in pairs."
         )
-    return f"Standard errors, intervals and tests are over {over}"
+    judged = " Those of the judging are over its pairs, for these seeds." * bool(study.contests)
+    return f"Standard errors, intervals and tests are over {over}{judged}"
 
 
 def compare_with_oracle(study: ControlStudy, task: str, condition: str) -> str:

@@ -10,6 +10,9 @@ from orchestrator.errors import BadInput
 from orchestrator.results import effects, normalised
 from orchestrator.results.frames import Results
 from orchestrator.results.report.study import RUN, Groups, NoData, Options, Study
+from orchestrator.results.standings import Contest
+from pbrl.data.dataset import NO_SIMULATOR
+from pbrl.envs import family_of
 from pbrl.feedback.votes import CHOICES
 from pbrl.labellers import labeller_of
 from pbrl.queries.schedule import round_steps
@@ -17,6 +20,7 @@ from pbrl.queries.schedule import round_steps
 NO_REWARD = "the task has no reward"
 RETURN, NORMALISED = "return/true", "return/normalised"  # Of training episodes.
 FINAL_RETURN, FINAL_SUCCESS = "return/final", "success/final"
+ACCURACY, AGREEMENT = "reward/recent_accuracy", "votes/krippendorff_alpha"
 
 
 class ControlStudy(Study):
@@ -30,7 +34,27 @@ class ControlStudy(Study):
             labeller_of(each).gives_votes and (each.votes_per_pair > 1 or has_oracle)
             for each in conditions
         )
-        self.has_no_reward = {r.final_return for r in self.runs if r.state == "done"} == {None}
+        self.is_offline = all(each.data for each in conditions)
+        self.is_played = any(
+            task != NO_SIMULATOR and each.has_policy
+            for (task, _), each in self.spec.settings.items()
+        )
+        if any(each.data for each in conditions):
+            self.step_label = "Updates" if self.is_offline else "Environment steps, or updates"
+        points = results.metrics
+        learned = set(points.task[points.metric == "return/learned"])
+        has_played = learned | {run.task for run in self.runs if run.state == "done"}
+        # Those that have shown no return, by now when they would have. Our own all have a reward.
+        self.unscored = [
+            task
+            for task in results.status.unscored
+            if task == NO_SIMULATOR
+            or not self.is_played
+            or (task in has_played and not family_of(task).is_built_in)
+        ]
+        self.has_no_reward = bool(self.unscored) and all(
+            run.last_return is None and run.final_return is None for run in self.runs
+        )
         self._floors: dict[tuple[str, str], float] = {}  # What a random policy earns.
 
     def _standard_points(self) -> pd.DataFrame:
@@ -48,6 +72,8 @@ class ControlStudy(Study):
             FINAL_RETURN: (done, "final_return"),
             FINAL_SUCCESS: (done, "final_success"),
         }
+        for metric in (ACCURACY, AGREEMENT):
+            sources[metric] = results.metrics[results.metrics.metric == metric], "value"
         return pd.concat(
             rows[[*RUN, "step"]].assign(metric=metric, value=rows[column])
             for metric, (rows, column) in sources.items()
@@ -66,6 +92,17 @@ class ControlStudy(Study):
     def finished_runs(self) -> Groups:
         """The runs that are done. On a task without a reward, they have no final return."""
         return self.grouped(self.results.runs[self.results.runs.state == "done"])
+
+    @cached_property
+    def contests(self) -> list[Contest]:
+        """The judging of each task, if any of the chosen conditions has taken part."""
+        every = self.results.contests
+        return [each for each in every if any(k.condition in self.labels for k in each.entrants)]
+
+    @cached_property
+    def rankings(self) -> Groups:
+        """The episodes of a data set, as each finished run ranks them."""
+        return self.grouped(self.results.episodes)
 
     @cached_property
     def scored_metrics(self) -> dict[str, str]:
