@@ -1,4 +1,4 @@
-"""The Bayesian learner alone: its time against its inputs, and its accuracy on people's labels.
+"""The Bayesian learner's time against its inputs, or both learners' accuracy on people's labels.
 
 python -m benchmarks.learner [FOLDER ...]
 
@@ -14,74 +14,64 @@ from pathlib import Path
 from typing import NoReturn
 
 import numpy as np
-import pandas as pd
 import torch
 from scipy.special import log_expit
 
+from orchestrator.results.export import offline_fit
+from pbrl.compute.streams import Streams
 from pbrl.data.pairs import LabelledPairs, Pairs
 from pbrl.rewards.base import Labels, LearnerSetup
 from pbrl.rewards.bayesian.learner import BayesianLearner
 from pbrl.settings.keys import unflatten
 
-FOLDS = 5
+LEARNERS = {
+    "bayesian": [],
+    "ensemble": ["reward={learner: ensemble, width: 64, depth: 2, standardise: true}"],
+}
 
 
 def _no_replay() -> NoReturn:
     raise RuntimeError("these labels come without a replay")
 
 
-def fitted(pairs: Pairs, labels: np.ndarray) -> BayesianLearner:
-    """Under its default settings."""
-    *_, length, size = pairs.observation.shape
-    settings = unflatten({"action_repeat": 1, "rounds.segment_steps": length})
-    cpu = torch.device("cpu")
-    learner = BayesianLearner(
-        LearnerSetup(size, pairs.action.shape[-1], "preference", cpu, settings)
-    )
-    data = LabelledPairs(pairs, labels, np.ones(len(pairs), int))
-    deque(learner.fit(Labels.of(data, cpu, recent=_no_replay)), maxlen=0)
-    return learner
-
-
 def seconds_to_fit(inputs: int) -> float:
     """Of 100 labels on segments of 25 agent steps."""
     rows = np.random.default_rng(0).standard_normal((100, 2, 25, inputs), np.float32).cumsum(2)
     pairs = Pairs(np.zeros((100, 2), int), rows[..., 1:], rows[..., :1], rows[..., 1])
+    labels = (np.diff(pairs.true_returns)[:, 0] < 0).astype(float)
+    data = LabelledPairs(pairs, labels, np.ones(len(pairs), int))
+    settings, cpu = unflatten({"action_repeat": 1, "rounds.segment_steps": 25}), torch.device("cpu")
     start = time.process_time()
-    fitted(pairs, (np.diff(pairs.true_returns)[:, 0] < 0).astype(float))
+    learner = BayesianLearner(LearnerSetup(inputs - 1, 1, "preference", cpu, settings))
+    deque(learner.fit(Labels.of(data, cpu, recent=_no_replay)), maxlen=0)
     return time.process_time() - start
 
 
-def held_out(folder: Path) -> tuple[float, float]:
+def held_out(folder: Path, changes: list[str]) -> str:
     """The accuracy on the pairs that are not ties, and minus the mean log likelihood of all."""
-    episodes = pd.read_parquet(folder / "episodes.parquet")
-    table = pd.read_csv(folder / "labels.csv")
-    labels = table.choice.map({"left": 1.0, "right": 0.0, "equal": 0.5}).to_numpy()
-    starts = table[["left_start", "right_start"]].to_numpy()
-    rows = starts[..., None] + np.arange(table.length[0])
-    inputs = [
-        np.stack(list(episodes[name]), dtype=np.float32) for name in ("observation", "action")
-    ]
-    pairs = Pairs(starts, inputs[0][rows], inputs[1][rows], np.zeros(rows.shape))
-
-    logits, folds = np.zeros(len(labels)), np.arange(len(labels)) % FOLDS
-    for is_held in (folds == fold for fold in range(FOLDS)):
-        learner = fitted(pairs[~is_held], labels[~is_held])
-        scores = learner.predict_for_queries(*map(torch.tensor, inputs)).mean(0).numpy()
-        logits[is_held] = scores[rows[is_held]].sum(-1) @ [1, -1]
-    accuracy = ((logits > 0) == (labels > 0.5))[labels != 0.5].mean()
-    return accuracy, -(labels * log_expit(logits) + (1 - labels) * log_expit(-logits)).mean()
+    problem = offline_fit.read(folder / "episodes.parquet", folder / "labels.csv", changes)
+    assert problem.episodes
+    rows, steps = problem.episodes.dataset.rows, np.arange(problem.steps.shape[2])
+    found = []
+    for model, unseen in offline_fit.trials(problem, Streams(0, "offline")):
+        scores = model.of_rows(rows, beliefs=True).mean(0).numpy()
+        found.append([scores[unseen.pairs.row[..., None] + steps].sum(-1) @ [1, -1], unseen.label])
+    logits, labels = np.hstack(found)
+    is_right = ((logits > 0) == (labels > 0.5))[labels != 0.5]
+    loss = -(labels * log_expit(logits) + (1 - labels) * log_expit(-logits)).mean()
+    return f"{is_right.mean():.0%} of {len(is_right)} in {len(found)} folds, {loss:.2f}"
 
 
 def main() -> None:
-    """Print the times, and then each folder's figures."""
+    """Print each folder's figures, or with no folder the times."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="*", type=Path)
     folders = parser.parse_args().folders
-    for inputs in (30, 100, 300, 1000):
+    for inputs in () if folders else (30, 100, 300, 1000):
         print(f"{inputs} inputs: {seconds_to_fit(inputs):.2f} s on core {one_core.CORE}")
     for folder in folders:
-        print("{}: {:.0%}, {:.2f}".format(folder.name, *held_out(folder)))
+        for name, changes in LEARNERS.items():
+            print(f"{folder.name}, {name}: {held_out(folder, changes)}")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,25 @@
 """Data sets as a user would record them. Each frame of a video shows the number of its row."""
 
+from dataclasses import replace
+
 import av
 import numpy as np
 import pandas as pd
 
+from orchestrator.lifecycle import start_files
+from pbrl.data.dataset import NO_SIMULATOR
+from pbrl.settings.keys import flatten, unflatten
+from tests.support import tiny_spec
+
 BITS, FPS = 10, 10
+_SPEC = tiny_spec()
+
+
+def copies_of(path, task=NO_SIMULATOR, **changes):
+    """What the store would get for the tiny experiment's condition "a", with these as its data."""
+    (tiny,) = _SPEC.settings.values()
+    settings = unflatten(flatten(tiny) | {"data": path and str(path)} | changes)
+    return start_files.read(replace(_SPEC, settings={(task, "a"): settings}), None)
 
 
 def episodes_table(episodes=4, length=30, seed=0):

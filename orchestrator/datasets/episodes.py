@@ -48,6 +48,13 @@ def read(path: Path, simulator: Simulator | None, settings: Settings) -> Episode
     return _with_footage(_checked(path, found, simulator), found, simulator)
 
 
+def read_rows(path: Path) -> Episodes:
+    """The same for a fit alone, which has no task, shows no clips and holds no action."""
+    found = _recorded(path, None, None)
+    _require_whole_episodes(path, found)
+    return _checked(path, found, None)
+
+
 def require_suited(
     path: Path, dataset: Dataset, why_unseen: str | None, settings: Settings
 ) -> None:
@@ -107,11 +114,13 @@ def _no_reward(path: Path) -> str:
     return f"{path}: has no column reward, which a run with labeller: none learns from"
 
 
-def _recorded(path: Path, simulator: Simulator | None, settings: Settings) -> Recorded:
+def _recorded(path: Path, simulator: Simulator | None, settings: Settings | None) -> Recorded:
     if lerobot_sets.is_one(path):
-        found = lerobot_sets.read(path, settings.page.camera if settings.data else None)
+        found = lerobot_sets.read(
+            path, settings.page.camera if settings and settings.data else None
+        )
     elif path.suffix != ".parquet" and (folder := minari_sets.locate(path)):
-        if simulator and settings.action_repeat != 1:
+        if simulator and settings and settings.action_repeat != 1:
             raise BadInput(f"{path}: Minari has an action for every step; set action_repeat to 1")
         found = minari_sets.read(folder, simulator)
     elif path.is_file():
@@ -123,7 +132,7 @@ def _recorded(path: Path, simulator: Simulator | None, settings: Settings) -> Re
         )
     if simulator and found.task not in (None, simulator.task):
         raise BadInput(f"{path} is a replay of {quoted(found.task)}, and not of {simulator.task}")
-    if found.action_repeat not in (None, settings.action_repeat):
+    if settings and found.action_repeat not in (None, settings.action_repeat):
         raise BadInput(
             f"{path} was recorded with action_repeat: {found.action_repeat}, and this spec has "
             f"{settings.action_repeat}"

@@ -190,4 +190,8 @@ def _pairs(segments: Any, ids: pd.Series, sides: int, actions: ActionSpace) -> P
 
     given = column("action")
     action = actions.from_task(given[..., 0] if actions.discrete else given)
-    return Pairs(places, column("observation"), action, np.zeros(action.shape[:-1]))
+    # It is missing from earlier exports, and perhaps from segments that have been added by hand.
+    starts = np.full(len(segments), -1)
+    if "row" in segments.column_names:
+        starts = segments["row"].fill_null(-1).to_numpy().astype(int)
+    return Pairs(starts[places], column("observation"), action, np.zeros(action.shape[:-1]))

@@ -7,7 +7,6 @@ import resource
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 
 import av
 import gymnasium
@@ -18,11 +17,9 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import pbrl_api
-from orchestrator.datasets import exported
 from orchestrator.errors import BadInput
 from orchestrator.experiments.status import read_status
 from orchestrator.lifecycle.submission import submit
-from orchestrator.results.export import offline_fit
 from orchestrator.results.export.folder import export
 from orchestrator.results.tracking.projection import Projection
 from orchestrator.spec.reader import read_spec
@@ -211,18 +208,12 @@ def test_with_nothing_trained_there_is_nothing_to_give(tmp_path, pbrl, command):
 
 
 @pytest.mark.usefixtures("no_models")
-def test_repeated_pairs_are_held_out_together(tmp_path, pbrl):
+def test_repeated_pairs_count_as_one_question(tmp_path, pbrl):
     export(finished(tmp_path, "rounds.pairs=50", "rounds.query=uniform"), tmp_path / "out")
     labels = pd.read_parquet(path := tmp_path / "out/cartpole-swingup/oracle/labels.parquet")
     few = labels[:10].assign(label=[0.0, 1] * 5)
     pd.concat([few] * 10).to_parquet(path)  # A hundred rows, and too few questions to hold any out.
     assert json.loads(pbrl("fit", "out", "--json")[1])["held_out_accuracy"] is None
-
-    data = exported.read(path.parent).labelled
-    pairs = data.pairs[np.array([0, 1, 0])]
-    for column in (pairs.observation, pairs.action):
-        column[2] = column[2, ::-1].copy()
-    assert list(offline_fit._questions(replace(data, pairs=pairs))) == [0, 1, 0]
 
 
 @pytest.mark.usefixtures("no_models")

@@ -135,7 +135,12 @@ def play(
 
 
 def fit(
-    data: Annotated[Path, typer.Argument(help="A folder that `pbrl export` wrote.")],
+    data: Annotated[
+        Path, typer.Argument(help="A folder that `pbrl export` wrote, or with --labels a data set.")
+    ],
+    labels: Annotated[
+        Path | None, Option(metavar="FILE", help="Votes on pairs of the data set's rows.")
+    ] = None,
     out: Annotated[Path, Option(metavar="FILE", help="The file to write.")] = Path("reward.pt2"),
     changes: Annotated[
         list[str] | None,
@@ -144,11 +149,11 @@ def fit(
     seed: Annotated[int, Option(min=0, help="The seed of the networks and their batches.")] = 0,
     as_json: JsonOption = False,
 ) -> None:
-    """Fit a reward model to exported preference data.
+    """Fit a reward model to exported preference data, or to labels on a data set.
 
     Example: pbrl fit results/walker-walk/noisy --set reward.epochs=100
     """
     from orchestrator.results.export import offline_fit
 
-    fitted = offline_fit.fit(data, out, changes or [], seed)
+    fitted = offline_fit.fit(data, out, changes or [], seed, labels)
     print(json.dumps(fitted) if as_json else offline_fit.describe(fitted))

@@ -66,6 +66,7 @@ def files(
         bottom, top = np.array([scales[_round_of(each)] for each in labels.pair_id], float).T
         labels = labels.assign(scale_bottom=bottom, scale_top=top)
     columns = {
+        "row": pairs.row,
         "observation": pairs.observation,
         "action": actions.to_task(pairs.action),
         "true_reward": pairs.true_reward,

@@ -1,24 +1,29 @@
-"""`pbrl fit`: a reward model from exported data, with no environment and no store."""
+"""`pbrl fit`: a reward model from stored labels, with no environment and no store."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from orchestrator.datasets import exported
+from orchestrator.datasets import episodes, exported, row_labels
+from orchestrator.datasets.episodes import Episodes
 from orchestrator.errors import BadInput, quoted
+from orchestrator.results.export import held_out
 from orchestrator.spec.reader import read_change, refuse_idle_changes
 from orchestrator.spec.usage import affects, settings_from, uses
-from orchestrator.store import tables
 from orchestrator.store.redaction import is_redacted
 from orchestrator.system.outputs import write_out
 from orchestrator.system.plugin_errors import explained
+from orchestrator.system.user_tables import sheet
 from pbrl.compute.streams import Streams
 from pbrl.data.pairs import LabelledPairs
 from pbrl.data.transitions import Transitions
+from pbrl.envs.actions import ActionSpace
 from pbrl.feedback import feedback_of
+from pbrl.feedback.preferences import TIE
 from pbrl.parts import CHOICES, displaced_switches
 from pbrl.plugins import is_plugin
 from pbrl.plugins.part import seed_globals
@@ -28,10 +33,10 @@ from pbrl.rewards.base import Labels, LearnerSetup
 from pbrl.rewards.model import RewardModel
 from pbrl.settings import Settings
 from pbrl.settings.declaring import Feature, Role
-from pbrl.settings.keys import DECLARATIONS, flatten, is_argument, unflatten
+from pbrl.settings.keys import DECLARATIONS, flatten, is_argument, unflatten, with_value
 
-_HELD_OUT = 0.2
-_FEWEST_TO_HOLD_OUT = 25
+_ENOUGH_HELD_OUT = 100  # Pairs. Until then, one trial fit follows another.
+_OF_ROW_LABELS = {"labeller": "human", "action_repeat": 1, "reward.learner": "bayesian"}
 
 _OF_FITTING = [
     k
@@ -41,68 +46,137 @@ _OF_FITTING = [
 _NEEDING_A_REPLAY = [key for key in _OF_FITTING if Feature.REPLAY in DECLARATIONS[key].needs]
 
 
-def fit(folder: Path, out: Path, changes: Sequence[str] = (), seed: int = 0) -> dict[str, Any]:
-    """Fit twice: on most of the labels for an honest accuracy, and then on all of them."""
-    found = exported.read(folder)
-    data = found.labelled
-    settings = _changed(found.settings, changes)
-    if not learner_kind(settings).path:
-        raise BadInput("reward.learner: is none, so there is nothing to fit; choose one with --set")
-    if not feedback_of(settings).tells_apart(data.label):
-        raise BadInput(f"{folder}: its labels tell no two segments apart")
+@dataclass(frozen=True)
+class Problem:
+    """Labels, and how they are to be fitted."""
 
-    streams = Streams(seed, "offline")
-    order = streams.numpy("held out").permutation(len(data))
-    held_out_accuracy = None
+    data: LabelledPairs
+    steps: np.ndarray  # (pairs, sides, length): a number for each, so that overlaps show
+    settings: Settings
+    actions: ActionSpace
+    episodes: Episodes | None = None  # Those that the labels refer to, if they do.
+    warnings: Sequence[str] = ()
+
+
+def fit(
+    path: Path, out: Path, changes: Sequence[str] = (), seed: int = 0, labels: Path | None = None
+) -> dict[str, Any]:
+    """Make trial fits for an honest accuracy, and then fit all the labels.
+
+    `path` is an exported folder, or the data set whose rows the `labels` refer to.
+    """
+    problem, streams = read(path, labels, changes), Streams(seed, "offline")
+    data, files = problem.data, {}
+    right, decided, tried = 0.0, 0, 0
     with explained("reward"):
-        questions = _questions(data[order])
-        distinct = questions.max() + 1
-        if distinct >= _FEWEST_TO_HOLD_OUT:
-            is_held_out = questions < round(_HELD_OUT * distinct)
-            trial = _fitted(data[order[~is_held_out]], settings, streams)
-            held_out_accuracy = trial.accuracy(data[order[is_held_out]])
-        model = _fitted(data[order], settings, streams)
+        for trial, unseen in trials(problem, streams):
+            if (accuracy := trial.accuracy(unseen)) is not None:
+                count = int((unseen.label != TIE).sum())
+                right, decided = right + accuracy * count, decided + count
+            if (tried := tried + len(unseen)) >= _ENOUGH_HELD_OUT:
+                break
+        shuffled = data[streams.numpy("order").permutation(len(data))]
+        model = _fitted(shuffled, problem.settings, streams)
         train_accuracy = model.accuracy(data)
-        program = programs.reward_program(model, found.actions)
+        ranking = problem.episodes and out.with_name(f"{out.stem}-episodes.csv")
+        if ranking and problem.episodes:
+            files[ranking.name] = _ranking(model, problem.episodes)
+        files[out.name] = programs.reward_program(model, problem.actions)
 
-    write_out(out.parent, {out.name: program})
+    write_out(out.parent, files)
     return {
         "reward": str(out),
+        "episodes": ranking and str(ranking),
         "labels": len(data),
         "train_accuracy": train_accuracy,
-        "held_out_accuracy": held_out_accuracy,
+        "held_out_accuracy": right / decided if decided else None,
+        "held_out_labels": decided,
+        "warnings": list(problem.warnings),
     }
 
 
 def describe(fitted: Mapping[str, Any]) -> str:
     """A fit in words."""
-    lines = [f"{fitted['reward']} is fitted to {fitted['labels']:,} labels."]
-    for key, name in (("train", "on those"), ("held_out", "on a fifth left out of a trial fit")):
-        share = fitted[f"{key}_accuracy"]
-        if share is not None:
-            lines.append(f"Accuracy {name}: {share:.0%}")
+    lines = [f"warning: {text}" for text in fitted["warnings"]]
+    lines.append(f"{fitted['reward']} is fitted to {fitted['labels']:,} labels.")
+    if (share := fitted["train_accuracy"]) is not None:
+        lines.append(f"Accuracy on those: {share:.0%}")
+    if (share := fitted["held_out_accuracy"]) is not None:
+        lines.append(
+            f"Accuracy on {fitted['held_out_labels']:,} held out of trial fits: {share:.0%}"
+        )
+    else:
+        lines.append(
+            "None could be held out: they are too few, or their segments overlap too much."
+        )
+    if fitted["episodes"]:
+        lines.append(f"The episodes, ranked by it: {fitted['episodes']}")
     return "\n".join(lines)
 
 
-def _questions(data: LabelledPairs) -> np.ndarray:
-    """(pairs,): numbers in order of appearance, the same for the same segments on either side.
+def read(path: Path, labels: Path | None, changes: Sequence[str] = ()) -> Problem:
+    """Raises BadInput unless there is something to fit, and a learner that can."""
+    problem = _of_rows(path, labels, changes) if labels else _of_export(path, changes)
+    kind, pairs = learner_kind(problem.settings), problem.data.pairs
+    if not kind.path:
+        raise BadInput("reward.learner: is none, so there is nothing to fit; choose one with --set")
+    if kind.most_inputs and pairs.observation.shape[3] + pairs.action.shape[3] > kind.most_inputs:
+        raise BadInput(
+            f"reward.learner: {problem.settings.reward.learner} takes at most {kind.most_inputs:,} "
+            "numbers in an observation and an action; add --set reward.learner=ensemble"
+        )
+    if not feedback_of(problem.settings).tells_apart(problem.data.label):
+        raise BadInput(f"{path}: its labels tell no two segments apart")
+    return problem
 
-    A pair that is both fitted and held out would flatter the accuracy.
-    """
-    numbers: dict[frozenset[str], int] = {}
-    pairs = zip(data.pairs.observation, data.pairs.action, strict=True)
-    contents = (frozenset(map(tables.fingerprint, *pair)) for pair in pairs)
-    return np.array([numbers.setdefault(content, len(numbers)) for content in contents])
+
+def trials(problem: Problem, streams: Streams) -> Iterator[tuple[RewardModel, LabelledPairs]]:
+    """Models of some of the labels, each with pairs of which it has seen no step."""
+    data, generator = problem.data, streams.numpy("held out")
+    for fitted, held in held_out.folds(problem.steps, generator):
+        if feedback_of(problem.settings).tells_apart(data.label[fitted]):
+            shuffled = data[generator.permutation(np.flatnonzero(fitted))]
+            yield _fitted(shuffled, problem.settings, streams), data[held]
 
 
-def _changed(settings: Settings, changes: Sequence[str]) -> Settings:
+def _of_export(folder: Path, changes: Sequence[str]) -> Problem:
+    if folder.is_file():
+        raise BadInput(f"{folder} is no folder from `pbrl export`; a data set needs --labels FILE")
+    found = exported.read(folder)
+    steps = held_out.steps_by_content(found.labelled.pairs)
+    return Problem(found.labelled, steps, _changed(found.settings, changes), found.actions)
+
+
+def _of_rows(path: Path, labels: Path, changes: Sequence[str]) -> Problem:
+    settings = _changed(unflatten(_OF_ROW_LABELS), changes, also=["aggregation"])
+    found = episodes.read_rows(path)
+    given = row_labels.read(labels, found, settings)
+    pairs = given.labelled.pairs
+    length = pairs.action.shape[2]
+    settings = with_value(settings, "rounds.segment_steps", length)
+    steps = pairs.row[..., None] + np.arange(length)
+    return Problem(given.labelled, steps, settings, found.actions, found, given.left_out)
+
+
+def _ranking(model: RewardModel, found: Episodes) -> bytes:
+    rows = found.dataset.rows
+    rewards = model.of_rows(rows).mean(0)[: len(rows)].double().numpy()
+    firsts, lengths = np.unique(rows.episode, return_counts=True)
+    means = np.add.reduceat(rewards, firsts) / lengths
+    names = found.dataset.episode_names
+    ranked = enumerate(np.argsort(-means, kind="stable"), 1)
+    lines = ((rank, names[n], firsts[n], lengths[n], means[n]) for rank, n in ranked)
+    return sheet(["rank", "episode", "first_row", "rows", "mean_reward"], lines)
+
+
+def _changed(settings: Settings, changes: Sequence[str], also: Collection[str] = ()) -> Settings:
     """With the user's changes, and without what needs a replay or cannot go with their parts."""
     stored = {k: v for k, v in flatten(settings).items() if k not in _NEEDING_A_REPLAY}
     stored |= {"reed.objective": "none", "agent": "sac"}  # The user's agent need not be here.
     given: dict[str, Any] = {}
     for change in changes:
         given |= read_change(change)
-    allowed = [key for key in _OF_FITTING if key not in _NEEDING_A_REPLAY]
+    allowed = [key for key in (*_OF_FITTING, *also) if key not in _NEEDING_A_REPLAY]
     for key in given:
         if key not in allowed and not (is_argument(key) and affects(key, ["reward"], Role.RESULT)):
             raise BadInput(f"--set: {quoted(key)} is none of {', '.join(allowed)} or their args")

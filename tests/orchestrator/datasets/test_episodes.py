@@ -19,18 +19,11 @@ from orchestrator.store import tables
 from pbrl.data.dataset import NO_SIMULATOR
 from pbrl.data.transitions import Transitions
 from pbrl.envs.clips import cut_scene, film, stills
-from pbrl.settings.keys import flatten, unflatten
-from tests.recordings import FPS, episodes_table, number_in, with_videos, write_video
+from tests.recordings import FPS, copies_of, episodes_table, number_in, with_videos, write_video
 from tests.support import finished_copy, stages, tiny_spec
 
 PENDULUM = "gym:Pendulum-v1"
-SPEC = tiny_spec()
-(SETTINGS,) = SPEC.settings.values()
-
-
-def copies_of(path, task=NO_SIMULATOR, **changes):
-    settings = unflatten(flatten(SETTINGS) | {"data": path and str(path)} | changes)
-    return start_files.read(replace(SPEC, settings={(task, "a"): settings}), None)
+(SETTINGS,) = tiny_spec().settings.values()
 
 
 def load(path, task=NO_SIMULATOR, **changes):
