@@ -73,6 +73,7 @@ __all__ = [
     "Sequences",
     "Teacher",
     "Trained",
+    "fit",
     "load",
     "log",
     "plan",
@@ -191,6 +192,24 @@ class Experiment:
             raise Error(f"the report of {self.name} was not written; the reason is printed above")
         return Path(out, "report.html")
 
+    def export(
+        self,
+        out: str | os.PathLike[str],
+        *,
+        run: str = "",
+        replay: bool = False,
+        tensorboard: bool = False,
+    ) -> dict[str, Any]:
+        """Write the models and the data, and return what `export.json` then says.
+
+        The keywords are the options of `pbrl export`.
+        """
+        flags = [f"--out={os.fspath(out)}", f"--run={run}"]
+        flags += ["--replay"] * bool(replay) + ["--tensorboard"] * bool(tensorboard)
+        if _command("export", self.name, self._results.experiment.store, *flags) != 0:
+            raise Error(f"{self.name} was not exported; the reason is printed above")
+        return dict(json.loads(Path(out, "export.json").read_bytes()))
+
     def figure(
         self,
         name: str = "figure3",
@@ -260,6 +279,27 @@ def train(
 
     with _resolved(spec) as resolved:
         return in_process.train(resolved, seed, task, condition)
+
+
+def fit(
+    data: str | os.PathLike[str],
+    labels: str | os.PathLike[str] | None = None,
+    *,
+    out: str | os.PathLike[str] = "reward.pt2",
+    seed: int = 0,
+    **keys: Any,
+) -> dict[str, Any]:
+    """Fit a reward model as `pbrl fit` does, and return its JSON. The `keys` are its settings."""
+    from orchestrator.results.export import offline_fit
+    from pbrl.plugins.part import globals_kept
+
+    changes = [f"{key}={json.dumps(value, default=_plain)}" for key, value in keys.items()]
+    file = None if labels is None else Path(labels).expanduser()
+    with globals_kept():
+        fitted = offline_fit.fit(Path(data).expanduser(), Path(out), changes, seed, file)
+    for text in fitted["warnings"]:
+        warnings.warn(text, stacklevel=2)
+    return fitted
 
 
 def load(name: str, *, store: _StorePath = None) -> Experiment:

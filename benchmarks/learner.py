@@ -10,6 +10,7 @@ from benchmarks import one_core  # isort: skip
 import argparse
 import time
 from collections import deque
+from itertools import count
 from pathlib import Path
 from typing import NoReturn
 
@@ -24,6 +25,7 @@ from pbrl.rewards.base import Labels, LearnerSetup
 from pbrl.rewards.bayesian.learner import BayesianLearner
 from pbrl.settings.keys import unflatten
 
+LEAST_HELD_OUT = 400  # Pairs. A small set is shuffled into other folds until there are so many.
 LEARNERS = {
     "bayesian": [],
     "ensemble": ["reward={learner: ensemble, width: 64, depth: 2, standardise: true}"],
@@ -52,14 +54,19 @@ def held_out(folder: Path, changes: list[str]) -> str:
     problem = offline_fit.read(folder / "episodes.parquet", folder / "labels.csv", changes)
     assert problem.episodes
     rows, steps = problem.episodes.dataset.rows, np.arange(problem.steps.shape[2])
-    found = []
-    for model, unseen in offline_fit.trials(problem, Streams(0, "offline")):
-        scores = model.of_rows(rows, beliefs=True).mean(0).numpy()
-        found.append([scores[unseen.pairs.row[..., None] + steps].sum(-1) @ [1, -1], unseen.label])
-    logits, labels = np.hstack(found)
+    found, seeds = np.zeros((2, 0)), count()
+    while found.shape[1] < LEAST_HELD_OUT:
+        trials = list(offline_fit.trials(problem, Streams(next(seeds), "offline")))
+        if not trials:
+            return "none can be held out"
+        for model, unseen in trials:
+            scores = model.of_rows(rows, beliefs=True).mean(0).numpy()
+            gaps = scores[unseen.pairs.row[..., None] + steps].sum(-1) @ [1, -1]
+            found = np.hstack([found, [gaps, unseen.label]])
+    logits, labels = found
     is_right = ((logits > 0) == (labels > 0.5))[labels != 0.5]
     loss = -(labels * log_expit(logits) + (1 - labels) * log_expit(-logits)).mean()
-    return f"{is_right.mean():.0%} of {len(is_right)} in {len(found)} folds, {loss:.2f}"
+    return f"{is_right.mean():.0%} of {len(is_right)} in {next(seeds)} shuffles, {loss:.2f}"
 
 
 def main() -> None:

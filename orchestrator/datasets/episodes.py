@@ -297,7 +297,7 @@ def _with_footage(episodes: Episodes, found: Recorded, simulator: Simulator | No
     task = simulator.task if simulator else found.task
     if found.pose is None or found.episode_seed is None:
         why = "it has no videos, and not the stored states of `pbrl export --replay`"
-    elif not task or not (simulator or task in listed_tasks()):  # No file may name code to run.
+    elif not task or not (simulator or _is_built_in(task)):  # No file may name code to run.
         why = "its stored states can be drawn only by their task; name that in `tasks`"
     elif simulator and found.pose.shape[1] != simulator.pose_size:
         why = f"its column pose is not that of {task}"
@@ -306,3 +306,7 @@ def _with_footage(episodes: Episodes, found: Recorded, simulator: Simulator | No
         dataset = replace(dataset, rows=rows, shown_by=task)
         return replace(episodes, dataset=dataset, why_unseen=family_of(task).missing())
     return replace(episodes, why_unseen=why)
+
+
+def _is_built_in(task: str) -> bool:
+    return task in listed_tasks() and family_of(task).is_built_in

@@ -14,6 +14,7 @@ import numpy as np
 from orchestrator.errors import BadInput, Damaged, quoted
 from orchestrator.experiments.experiment import Experiment, given_name
 from orchestrator.lifecycle import trials
+from orchestrator.spec.plan import Run
 from orchestrator.spec.resolved import Spec
 from orchestrator.spec.usage import features, uses
 from orchestrator.store import layout
@@ -119,8 +120,21 @@ def in_memory(copies: Mapping[str, Copy], task: str, condition: str) -> Callable
     return lambda key: copies[given_name(task, condition, key)].data
 
 
+def drawing_task(experiment: Experiment, run: Run, copies: Mapping[str, Copy]) -> str | None:
+    """The task that draws a run's clips, unless they are cut from videos. It may be unsaved."""
+    from orchestrator.datasets import stored
+
+    if not experiment.spec.of(run).data:
+        return run.task
+    name = given_name(run.task, run.condition, GIVEN_DATA)
+    unsaved = in_memory(copies, run.task, run.condition)
+    with suppress(Damaged):  # The stages that need it will say so.
+        return stored.read_note(unsaved if name in copies else _in_store(experiment, name)).drawn_by
+    return None
+
+
 def _in_store(experiment: Experiment, name: str) -> Callable[[str], bytes]:
-    """The same from the store, of the task and condition that this `given_name` belongs to."""
+    """As `in_memory`, but from the store, for the task and condition of a `given_name`."""
     return lambda key: experiment.read_given(f"{name.rpartition('/')[0]}/{key}")
 
 

@@ -81,7 +81,7 @@ def launch(
             tracks = _is_worth_tracking(experiment, options)
             code = stack.enter_context(user_sources.pinned(experiment.spec.modules()))
             with code_notices.offering_copies(experiment):
-                checked = stack.enter_context(backends.check(options.executor, experiment, left))
+                checked = stack.enter_context(backends.check(options.executor, submission, left))
                 if left and not options.on_cluster:  # There, each node has tried them.
                     checked += submission.try_parts()
                 checked += start_files.warnings(submission.copies)

@@ -8,6 +8,8 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 
 from orchestrator.errors import BadInput
 from orchestrator.experiments.experiment import Experiment
+from orchestrator.lifecycle import start_files
+from orchestrator.lifecycle.submission import Submission
 from orchestrator.scheduling.executor import Executor
 from orchestrator.spec.plan import Stage
 from orchestrator.system import live, processes
@@ -16,15 +18,17 @@ from pbrl.envs import family_of
 
 
 def check(
-    executor: str, experiment: Experiment, left: Sequence[Stage]
+    executor: str, submission: Submission, left: Sequence[Stage]
 ) -> AbstractContextManager[list[str]]:
     """Try what the stages that are `left` will need. Gives notices, or raises BadInput.
 
     A round that people label comes after minutes or days of training, which is too late to find
     that clips cannot be drawn. A cluster is joined for as long as the block lasts.
     """
-    drawn = {experiment.run_of(stage).task for stage in left if stage.kind == "render"}
-    needs_opengl = any(family_of(task).draws_from_poses for task in drawn)
+    experiment = submission.experiment
+    watched = {experiment.run_of(stage) for stage in left if stage.kind == "render"}
+    drawn = {start_files.drawing_task(experiment, run, submission.copies) for run in watched}
+    needs_opengl = any(family_of(task).draws_from_poses for task in drawn if task)
     if executor == "cluster":
         from workers.executors.ray_cluster import joined
 

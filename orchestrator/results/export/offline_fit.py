@@ -34,6 +34,7 @@ from pbrl.rewards.model import RewardModel
 from pbrl.settings import Settings
 from pbrl.settings.declaring import Feature, Role
 from pbrl.settings.keys import DECLARATIONS, flatten, is_argument, unflatten, with_value
+from pbrl.training.relabelling import ranked_episodes
 
 _ENOUGH_HELD_OUT = 100  # Pairs. Until then, one trial fit follows another.
 _OF_ROW_LABELS = {"labeller": "human", "action_repeat": 1, "reward.learner": "bayesian"}
@@ -159,14 +160,10 @@ def _of_rows(path: Path, labels: Path, changes: Sequence[str]) -> Problem:
 
 
 def _ranking(model: RewardModel, found: Episodes) -> bytes:
-    rows = found.dataset.rows
-    rewards = model.of_rows(rows).mean(0)[: len(rows)].double().numpy()
-    firsts, lengths = np.unique(rows.episode, return_counts=True)
-    means = np.add.reduceat(rewards, firsts) / lengths
-    names = found.dataset.episode_names
-    ranked = enumerate(np.argsort(-means, kind="stable"), 1)
-    lines = ((rank, names[n], firsts[n], lengths[n], means[n]) for rank, n in ranked)
-    return sheet(["rank", "episode", "first_row", "rows", "mean_reward"], lines)
+    table = ranked_episodes(found.dataset, model)
+    if np.isnan(table["true_return"]).all():
+        del table["true_return"]
+    return sheet(list(table), zip(*(column.tolist() for column in table.values()), strict=True))
 
 
 def _changed(settings: Settings, changes: Sequence[str], also: Collection[str] = ()) -> Settings:

@@ -151,7 +151,10 @@ class BayesianLearner:
         """Those of the replay, and labelled ones, which may show what is rare there."""
         segments = labelled.flatten(0, 1)
         spaced = segments[:: -(-len(segments) // _TYPICAL_SEGMENTS)]
-        return torch.cat([self.replay_segments, spaced]) if len(self.replay_segments) else spaced
+        # With no rounds, `start.labels` may have segments of another length than the replay's.
+        steps, length = self.replay_segments.flatten(0, 1), segments.shape[1]
+        replayed = steps[: len(steps) // length * length].view(-1, *segments.shape[1:])
+        return torch.cat([replayed, spaced]) if len(replayed) else spaced
 
     def _is_searching(self, labels: np.ndarray) -> bool:
         return self._likelihood.telling(labels) < min(_FEW_TELLING_LABELS, len(labels) / 2)

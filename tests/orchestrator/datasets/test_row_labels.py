@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import pbrl_api
 from orchestrator.errors import BadInput
 from orchestrator.lifecycle import start_files
 from orchestrator.results.export import held_out, offline_fit
@@ -62,6 +63,20 @@ def test_their_length_must_be_that_of_the_rounds_only_if_there_are_any(files):
         started(files, text, action_repeat=2)
 
 
+def test_a_run_without_rounds_learns_from_them_and_a_fork_must_keep_their_length(
+    files, pbrl, no_tracker
+):
+    files[1].write_text(f"{HEADER}0,30,8,left\n60,90,8,right\n25,0,8,left\n")
+    changes = ["data=set.parquet", "start.labels=labels.csv", "rounds.count=0", "agent=none"]
+    arguments = ["offline", *(f"--set={change}" for change in changes)]
+    assert "left out 1 of 3 pairs" in "".join(pbrl("plan", *arguments)[1:])
+    code, out, errors = pbrl("run", *arguments, "--executor=inline")
+    assert code == 0 and "left out 1 of 3 pairs" in out + errors, out + errors
+    assert pbrl_api.load("offline").runs.labels.tolist() == [2]
+    refusal = pbrl("fork", "offline", "asking", "--round=0", "--set=rounds.count=1")[2]
+    assert "has segments of 8 rows" in refusal
+
+
 @pytest.mark.parametrize(
     ("line", "said"),
     [
@@ -108,6 +123,8 @@ def test_a_fit_gives_the_held_out_accuracy_and_ranks_the_episodes(pbrl, monkeypa
     Path("labels.csv").write_text(HEADER + "\n".join([*lines, "8,20,5,left"]))
 
     fitted = json.loads(pbrl("fit", "set.parquet", "--labels=labels.csv", "--json")[1])
+    with pytest.warns(match="left out 1 of 31"):
+        assert pbrl_api.fit("set.parquet", "labels.csv", reward={"learner": "bayesian"}) == fitted
     assert fitted["labels"] == 30 and fitted["held_out_accuracy"] > 0.85
     assert "left out 1 of 31 pairs" in offline_fit.describe(fitted)
     ranked = pd.read_csv(fitted["episodes"]).episode.str.removeprefix("take ").astype(int)

@@ -125,8 +125,10 @@ def _recorded_action_repeat(data: str) -> int | None:
     """As `pbrl export --replay` notes it. Any fault of the file is named when that is read."""
     import pyarrow.parquet as pq
 
+    if not os.path.isfile(path := os.path.expanduser(data)):  # Arrow would open a URL too.
+        return None
     with suppress(OSError, ValueError, KeyError, TypeError):
-        repeat = int(pq.read_schema(os.path.expanduser(data)).metadata[b"pbrl.action_repeat"])
+        repeat = int(pq.read_schema(path).metadata[b"pbrl.action_repeat"])
         return repeat if 1 <= repeat <= 100 else None
     return None
 
