@@ -80,6 +80,8 @@ class Stage:
         """Return whether it is of the training up to `step`, or of the asking in so many rounds."""
         if self.is_judging:
             return False
+        if self.kind == "explore":  # With `data` it takes no step, and still comes before all else.
+            return True
         return self.round <= rounds if self._asks else self.start < step
 
     @property

@@ -47,7 +47,7 @@ def folds(
     places, start = _places(steps, generator), 0
 
     def split(stop: int) -> tuple[np.ndarray, np.ndarray]:
-        held = ((start <= places) & (places < stop)).all(1)
+        held = np.asarray(((start <= places) & (places < stop)).all(1))
         is_seen = np.zeros(steps.max() + 1, bool)
         is_seen[steps[held]] = True
         return ~is_seen[steps].any((1, 2)), held

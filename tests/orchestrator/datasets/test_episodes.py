@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 import warnings
 from dataclasses import replace
 
@@ -14,11 +15,17 @@ import pytest
 from orchestrator.datasets import parquet_sets, stored
 from orchestrator.errors import BadInput
 from orchestrator.lifecycle import start_files
+from orchestrator.lifecycle.forks import fork
+from orchestrator.lifecycle.submission import submit
 from orchestrator.results.export.folder import export
+from orchestrator.spec.reader import read_spec
 from orchestrator.store import tables
+from orchestrator.store.base import LocalStore
 from pbrl.data.dataset import NO_SIMULATOR
 from pbrl.data.transitions import Transitions
-from pbrl.envs.clips import cut_scene, film, stills
+from pbrl.envs.clips import cut_scene, film, frames_of, stills
+from tests import labelling
+from tests.labelling import go_on, the_round
 from tests.recordings import FPS, copies_of, episodes_table, number_in, with_videos, write_video
 from tests.support import finished_copy, stages, tiny_spec
 
@@ -219,6 +226,23 @@ def test_videos_that_cannot_be_shown_stop_only_those_who_watch(tmp_path, spoil, 
     assert load(path).shown_by is None
 
 
+def offline_run(folder, path, *changes):
+    few = ["agent=none", "rounds={count: 2, pairs: 2, segment_steps: 5}", f"data={path}"]
+    return go_on(submit(LocalStore(folder), read_spec("offline", changes=[*few, *changes])))
+
+
+def test_a_fork_has_the_videos_though_the_set_and_its_parent_are_gone(tmp_path):
+    with_videos(episodes_table(), tmp_path / "set").to_parquet(path := tmp_path / "set/a.parquet")
+    parent = offline_run(tmp_path, path)
+    shutil.rmtree(path.parent)
+    forked = fork(parent, "people", 1, ["labeller=human", "page.clip_size=96"])
+    shutil.rmtree(tmp_path / parent.folder)
+    asked = the_round(go_on(forked))
+    start = labelling.table(forked, asked.stage.parents[0], "pairs")["row"][1, 0]
+    frames = frames_of(asked.clip(1, "left"), 5)
+    assert [*map(number_in, frames)] == [*range(start, start + 5)]
+
+
 def write_lerobot(folder, version):
     """Two episodes of ten rows. The wrist's videos show 500 more than the number of the row."""
     table = episodes_table(2, 10)
@@ -314,7 +338,8 @@ def test_an_exported_replay_reads_back_as_it_was_played(tmp_path, monkeypatch, t
     if task == PENDULUM:  # It is played again, and raises if it then goes otherwise.
         assert stills(task, SETTINGS, 32, cut_scene(task, dataset.rows, 135, 2), 1, 1)
     else:
-        assert load(path, labeller="human").shown_by == task
+        watched = offline_run(tmp_path, path, "labeller=human", "page.clip_size=32")
+        assert frames_of(the_round(watched).clip(0, "left"), 1).std() > 5
 
 
 def test_a_file_cannot_name_the_module_that_draws_it(tmp_path, monkeypatch):

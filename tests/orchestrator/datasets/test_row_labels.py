@@ -67,8 +67,12 @@ def test_a_run_without_rounds_learns_from_them_and_a_fork_must_keep_their_length
     files, pbrl, no_tracker
 ):
     files[1].write_text(f"{HEADER}0,30,8,left\n60,90,8,right\n25,0,8,left\n")
-    changes = ["data=set.parquet", "start.labels=labels.csv", "rounds.count=0", "agent=none"]
-    arguments = ["offline", *(f"--set={change}" for change in changes)]
+    changes = [
+        "data=set.parquet",
+        "start.labels=labels.csv",
+        "rounds={count: 0, segment_steps: 12}",
+    ]
+    arguments = ["offline", "--set=agent=none", *(f"--set={change}" for change in changes)]
     assert "left out 1 of 3 pairs" in "".join(pbrl("plan", *arguments)[1:])
     code, out, errors = pbrl("run", *arguments, "--executor=inline")
     assert code == 0 and "left out 1 of 3 pairs" in out + errors, out + errors

@@ -36,7 +36,8 @@ def test_recorded_episodes_are_labelled_ranked_and_learned_from(shell, visit, pb
         np.savez(shell.folder / f"recordings/take-{number}.npz", **arrays)
     manual.write_files(PAGE, shell.folder)
     runpy.run_path("describe.py")
-    teach, _, export_labels, train, export_policy = (w[1:] for w in manual.command_lines(PAGE))
+    commands = manual.command_lines(PAGE)
+    teach, _, export_labels, train, export_policy = (w[1:] for w in commands[:5])
 
     shell.skip_videos()  # Clips from videos need no OpenGL.
     coordinator = shell.start(*teach, *FEW, "--executor=inline")
