@@ -46,6 +46,7 @@ for command in (  # In the order of `pbrl --help`.
     upkeep_commands.repair,
     upkeep_commands.delete,
     status_commands.doctor,
+    spec_commands.spec,
     spec_commands.schema,
     label_commands.agreement,
 ):

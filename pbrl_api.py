@@ -3,15 +3,17 @@
 # ruff: noqa: E402
 import importlib
 import inspect
+import io
 import json
 import os
 import signal
 import subprocess
 import sys
-import tempfile
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -29,8 +31,12 @@ from orchestrator.errors import PbrlError as Error
 from orchestrator.experiments import code_notices, code_usage
 from orchestrator.experiments.experiment import open_experiment
 from orchestrator.lifecycle.forecast import forecast
-from orchestrator.lifecycle.submission import draft, handing_on
+from orchestrator.lifecycle.submission import draft, handing_on, stored_overrides
 from orchestrator.results import frames
+from orchestrator.results.export import models
+from orchestrator.spec import files
+from orchestrator.spec.plan import Run as _PlannedRun
+from orchestrator.spec.plan import Stage as _Stage
 from orchestrator.spec.reader import read_spec
 from orchestrator.spec.resolved import Spec as _ResolvedSpec
 from orchestrator.store.base import DEFAULT_STORE, Store, open_store
@@ -40,6 +46,7 @@ from pbrl.queries.candidates import Candidates
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from torch.nn import Module
 
     from orchestrator.lifecycle.in_process import Trained
     from orchestrator.results.report.study import Options
@@ -109,6 +116,7 @@ def __getattr__(name: str) -> Any:
 _SpecSource = Mapping[str, Any] | str | os.PathLike[str]
 _StorePath = str | os.PathLike[str] | None
 _Names = str | Iterable[str]
+_Run = Any  # An id or a part of one, or a row of `runs`.
 
 
 class Experiment:
@@ -124,8 +132,8 @@ class Experiment:
 
     @property
     def runs(self) -> pd.DataFrame:
-        """One row for each run, with its state and its result."""
-        return self._results.runs.copy()
+        """One row for each run, with its state, its result and each setting that varies."""
+        return self._results.runs_with_settings.copy()
 
     @property
     def returns(self) -> pd.DataFrame:
@@ -171,6 +179,48 @@ class Experiment:
     def episodes(self) -> pd.DataFrame:
         """For each finished offline run, one row for each episode of its set, the best first."""
         return self._results.episodes.copy()
+
+    def settings(self, run: _Run = "") -> dict[str, Any]:
+        """One run's settings, by their dotted keys.
+
+        `run` is a row of `runs`, or enough of an id to tell one, such as "oracle/seed-1".
+        """
+        found = self._one(run)
+        return deepcopy(self._results.settings((found.task, found.condition)))
+
+    def policy(self, run: _Run = "", *, round: int | None = None) -> "Module | None":
+        """One run's latest policy, or the one after a round, as `pbrl export` would write it."""
+        return _loaded(models.policy_program(self._results.experiment, self._stage(run, round)))
+
+    def reward_model(self, run: _Run = "", *, round: int | None = None) -> "Module | None":
+        """The reward model that this policy was learning from, if any, in the same way."""
+        return _loaded(models.reward_program(self._results.experiment, self._stage(run, round)))
+
+    def _one(self, run: _Run) -> _PlannedRun:
+        runs = self._results.experiment.plan.runs
+        if isinstance(run, str):
+            found = [each for name, each in runs.items() if not run or f"/{run}/" in f"/{name}/"]
+            found = [runs[run]] if run in runs else found
+        else:
+            row = run._asdict() if hasattr(run, "_asdict") else run
+            items = dict(row).items() if isinstance(row, Mapping | pd.Series) else {}.items()
+            found = [each for each in runs.values() if vars(each).items() <= items]
+        if len(found) != 1:
+            raise BadInput(
+                f"run: matches {len(found)} of the {len(runs)} runs; give one row of `runs`, or "
+                f'one id, such as "{(found or [*runs.values()])[0].id}"'
+            )
+        return found[0]
+
+    def _stage(self, run: _Run, number: int | None) -> _Stage:
+        experiment, found = self._results.experiment, self._one(run)
+        models.require_policies(experiment)
+        kept = models.policy_stages(experiment, self._results.done[found])
+        if not kept:
+            raise BadInput(f"{found.id} has no policy yet; one is kept at each round")
+        if number is not None and number not in kept:
+            raise BadInput(f"round: {found.id} has the policies of rounds {list(kept)}")
+        return kept[max(kept) if number is None else number]
 
     def report(
         self,
@@ -224,9 +274,9 @@ class Experiment:
         return figure(self._results, str(name), _report_options(metric, only, rename))
 
 
-def spec(preset: str = "laptop", **keys: Any) -> dict[str, Any]:
+def spec(preset: str | os.PathLike[str] = "laptop", **keys: Any) -> dict[str, Any]:
     """A checked spec, with the keys of a spec file. It is a plain dictionary."""
-    made = {"name": preset, "preset": preset, **keys}
+    made = {"name": files.default_name(os.fspath(preset)), "preset": os.fspath(preset), **keys}
     with _resolved(made):
         return made
 
@@ -255,7 +305,7 @@ def run(
     if workers is not None:
         flags.append(f"--workers={workers}")
     with (
-        _resolved(spec) as resolved,
+        _resolved(spec, _store(store) if extend else None) as resolved,
         handing_on(_store(store), resolved, extend=extend) as experiment,
     ):
         exit_code = _command("resume", experiment.name, experiment.store, *flags)
@@ -318,6 +368,12 @@ def _open(name: str, store: _StorePath) -> Experiment:
     return Experiment(frames.Results(open_experiment(_store(store), name)))
 
 
+def _loaded(program: bytes | None) -> "Module | None":
+    import torch
+
+    return torch.export.load(io.BytesIO(program)).module() if program else None
+
+
 def _report_options(metric: _Names, only: _Names, rename: Mapping[str, str] | None) -> "Options":
     from orchestrator.results.report.study import Options  # Matplotlib is slow to import.
 
@@ -335,22 +391,24 @@ def _store(store: _StorePath) -> Store:
 
 
 @contextmanager
-def _resolved(spec: _SpecSource) -> Iterator[_ResolvedSpec]:
+def _resolved(spec: _SpecSource, extending: Store | None = None) -> Iterator[_ResolvedSpec]:
     """Check a spec that is a dictionary, a file or a preset's name, as the command would.
 
     Within the block, modules are also found beside its file.
     """
-    with ExitStack() as stack:
-        if isinstance(spec, Mapping):
-            text = json.dumps(dict(spec), default=_plain, ensure_ascii=False)  # JSON is YAML.
-            spec = Path(stack.enter_context(tempfile.TemporaryDirectory()), "experiment.yaml")
-            spec.write_text(text, "utf-8")
+    source: str | bytes
+    if isinstance(spec, Mapping):  # JSON is YAML.
+        source = json.dumps(dict(spec), default=_plain, ensure_ascii=False).encode()
+    else:
         source = os.fspath(spec)
-
-        def locate(unchecked: _ResolvedSpec) -> None:
-            stack.enter_context(code_usage.looking_beside(source, unchecked))
-
-        yield read_spec(source, before_import=locate)
+    with ExitStack() as stack:
+        yield read_spec(
+            source,
+            before_import=lambda unchecked: stack.enter_context(
+                code_usage.looking_beside(unchecked)
+            ),
+            extending=partial(stored_overrides, extending) if extending else None,
+        )
 
 
 def _plain(value: Any) -> Any:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from importlib.machinery import PathFinder
 from pathlib import Path
 
+from orchestrator.errors import BadInput
 from orchestrator.spec.plan import Stage
 from orchestrator.spec.resolved import Spec
 from pbrl import plugins
@@ -46,16 +47,22 @@ def modules_run_by(stage: Stage, spec: Spec, task: str, condition: str) -> set[s
 
 
 @contextmanager
-def looking_beside(source: str, spec: Spec) -> Iterator[None]:
-    """Meanwhile, find the spec's modules beside its file, unless they are here or PBRL_CODE is set.
+def looking_beside(spec: Spec) -> Iterator[None]:
+    """Meanwhile, find the spec's modules beside its file or a base, unless they are here.
 
-    They are forgotten afterwards, since a notebook's next spec may lie beside namesakes of these.
+    PBRL_CODE comes first. They are forgotten afterwards, since a notebook's next spec may lie
+    beside namesakes of these.
     """
-    folder, here = Path(source).resolve().parent, Path.cwd()
-    is_needed = any(_has(folder, each) and not _has(here, each) for each in spec.modules())
-    if os.environ.get(plugins.CODE) or not (Path(source).is_file() and is_needed):
+    away = [each for each in spec.modules() if not _has(Path.cwd(), each)]
+    beside = {each: [k for k in spec.folders if _has(k, each)] for each in away}
+    nearest = {module: folders[0] for module, folders in beside.items() if folders}
+    if os.environ.get(plugins.CODE) or not nearest:
         yield
         return
+    folder, *others = set(nearest.values())
+    if others:  # Workers are given one folder.
+        places = ", ".join(f"{module} in {each}" for module, each in nearest.items())
+        raise BadInput(f"spec: its modules must lie in one folder, or be installed; found {places}")
     was_on_path, known = str(folder) in sys.path, set(sys.modules)
     os.environ[plugins.CODE] = str(folder)
     try:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import IO
 
@@ -14,7 +14,7 @@ from orchestrator.spec.resolved import Spec, checked_name
 from orchestrator.store import backups, layout, records
 from orchestrator.store.base import Store
 from orchestrator.store.envelope import checksum
-from orchestrator.store.redaction import has_secret_argument
+from orchestrator.store.redaction import has_secret_argument, holds_secret_argument
 from orchestrator.store.schemas import ExperimentRecord, GivenFile, Origin
 from pbrl.labellers import labeller_of
 from pbrl.queries.schedule import round_sizes
@@ -64,12 +64,14 @@ class Experiment:
             plan=self.plan.to_record(),
             given=self.given,
             forked_from=self.forked_from,
+            overrides=self.spec.overrides,
         )
 
     @staticmethod
     def from_record(store: Store, name: str, record: ExperimentRecord) -> "Experiment":
         """Read back what `to_record` gives."""
-        spec, plan = Spec.from_record(record.spec), Plan.from_record(record.plan)
+        spec = replace(Spec.from_record(record.spec), overrides=record.overrides)
+        plan = Plan.from_record(record.plan)
         return Experiment(
             store, name, record.id, record.created, spec, plan, record.given, record.forked_from
         )
@@ -85,6 +87,7 @@ class Experiment:
         Besides the record, its backup and any error or warning may have the argument's value.
         """
         whole = any(map(has_secret_argument, self.spec.all_settings()))
+        whole = whole or holds_secret_argument(self.spec.overrides)  # Even one that no run takes.
         self.store.hide_secrets(self.folder, whole=whole)
 
     def lock_file(self, name: str) -> IO[str]:

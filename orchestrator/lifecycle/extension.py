@@ -131,7 +131,7 @@ def _lengthened(stored: Experiment, spec: Spec, longer: dict[Cell, Settings]) ->
             raise BadInput(
                 f"{problem} (in {name}, whose first {old.steps:,} steps stay as planned)"
             )
-        if reason := next(_differences(old, settings[cell], unbroken), None):
+        if reason := next(departures(old, settings[cell], unbroken), None):
             warnings.append(
                 f"warning: {name} will differ from an unbroken run of this length: {reason}"
             )
@@ -188,7 +188,7 @@ def _stopped_recent_replay(old: Settings, new: Settings, step: int) -> bool:
     return has_it and 0 < len(rounds) < len(round_steps(new)) and rounds[-1] < step
 
 
-def _differences(old: Settings, new: Settings, unbroken: Settings) -> Iterator[str]:
+def departures(old: Settings, new: Settings, unbroken: Settings) -> Iterator[str]:
     """Why the run that goes on under `new` is not one that had the same settings all along."""
     ours, theirs = round_steps(new), round_steps(unbroken)
     for number, (step, due) in enumerate(zip(ours, theirs, strict=False), 1):

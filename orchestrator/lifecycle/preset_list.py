@@ -6,8 +6,9 @@ from typing import TypedDict
 from rich.console import Group, RenderableType
 
 from orchestrator.lifecycle.forecast import estimates
+from orchestrator.spec.files import preset_purpose
 from orchestrator.spec.kinds import kind_of, method_of
-from orchestrator.spec.reader import preset_purpose, read_spec
+from orchestrator.spec.reader import read_spec
 from orchestrator.system.terminal import duration, table
 from pbrl.labellers import labeller_of
 from pbrl.queries.schedule import round_sizes

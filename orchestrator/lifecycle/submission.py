@@ -20,6 +20,7 @@ from orchestrator.spec.kinds import make_plan
 from orchestrator.spec.resolved import Spec
 from orchestrator.store import backups, layout, records
 from orchestrator.store.base import Store, put_back, require_atomic
+from orchestrator.store.schemas import Overrides
 from orchestrator.system.user_sources import read_sources
 
 
@@ -179,6 +180,11 @@ def require_free(store: Store, name: str) -> None:
 def namesake(store: Store, spec: Spec) -> Experiment | None:
     """The experiment that is stored under the spec's name, if there is one."""
     return open_experiment(store, spec.name) if is_taken(store, spec.name) else None
+
+
+def stored_overrides(store: Store, name: str) -> Overrides | None:
+    """What the command lines that made an experiment have changed, if it is there."""
+    return open_experiment(store, name).spec.overrides if is_taken(store, name) else None
 
 
 def _try_own_code(store: Store, spec: Spec) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,8 +15,12 @@ from orchestrator.labelling.rounds import pair_id, round_key
 from orchestrator.results import normalised
 from orchestrator.results.comparison import Comparison
 from orchestrator.results.standings import Contest, Standing, read_contests
+from orchestrator.spec.kinds import kind_of
 from orchestrator.spec.plan import Run, Stage
+from orchestrator.spec.resolved import Cell, in_common
+from orchestrator.spec.usage import uses
 from orchestrator.store.layout import DRAWN, EPISODES
+from orchestrator.store.redaction import without_secrets
 from pbrl.envs import has_reward
 from pbrl.feedback import agreement, feedback_of, votes
 from pbrl.feedback.votes import CHOICES
@@ -81,6 +86,26 @@ class Results:
         table["code_versions"] = table.code_versions.map(list)
         table = table[[*_RUN, *own, "code_versions", "final_success", "device"]]
         return table.astype({"final_return": float, "final_success": float})
+
+    def settings(self, cell: Cell) -> dict[str, Any]:
+        """Those of a task and condition as MLflow lists them, by key, and with no secret."""
+        spec = self.experiment.spec
+        listed = kind_of(spec).parameters(spec.settings[cell])
+        return {key: without_secrets(key, value) for key, value in listed.items()}
+
+    @cached_property
+    def runs_with_settings(self) -> pd.DataFrame:
+        """`runs`, with a column for each setting that varies. It is NaN where one is not used."""
+        cells = self.experiment.spec.settings
+        values = {cell: self.settings(cell) for cell in cells}
+        common = in_common(values.values())
+        rows = {
+            cell: {k: v for k, v in own.items() if k not in common and uses(cells[cell], k)}
+            for cell, own in values.items()
+        }
+        of_runs = [rows[run.task, run.condition] for run in self.status.runs]
+        varying = pd.DataFrame(of_runs, self.runs.index)
+        return self.runs.join(varying.drop(columns=self.runs.columns, errors="ignore"))
 
     @cached_property
     def metrics(self) -> pd.DataFrame:

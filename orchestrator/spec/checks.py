@@ -7,6 +7,7 @@ from orchestrator.spec import sharing
 from orchestrator.spec.kinds.base import ExperimentKind
 from orchestrator.spec.resolved import Cell, Spec
 from orchestrator.spec.usage import affects
+from orchestrator.store.redaction import HIDDEN, is_redacted
 from pbrl.data.dataset import NO_SIMULATOR
 from pbrl.labellers import labeller_of
 from pbrl.settings.declaring import Role
@@ -40,6 +41,24 @@ def refuse_nothing_to_learn_from(spec: Spec) -> None:
             raise BadInput(f"tasks: {NO_SIMULATOR} has no simulator; set data, or name a task")
         if spec.share_start and settings.data:
             raise BadInput("share_start: with data there is no exploration to share; leave it out")
+
+
+def refuse_hidden(spec: Spec) -> None:
+    """`pbrl spec` prints no secret, and a part must not be given what stands in its place."""
+    for settings in spec.settings.values():
+        for name in (name for name, value in settings.args.items() if is_redacted(value)):
+            raise BadInput(f"args.{name}: has {HIDDEN} in the place of a secret; give its value")
+
+
+def refuse_mixed_labellers(spec: Spec) -> None:
+    """A task cannot name a labeller, but its agent may imply one."""
+    first: dict[str, str] = {}
+    for (task, name), settings in spec.settings.items():
+        if first.setdefault(name, settings.labeller) != settings.labeller:
+            raise BadInput(
+                f"tasks.{task}: {name} would have the labeller {settings.labeller} here, and "
+                f"{first[name]} on {spec.tasks[0]}; make two conditions, or two experiments"
+            )
 
 
 def condition_warnings(kind: ExperimentKind, spec: Spec) -> list[str]:

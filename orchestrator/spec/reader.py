@@ -1,85 +1,115 @@
 """From a preset's name or a YAML file, and the command line's changes, to a resolved spec."""
 
-import re
+import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import cache
-from importlib.resources import files
 from itertools import islice, product
 from operator import attrgetter
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from orchestrator.errors import BadInput, did_you_mean, quoted
-from orchestrator.spec import idle, values, yaml_text
+from orchestrator.spec import files, idle, values, yaml_text
 from orchestrator.spec.checks import (
     check_sharing,
     condition_warnings,
     refuse_foreign_keys,
+    refuse_hidden,
     refuse_idle_labels,
+    refuse_mixed_labellers,
     refuse_nothing_to_learn_from,
 )
+from orchestrator.spec.files import Layer
 from orchestrator.spec.kinds import kind_of_task
 from orchestrator.spec.resolved import Cell, Spec, checked_name
 from orchestrator.spec.sweeps import MOST_CONDITIONS, Crossed, Values, cross
 from orchestrator.spec.usage import settings_from, uses
+from orchestrator.spec.values import once, spelled
 from orchestrator.spec.yaml_text import Value
+from orchestrator.store.schemas import Overrides
 from pbrl.parts import CHOICES, OFF, displaced_switches, query_lacks_model
 from pbrl.queries.schedule import spread_interval
 from pbrl.settings import Settings
 from pbrl.settings.keys import GROUPS, TYPES, flatten, is_argument, unflatten
 
-DEFAULT_PRESET = "laptop"
-
-_PRESETS = files("orchestrator.spec") / "presets"
 _SHARING_KEYS = ("replicates", "share_start", "reuse")
 _GRID_KEYS = ("name", "preset", "tasks", "seeds", "conditions", "sweep", *_SHARING_KEYS)
-
-Layer = dict[str, Value]
-
-
-def presets() -> list[str]:
-    """The names of the presets."""
-    return sorted(entry.name.removesuffix(".yaml") for entry in _PRESETS.iterdir())
-
-
-def preset_purpose(name: str) -> str:
-    """What a preset is for, as the first line of its file says."""
-    return (_PRESETS / f"{name}.yaml").read_text().partition("\n")[0].removeprefix("# ")
+# The fields of a draft that a command line can change, each with its key if it has only one.
+_CHANGEABLE = {
+    "tasks": "tasks",
+    "of_tasks": "tasks",
+    "seeds": "seeds",
+    "conditions": "conditions",
+    "sweep": "sweep",
+    "shared": None,
+    "sharing": None,
+}
 
 
 def read_spec(
-    source: str,
+    source: str | bytes,
     *,
     name: str | None = None,
     seeds: str | None = None,
     changes: Sequence[str] = (),
     before_import: Callable[[Spec], object] | None = None,
+    extending: Callable[[str], Overrides | None] | None = None,
 ) -> Spec:
     """Raises BadInput, naming the field, for all that can be known without training.
 
-    The user's agent and reward learner are imported, to see which settings they use.
-    `before_import` is called first, with an unchecked spec that has the right name and modules.
+    `source` is as `files.chain` takes it. The user's agent and reward learner are imported, to see
+    which settings they use. `before_import` is called first, with an unchecked spec that has the
+    right name, modules and folders. `extending` gives, for the experiment's name, what earlier
+    command lines have changed. That holds again, under this one's changes.
     """
-    if source.lower() in presets():
-        draft = _Draft(source.lower())
-        draft.start_from(source)
-    else:
-        stem = re.sub(r"[^A-Za-z0-9_.-]+", "-", Path(source).stem).strip("-._")[:80]
-        draft = _Draft(stem or "experiment")
-        layer = _file(source)
-        draft.start_from(layer.get("preset", DEFAULT_PRESET))
-        draft.apply(layer)
-    for change in changes:
+    preset, chain = files.chain(source)
+    draft = _Draft(files.default_name(source) if chain else preset)
+    draft.start_from(preset)
+    for file in chain:
+        draft.apply_file(file, is_base=file is not chain[-1])
+    for change in (change for change in changes if _key_of(change) == "name"):
         draft.change(change)
     if name is not None:
         draft.name = checked_name(name, "--name")
-    if seeds is not None:
-        draft.seeds = values.seeds([seeds.strip().removeprefix("[").removesuffix("]")])
+
+    written = draft.state()
+    if earlier := extending and extending(draft.name):
+        draft = _going_on(draft, earlier, changes, seeds)
+    else:
+        draft.command_line(changes, seeds)
+
     if before_import:
-        before_import(draft.unchecked())
-    return draft.resolve()
+        folders = tuple(file.folder for file in reversed(chain))
+        before_import(replace(draft.unchecked(), folders=folders))
+    changed = draft.state()
+    overrides = None if changed == written else Overrides(spec=written, changed=changed)
+    return replace(draft.resolve(), overrides=overrides)
+
+
+def _going_on(
+    draft: "_Draft", earlier: Overrides, changes: Sequence[str], seeds: str | None
+) -> "_Draft":
+    """The draft with what earlier command lines have changed, and then with this one's changes."""
+
+    def carried(each: _Draft) -> dict[str, Any]:
+        return dict(_merged(earlier["spec"], earlier["changed"], each.state()))
+
+    with suppress(BadInput):  # One that repeats them all is read just as it was then.
+        (repeated := deepcopy(draft)).command_line(changes, seeds)
+        if carried(repeated) == repeated.state():
+            return repeated
+    kept, first = draft.restore(carried(draft)), len(draft.layers)
+    draft.command_line(changes, seeds)
+    again = {given.key for new, _ in draft.layers[first:] for given in new}
+    again |= {*map(_key_of, changes), "" if seeds is None else "seeds"}
+    if kept := [key for key in kept if key not in again]:
+        draft.notes[f"note: as in the earlier command: {', '.join(kept)}"] = None
+    return draft
+
+
+def _key_of(change: str) -> str:
+    return spelled(change.partition("=")[0])
 
 
 def read_change(change: str) -> dict[str, Any]:
@@ -93,7 +123,7 @@ def changed_settings(spec: Spec, changes: Sequence[str]) -> dict[Cell, Settings]
     draft = _Draft(spec.name)
     draft.start_from_stored(spec.settings)
     for change in changes:
-        key = _spelled(change.partition("=")[0].strip())
+        key = _key_of(change)
         if key.partition(".")[0] in _GRID_KEYS and not key.startswith(("conditions.", "tasks.")):
             raise BadInput(f"{key}: would alter the past; a fork has the same runs as its parent")
         draft.change(change)
@@ -160,15 +190,19 @@ class _Draft:
     stored: dict[Cell, Values] = field(default_factory=dict)  # Under all else, in a fork.
     # Each condition's values before the user's layers, and under "" those of any other.
     original: dict[str, Values] = field(default_factory=dict)
+    bases: list[str] = field(default_factory=list)  # The files of the user's first layers.
     notes: dict[str, None] = field(default_factory=dict)  # Each once, in order.
     # For each of the user's layers: what it gives, and the draft as it then was.
     layers: list[tuple[list[_Given], "_Draft"]] = field(default_factory=list)
 
-    def start_from(self, preset: Value) -> None:
+    def start_from(self, preset: str) -> None:
         """Lay on a preset. The layers after it are the user's."""
         self.apply_preset(preset)
-        self.preset = str(preset).lower()
+        self.preset = preset
         self.typed.clear()
+        self._set_original()
+
+    def _set_original(self) -> None:
         shared = flatten(unflatten(self.shared))
         self.original = {name: shared | own for name, own in {"": {}, **self.conditions}.items()}
 
@@ -178,14 +212,53 @@ class _Draft:
         self.conditions = {name: {} for _, name in cells}
         self.stored = {cell: flatten(each) for cell, each in cells.items()}
 
-    def apply_preset(self, name: Value) -> None:
+    def apply_preset(self, name: str) -> None:
         """Lay on a preset, after the one that it starts from."""
-        if not isinstance(name, str) or name.lower() not in presets():
-            raise BadInput(f"preset: no preset {quoted(name or '')}{_preset_hint(str(name))}")
-        layer = _preset(name.lower())
+        layer = files.preset_layer(name)
         if "preset" in layer:
-            self.apply_preset(layer["preset"])
+            self.apply_preset(str(layer["preset"]))
         self.apply(layer)
+
+    def apply_file(self, file: files.SpecFile, *, is_base: bool) -> None:
+        """A base may serve several specs, so it names none, and need not be used whole by each."""
+        try:
+            self.apply({k: v for k, v in file.layer.items() if k != "name" or not is_base})
+        except BadInput as error:
+            raise BadInput(f"{file.shown}: {error}" if is_base else str(error)) from None
+        for given in self.layers[-1][0]:
+            place = self.shared
+            if given.is_swept:
+                self.sweep[given.key] = [file.locate(given.key, v) for v in self.sweep[given.key]]
+                continue
+            if given.task:
+                place = self.of_tasks[given.task][given.condition]
+            elif given.condition:
+                place = self.conditions[given.condition]
+            place[given.key] = file.locate(given.key, place[given.key])
+        if is_base:
+            self.bases.append(file.shown)
+
+    def state(self) -> dict[str, Any]:
+        """All that a command line can change but the name, as it would come back from JSON."""
+        state = {key: getattr(self, key) for key in _CHANGEABLE}
+        return dict(json.loads(json.dumps(state | {"typed": dict.fromkeys(sorted(self.typed))})))
+
+    def restore(self, state: Mapping[str, Any]) -> list[str]:
+        """Take on what `state` has given. Returns the keys, as users know them, that changed."""
+        before, keys = self.state(), []
+        for part, group in _CHANGEABLE.items():
+            if state[part] != before[part]:
+                keys += (
+                    [group]
+                    if group
+                    else [k for k, v in state[part].items() if v != before[part].get(k, ...)]
+                )
+                value = deepcopy(state[part])
+                setattr(self, part, tuple(value) if isinstance(value, list) else value)
+        self.typed = set(state["typed"])
+        self._set_original()  # To repeat one of these values is no change.
+        self._track([])
+        return list(dict.fromkeys(keys))
 
     def apply(self, layer: Layer) -> None:
         """Lay on the keys of one file."""
@@ -238,11 +311,8 @@ class _Draft:
         where = f"tasks.{task}"
         if not isinstance(layer := value or {}, dict):
             raise BadInput(f"{where}: expected settings, as in {{steps: 500000}}, or {{}} for none")
-        found = {
-            "": _settings(
-                {k: v for k, v in layer.items() if k.lower() != "conditions"}, f"{where}."
-            )
-        }
+        in_all = {key: each for key, each in layer.items() if key.lower() != "conditions"}
+        found = {"": _settings(in_all, f"{where}.")}
         for key in (key for key in layer if key.lower() == "conditions"):
             found |= _conditions(layer[key], f"{where}.conditions")
         given = [_Given(key, name, task) for name, own in found.items() for key in own]
@@ -256,21 +326,28 @@ class _Draft:
             own[each.key] = found[each.condition][each.key]
         return given
 
+    def command_line(self, changes: Sequence[str], seeds: str | None) -> None:
+        """Lay on `--set` and `--seeds`. The name has been settled before."""
+        for change in (change for change in changes if _key_of(change) != "name"):
+            self.change(change)
+        if seeds is not None:
+            self.seeds = values.seeds([seeds.strip().removeprefix("[").removesuffix("]")])
+
     def change(self, change: str) -> None:
         """Lay on one `--set KEY=VALUE`."""
         key, equals, text = change.partition("=")
         if not equals:
             raise BadInput(f"--set: expected key=value, as in sac.lr=3e-4; got {quoted(change)}")
         key = key.strip()
-        prose = _spelled(key).endswith("instructions") and not text.startswith(("{", "'", '"'))
+        prose = spelled(key).endswith("instructions") and not text.startswith(("{", "'", '"'))
         value = text if prose else yaml_text.parse(text, f"--set {key[:100]}")
-        if _spelled(key) == "preset":
+        if spelled(key) == "preset":
             raise BadInput("--set preset: give the preset in place of the spec, or in the file")
         task, rest, where = "", key, f"--set {key[:100]}"
-        if _spelled(rest).startswith("tasks."):
+        if spelled(rest).startswith("tasks."):
             task, rest = _owner(rest, self.tasks, where)
         name = ""
-        if _spelled(rest).startswith("conditions."):
+        if spelled(rest).startswith("conditions."):
             name, rest = _owner(rest, list(self.conditions) or [self._only_condition()], where)
         own: Layer = {rest: value}
         if task:
@@ -280,7 +357,7 @@ class _Draft:
             self.conditions.setdefault(name, {}).update(settings)
             self._track(_Given(key, name) for key in settings)
         else:
-            self.apply({_spelled(key): value})
+            self.apply({spelled(key): value})
 
     def own(self, task: str, condition: str, swept: Values | None = None) -> Values:
         """What a written condition has on a task, in the place of shared values."""
@@ -318,9 +395,8 @@ class _Draft:
             if key in self.sweep and key not in self.conditions.get(given.condition, ()):
                 raise BadInput(f"{given}: is swept too; leave it out of the task or of the sweep")
             for name, own in () if given.condition else self.conditions.items():
-                if own.get(key, of_task[""][key]) != of_task[""][key] and key not in of_task.get(
-                    name, ()
-                ):
+                is_settled = key not in own or key in of_task.get(name, ())
+                if not is_settled and own[key] != of_task[""][key]:
                     raise BadInput(
                         f"{given}: conditions.{name} sets it too; say which value holds where they "
                         f"meet, as {given._replace(condition=name)}"
@@ -335,7 +411,10 @@ class _Draft:
             for given in new:
                 if all(draft._is_idle(given) for _, draft in reversed(self.layers[place:])):
                     runs = (settings_from(flat) for _, flat in self._runs_with(given))
-                    raise idle.refusal(str(given), given.key, runs)
+                    refusal = idle.refusal(str(given), given.key, runs)
+                    if place >= len(self.bases):
+                        raise refusal
+                    self.notes[f"note: {self.bases[place]}: {refusal}"] = None
 
     def _track(self, new: Iterable[_Given]) -> None:
         if self.original or self.stored:  # Until then the layers are presets.
@@ -424,6 +503,8 @@ class _Draft:
         )
         check_sharing(spec)
         refuse_idle_labels(spec)
+        refuse_hidden(spec)
+        refuse_mixed_labellers(spec)
         refuse_nothing_to_learn_from(spec)
         self.refuse_idle()
         return replace(spec, warnings=(*self.notes, *condition_warnings(kind, spec)))
@@ -458,7 +539,7 @@ def _owner(key: str, names: Sequence[str], where: str) -> tuple[str, str]:
     """The NAME and the KEY of `tasks.NAME.KEY` or `conditions.NAME.KEY`. Either may have dots."""
     group, _, rest = key.partition(".")
     found = [name for name in names if rest.startswith(f"{name}.")]
-    found = found or [k for k in names if _spelled(rest[: len(k) + 1]) == _spelled(f"{k}.")]
+    found = found or [k for k in names if spelled(rest[: len(k) + 1]) == spelled(f"{k}.")]
     if not found:
         raise BadInput(
             f"{where}: expected {group.lower()}.NAME.KEY, for a NAME of {', '.join(names)}"
@@ -473,41 +554,13 @@ def _without_idle_arguments(settings: Settings) -> Settings:
     return unflatten({k: v for k, v in flat.items() if not is_argument(k) or uses(settings, k)})
 
 
-@cache
-def _preset(name: str) -> Layer:
-    return _layer((_PRESETS / f"{name}.yaml").read_bytes(), name)
-
-
-def _preset_hint(name: str) -> str:
-    if name.lower() == "few-labels":
-        return "; use fast-100-labels, which has replaced it and learns more from as many labels"
-    return did_you_mean(name, presets(), f"; the presets are {', '.join(presets())}")
-
-
-def _file(source: str) -> Layer:
-    try:
-        with open(source, "rb") as file:
-            return _layer(file.read(yaml_text.MOST_BYTES + 1), source)
-    except FileNotFoundError:
-        raise BadInput(f"spec: no preset or file {quoted(source)}{_preset_hint(source)}") from None
-    except OSError as error:
-        raise BadInput(f"spec: cannot read {quoted(source)}: {error.strerror}") from None
-
-
-def _layer(text: bytes, origin: str) -> Layer:
-    value = yaml_text.parse(text, origin)
-    if not isinstance(value, dict):
-        raise BadInput(f"{origin}: a spec is lines of `key: value`, such as `preset: quickstart`")
-    return _once(((_spelled(key), inner) for key, inner in value.items()), "")
-
-
 def _conditions(value: Value, where: str) -> dict[str, Values]:
     if not isinstance(value, dict) or not value:
         raise BadInput(f"{where}: expected names with settings, as in `noisy: {{labeller: noisy}}`")
     if len(value) > MOST_CONDITIONS:
         raise BadInput(f"{where}: more than {MOST_CONDITIONS:,}, which is the limit")
     # Names become folders, and some file systems don't tell letter cases apart.
-    _once(((checked_name(name, where).lower(), None) for name in value), f"{where}.")
+    once(((checked_name(name, where).lower(), None) for name in value), f"{where}.")
     conditions = {}
     for name, own in value.items():
         if not isinstance(own, dict):
@@ -531,7 +584,7 @@ def _settings(
 
     def walk(mapping: Layer, prefix: str) -> Iterator[tuple[str, Any]]:
         for written, value in mapping.items():
-            key = _spelled(prefix + written)
+            key = spelled(prefix + written)
             if key.partition(".")[0] == "args":
                 if values.is_whole_argument(key, value, where):
                     yield key, read(key, value, where + key)
@@ -550,20 +603,14 @@ def _settings(
                 example = next(known for known in TYPES if known.startswith(f"{key}."))
                 raise BadInput(f"{where}{key}: is a group of settings, such as {example}")
 
-    return _once(walk(layer, ""), where)
+    return once(walk(layer, ""), where)
 
 
-def _once(items: Iterable[tuple[str, Any]], where: str) -> dict[str, Any]:
-    found = {}
-    for key, value in items:
-        if key in found:
-            raise BadInput(f"{where}{key}: is given twice")
-        found[key] = value
-    return found
-
-
-def _spelled(key: str) -> str:
-    """Any letter case will do, but for the name of an argument, which is Python's."""
-    key = "_".join(key.replace("-", " ").split())
-    argument = re.fullmatch(r"((?:sweep\.)?args\.[^.]*\.)(.*)", key, re.IGNORECASE)
-    return argument[1].lower() + argument[2] if argument else key.lower()
+def _merged(then: Any, changed: Any, now: Any) -> Any:
+    """`now`, with what turned `then` into `changed`, wherever it is still as it was then."""
+    if not all(isinstance(each, dict) for each in (then, changed, now)) or now == then:
+        return changed if now == then else now
+    found = {
+        k: _merged(then.get(k, ...), changed.get(k, ...), now.get(k, ...)) for k in now | changed
+    }
+    return {key: value for key, value in found.items() if value is not ...}

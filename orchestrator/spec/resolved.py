@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import BadInput, quoted
@@ -13,7 +14,7 @@ from orchestrator.spec import history
 from orchestrator.spec.plan import Run
 from orchestrator.spec.usage import changes
 from orchestrator.store.migrations import STORED_DEFAULTS, stored_settings
-from orchestrator.store.schemas import SpecRecord, TaskRecord
+from orchestrator.store.schemas import Overrides, SpecRecord, TaskRecord
 from pbrl.envs import FAMILIES
 from pbrl.envs.base import TaskFamily
 from pbrl.parts import plugin_paths
@@ -39,8 +40,10 @@ class Spec:
     replicates: int = 1
     share_start: bool = False
     reuse: str | None = None  # An earlier experiment, whose shared start this one takes over.
+    overrides: Overrides | None = field(default=None, compare=False)  # For the next `--extend`.
     # The rest are known only when it has just been read, and are not stored.
     preset: str | None = field(default=None, compare=False)
+    folders: tuple[Path, ...] = field(default=(), compare=False)  # Of its file, then of its bases.
     # The conditions that were not swept over some setting, since they ignore it.
     unswept: frozenset[str] = field(default=frozenset(), compare=False)
     spread: frozenset[Cell] = field(default=frozenset(), compare=False)  # No `rounds.every` given.
@@ -190,6 +193,7 @@ class Spec:
             seeds=tuple(dict.fromkeys(self.seeds + other.seeds)),
             settings={cell: cells[cell] for cell in grid},
             replicates=max(self.replicates, other.replicates),
+            overrides=other.overrides,
             preset=other.preset,
         )
 

@@ -6,7 +6,7 @@ It knows the usual spelling of each key and value. `pbrl plan` takes more, and c
 import json
 from typing import Any
 
-from orchestrator.spec.reader import DEFAULT_PRESET, presets
+from orchestrator.spec.files import DEFAULT_PRESET, presets
 from orchestrator.spec.values import adapter
 from pbrl.envs import listed_tasks
 from pbrl.parts import CHOICES
@@ -24,8 +24,8 @@ _ARGUMENT = rf"^args\.({'|'.join(ARGUMENT_KINDS)})(\..+)?$"
 GRID_MEANINGS = {
     "name": "The experiment's name, of up to 80 letters, digits, `-`, `_` and `.`. "
     "By default, the file's name.",
-    "preset": f"The preset whose values the file starts from. By default, `{DEFAULT_PRESET}`, "
-    "which changes no setting.",
+    "preset": "The preset, or the other spec file, whose values this one starts from. "
+    f"By default, `{DEFAULT_PRESET}`, which changes no setting.",
     "tasks": "dm_control's tasks, as in `walker-walk`; Meta-World's, as in "
     "`metaworld-window-open`; your own, as `gym:ID` or `module:name`; or `bandit` alone. "
     "It is a list, or a mapping from each task to its own settings.",
@@ -65,7 +65,7 @@ def spec_schema() -> Schema:
     by_task = {"type": "object", "additionalProperties": {"anyOf": [own, {"type": "null"}]}}
     grid: dict[str, Schema] = {
         "name": {"type": ["string", "number"]},
-        "preset": {"enum": presets()},
+        "preset": {"anyOf": [{"enum": presets()}, {"type": "string", "pattern": "[./]"}]},
         "tasks": {"anyOf": [task, {"type": "array", "items": task}, by_task]},
         "seeds": {"anyOf": [{"type": ["array", "string"]}, {"const": 0}]},
         "conditions": {"type": "object", "additionalProperties": settings},

@@ -6,7 +6,7 @@ A setting is read by pydantic, with the type and the bounds that it declares.
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Annotated, Any, Literal
 
@@ -315,3 +315,20 @@ def _refuse_repeats(items: Sequence[object], where: str) -> None:
 def _shape_of(value: Value) -> str:
     """What a value that is not text is called, for a message."""
     return "list" if isinstance(value, list) else "mapping"
+
+
+def once(items: Iterable[tuple[str, Any]], where: str) -> dict[str, Any]:
+    """The items as a dictionary. Raises BadInput if a key is there twice."""
+    found = {}
+    for key, value in items:
+        if key in found:
+            raise BadInput(f"{where}{key}: is given twice")
+        found[key] = value
+    return found
+
+
+def spelled(key: str) -> str:
+    """Any letter case will do, but for the name of an argument, which is Python's."""
+    key = "_".join(key.replace("-", " ").split())
+    argument = re.fullmatch(r"((?:sweep\.)?args\.[^.]*\.)(.*)", key, re.IGNORECASE)
+    return argument[1].lower() + argument[2] if argument else key.lower()

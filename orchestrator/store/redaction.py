@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from pbrl.settings import Settings
-from pbrl.settings.keys import flatten
+from pbrl.settings.keys import flatten, is_argument
 
 HIDDEN = "[hidden]"
 
@@ -53,18 +53,28 @@ def is_redacted(value: Any) -> bool:
     return HIDDEN in str(value)
 
 
-def has_secret_argument(settings: Settings) -> bool:
-    """Return whether a part is given a secret. An absolute path is hidden too, but is no secret."""
-    found = []
+def without_secrets(key: str, value: Any) -> Any:
+    """As `redacted`, but an absolute path stays, since it is no secret."""
 
-    def note(value: Any, is_secret: bool) -> None:
+    def hide(leaf: Any, is_secret: bool) -> Any:
         if is_secret:
-            found.append(_redacted_leaf(value, is_secret) != value)
-        elif isinstance(value, str):
-            found.append(_without_secrets(value) != value)
+            return _redacted_leaf(leaf, is_secret)
+        return _without_secrets(leaf) if isinstance(leaf, str) else leaf
 
-    _map_leaves(note, settings.args, is_secret=False)
-    return any(found)
+    return _map_leaves(hide, value, _names_a_secret(key))
+
+
+def has_secret_argument(settings: Settings) -> bool:
+    """Return whether a part is given a secret."""
+    return bool(without_secrets("", settings.args) != settings.args)
+
+
+def holds_secret_argument(tree: Any) -> bool:
+    """The same, of nested mappings in which arguments have their keys, `args.KIND.NAME`."""
+    return isinstance(tree, Mapping) and any(
+        without_secrets(key, each) != each if is_argument(key) else holds_secret_argument(each)
+        for key, each in tree.items()
+    )
 
 
 class Redactor:

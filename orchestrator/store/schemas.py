@@ -153,6 +153,13 @@ class Origin(TypedDict):
     round: int
 
 
+class Overrides(TypedDict):
+    """What command lines have changed, as the reader's state without and with their changes."""
+
+    spec: Mapping[str, Any]
+    changed: Mapping[str, Any]
+
+
 @dataclass(frozen=True)
 class ExperimentRecord(Record):
     """All that is fixed when an experiment is submitted."""
@@ -163,6 +170,7 @@ class ExperimentRecord(Record):
     plan: PlanRecord
     given: Mapping[str, GivenFile] = field(default_factory=dict)  # By TASK/CONDITION/SETTING.
     forked_from: Origin | None = None
+    overrides: Overrides | None = None
 
 
 # `commits/STAGE.json`: the record whose existence means that a stage is finished.

@@ -15,6 +15,10 @@ import pandas as pd
 import pytest
 
 import pbrl_api
+from orchestrator.experiments.experiment import open_experiment
+from orchestrator.lifecycle.spec_text import printed
+from orchestrator.spec.reader import read_spec
+from orchestrator.store.base import LocalStore
 from tests.commands import until
 from tests.labelling import Person
 from tests.released import observations
@@ -358,3 +362,16 @@ def test_the_votes_of_an_open_round_outlast_the_commits_of_its_pairs(copy_in, re
 )
 def test_only_additions_count_as_keeping(released, today, kept):
     assert (not losses(released, today)) == kept
+
+
+def test_the_printed_spec_of_each_stored_experiment_is_that_experiment(release, in_unpacked):
+    store = LocalStore(STORE.resolve())
+    for name in release.states:
+        stored = open_experiment(store, name)
+        text, commands = printed(stored)
+        again = read_spec(text.encode())
+        if commands:
+            assert commands[0].startswith(f"pbrl fork {again.name} {name} ")
+            stored = open_experiment(store, stored.forked_from["name"])
+        assert not stored.spec.differences(again) + stored.spec.grid_differences(again), name
+        assert "will differ" not in text, name

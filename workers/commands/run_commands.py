@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, redirect_stdout
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
@@ -53,7 +54,11 @@ SeedsOption = Annotated[
 ]
 ExtendOption = Annotated[
     bool,
-    Option("--extend", help="Add new seeds, tasks, conditions, steps and rounds to a stored one."),
+    Option(
+        "--extend",
+        help="Add new seeds, tasks, conditions, steps and rounds to a stored one. "
+        "Its earlier --set and --seeds still hold.",
+    ),
 ]
 ExecutorOption = Annotated[
     ExecutorName | None,
@@ -110,7 +115,7 @@ def run(
     from orchestrator.lifecycle.submission import submitting
 
     options = _launch_options(executor, workers, retries, stall_seconds, no_wait, port)
-    with _reading(spec, name, seeds, changes, store) as resolved:
+    with _reading(spec, name, seeds, changes, store, extend=extend) as resolved:
         _run_here(submitting(open_store(store), resolved, extend=extend), options, as_json)
 
 
@@ -141,7 +146,7 @@ def submit(
     from workers.executors.jobs_api import Jobs
 
     os.environ[plugins.CODE] = "" if code == Path() else str(code.resolve())
-    with _reading(spec, name, seeds, changes, store) as resolved:
+    with _reading(spec, name, seeds, changes, store, extend=extend) as resolved:
         shared_store, jobs = open_store(store), Jobs(address)
         modules = pack(Path(plugins.code_folder()), console_for(as_json).print)
         options = JobOptions(workers, retries, stall_seconds, modules)
@@ -234,7 +239,13 @@ def cancel(name: NameArgument, store: StoreOption = DEFAULT_STORE) -> None:
 
 @contextmanager
 def _reading(
-    source: str, name: str | None, seeds: str | None, changes: list[str] | None, store: str
+    source: str,
+    name: str | None,
+    seeds: str | None,
+    changes: list[str] | None,
+    store: str,
+    *,
+    extend: bool = False,
 ) -> Iterator["Spec"]:
     """Read a spec. Within the block, the user's modules are imported from one copy of them.
 
@@ -242,7 +253,7 @@ def _reading(
     """
     from orchestrator.experiments.code_notices import offering_copies
     from orchestrator.experiments.code_usage import looking_beside
-    from orchestrator.lifecycle.submission import namesake
+    from orchestrator.lifecycle.submission import namesake, stored_overrides
     from orchestrator.spec.reader import read_spec
     from orchestrator.system.user_sources import pinned
 
@@ -252,12 +263,17 @@ def _reading(
         def prepare(draft: "Spec") -> None:
             nonlocal unchecked
             unchecked = draft
-            stack.enter_context(looking_beside(source, draft))
+            stack.enter_context(looking_beside(draft))
             stack.enter_context(pinned(draft.modules()))
 
         try:
             resolved = read_spec(
-                source, name=name, seeds=seeds, changes=changes or [], before_import=prepare
+                source,
+                name=name,
+                seeds=seeds,
+                changes=changes or [],
+                before_import=prepare,
+                extending=partial(stored_overrides, open_store(store)) if extend else None,
             )
         except BadInput:
             if not (unchecked and unchecked.modules()):

@@ -1,11 +1,13 @@
 """The commands that help with writing a spec."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from workers.commands.options import JsonOption, show
+from orchestrator.store.base import DEFAULT_STORE
+from workers.commands.options import JsonOption, NewestArgument, StoreOption, open_named, show
 
 
 def init(
@@ -31,6 +33,21 @@ def presets(as_json: JsonOption = False) -> None:
 
     found = preset_list.entries()
     show(as_json, {"presets": found}, preset_list.describe(found))
+
+
+def spec(name: NewestArgument = None, store: StoreOption = DEFAULT_STORE) -> None:
+    """Print a spec that runs a stored experiment again.
+
+    It has every setting that the runs use, and no secret. Its comments say what else it needs.
+
+    Example: pbrl spec noisy > noisy.yaml
+    """
+    from orchestrator.lifecycle.spec_text import printed
+
+    text, commands = printed(open_named(store, name))
+    sys.stdout.buffer.write(text.encode())  # A spec is UTF-8, whatever the locale.
+    if commands:
+        print("note: the spec alone has only the first settings; see its comments", file=sys.stderr)
 
 
 def schema() -> None:

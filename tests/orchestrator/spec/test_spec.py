@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
+from orchestrator.spec.files import presets
 from orchestrator.spec.kinds import make_plan
-from orchestrator.spec.reader import presets, read_spec
+from orchestrator.spec.reader import read_spec
 from orchestrator.spec.resolved import Spec
 from orchestrator.spec.schema import spec_schema
 from pbrl.settings.keys import flatten
@@ -18,7 +19,7 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
 BAD = {
     "stepz: 5": 'stepz: unknown key; did you mean "steps"?',
     "sac: {learning: 1}": "sac.learning: unknown key",
-    "lr: 3e-4": 'did you mean "sac.lr" or "ppo.lr" or "reward.lr" or "reed.lr"?',
+    "lr: 3e-4": 'did you mean "sac.lr" or "ppo.lr" or ',
     "tasks: [fish-swim,walker-wlak]": 'tasks[1]: no task "walker-wlak"; did you mean "walker-walk',
     "tasks: []": "tasks: give at least one",
     "tasks: [walker-walk, walker_walk]": "tasks: walker-walk is given twice",

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.lifecycle.forecast import estimates
-from orchestrator.spec.reader import presets
+from orchestrator.spec.files import presets
 from tests.support import finished
 
 

@@ -78,10 +78,7 @@ def test_a_fork_can_change_a_subclass_s_settings():
     (changed,) = changed_settings(
         tiny_spec(SAC), ["sac.lr=0.1", ENSEMBLE, "reward.lr=0.2"]
     ).values()
-    assert (
-        changed.sac.lr,
-        changed.reward.lr,
-    ) == (0.1, 0.2)
+    assert (changed.sac.lr, changed.reward.lr) == (0.1, 0.2)
 
 
 @pytest.mark.slow

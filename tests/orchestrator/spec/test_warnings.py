@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from orchestrator.spec.reader import presets, read_spec
+from orchestrator.spec.files import presets
+from orchestrator.spec.reader import read_spec
 from tests.commands import tiny_arguments
 from tests.support import finished, series, tiny_spec
 

@@ -30,7 +30,7 @@ from tests.support import drive, stages
 
 HASH = "[0-9a-f]"
 RECORDS = {
-    r"(backup/)?experiment\.json": "id created spec plan given forked_from",
+    r"(backup/)?experiment\.json": "id created spec plan given forked_from overrides",
     r"commits/.+\.json": (
         "stage attempt files summary warnings seconds started finished versions code device gpu"
     ),
