@@ -67,6 +67,7 @@ def annotate(link: str, experiment: Experiment, seed: int) -> dict[str, Any]:
         }
         state = requests.post(f"{link}/vote", json=vote, timeout=60).json()
         answers += 1
+    requests.post(f"{link}/next", json={}, timeout=60)  # Else the run waits for this annotator.
     return {"answers": answers, "seconds_waited_after_the_first": waited}
 
 

@@ -85,8 +85,9 @@ def request(url, body=None):
 
 
 class Person:
-    def __init__(self, url, participant=""):
-        self.url, self.query = url, f"?PROLIFIC_PID={participant}" if participant else ""
+    def __init__(self, url, participant="", study=""):
+        self.url = url
+        self.query = f"?PROLIFIC_PID={participant}&STUDY_ID={study}" if participant else ""
 
     def raw(self, path, body=None):
         return request(f"{self.url}/{path}{self.query}", body)

@@ -6,7 +6,7 @@
     answered    keeping its pairs and labels when its stages are done again
     losses      what is left of damaged votes, and why a total may be too low
     annotators  the links that let people in, and who is excluded
-    participants  what earns a completion code, and each person's totals
+    participants  the completion codes that have been earned, and each person's totals
     overview    figures on the open rounds and their annotators
     exports     the open rounds as files, for a spreadsheet or a crowd platform
     imports     the votes that come back, which `vote_files` reads

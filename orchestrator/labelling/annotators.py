@@ -35,8 +35,8 @@ class Link(LinkRecord):
     def url(self, base: str) -> str:
         """Return its address on the service at `base`."""
         url = f"{base}/l/{self.token}"
-        if self.kind == "crowd":  # Prolific puts each participant's id in place of the braces.
-            url += "?PROLIFIC_PID={{%PROLIFIC_PID%}}"
+        if self.kind == "crowd":  # Prolific puts the ids in place of the braces.
+            url += "?PROLIFIC_PID={{%PROLIFIC_PID%}}&STUDY_ID={{%STUDY_ID%}}"
         return url
 
     def shown(self, base: str) -> ShownLink:

@@ -134,7 +134,7 @@ def _export_clips(round_: Round, tally: Tally, folder: Path, base_url: str) -> l
             instructions=round_.instructions,
             left_clip=urls["left"],
             right_clip=urls.get("right", ""),
-            votes_needed=max(0, settings.votes_per_pair - votes),
+            votes_needed=1 if tally.stuck else max(0, settings.votes_per_pair - votes),
             levels=round_.feedback.levels(settings),
         )
         questions.append(question)
@@ -158,7 +158,8 @@ def _public_files(questions: Sequence[Question], examples: dict[str, str]) -> di
         blank = sheet(["pair_id", "annotator", "choice"], rows)
         # Named for its pairs, so that a later export spares a sheet that is filled in.
         contents[f"{_ANSWERS}{checksum(blank.removeprefix(BOM_UTF8))[:6]}.csv"] = blank
-    contents["index.html"] = _render("index.html", questions=questions, examples=examples)
+    lacking = [question for question in questions if question.votes_needed]
+    contents["index.html"] = _render("index.html", questions=lacking, examples=examples)
     # A platform's project has one layout, so each kind of question has files of its own.
     for levels in {question.levels for question in questions} or {None}:
         alike = [question for question in questions if question.levels == levels]
@@ -206,8 +207,9 @@ def _private_files(
     for round_ in rounds:
         tally = round_.tally(excluded_names)
         run = round_.experiment.run_of(round_.stage)
+        whose = ("", "") if round_.stage.is_judging else (run.condition, run.seed)
         key_rows += [
-            (round_.pair_id(pair), run.task, run.condition, run.seed, round_.stage.round)
+            (round_.pair_id(pair), run.task, *whose, round_.stage.round)
             for pair in range(tally.asked)
         ]
         rows = comparisons if round_.feedback.is_comparison else ratings
@@ -220,7 +222,7 @@ def _private_files(
         columns = ["rating" if name == "choice" else name for name in VoteRow._fields]
         contents["private/ratings.csv"] = sheet(columns, ratings)
     if people := overview(rounds, excluded_names)["annotators"]:
-        totals = participants.totals(rounds, participants.codes(experiment), excluded_names)
+        totals = participants.totals(rounds, participants.completions(experiment), excluded_names)
         by_name = {name_key(each["annotator"]): each for each in totals}
         figures = [
             {
@@ -228,6 +230,7 @@ def _private_files(
                 "mean_rating_by_scale": text.mean_ratings(person),
                 "seconds": by_name[name_key(person["annotator"])]["seconds"],
                 "code": by_name[name_key(person["annotator"])]["code"],
+                "codes": ", ".join(by_name[name_key(person["annotator"])]["codes"]),
             }
             for person in people
         ]

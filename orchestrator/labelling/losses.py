@@ -53,7 +53,7 @@ def salvage(
         what = _what_is_lost(data, whole)
         if what and only_sealed and not marks[key]:
             what += ", unless they came before the round was sealed"
-        where = f"{label.runs[0]}, round {label.round}"
+        where = label.round_name
         name = key.rpartition("/")[2]
         found[key] = Salvage(label, whole, what and f"{where}: lost from {name}: {what}.")
     return found
@@ -68,7 +68,8 @@ def lost_decision(experiment: Experiment, key: str) -> str:
     votes = readable_votes(experiment.store, layout.votes(folder))
     names = {vote.annotator for vote in votes} | {link.name for link in links}
     by_key = {at(folder, n): n for n in names for at in (layout.exclusion, layout.completion)}
-    who = quoted(by_key[key]) if key in by_key else "someone who has no stored vote"
+    name = by_key.get(re.sub(r"-\w+\.json$", ".json", key))  # Without a completion's study.
+    who = quoted(name) if name else "someone who has no stored vote"
     if key.startswith(layout.completions(folder)):
         return f"It is lost which completion code was given to {who}."
     return f"It is lost whether {who} was excluded; if so, repeat `pbrl label exclude`."

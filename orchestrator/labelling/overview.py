@@ -24,7 +24,8 @@ class RoundOverview(TypedDict):
     """One open round. A measure of agreement is None where it is not defined."""
 
     run: str  # The first, if several share the round.
-    round: int
+    round: int  # Below 0 for a round of judging.
+    name: str  # The two in words.
     feedback: str
     pairs: int
     votes_per_pair: int
@@ -62,13 +63,19 @@ class Overview(TypedDict):
     annotators: list[AnnotatorOverview]
 
 
-def overview(rounds: Sequence[Round], excluded: Collection[str]) -> Overview:
-    """Return the figures of these rounds, in which the `excluded` annotators do not count."""
+def overview(
+    rounds: Sequence[Round], excluded: Collection[str], sealed: Sequence[Round] = ()
+) -> Overview:
+    """Return the figures of these rounds, in which the `excluded` annotators do not count.
+
+    Each annotator's figures cover the `sealed` rounds too.
+    """
     tallies = {round_: round_.tally(excluded) for round_ in rounds}
+    earlier = {round_: round_.tally(excluded) for round_ in sealed}
     return Overview(
         seconds_left=_seconds_left(tallies.values()),
         rounds=[_round(round_, tally) for round_, tally in tallies.items()],
-        annotators=_annotators(tallies, excluded),
+        annotators=_annotators(earlier | tallies, excluded),
     )
 
 
@@ -87,6 +94,7 @@ def _round(round_: Round, tally: Tally) -> RoundOverview:
     return RoundOverview(
         run=round_.stage.runs[0],
         round=round_.stage.round,
+        name=round_.stage.round_name,
         feedback=round_.settings.feedback,
         pairs=tally.asked,
         votes_per_pair=round_.settings.votes_per_pair,

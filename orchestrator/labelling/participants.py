@@ -1,17 +1,16 @@
-"""What a paid participant has earned, and each person's totals over all rounds.
+"""The codes that paid participants have earned, and each person's totals over all rounds.
 
-There is one rule. Every pair that someone answers is work, whether or not their vote is used. A
-participant earns the link's code with their share of answers, or with fewer, but one at least, when
-no pair is left to give them. The code is stored before it is shown, and is theirs from then on.
+A participant earns one code in each study that they come by. It is stored before it is shown, and
+is theirs from then on. `workers.service.states` says what earns it.
 """
 
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
-from typing import TypedDict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypedDict
 
 from orchestrator.experiments.experiment import Experiment
-from orchestrator.labelling.annotators import Link, name_key, spellings
+from orchestrator.labelling.annotators import name_key, spellings
 from orchestrator.labelling.rounds import Round
 from orchestrator.store import layout, records
 from orchestrator.store.schemas import Completion
@@ -24,43 +23,63 @@ class PersonTotals(TypedDict):
 
     annotator: str
     answers: int
-    seconds: float  # That they took to answer, with attention checks and changes.
+    seconds: float  # At work on their answers, with attention checks and changes.
     checks_passed: int
     checks: int
-    code: str | None
+    code: str | None  # The last of `codes`.
+    codes: list[str]  # One for each study that they have completed, the oldest first.
     excluded: bool
 
 
-def has_earned(link: Link, answers: int, *, nothing_left: bool) -> bool:
-    """Return whether so many answers earn the link's code."""
-    has_share = link.pairs is not None and answers >= link.pairs
-    return link.code is not None and answers > 0 and (has_share or nothing_left)
+class History(NamedTuple):
+    """What a participant has completed, as seen from the study that they have come by."""
+
+    this: Completion | None
+    before: Completion | None  # The latest before it. Their work up to then belongs to others.
 
 
-def give_code(experiment: Experiment, annotator: str, code: str, answers: int) -> str:
-    """Store that a participant is done. Returns their code, which is the first that they got."""
-    key = layout.completion(experiment.folder, annotator)
-    completion = Completion(annotator, code, answers, time.time())
+def history(completed: Sequence[Completion], study: str, code: str | None) -> History:
+    """Find a study among someone's `completions`: by the platform's id, or else by its code."""
+    before = None
+    for each in completed:
+        if (each.study == study) if each.study and study else (each.code == code):
+            return History(each, before)
+        before = each
+    return History(None, before)
+
+
+def give_code(
+    experiment: Experiment, annotator: str, code: str, answers: int, study: str = ""
+) -> Completion:
+    """Store that a participant has completed a study. If that is stored already, it stands."""
+    key = layout.completion(experiment.folder, annotator, study or code)
+    completion = Completion(annotator, code, answers, time.time(), study)
     records.create(experiment.store, key, completion)
     stored = records.load_if_sound(experiment.store, key, Completion) or completion
     records.create(experiment.store, layout.backup(key), stored)
-    return stored.code
+    return stored
 
 
-def codes(experiment: Experiment) -> dict[str, str]:
-    """Return the code of each participant who has been given one, from either of its copies."""
+def completions(experiment: Experiment) -> dict[str, list[Completion]]:
+    """Return each participant's, the oldest first and from either copy, by their `name_key`."""
     folder = layout.completions(experiment.folder)
-    return {
-        each.annotator: each.code
+    stored = {
+        each
         for place in (layout.backup(folder), folder)
         for each in records.load_all(experiment.store, place, Completion, skip_damaged=True)
     }
+    found: dict[str, list[Completion]] = {}
+    for each in sorted(stored, key=lambda each: each.time):
+        found.setdefault(name_key(each.annotator), []).append(each)
+    return found
 
 
 def totals(
-    rounds: Iterable[Round], given: Mapping[str, str], excluded: Collection[str]
+    rounds: Iterable[Round],
+    completed: Mapping[str, Sequence[Completion]],
+    excluded: Collection[str],
 ) -> list[PersonTotals]:
-    """Return those of all who have answered or are excluded, by name. `given` has the `codes`."""
+    """Return those of all who have answered or are excluded, by name."""
     answers, seconds, checks, passed = (Counter[str]() for _ in range(4))
     voters: set[str] = set()
     for round_ in rounds:  # Of each a copy, since another thread may add to it.
@@ -70,9 +89,10 @@ def totals(
         for (_, key), check in list(round_.checks.items()):
             checks[key] += 1
             passed[key] += check.choice in PASSES_A_CHECK
-    code_of = {name_key(name): code for name, code in given.items()}
+    codes = {key: [each.code for each in own] for key, own in completed.items()}
     excluded_names = spellings(excluded)
-    names = excluded_names | spellings(given) | spellings(voters)
+    names = excluded_names | {key: own[0].annotator for key, own in completed.items()}
+    names |= spellings(voters)
     return [
         PersonTotals(
             annotator=names[key],
@@ -80,7 +100,8 @@ def totals(
             seconds=round(seconds[key], 1),
             checks_passed=passed[key],
             checks=checks[key],
-            code=code_of.get(key),
+            code=codes[key][-1] if key in codes else None,
+            codes=codes.get(key, []),
             excluded=key in excluded_names,
         )
         for key in sorted(names, key=names.__getitem__)

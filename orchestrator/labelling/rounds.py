@@ -52,6 +52,13 @@ class VoteId(NamedTuple):
         return VoteId(vote.pair, vote.annotator, vote.time)
 
 
+class Work(NamedTuple):
+    """What one annotator has answered, whether or not it is used."""
+
+    pairs: int
+    checks: int
+
+
 class _CachedTally(NamedTuple):
     votes_seen: int
     excluded: frozenset[str]
@@ -127,6 +134,8 @@ class Round:
         self.damage: dict[str, str] = {}  # A message for each file of votes that cannot be read.
         self._held: set[Vote] = set()
         self._answers: dict[Slot, Answer] = {}
+        # When each annotator first answered each question, which is a pair or the check before it.
+        self._times: defaultdict[str, dict[tuple[int, bool], float]] = defaultdict(dict)
         self._folder = layout.votes(experiment.folder, stage.id)
         self._has_refreshed = False
         self._keys_read: set[str] = set()
@@ -158,6 +167,26 @@ class Round:
     def sealed(self) -> bool:
         """Whether its label stage has committed, after which no vote changes its labels."""
         return self.experiment.ledger.find(self.stage.id) is not None
+
+    @property
+    def answer_count(self) -> int:
+        """How many answers it holds, without attention checks and changes."""
+        return len(self._answers)
+
+    def has_answered(self, who: str, pair: int) -> bool:
+        """Return whether the annotator with this `name_key` has answered the pair."""
+        return Slot(pair, who) in self._answers
+
+    def work(self, who: str, since: float = -math.inf) -> Work:
+        """Return what the annotator with this `name_key` has answered after that time."""
+        with self._lock:
+            times = self._times.get(who, {})
+            checks = [check for (_, check), time in times.items() if time > since]
+        return Work(len(checks) - sum(checks), sum(checks))
+
+    def was_sealed_with(self, vote: Vote) -> bool:
+        """Return whether this vote, or an earlier sending of it, came before the round's seal."""
+        return _identity(vote) in self._sealed_identities
 
     def record(self, sent: Sequence[Vote]) -> None:
         """Store votes durably, in one file. Sending a vote again adds nothing."""
@@ -236,6 +265,10 @@ class Round:
     def _fingerprints(self) -> list[str]:
         return fingerprints(self.experiment.ledger.read(self.stage.parents[0], PAIRS))
 
+    @cached_property
+    def _sealed_identities(self) -> set[Hashable]:
+        return set(map(_identity, _votes_in(raw_votes(self.experiment, self.stage) or {})))
+
     def _store(self, votes: Sequence[Vote], segments: Sequence[str]) -> str:
         batch = VoteBatch(
             pairs=self._source.files[PAIRS]["sha256"],
@@ -287,6 +320,8 @@ class Round:
         self.foreign.discard(vote)
         self.raw.append(vote)
         self._identities.add(_identity(vote))
+        times, question = self._times[who], (vote.pair, vote.check)
+        times[question] = min(vote.time, times.get(question, math.inf))
         slot = Slot(vote.pair, who)
         if vote.check:
             self.checks[slot] = max(self.checks.get(slot, vote), vote, key=_order)

@@ -36,6 +36,11 @@ class Tally:
         """Whether the round needs no more votes."""
         return self.sealable and not self.missing
 
+    @property
+    def stuck(self) -> bool:
+        """Whether it is a first round that is full and has no usable label. It takes more votes."""
+        return not self.sealable and not self.missing
+
     def votes_by_pair(self) -> list[int]:
         """Return how many votes count on each pair that is being asked about."""
         counts: list[int] = self.votes.counts().sum(1)[: self.asked].tolist()
@@ -88,6 +93,6 @@ def count(
         )
 
     tally = count_up_to(quota)
-    if not tally.sealable and not tally.missing:  # Only votes beyond the quota can give a label.
+    if tally.stuck:  # Only votes beyond the quota can give a label.
         tally = count_up_to(np.inf)
     return tally

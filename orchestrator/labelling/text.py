@@ -33,7 +33,7 @@ def overview(labelling: Overview) -> RenderableType:
     rounds = table(["open round of"], columns, map(_round_row, labelling["rounds"]))
     parts: list[RenderableType] = [Text(), rounds]
     parts += [
-        Text(f"{each['run']}: {each['note']}") for each in labelling["rounds"] if each["note"]
+        Text(f"{each['name']}: {each['note']}") for each in labelling["rounds"] if each["note"]
     ]
     if seconds := labelling["seconds_left"]:
         parts.append(Text(f"At this pace the votes are in after {duration(seconds)}."))
@@ -52,8 +52,7 @@ def _round_row(round_: RoundOverview) -> list[str]:
     lacks_only_a_label = not round_["missing"] and not round_["complete"]
     counts = round_["votes_by_pair"]
     return [
-        round_["run"],
-        str(round_["round"]),
+        *((round_["name"], "") if round_["round"] < 0 else (round_["run"], str(round_["round"]))),
         f"{round_['votes']:,}",
         "a usable label" if lacks_only_a_label else f"{round_['missing']:,}",
         f"{min(counts)}-{max(counts)} of {round_['votes_per_pair']}",
@@ -87,7 +86,7 @@ def people(totals: Sequence[PersonTotals]) -> RenderableType:
     rows: list[list[str | Text]] = [
         [
             Text(each["annotator"] + (" (excluded)" if each["excluded"] else "")),
-            Text(each["code"] or "-"),
+            Text(", ".join(each["codes"]) or "-"),
             f"{each['answers']:,}",
             duration(each["seconds"]),
             f"{each['checks_passed']} of {each['checks']}" if each["checks"] else "-",

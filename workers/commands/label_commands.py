@@ -86,7 +86,7 @@ def invite(
 def people(
     name: NameArgument, store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False
 ) -> None:
-    """Show each person's answers, time and completion code, over all rounds.
+    """Show each person's answers, time and completion codes, over all rounds.
 
     Example: pbrl label people study
     """
@@ -98,7 +98,7 @@ def people(
     for gap in losses.gaps(experiment, rounds):
         typer.echo(f"warning: {gap}", err=True)
     totals = participants.totals(
-        rounds, participants.codes(experiment), annotators.excluded(experiment)
+        rounds, participants.completions(experiment), annotators.excluded(experiment)
     )
     show(as_json, {"people": totals}, text.people(totals))
 
@@ -132,8 +132,8 @@ def exclude(
     """
     from workers.service import sealing
 
-    sealing.exclude(_open_with_people(store, name), annotator, undo=undo)
-    print(f"The votes of {annotator} {'count again' if undo else 'are kept, and do not count'}.")
+    found = sealing.exclude(_open_with_people(store, name), annotator, undo=undo)
+    print(f"The votes of {found} {'count again' if undo else 'are kept, and do not count'}.")
 
 
 @app.command()

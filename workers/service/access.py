@@ -16,11 +16,14 @@ from fastapi import HTTPException, Request
 
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.labelling.annotators import (
+    LONGEST_NAME,
+    OWNER,
     PARTICIPANT,
     TRUSTED_SECONDS,
     Link,
     annotator_name,
     find_link,
+    name_key,
 )
 
 _MOST_PAIR_DIGITS = 8
@@ -35,6 +38,12 @@ class Visitor(NamedTuple):
 
     link: Link
     annotator: str  # A crowd's link is shared by many.
+    study: str = ""  # The platform's id of the study that a participant has come by, if it is told.
+
+    @property
+    def is_owner(self) -> bool:
+        """Whether they have come by the experiment's owner's own link."""
+        return name_key(self.annotator) == OWNER
 
     def keyed_hash(self, *about: object) -> int:
         """A number that is random to all who lack the link's key, and the same each time."""
@@ -106,14 +115,22 @@ class LinkChecker:
     async def visitor(self, request: Request) -> Visitor:
         """The annotator who made the request."""
         link = await self.link(request, "personal", "crowd")
-        name = link.name
+        name, study = link.name, ""
         if link.kind == "crowd":
             given = annotator_name(request.query_params.get("PROLIFIC_PID", ""), "participant id")
             if "{{" in given:
                 raise HTTPException(422, "The link has a placeholder where your id belongs.")
             name = annotator_name(PARTICIPANT + given, "participant id")
+            study = request.query_params.get("STUDY_ID", "").strip()[:LONGEST_NAME]
         self._count((link.token, name), MOST_PER_ANNOTATOR)
-        return Visitor(link, name)
+        return Visitor(link, name, "" if "{{" in study else study)
+
+    async def owner(self, request: Request) -> Link:
+        """The request's link, which must be the overview's or the one by which the owner labels."""
+        link = await self.link(request, "personal", "overview")
+        if link.kind == "personal" and not Visitor(link, link.name).is_owner:
+            raise HTTPException(404)
+        return link
 
     async def _find(self, token: str) -> Link | None:
         now = time.monotonic()

@@ -11,16 +11,17 @@ from pydantic import BaseModel, Field, ValidationError
 
 from orchestrator.errors import BadInput, StoreError
 from orchestrator.system import live
-from workers.service import sealing
+from workers.service import sealing, teaching
 from workers.service.access import LinkChecker, NotGiven
 from workers.service.assigning import Clip, PairAssigner, Visit
+from workers.service.films import Films
 
 MOST_BODY_BYTES = 4096
 
 _CACHED_CLIPS = 2000
 _PAGES = files("workers.service") / "pages"
 _ASSETS = {"style.css": "text/css"} | dict.fromkeys(
-    ["label.js", "endings.js", "overview.js"], "text/javascript"
+    ["label.js", "endings.js", "teaching.js", "overview.js"], "text/javascript"
 )
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -31,6 +32,10 @@ _HEADERS = {
 }
 
 Model = TypeVar("Model", bound=BaseModel)
+
+
+class _Look(BaseModel):
+    shown: str | None = None
 
 
 class _Answer(BaseModel):
@@ -50,10 +55,10 @@ class _Closing(BaseModel):
     round: int
 
 
-def make_app(assigner: PairAssigner) -> FastAPI:
+def make_app(assigner: PairAssigner, films: Films) -> FastAPI:
     """The web application of one experiment's service."""
     app = FastAPI(openapi_url=None)
-    routes = _Routes(assigner)
+    routes = _Routes(assigner, films)
     # Plain routes, since FastAPI's dependency injection would double the cost of a request.
     app.add_route("/assets/{name}", routes.asset, ["GET"])
     app.add_route("/l/{token}", routes.page, ["GET"])
@@ -61,6 +66,8 @@ def make_app(assigner: PairAssigner) -> FastAPI:
     app.add_route("/l/{token}/vote", routes.vote, ["POST"])
     app.add_route("/l/{token}/clip/{ticket}/{place:int}", routes.clip, ["GET"])
     app.add_route("/l/{token}/example/{ticket}", routes.example, ["GET"])
+    app.add_route("/l/{token}/teaching/{run:int}", routes.lesson, ["GET"])
+    app.add_route("/l/{token}/film/{name}", routes.film, ["GET"])
     app.add_route("/l/{token}/overview", routes.overview, ["GET"])
     app.add_route("/l/{token}/exclude", routes.exclude, ["POST"])
     app.add_route("/l/{token}/close", routes.close, ["POST"])
@@ -75,8 +82,9 @@ def make_app(assigner: PairAssigner) -> FastAPI:
 class _Routes:
     """What answers each request. Whatever may block runs in a thread."""
 
-    def __init__(self, assigner: PairAssigner) -> None:
+    def __init__(self, assigner: PairAssigner, films: Films) -> None:
         self._assigner = assigner
+        self._films = films
         self._checker = LinkChecker(assigner.experiment)
         self._serve = Batcher(assigner.serve)
         self._clips: dict[Clip, bytes] = {}  # The oldest first.
@@ -97,7 +105,8 @@ class _Routes:
     async def offer(self, request: Request) -> Response:
         """An annotator's next pairs."""
         visitor = await self._checker.visitor(request)
-        return _json(await self._serve(Visit(visitor)))
+        look = await _body(request, _Look)
+        return _json(await self._serve(Visit(visitor, shown=look.shown)))
 
     async def vote(self, request: Request) -> Response:
         """Store an annotator's vote, and give their next pairs."""
@@ -125,6 +134,27 @@ class _Routes:
         """The clip of the goal, for the introduction."""
         visitor, ticket = await self._checker.visitor(request), request.path_params["ticket"]
         video = await asyncio.to_thread(self._assigner.example_for, visitor, ticket)
+        return Response(video, 200, _HEADERS, "video/mp4")
+
+    async def lesson(self, request: Request) -> Response:
+        """For the owner: what a run has been taught so far."""
+        link, assigner = await self._checker.owner(request), self._assigner
+        lesson = await asyncio.to_thread(
+            teaching.lesson,
+            assigner.experiment,
+            assigner.committed,
+            request.path_params["run"],
+            self._films,
+            named=link.kind == "overview",
+        )
+        return _json(lesson)
+
+    async def film(self, request: Request) -> Response:
+        """For the owner: a video that a lesson has named."""
+        await self._checker.owner(request)
+        video = self._films.video(request.path_params["name"])
+        if not video:
+            raise HTTPException(404)
         return Response(video, 200, _HEADERS, "video/mp4")
 
     async def overview(self, request: Request) -> Response:
@@ -175,7 +205,7 @@ async def _body(request: Request, model: type[Model]) -> Model:
         if len(body) > MOST_BODY_BYTES:
             raise HTTPException(413, f"A request may have {MOST_BODY_BYTES} bytes.")
     try:
-        return model.model_validate_json(body)
+        return model.model_validate_json(body or b"{}")
     except ValidationError as error:
         first = error.errors()[0]
         raise HTTPException(400, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None

@@ -1,5 +1,6 @@
 """Handing out pairs and taking votes. The store has the truth; all that is held here follows it."""
 
+import math
 import sys
 import threading
 import time
@@ -18,18 +19,13 @@ from orchestrator.labelling.overview import overview
 from orchestrator.labelling.rounds import Round, asked_so_far, damage_in
 from orchestrator.store import layout
 from orchestrator.store.base import overlapped
-from orchestrator.store.schemas import Vote
+from orchestrator.store.schemas import Completion, Vote
 from orchestrator.system import live
 from pbrl.feedback.votes import mirrored
 from workers.service.access import Assignment, NotGiven, Visitor
 from workers.service.leases import Leases, OpenRound, Presence
-from workers.service.offers import (
-    LONGEST_PAID_WAIT_SECONDS,
-    Item,
-    Offer,
-    items_for,
-    seconds_to_next_round,
-)
+from workers.service.offers import Item, Offer, checks_due, items_for, seconds_to_next_round
+from workers.service.states import LONGEST_PAID_WAIT_SECONDS, Facts, state_of
 
 _IN_HAND = 2  # The pair on show, and the next.
 _UNLIMITED = 2**31
@@ -49,6 +45,7 @@ class Visit(NamedTuple):
 
     visitor: Visitor
     ballot: Ballot | None = None
+    shown: str | None = None  # The state that the page knows of, if it says.
 
 
 class Clip(NamedTuple):
@@ -71,11 +68,13 @@ class PairAssigner:
         self._presence = Presence(redis, experiment.id)
         self._sessions = -1  # How many coordinators there had been when the plan was read.
         self._total_rounds = 0
+        self.committed: set[str] = set()  # As of the last `sync`.
         # These two are replaced and never changed, since other threads read them. Both are by key.
         self._rounds: dict[str, Round] = {}  # All that have opened.
         self._open: dict[str, OpenRound] = {}  # In the order in which they opened.
         self._excluded: dict[str, str] = {}  # Their names, by `name_key`.
-        self._codes = participants.codes(experiment)
+        self._completed = participants.completions(experiment)
+        self._waiting_since: dict[Visitor, float] = {}  # On the monotonic clock.
         self._next_round_seconds: float | None = None
         self._syncing = threading.Lock()
         self._fault: str | None = None
@@ -106,6 +105,7 @@ class PairAssigner:
             in_order = [key for key in (*self._open, *now_open) if key in now_open]
             self._rounds, self._excluded = rounds, spellings(excluded)
             self._open = {key: now_open[key] for key in in_order}
+            self.committed = committed
             self._next_round_seconds = seconds_to_next_round(self.experiment, committed)
         for key in closed:
             self._leases.drop(key)
@@ -120,18 +120,20 @@ class PairAssigner:
             if visit.ballot:
                 votes[visit.ballot.round].append(visit.ballot.vote)
         stored = overlapped(store, lambda asked: self._store_votes(asked, votes[asked]), votes)
-        in_time = dict(zip(votes, stored, strict=True))
-        unvoted = [each.round for each in self._open.values() if each.round not in in_time]
-        sealed = {asked for asked, is_open in in_time.items() if not is_open}
+        sealed = {asked for asked, is_open in zip(votes, stored, strict=True) if not is_open}
+        unvoted = [each.round for each in self._open.values() if each.round not in votes]
         if not store.remote:  # There a look costs nothing. Elsewhere `sync` is a second behind.
             sealed.update(asked for asked in unvoted[:_MOST_LOOKS] if asked.sealed)
         offers, expected = [], {}
         for visit in visits:
             offer = self._offer(visit.visitor, sealed)
             if visit.ballot:
-                offer["in_time"] = in_time[visit.ballot.round]
+                asked, vote = visit.ballot
+                offer["in_time"] = asked not in sealed
+                with suppress(Damaged):  # The vote is stored, so the page must not send it again.
+                    offer["in_time"] = offer["in_time"] or asked.was_sealed_with(vote)
             offers.append(offer)
-            expected[visit.visitor.annotator] = time.time() + self._patience_with(offer)
+            expected[visit.visitor.annotator] = time.time() + self._patience_with(visit, offer)
         self._presence.expect(expected)
         return offers
 
@@ -175,14 +177,15 @@ class PairAssigner:
         """What the owner's page shows, fresh from the store."""
         self.sync()
         rounds = [each.round for each in self._open.values()]
+        sealed = [each for each in self._rounds.values() if each not in rounds]
         excluded = self._excluded.values()
         damage = damage_in(self.experiment, list(self._rounds.values()))
         return {
             "name": self.experiment.name,
-            "sealed": len(self._rounds) - len(rounds),
+            "sealed": len(sealed),
             "total": self._total_rounds,
-            **overview(rounds, excluded),
-            "people": participants.totals(self._rounds.values(), dict(self._codes), excluded),
+            **overview(rounds, excluded, sealed),
+            "people": participants.totals(self._rounds.values(), dict(self._completed), excluded),
             "fault": self._fault,
             "warnings": [*damage, *losses.noted(self.experiment)],
         }
@@ -214,12 +217,10 @@ class PairAssigner:
         until: dict[str, float] = {}
         for asked in self._rounds.values():
             for vote in asked.raw:
-                is_owed = vote.source == "page" and vote.annotator.startswith(PARTICIPANT)
-                if (
-                    is_owed
-                    and vote.annotator not in self._codes
-                    and name_key(vote.annotator) not in self._excluded
-                ):
+                key = name_key(vote.annotator)
+                is_owed = vote.source == "page" and key.startswith(PARTICIPANT)
+                is_paid_for = any(each.time >= vote.time for each in self._completed.get(key, ()))
+                if is_owed and not is_paid_for and key not in self._excluded:
                     later = vote.time + asked.settings.page.linger_seconds
                     until[vote.annotator] = max(later, until.get(vote.annotator, 0))
         self._presence.expect(until)
@@ -237,78 +238,109 @@ class PairAssigner:
         return not asked.sealed
 
     def _offer(self, visitor: Visitor, sealed: set[Round]) -> Offer:
-        """The visitor's pairs in hand, and their progress. `sealed` may be ahead of `sync`."""
-        name, link = visitor.annotator, visitor.link
-        key = name_key(name)
+        """The visitor's state, pairs in hand and progress. `sealed` may be ahead of `sync`."""
+        link, key = visitor.link, name_key(visitor.annotator)
         rounds = [each for each in self._open.values() if each.round not in sealed]
-        answered = sum(each.given[key] for each in self._rounds.values())
-        has_ended = key in self._excluded or name in self._codes
-        allowed = 0 if has_ended else (link.pairs or _UNLIMITED) - answered
-
-        items: list[Item] = []
-        wanted = min(_IN_HAND, allowed)
-        for each in rounds:
-            for pair in each.lease(name, wanted) if wanted > 0 else ():
-                items += items_for(each.round, pair, visitor)
-                wanted -= 1
-
-        nothing_left = not items and not has_ended
-        if (
-            link.code
-            and name not in self._codes
-            and participants.has_earned(link, answered, nothing_left=nothing_left)
-        ):
-            self._codes[name] = participants.give_code(self.experiment, name, link.code, answered)
-        unanswered = sum(
-            min(each.tally.asked - each.round.given[key], each.tally.missing) for each in rounds
+        completion, before = participants.history(
+            self._completed.get(key, ()), visitor.study, link.code
         )
+        work = [
+            each.work(key, before.time if before else -math.inf) for each in self._rounds.values()
+        ]
+        share = (link.pairs or _UNLIMITED) - sum(each.pairs for each in work)
+        items, left = self._hand_out(
+            visitor, rounds, 0 if completion or key in self._excluded else share
+        )
+
+        answered = sum(map(sum, work))
+        lacking = [each for each in rounds if not each.tally.complete]
+        # Where they could give a vote and no pair is free, others hold it, and may let it go.
+        held = [each.round for each in lacking if not items and each.lacks_a_vote_of(key)]
+        seconds = None if lacking else self._next_round_seconds
+        seconds = max((each.settings.page.lease_seconds for each in held), default=seconds)
+        facts = Facts(
+            excluded=key in self._excluded,
+            has_pairs=bool(items),
+            paid=link.kind == "crowd",
+            has_worked=bool(answered or completion),
+            wait_is_short=not items and self._is_short(visitor, seconds),
+            pairs_are_held=bool(held),
+            lacks_a_label=any(each.tally.stuck for each in lacking),
+            lacks_votes=bool(lacking),
+            more_rounds=len(self._rounds) < self._total_rounds,
+        )
+        if state_of(facts).name == "completed" and not completion:
+            completion = self._give_code(visitor)
+            facts = facts._replace(excluded=not completion)
+        state = state_of(facts)
+
         offer = Offer(
             items=items,
+            state=state.name,
+            ending=state.ending,
             answered=answered,
-            left=max(min(unanswered, allowed), 1) if items else 0,
-            finished=len(self._rounds) == self._total_rounds and not rounds,
+            left=left,
+            rounds=(len(self._rounds) - len(lacking), self._total_rounds),
             open=[each.round.key for each in rounds],
-            paid=link.kind == "crowd",
-            ending=None,
-            code=self._codes.get(name),
+            paid=facts.paid,
+            code=completion.code if completion else None,
         )
-        return offer if items else self._with_ending_or_wait(offer, visitor, rounds)
-
-    def _with_ending_or_wait(
-        self, offer: Offer, visitor: Visitor, rounds: list[OpenRound]
-    ) -> Offer:
-        key = name_key(visitor.annotator)
-        if key in self._excluded:
-            return offer | {"ending": "excluded"}
-        if offer["code"] or (offer["finished"] and not offer["paid"]):
-            return offer | {"ending": "done"}
-        # Where votes are missing and no pair is free, others hold them, and may let them go.
-        waits = [
-            each.round.settings.page.lease_seconds
-            for each in rounds
-            if each.tally.missing and each.round.given[key] < each.tally.asked
-        ]
-        more_will_open = len(self._rounds) < self._total_rounds
-        needs_others = any(each.tally.missing for each in rounds)
-        if more_will_open and self._next_round_seconds is not None and (waits or not needs_others):
-            waits = [max([*waits, 0]) + self._next_round_seconds]
-        elif more_will_open and not needs_others:
-            return offer  # Nobody can tell when it comes.
-        if offer["paid"] and not (waits and max(waits) <= LONGEST_PAID_WAIT_SECONDS):
-            offer["ending"] = "full"
-            if visitor.link.return_code:
-                offer["return_code"] = visitor.link.return_code
-        elif waits:
-            offer["wait_seconds"] = round(max(waits))
+        if before and not (answered or completion or visitor.study):
+            offer["earlier_code"] = before.code
+        if state.name == "full" and link.return_code:
+            offer["return_code"] = link.return_code
+        if seconds is not None and not (items or state.ending):
+            offer["wait_seconds"] = round(seconds)
+        if visitor.is_owner:
+            offer["owner"] = True
         return offer
 
-    def _patience_with(self, offer: Offer) -> float:
-        """For how many seconds the visitor who gets this offer may be heard from again."""
-        if not offer["items"]:
-            return 0 if offer["ending"] else _POLL_SECONDS
-        asked = self._rounds[offer["items"][0]["ticket"].partition("-")[0]]
-        return (
-            asked.settings.page.linger_seconds
-            if offer["paid"]
-            else asked.settings.page.lease_seconds
+    def _hand_out(
+        self, visitor: Visitor, rounds: list[OpenRound], share: int
+    ) -> tuple[list[Item], int]:
+        """The next questions of one who may answer `share` more pairs, and how many are to come."""
+        items: list[Item] = []
+        wanted, left = min(_IN_HAND, share), 0
+        for each in rounds:
+            pairs = each.lease(visitor.annotator, wanted) if wanted > 0 else []
+            items += items_for(each.round, pairs, visitor)
+            wanted -= len(pairs)
+            unseen = each.tally.asked - each.round.given[name_key(visitor.annotator)]
+            to_come = max(min(unseen, each.missing, share), len(pairs))
+            left += to_come + checks_due(each.round, to_come, visitor)
+            share -= to_come
+        return items, left if items else 0
+
+    def _is_short(self, visitor: Visitor, seconds: float | None) -> bool:
+        """Whether a wait is, with all that they have waited: an estimate can be wrong for ever."""
+        if seconds is None:
+            return False
+        now = time.monotonic()
+        waited = now - self._waiting_since.setdefault(visitor, now)
+        return waited + seconds <= LONGEST_PAID_WAIT_SECONDS
+
+    def _give_code(self, visitor: Visitor) -> Completion | None:
+        """None if they have been excluded since the last `sync`. No code can be taken back."""
+        name, key = visitor.annotator, name_key(visitor.annotator)
+        self._excluded = excluded = spellings(annotators.excluded(self.experiment))
+        if key in excluded:
+            return None
+        assert visitor.link.code
+        answers = sum(each.given[key] for each in self._rounds.values())
+        given = participants.give_code(
+            self.experiment, name, visitor.link.code, answers, visitor.study
         )
+        self._completed[key] = [*self._completed.get(key, ()), given]
+        return given
+
+    def _patience_with(self, visit: Visit, offer: Offer) -> float:
+        """For how many seconds the visitor who gets this offer may be heard from again.
+
+        Any reply may be lost, so they are at work until their page has shown that it knows better.
+        """
+        knows = not visit.ballot and visit.shown in (None, offer["state"])
+        if (knows and not offer["items"]) or not self._rounds:
+            return 0 if offer["ending"] else _POLL_SECONDS
+        keys = [item["ticket"].partition("-")[0] for item in offer["items"]] or list(self._rounds)
+        page = self._rounds[keys[-1]].settings.page
+        return page.linger_seconds if offer["paid"] else page.lease_seconds

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from orchestrator.labelling.annotators import name_key
 from orchestrator.labelling.rounds import Round
+from orchestrator.labelling.tally import Tally
 from orchestrator.store.schemas import Vote
 from orchestrator.system import live
 
@@ -153,6 +154,15 @@ class _LeaseBasis(NamedTuple):
     pairs: int
 
 
+class _Count(NamedTuple):
+    """A round's tally, and how many votes and answers it had just before."""
+
+    votes: int
+    answers: int
+    tally: Tally
+    unfilled: list[int]  # The pairs that lack a vote.
+
+
 class OpenRound:
     """Keeps Redis in step with the round's votes. `refresh` may be called from another thread."""
 
@@ -160,7 +170,7 @@ class OpenRound:
         self.round = asked
         self._leases = leases
         self._excluded: frozenset[str] = frozenset()  # By `name_key`.
-        self.tally = asked.tally(self._excluded)
+        self._count = self._recount()
         self._imported: deque[Vote] = deque()  # Votes that Redis is yet to be told of.
         self._loaded_for: _LeaseBasis | None = None
 
@@ -168,14 +178,30 @@ class OpenRound:
         """Catch up with the store."""
         self._imported += self.round.refresh()
         self._excluded = frozenset(map(name_key, excluded))
-        self.tally = self.round.tally(excluded)
+        self._count = self._recount()
+
+    @property
+    def tally(self) -> Tally:
+        """How it stands. A count reads every vote, so it lags until the round may be full."""
+        if not self.missing and self._count.votes != len(self.round.raw):
+            self._count = self._recount()
+        return self._count.tally
+
+    @property
+    def missing(self) -> int:
+        """The votes that it lacks, if all that have come since the last count have counted."""
+        count = self._count
+        return max(0, count.tally.missing - (self.round.answer_count - count.answers))
+
+    def lacks_a_vote_of(self, who: str) -> bool:
+        """Whether a pair lacks a vote that the annotator with this `name_key` could give."""
+        return not all(self.round.has_answered(who, pair) for pair in self._count.unfilled)
 
     def lease(self, name: str, wanted: int) -> list[int]:
         """Up to `wanted` of its pairs, held for this annotator for a while."""
         settings = self.round.settings
         # A full first round without a usable label takes more votes, from whoever has given none.
-        stuck = not self.tally.sealable and not self.tally.missing
-        quota = _UNLIMITED if stuck else settings.votes_per_pair
+        quota = _UNLIMITED if self.tally.stuck else settings.votes_per_pair
         if self._imported:
             # One by one, since `refresh` may be adding more.
             self.settle([self._imported.popleft() for _ in range(len(self._imported))])
@@ -196,6 +222,12 @@ class OpenRound:
         except BaseException:
             self._loaded_for = None
             raise
+
+    def _recount(self) -> _Count:
+        votes, answers = len(self.round.raw), self.round.answer_count
+        tally, quota = self.round.tally(self._excluded), self.round.settings.votes_per_pair
+        unfilled = [pair for pair, count in enumerate(tally.votes_by_pair()) if count < quota]
+        return _Count(votes, answers, tally, unfilled)
 
     def _load(self) -> None:
         """Tell Redis who has voted on which pair, unless what it has still holds."""

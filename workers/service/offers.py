@@ -2,23 +2,16 @@
 
 import time
 from collections.abc import Collection, Sequence
-from typing import Literal, NotRequired, TypedDict
+from typing import NotRequired, TypedDict
 
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.sessions import latest_session
-from orchestrator.labelling.annotators import OWNER, name_key
+from orchestrator.labelling.annotators import name_key
 from orchestrator.labelling.rounds import Round
 from orchestrator.spec.plan import Stage
 from pbrl.settings.declaring import LEARNING
 from workers.service.access import Assignment, Visitor
-
-LONGEST_PAID_WAIT_SECONDS = 600  # Nobody is paid for waiting, so past this they are sent back.
-
-Ending = Literal[
-    "done",  # A participant has their code; or, for one who was invited, no round will come.
-    "full",  # There is no work for a participant who has done none. They should return the study.
-    "excluded",
-]
+from workers.service.teaching import Place, place_of
 
 
 class Item(TypedDict):
@@ -28,29 +21,36 @@ class Item(TypedDict):
     instructions: str
     levels: NotRequired[int]  # Of the scale, if a clip is to be rated.
     example: NotRequired[bool]  # There is a clip of the goal.
+    place: NotRequired[Place]  # For the owner alone.
 
 
 class Offer(TypedDict):
-    """The answer to a visit. With no items and no ending, the page waits."""
+    """The answer to a visit. Its counts take an attention check for a pair, so as to hide it."""
 
     items: list[Item]
+    state: str  # This and the next are those of a row in `states.STATES`.
+    ending: str | None
     answered: int
     left: int
-    finished: bool  # Whether all of the experiment's rounds are sealed.
+    rounds: tuple[int, int]  # How many of the experiment's have their votes, and of how many.
     open: list[str]  # The keys of the open rounds, with which their tickets begin.
     paid: bool  # The visitor has come by a crowd's link.
-    ending: Ending | None
-    code: str | None  # The completion code, once it is earned.
-    return_code: NotRequired[str]  # With the ending "full", if the link has one.
+    code: str | None  # The completion code of the study that they have come by, once it is earned.
+    earlier_code: NotRequired[str]  # Of an earlier study, if they may have come back for that.
+    return_code: NotRequired[str]  # In the state "full", if the link has one.
     wait_seconds: NotRequired[int]  # Where it can be told.
     in_time: NotRequired[bool]  # Whether the visit's vote came before its round's seal.
+    owner: NotRequired[bool]
 
 
-def items_for(asked: Round, pair: int, visitor: Visitor) -> list[Item]:
-    """The question on a pair, after an attention check if one is due."""
-    assignments = [Assignment(asked.key, pair, check=False)]
-    if _check_is_due(asked, pair, visitor):
-        assignments.insert(0, Assignment(asked.key, pair, check=True))
+def items_for(asked: Round, pairs: Sequence[int], visitor: Visitor) -> list[Item]:
+    """The questions on the visitor's next pairs, each after an attention check if one is due."""
+    assignments: list[Assignment] = []
+    for place, pair in enumerate(pairs):
+        is_due = checks_due(asked, place + 1, visitor) > len(assignments) - place
+        if is_due and (pair, name_key(visitor.annotator)) not in asked.checks:
+            assignments.append(Assignment(asked.key, pair, check=True))
+        assignments.append(Assignment(asked.key, pair, check=False))
     items = []
     for assignment in assignments:
         item = Item(ticket=assignment.ticket(visitor), instructions=asked.instructions)
@@ -58,17 +58,25 @@ def items_for(asked: Round, pair: int, visitor: Visitor) -> list[Item]:
             item["levels"] = levels
         if asked.example_name:
             item["example"] = True
+        if visitor.is_owner and (where := place_of(asked.experiment, asked.stage)):
+            item["place"] = where
         items.append(item)
     return items
 
 
-def _check_is_due(asked: Round, pair: int, visitor: Visitor) -> bool:
-    """Whether an attention check is still to come before this pair."""
+def checks_due(asked: Round, pairs: int, visitor: Visitor) -> int:
+    """How many attention checks come with the visitor's next so many pairs of a round.
+
+    One comes at a random place in each block of `page.check_every` of their answers. That does not
+    depend on which pairs they get, so the page can count the checks among the questions to come.
+    """
     every = asked.settings.page.check_every
-    if not every or visitor.annotator == OWNER or not asked.feedback.is_comparison:
-        return False
-    drawn = visitor.keyed_hash("check", asked.key, pair) % every == 0
-    return drawn and (pair, name_key(visitor.annotator)) not in asked.checks
+    if not every or visitor.is_owner or not asked.feedback.is_comparison:
+        return 0
+    done = asked.work(name_key(visitor.annotator))
+    blocks, rest = divmod(done.pairs + pairs, every)
+    in_all = blocks + (visitor.keyed_hash("check", asked.key, blocks) % every < rest)
+    return max(0, min(in_all - done.checks, pairs))
 
 
 # How long people will wait for the next round, going by how fast the run has been.

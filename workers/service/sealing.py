@@ -4,7 +4,7 @@ from orchestrator.errors import BadInput, PbrlError, did_you_mean, quoted
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.experiments.ledger import new_attempt_id
 from orchestrator.labelling import annotators
-from orchestrator.labelling.annotators import name_key, spellings
+from orchestrator.labelling.annotators import PARTICIPANT, name_key, spellings
 from orchestrator.labelling.rounds import read_rounds
 from orchestrator.scheduling.executor import Ended
 from pbrl.training.rollout import Rollout
@@ -24,7 +24,7 @@ def close(experiment: Experiment, run: str = "", number: int | None = None) -> l
     any_sealed = False
     for each in rounds:
         tally = each.tally(excluded)
-        name = f"{each.stage.runs[0]}, round {each.stage.round}"
+        name = each.stage.round_name
         named_by_owner = bool(run) and runs.issubset(each.stage.runs)
         if not tally.sealable:
             lines.append(f"{name}: stays open, since a first round needs a usable label")
@@ -41,13 +41,19 @@ def close(experiment: Experiment, run: str = "", number: int | None = None) -> l
     return lines
 
 
-def exclude(experiment: Experiment, name: str, *, undo: bool) -> None:
-    """Set an annotator's votes aside in the unsealed rounds, or with `undo` count them again."""
+def exclude(experiment: Experiment, name: str, *, undo: bool) -> str:
+    """Set an annotator's votes aside in the unsealed rounds, or with `undo` count them again.
+
+    A participant goes by the platform's id too. Returns the annotator's name as it is stored.
+    """
     known = set(annotators.excluded(experiment))
     known |= {link.name for link in annotators.links(experiment) if link.kind == "personal"}
     for each in read_rounds(experiment, sealed_too=True):
         known |= {vote.annotator for vote in each.raw}
-    spelling = spellings(known).get(name_key(name))
+    by_key = spellings(known)
+    spelling = by_key.get(name_key(name)) or by_key.get(PARTICIPANT + name_key(name))
     if spelling is None:
-        raise BadInput(f"no {quoted(name)} has voted or been invited{did_you_mean(name, known)}")
+        hint = did_you_mean(name, known | {each.removeprefix(PARTICIPANT) for each in known})
+        raise BadInput(f"no {quoted(name)} has voted or been invited{hint}")
     annotators.set_excluded(experiment, spelling, not undo)
+    return spelling

@@ -5,7 +5,7 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 import uvicorn
 from fastapi import FastAPI
@@ -17,6 +17,7 @@ from orchestrator.system import live
 from workers.service import address
 from workers.service.app import make_app
 from workers.service.assigning import PairAssigner
+from workers.service.films import Films
 
 _SYNC_SECONDS = 1
 _SYNC_SHARE = 0.01  # Of a core. A sync looks at every vote, and requests must not feel that.
@@ -68,7 +69,8 @@ class Service:
                 if not self._renew_claim():
                     return
             assigner.sync()
-            stack.enter_context(_web_server(make_app(assigner), listener))
+            films = stack.enter_context(closing(Films()))
+            stack.enter_context(_web_server(make_app(assigner, films), listener))
             self._assigner = assigner
             self._serving = stack.pop_all()
 

@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.commands import TIMEOUT_SECONDS
+from tests.workers.service.conftest import redis, serve  # noqa: F401
 
 # No name resolves, so the browser can reach nothing but the addresses that the tests give it.
 FLAGS = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]

@@ -12,16 +12,20 @@ from tests.support import stages
 from workers.service import sealing
 
 PHONE = {"viewport": {"width": 360, "height": 640}, "has_touch": True, "is_mobile": True}
-SHOWN = """() => Promise.all([...document.querySelectorAll("video")].map(
+SHOWN = """() => Promise.all([...document.querySelectorAll("#clips video")].map(
     async (video) => new Uint8Array(await blobs[video.src].arrayBuffer()).join()))"""
 # For each video, once it is under way: the range of its pixels' red.
-PLAYING = """() => Promise.all([...document.querySelectorAll("video")].map(async (video) => {
+PLAYING = """() => Promise.all([...document.querySelectorAll("#clips video")].map(async (video) => {
     while (video.paused || !video.currentTime) await new Promise((go) => setTimeout(go, 10));
     const pen = new OffscreenCanvas(64, 64).getContext("2d");
     pen.drawImage(video, 0, 0, 64, 64);
     const red = pen.getImageData(0, 0, 64, 64).data.filter((_, index) => index % 4 === 0);
     return Math.max(...red) - Math.min(...red);
 }))"""
+# With no time between the keys, however busy the machine is.
+TYPE = (
+    """(keys) => [...keys].forEach((key) => dispatchEvent(new KeyboardEvent("keydown", { key })))"""
+)
 
 
 def ready(*pages):
@@ -59,7 +63,7 @@ def test_smoke_human_is_labelled_through_both_rounds_and_training_finishes(shell
             if page is pages[2]:
                 page.tap(f"[data-choice={choice}]")
             else:
-                page.keyboard.press("Arrow" + choice.replace("equal", "down").title())
+                page.keyboard.press("e" if choice == "equal" else "Arrow" + choice.title())
             answered(page, count)
     assert "smoke-human: done" in shell.finish(coordinator)
     swapped = 0
@@ -90,24 +94,24 @@ def test_an_annotator_slows_down_goes_back_outlasts_an_outage_and_rests(shell, v
     page.keyboard.press("s")
     assert page.locator("video").evaluate_all("all => all.map(v => v.playbackRate)") == [0.33] * 2
     first = page.evaluate(SHOWN)
-    page.keyboard.press("ArrowUp")
+    page.keyboard.press("c")
     answered(page, 1)
     page.keyboard.press("z")
     ready(page)
     assert page.evaluate(SHOWN) == first
-    page.keyboard.press("ArrowDown")
+    page.keyboard.press("e")
     until(lambda: len(the_round(experiment).raw) == 2)
 
     ready(page)
     service.kill()
-    page.keyboard.press("ArrowDown")
-    expect(page.locator("#notice")).to_contain_text("not saved yet")
+    page.keyboard.press("e")
+    expect(page.locator("#notice")).to_contain_text("may not be saved yet")
     expect(page.locator("#notice")).to_be_in_viewport(ratio=1)
     shell.start("label", "serve", "tiny")
     for count in (2, 3):
         answered(page, count)
         ready(page)
-        page.keyboard.press("ArrowDown")
+        page.keyboard.press("e")
     expect(page.locator("#headline")).to_have_text("Nothing to label now")
     assert [vote.choice for vote in the_round(experiment).tally(()).counted] == ["equal"] * 4
 
@@ -116,13 +120,16 @@ def test_single_clips_are_rated_by_key_and_by_touch_beside_pairs(shell, visit):
     both = "conditions={rated: {feedback: rating, rating.levels: 10}, compared: {}}"
     experiment, _ = serving(shell, both, "rounds.pairs=3")
     page = begun(visit(link(experiment, "a"), **PHONE))
-    typed = (lambda: page.keyboard.type("10"), lambda: page.keyboard.press("1"))
-    for count, answer in enumerate((*typed, lambda: page.tap("#scale >> text='3'"))):
+    typed = (lambda: page.evaluate(TYPE, "10"), lambda: page.keyboard.press("1"))
+    for count, answer in enumerate((*typed, lambda: page.tap("[data-choice='3']"))):
         expect(page.locator("#scale button:enabled")).to_have_count(10)
         expect(page.locator("video:visible")).to_have_count(1)
         assert page.evaluate("document.documentElement.scrollWidth") == 360
         assert page.locator("#back").bounding_box()["y"] < 600
         assert page.locator("#scale button").first.bounding_box()["width"] >= 44
+        expect(page.locator("#scale small:not(:empty)").locator("..")).to_have_text(
+            ["1Worst", "10Best"]
+        )
         page.wait_for_timeout(300)
         page.keyboard.press("ArrowLeft")  # It is no answer to this question.
         answer()
@@ -130,10 +137,13 @@ def test_single_clips_are_rated_by_key_and_by_touch_beside_pairs(shell, visit):
     ready(begun(page))  # Pairs have an introduction of their own.
     assert min(page.evaluate(PLAYING)) > 50
     page.keyboard.press("3")
-    page.keyboard.press("ArrowDown")
+    page.keyboard.press("e")
     answered(page, 4)
-    rounds = read_rounds(experiment)
-    assert [sorted(v.choice for v in each.raw) for each in rounds] == [["1", "10", "3"], ["equal"]]
+    counted = [each.tally(()).counted for each in read_rounds(experiment)]
+    assert [sorted(vote.choice for vote in each) for each in counted] == [
+        ["1", "10", "3"],
+        ["equal"],
+    ]
 
 
 def test_instructions_and_names_stay_text_and_the_owner_excludes_and_seals(shell, visit):
@@ -177,14 +187,11 @@ def test_a_closed_round_offers_no_more_and_each_ending_is_told(shell, visit, tmp
     page = visit(f"{crowd}?PROLIFIC_PID=slow")
     expect(page.locator("#introduction")).to_contain_text("They are equal")
     expect(page.locator("#example video")).to_have_js_property("paused", False)
-    assert (
-        bytes(map(int, page.evaluate(SHOWN.replace('"video"', '"#example video"'))[0].split(",")))
-        == clip
-    )
+    assert bytes(map(int, page.evaluate(SHOWN.replace("#clips", "#example"))[0].split(","))) == clip
     ready(begun(page))
     cast(experiment, ["left"] * 4, "sheet")
     sealing.close(experiment)
-    page.keyboard.press("ArrowDown")
+    page.keyboard.press("e")
     expect(page.locator("#notice")).to_contain_text("not used. It still counts towards your share")
     expect(page.locator("#code")).to_have_text("C0DE")
     expect(page.locator("#question")).to_be_hidden()

@@ -1,17 +1,20 @@
 """What paid participants earn and are told, and what the service owes those still at work."""
 
+import hashlib
 import json
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from orchestrator.experiments.sessions import begin_session
 from orchestrator.labelling import annotators
 from orchestrator.lifecycle.submission import submit
+from orchestrator.store import records
 from tests.commands import tiny_arguments, until
-from tests.labelling import HUMAN, Person, cast, go_on, link, the_round
+from tests.labelling import HUMAN, Person, cast, go_on, link, opened_copy, the_round
 from tests.support import tiny_spec
-from workers.service import assigning, leases, offers, sealing
+from workers.service import access, assigning, leases, offers, sealing
 from workers.service.leases import Presence
 
 ONE_VOTE = "votes_per_pair=1"
@@ -27,7 +30,7 @@ def leases_lapse(monkeypatch):
 
 def crowd_of(experiment, **options):
     url = link(experiment, "crowd", "crowd", **({"code": "X", "pairs": 4} | options))
-    return lambda name: Person(url, name)
+    return lambda name, study="S1": Person(url, name, study)
 
 
 def overview(experiment):
@@ -112,12 +115,85 @@ def test_between_rounds_the_wait_follows_the_run_s_own_pace(serve, monkeypatch):
     assert offers.seconds_to_next_round(experiment, committed) == pytest.approx(expected)
     monkeypatch.undo()
 
-    for seconds, ending in ((90, None), (900, "full")):
+    for seconds, ending in ((90, None), (900, "full"), (None, "full")):
         monkeypatch.setattr(assigning, "seconds_to_next_round", lambda *_, found=seconds: found)
         overview(experiment)
         assert crowd_of(experiment)("late").ask("next", {})["ending"] == ending
-        assert Person(link(experiment, "invited")).ask("next", {})["wait_seconds"] == seconds
+        assert Person(link(experiment, "invited")).ask("next", {}).get("wait_seconds") == seconds
     session.renew(ended=True)
+
+
+def test_no_participant_waits_over_ten_minutes_on_an_estimate_that_stays_wrong(serve, monkeypatch):
+    monkeypatch.setattr(assigning, "seconds_to_next_round", lambda *_: 5)
+    late = crowd_of(experiment := serve(ONE_VOTE))("late")
+    cast(experiment, ["left"] * 4, "a")
+    overview(experiment)
+    for waited, state in ((0, "training"), (500, "training"), (601, "full")):
+        clock = SimpleNamespace(time=time.time, monotonic=lambda waited=waited: waited)
+        monkeypatch.setattr(assigning, "time", clock)
+        assert late.ask("next", {})["state"] == state
+
+
+@pytest.mark.parametrize(
+    ("changes", "choice", "state"),
+    [
+        ([ONE_VOTE], "left", "training"),
+        ([], "left", "others"),
+        (["rounds.count=1", ONE_VOTE], "left", "finished"),
+        ([ONE_VOTE], "cannot_tell", "stuck"),
+    ],
+)
+def test_the_reply_to_a_last_answer_says_what_comes_next(serve, changes, choice, state):
+    alone = Person(link(serve(*changes), "owner"))
+    offer = alone.ask("next", {})
+    while offer["items"]:
+        offer = alone.vote(offer["items"][0]["ticket"], choice)
+    assert offer["state"] == state
+
+
+def test_the_counter_moves_by_one_at_every_answer_so_that_it_gives_no_check_away(serve):
+    crowd = crowd_of(experiment := serve("page.check_every=3"))
+    for person in map(crowd, "abc"):
+        offers = [person.ask("next", {})]
+        while offers[-1]["items"]:
+            offers.append(person.vote(offers[-1]["items"][0]["ticket"]))
+        total = len(offers) - 1
+        assert total in (5, 6)  # Four pairs, and a check in each three.
+        assert [(each["answered"], each["left"]) for each in offers] == [
+            (count, total - count) for count in range(total + 1)
+        ]
+    assert the_round(experiment).tally(()).complete
+
+
+@pytest.mark.parametrize(("first", "second", "code"), [("S1", "S2", "X"), ("{{}}", "{{}}", "Y")])
+def test_a_new_study_has_new_work_and_its_own_code(serve, monkeypatch, first, second, code):
+    monkeypatch.setattr(access, "TRUSTED_SECONDS", 0)
+    crowd = crowd_of(experiment := serve(), pairs=2)
+    assert len(crowd("p", first).work()) == 2
+    again = crowd_of(experiment, code=code, pairs=2)("p", second)
+    offer = again.ask("next", {})
+    assert told(offer) == (0, None, None)
+    assert offer.get("earlier_code") == ("X" if first == second else None)
+    assert len(again.work()) == 2 and told(again.ask("next", {})) == (2, "done", code)
+    assert overview(experiment)["people"][0]["codes"] == ["X", code]
+
+
+def test_a_completion_of_an_earlier_release_keeps_its_code(serve, tmp_path):
+    experiment = opened_copy(tmp_path)
+    cast(experiment, ["left"], "prolific:p")
+    stored = {"annotator": "prolific:p", "code": "X", "answers": 1, "time": 2.0}
+    name = hashlib.sha256(b"prolific:p").hexdigest()
+    experiment.store.write(f"experiments/tiny/people/completed/{name}.json", records.encode(stored))
+    crowd = crowd_of(serve(experiment=experiment))
+    assert {told(crowd("p", study).ask("next", {})) for study in ("", "S1")} == {(1, "done", "X")}
+
+
+def test_one_who_is_excluded_by_the_platform_s_id_earns_no_code_with_their_last_pair(serve, pbrl):
+    person = crowd_of(experiment := serve())("5f3a")
+    for _ in range(3):
+        on_screen = person.vote(person.tickets()[0])["items"][0]["ticket"]
+    said = pbrl("label", "exclude", "tiny", "5F3A", "--store", experiment.store.uri)[1]
+    assert "prolific:5f3a" in said and told(person.vote(on_screen)) == (4, "excluded", None)
 
 
 def test_a_new_service_expects_those_who_have_worked_and_have_no_code(serve, redis):
@@ -140,7 +216,9 @@ def test_a_run_that_has_ended_serves_until_the_last_participant_has_their_code(u
     ticket = until(crowd("slow").tickets)[0]
     cast(experiment, ["left"] * 4, "sheet")
     until(lambda: "stays up for 1 annotator" in run.out())
-    assert told(crowd("slow").vote(ticket)) == (1, "done", "X")
+    for _ in range(2):  # The first reply is lost.
+        assert told(crowd("slow").vote(ticket)) == (1, "done", "X")
+    crowd("slow").ask("next", {"shown": "completed"})
     assert "tiny: done" in shell.finish(run)
 
 

@@ -1,7 +1,7 @@
-// What the annotator's page says while it has no question: why not, and what to do.
+// What the annotator's page says while it has no question, for each state of `states.py`.
 
 const PROLIFIC = "https://app.prolific.com/submissions/complete?cc=";
-const MAY_RETURN = "If you would rather not wait, return the study on Prolific.";
+const NOTHING = "Nothing to label now";
 
 function about(seconds) {
   if (seconds < 15) return "a few seconds";
@@ -10,36 +10,46 @@ function about(seconds) {
   return seconds < 5400 ? `about ${Math.round(seconds / 60)} minutes` : `about ${Math.round(seconds / 3600)} hours`;
 }
 
-function waiting({ wait_seconds: seconds, paid, open }) {
-  const when =
-    seconds !== undefined ? `New pairs should come in ${about(seconds)}.`
-    : open.length ? "The next round comes when others have finished this one."
-    : "The agent has to train first, and we cannot tell yet how long that takes.";
-  const detail = `${when} This page wakes up by itself. ${paid ? MAY_RETURN : ""}`;
-  return { headline: "Nothing to label now", detail };
-}
+// Each gives a headline, and then sentences, of which those that are false are left out.
+const WORDS = {
+  excluded: ({ paid, code }) => [
+    "Your part in this study is over",
+    "The researcher has ended it, and there is nothing more to do here.",
+    code ? "Your completion code is" : paid && "Please message the researcher on Prolific about your payment.",
+  ],
+  working: () => ["Loading…"],
+  completed: () => ["Thank you, you are done", "Your completion code is"],
+  full: ({ return_code: code }) => [
+    "This study is full",
+    "There are no pairs for you, which is no fault of yours.",
+    code ? "Please return the study with this code" : "Please return the study on Prolific.",
+  ],
+  held: ({ wait_seconds: seconds }) => [
+    NOTHING,
+    `Others are looking at the last pairs of this round. Any that they leave come to you within ${about(seconds)}.`,
+  ],
+  stuck: () => [
+    NOTHING,
+    "No answer so far says which clip is better, so training cannot start. It needs a changed answer, or someone else's.",
+  ],
+  finished: () => ["All done. Thank you!", "There will be no more rounds."],
+  others: () => [NOTHING, "This round still needs the votes of others. More rounds will follow."],
+  training: ({ wait_seconds: seconds }) => [
+    NOTHING,
+    seconds === undefined
+      ? "The agent has to train first, and we cannot tell yet how long that takes."
+      : `The agent is training. New pairs should come in ${about(seconds)}.`,
+  ],
+};
 
 // Gives a headline and a detail, and any code with the address that hands it in.
 export function resting(state) {
-  const code = state.code ?? state.return_code;
-  const withCode = code ? { code, address: PROLIFIC + encodeURIComponent(code) } : {};
-  const yours = state.code ? " Your completion code is" : "";
-  switch (state.ending) {
-    case "excluded": {
-      const ask = state.paid && !code ? " Please message the researcher on Prolific about your payment." : "";
-      const detail = `The researcher has ended it, and there is nothing more to do here.${ask}${yours}`;
-      return { headline: "Your part in this study is over", detail, ...withCode };
-    }
-    case "full": {
-      const how = code ? "Please return the study with this code" : "Please return the study on Prolific.";
-      const detail = `There are no pairs for you, which is no fault of yours. ${how}`;
-      return { headline: "This study is full", detail, ...withCode };
-    }
-    case "done":
-      return code
-        ? { headline: "Thank you, you are done", detail: yours, ...withCode }
-        : { headline: "All done. Thank you!", detail: "There will be no more rounds." };
-    default:
-      return waiting(state);
+  const [headline, ...sentences] = WORDS[state.state](state);
+  if (!state.ending) {
+    sentences.push("This page wakes up by itself.");
+    sentences.push(state.paid && "If you would rather not wait, return the study on Prolific.");
   }
+  const code = state.code ?? state.return_code;
+  const address = code && PROLIFIC + encodeURIComponent(code);
+  return { headline, detail: sentences.filter(Boolean).join(" "), code, address };
 }

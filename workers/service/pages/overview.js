@@ -1,18 +1,25 @@
 // The owner's page. Names come from strangers, so they go in as text nodes only.
 
+import { element, follow } from "./teaching.js";
+
 const $ = (id) => document.getElementById(id);
 const fixed = (value, digits) => value?.toFixed(digits) ?? "–";
 const percent = (value) => (value == null ? "–" : `${Math.round(100 * value)}%`);
 const minutes = (seconds) => (seconds < 90 ? `${Math.round(seconds)} s` : `${Math.round(seconds / 60)} min`);
 let drawn = "";
 
-function element(tag, children, properties) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
+// On a narrow screen a row is a card, in which each cell has its column's heading.
+function row(table, cells, className = "") {
+  const headings = $(table).parentElement.querySelectorAll("th");
+  const cell = (content, place) => {
+    const made = element("td", [content]);
+    made.dataset.heading = headings[place].textContent;
+    made.classList.toggle("blank", content === "–");
+    return made;
+  };
+  return element("tr", cells.map(cell), { className });
 }
 
-const row = (cells, className) => element("tr", cells.map((c) => element("td", [c])), { className });
 const button = (text, onclick) => element("button", [text], { onclick });
 
 function bars({ votes_by_pair: counts, votes_per_pair: quota }) {
@@ -23,8 +30,8 @@ function bars({ votes_by_pair: counts, votes_per_pair: quota }) {
   return element("span", [canvas, ` ${title}`]);
 }
 
-function seal({ run, round, missing }) {
-  const question = `Seal round ${round} of ${run} with ${missing} votes missing? This is final.`;
+function seal({ run, round, name, missing }) {
+  const question = `Seal ${name} with ${missing} votes missing? This is final.`;
   if (confirm(question)) ask("close", { run, round });
 }
 
@@ -33,15 +40,14 @@ function exclude({ annotator, excluded }) {
   if (excluded || confirm(question)) ask("exclude", { annotator, excluded: !excluded });
 }
 
-// Their totals over all rounds, and their figures in the open ones if they have any.
-function person(totals, now) {
-  const scales = Object.entries(now?.mean_rating_by_scale ?? {});
-  return row([
+function person(totals, figures) {
+  const scales = Object.entries(figures?.mean_rating_by_scale ?? {});
+  return row("annotators", [
     totals.annotator, totals.answers, minutes(totals.seconds),
-    totals.checks ? `${totals.checks_passed} of ${totals.checks}` : "–", totals.code ?? "–",
-    fixed(now?.median_seconds, 1), percent(now?.left_share),
+    totals.checks ? `${totals.checks_passed} of ${totals.checks}` : "–", totals.codes.join(", ") || "–",
+    fixed(figures?.median_seconds, 1), percent(figures?.left_share),
     scales.map(([levels, mean]) => `${mean.toFixed(1)} of ${levels}`).join("; ") || "–",
-    percent(now?.agreement), button(totals.excluded ? "Include" : "Exclude", () => exclude(totals)),
+    percent(figures?.agreement), button(totals.excluded ? "Include" : "Exclude", () => exclude(totals)),
   ], totals.excluded ? "excluded" : "");
 }
 
@@ -55,14 +61,14 @@ function draw({ name, sealed, total, seconds_left: left, rounds, annotators, peo
   const tables = JSON.stringify([rounds, annotators, people]);
   if (tables === drawn) return;
   drawn = tables;
-  $("rounds").replaceChildren(...rounds.map((r) => row([
-    r.run, r.round, r.votes, r.missing, bars(r), fixed(r.fleiss_kappa, 2),
+  $("rounds").replaceChildren(...rounds.map((r) => row("rounds", [
+    ...(r.round < 0 ? [r.name, "–"] : [r.run, r.round]), r.votes, r.missing, bars(r), fixed(r.fleiss_kappa, 2),
     fixed(r.krippendorff_alpha, 2), fixed(r.mean_agreement, 2), button("Seal now", () => seal(r)),
   ])));
-  if (!rounds.length) $("rounds").append(row(["None is open."]));
-  $("caveats").textContent = rounds.filter((r) => r.note).map((r) => `${r.run}: ${r.note}`).join(" ");
-  const inOpenRounds = new Map(annotators.map((each) => [each.annotator, each]));
-  $("annotators").replaceChildren(...people.map((each) => person(each, inOpenRounds.get(each.annotator))));
+  if (!rounds.length) $("rounds").append(row("rounds", ["None is open."]));
+  $("caveats").textContent = rounds.filter((r) => r.note).map((r) => `${r.name}: ${r.note}`).join(" ");
+  const figures = new Map(annotators.map((each) => [each.annotator, each]));
+  $("annotators").replaceChildren(...people.map((each) => person(each, figures.get(each.annotator))));
 }
 
 async function ask(path, body) {
@@ -78,6 +84,7 @@ async function ask(path, body) {
   }
 }
 
+follow(null);
 for (;;) {
   await ask("overview");
   await new Promise((wake) => setTimeout(wake, 3000));
