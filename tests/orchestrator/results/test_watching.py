@@ -55,6 +55,12 @@ def test_a_link_that_is_printed_before_any_run_finds_the_current_parents_later(s
     assert client.get_run(first[PARENT].info.run_id).info.run_name == f"outdated: {PARENT}"
 
 
+def test_a_run_s_params_are_those_of_its_own_task(store):
+    Projection(experiment := tiny(store, "tasks={fish-swim: {steps: 160}, cheetah-run: }")).update()
+    steps = {name: run.data.params["steps"] for name, run in mlflow_runs(experiment)[1].items()}
+    assert (steps["fish-swim/oracle/seed-0"], steps["cheetah-run/oracle"]) == ("160", "140")
+
+
 @pytest.mark.parametrize("whose", ["the store's", "the user's"])
 def test_a_run_that_is_made_longer_has_one_final_return(store, monkeypatch, whose):
     def steps(name, key):
