@@ -31,6 +31,8 @@ _MORE_ON = {  # Where each group of settings is explained.
     "explore": "[the method](method.md)",
     "sac": "[agents](method.md#agents)",
     "ppo": "[agents](method.md#agents)",
+    "drq": "[pictures](pictures.md)",
+    "pixels": "[pictures](pictures.md)",
     "iql": "[stored episodes](offline.md)",
     "bc": "[stored episodes](offline.md)",
     "rounds": "[queries](method.md#queries), [schedules](method.md#schedules) and "

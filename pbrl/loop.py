@@ -62,7 +62,7 @@ def take_data(run: Run, dataset: Dataset) -> Working[ActionSpace]:
     """The stored episodes are all the experience that the run will ever have."""
     actions = action_space(dataset.bounds, discrete=dataset.discrete)
     with run.doing("explore"):
-        run.shape = Shape(dataset.rows.observation.shape[1], actions.size, actions.discrete)
+        run.shape = Shape.of(dataset.rows, actions, dataset.pictures)
         run.agent = AgentPart(run.agent_setup(), seed=run.first_streams.short("networks"))
         run.experience.append(Experience(0, cache(dataset.transitions)))
         yield

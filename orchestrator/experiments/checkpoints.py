@@ -14,6 +14,7 @@ from orchestrator.spec.plan import Plan, Stage
 from orchestrator.store import layout, migrations
 from orchestrator.store.schemas import LearningSummary
 from orchestrator.system.terminal import counted, duration
+from pbrl.data.pictures import Pictures
 from pbrl.training.run import Shape
 
 if TYPE_CHECKING:  # Labellers and videos do without torch, whose LLVM can clash with Mesa's.
@@ -26,7 +27,9 @@ if TYPE_CHECKING:  # Labellers and videos do without torch, whose LLVM can clash
 def shape_of(experiment: Experiment, stage: Stage) -> Shape:
     """Return the sizes of the task's observations and actions, as a learning stage noted them."""
     summary = experiment.ledger.summary(stage.id, LearningSummary)
-    return Shape(summary.sizes[0], summary.sizes[1], bool(summary.discrete))
+    parts = tuple(map(tuple, summary.parts or ()))
+    pictures = Pictures(parts, experiment.settings_of(stage).pixels.frames) if parts else None
+    return Shape(summary.sizes[0], summary.sizes[1], bool(summary.discrete), pictures)
 
 
 def load_agent(setup: "AgentSetup", saved: migrations.Tensors) -> "AgentPart":

@@ -300,4 +300,6 @@ class TableCache:
 
 
 def _bytes_of(columns: _Columns) -> int:
-    return sum(column.nbytes for column in columns.values())
+    stacks = (each for each in columns.values() if each.dtype == object and each.ndim > 1)
+    pieces = {id(piece): piece.nbytes for stack in stacks for piece in stack.flat}  # Of pictures.
+    return sum(column.nbytes for column in columns.values()) + sum(pieces.values())

@@ -28,6 +28,7 @@ from pbrl.compute.streams import Streams
 from pbrl.compute.tensors import digest
 from pbrl.data.dataset import Dataset
 from pbrl.data.pairs import LabelledPairs
+from pbrl.data.pictures import Pictures, flat
 from pbrl.data.transitions import Transitions
 from pbrl.envs.actions import ActionSpace
 from pbrl.feedback import feedback_of
@@ -60,7 +61,11 @@ _OBJECTS: dict[str, Callable[[Any], Any]] = {
 
 
 def try_learning(
-    task: str, settings: Settings, rows: Transitions, actions: ActionSpace
+    task: str,
+    settings: Settings,
+    rows: Transitions,
+    actions: ActionSpace,
+    pictures: Pictures | None,
 ) -> list[str]:
     """Raise for a part that cannot work, and give the problems of settings that it leaves idle.
 
@@ -70,7 +75,7 @@ def try_learning(
     with ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         stack.enter_context(globals_kept())
-        run = _require_state_kept(partial(_TinyRun, task, settings, rows, actions))
+        run = _require_state_kept(partial(_TinyRun, task, settings, rows, actions, pictures))
         if "agent" in run.keys:
             _require_policy_alone(run, rows)
         for key in run.keys:
@@ -93,8 +98,8 @@ def _idle_settings(run: "_TinyRun", rows: Transitions) -> Iterator[str]:
 class _Playback(Rollout):
     """Gives recorded rows with the policy's actions, so that no fault of the task is a part's."""
 
-    def __init__(self, rows: Transitions, actions: ActionSpace) -> None:
-        self._rows, self._actions = rows, actions
+    def __init__(self, rows: Transitions, actions: ActionSpace, pictures: Pictures | None) -> None:
+        self._rows, self._actions, self.pictures = rows, actions, pictures
 
     def begin(
         self, task: str, settings: Settings, streams: Streams, step: int, until: int | None = None
@@ -118,7 +123,12 @@ class _TinyRun(Run):
     """A run with made-up labels, up to its first choice of pairs. Our agents do not learn in it."""
 
     def __init__(
-        self, task: str, settings: Settings, rows: Transitions, actions: ActionSpace
+        self,
+        task: str,
+        settings: Settings,
+        rows: Transitions,
+        actions: ActionSpace,
+        pictures: Pictures | None,
     ) -> None:
         self.keys = [key for key in _OBJECTS if key in plugin_paths(settings)]
         rows = _after_a_long_episode(rows, settings)
@@ -144,10 +154,16 @@ class _TinyRun(Run):
             ),
         )
         super().__init__(
-            task, settings, partial(Streams, 0), MetricsLogger(0), _Playback(rows, actions)
+            task,
+            settings,
+            partial(Streams, 0),
+            MetricsLogger(0),
+            _Playback(rows, actions, pictures),
         )
         if settings.data:
-            self.dataset = Dataset(rows, actions.bounds, actions.discrete, (), ())
+            self.dataset = Dataset(
+                rows, actions.bounds, actions.discrete, (), (), pictures=pictures
+            )
         list(loop.begin(self))
         self.choose_pairs(1)
 
@@ -317,7 +333,7 @@ def _require_policy_alone(run: _TinyRun, rows: Transitions) -> None:
 
 def _actions(agent: AgentPart, rows: Transitions) -> Tensor:
     with apart(seed=0), torch.no_grad(), agent.part.running():
-        action = agent.agent.policy.eval()(torch.tensor(rows.observation), False)
+        action = agent.agent.policy.eval()(torch.tensor(flat(rows.observation)).float(), False)
         return torch.as_tensor(action).float().reshape(len(rows), agent.setup.action_size)
 
 
@@ -332,7 +348,10 @@ def _require_rows_apart(run: _TinyRun, key: str, rows: Transitions) -> None:
     def outputs(batch: np.ndarray) -> Tensor:
         if key == "agent" or not (model := run.learner):
             return _actions(run.agent, rows[batch])
-        observation, action = torch.tensor(rows.observation), torch.tensor(rows.action)
+        observation, action = (
+            torch.tensor(flat(rows.observation)).float(),
+            torch.tensor(rows.action),
+        )
         inputs = segment_inputs(observation, action, model.history)
         with apart(seed=0), torch.no_grad():
             return model.rewards(*(each[batch] for each in inputs)).T

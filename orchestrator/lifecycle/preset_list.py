@@ -19,7 +19,7 @@ GROUPS = {
     "For experiments on a CPU": ("laptop", "quickstart", "laptop-study"),
     "The published experiments, at full size": (
         *("pebble", "bpref-walker", "bpref-quadruped", "bpref-button-press", "bpref-sweep-into"),
-        *("paper", "paper-table2", "paper-table3"),
+        *("paper", "paper-table2", "paper-table3", "pixels-walker"),
     ),
     "Bandits": ("bandit", "bandit-paper"),
     "To check an installation": ("smoke", "smoke-human", "smoke-study"),

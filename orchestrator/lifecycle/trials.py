@@ -8,16 +8,19 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from enum import IntEnum
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from orchestrator.errors import BadInput
+from orchestrator.spec.kinds.control.checks import of_pictures
 from orchestrator.spec.resolved import Spec
 from orchestrator.system.plugin_errors import explained
 from pbrl.compute.streams import Streams
 from pbrl.compute.viewpoints import camera_index
 from pbrl.data.dataset import NO_SIMULATOR, Dataset
 from pbrl.data.pairs import Pairs
+from pbrl.data.pictures import Pictures, flat, newest
 from pbrl.data.transitions import Transitions
 from pbrl.envs import family_of, make_env
 from pbrl.envs.actions import ActionSpace, action_space
@@ -39,6 +42,14 @@ _OTHER_SEEDS = 20  # So many that a task with only two starts shows both.
 _OPENING = 10  # The rows that are compared under each of those seeds.
 _SHORTEST_CLIP = 0.5  # Seconds.
 _PAIRS = 3  # For a teacher.
+
+
+class Sample(NamedTuple):
+    """Some rows of a task or of a data set, and what they are made of."""
+
+    rows: Transitions
+    actions: ActionSpace
+    pictures: Pictures | None
 
 
 def check(spec: Spec, *, is_stored: bool = False) -> list[str]:
@@ -74,15 +85,16 @@ def check_on_data(task: str, settings: Settings, dataset: Dataset) -> None:
     columns = ("observation", "action", "next_observation", "true_reward", "terminal", "truncated")
     rows = Transitions.of_episodes(**{k: getattr(dataset.rows[place], k) for k in columns})
     _require_suited_parts("data", settings, rows)
-    if idle := _try_parts(task, settings, (rows, actions)):
+    if idle := _try_parts(task, settings, Sample(rows, actions, dataset.pictures)):
         raise BadInput(idle[0])
 
 
-def random_rows(task: str, settings: Settings) -> tuple[Transitions, ActionSpace]:
+def random_rows(task: str, settings: Settings) -> Sample:
     """A few hundred steps of a new environment, with the same seeds and actions at each call."""
     with closing(Rollout()) as rollout:
         actions = rollout.begin(task, settings, Streams(0, "trial"), 0)
-        return rollout.collect(None, max(settings.agent_steps(_STEPS), _LEAST_ROWS)), actions
+        rows = rollout.collect(None, max(settings.agent_steps(_STEPS), _LEAST_ROWS))
+        return Sample(rows, actions, rollout.pictures)
 
 
 @contextmanager
@@ -98,7 +110,14 @@ def _trying(key: str) -> Iterator[None]:
 
 def _what_tasks_depend_on(settings: Settings) -> object:
     clips = labeller_of(settings).needs_clips
-    return settings.arguments("task"), settings.labeller, clips, settings.reward.learner
+    return (
+        settings.arguments("task"),
+        settings.labeller,
+        clips,
+        settings.reward.learner,
+        settings.agent,
+        settings.observation,
+    )
 
 
 def what_parts_depend_on(settings: Settings) -> object:
@@ -107,29 +126,27 @@ def what_parts_depend_on(settings: Settings) -> object:
     return plugin_paths(settings), settings.args, named, bool(settings.reward.bonus), settings.data
 
 
-def _try_parts(
-    task: str, settings: Settings, stored: tuple[Transitions, ActionSpace] | None = None
-) -> list[str]:
+def _try_parts(task: str, settings: Settings, stored: Sample | None = None) -> list[str]:
     """Gives the problems of settings that they leave idle."""
     if not (paths := plugin_paths(replace(settings, judging=Settings().judging))):
         return []
     with _trying(f"tasks: {task}"):
-        rows, actions = stored or random_rows(task, settings)
+        sample = stored or random_rows(task, settings)
     if paths.pop("labeller", None):
         with _trying("labeller"):
-            _try_teacher(settings, rows)
+            _try_teacher(settings, sample.rows)
     if not paths:
         return []
     from orchestrator.lifecycle.learning_trials import try_learning
 
     with _trying(", ".join(paths)):
-        return try_learning(task, settings, rows, actions)
+        return try_learning(task, settings, *sample)
 
 
 def _try_judge(task: str, judge: Settings) -> list[str]:
     """Of one that labels for no condition. Gives warnings."""
     with _trying("judging.labeller"):
-        rows, _ = random_rows(task, judge)
+        rows = random_rows(task, judge).rows
         if "labeller" in plugin_paths(judge):
             _try_teacher(judge, rows)
         return [] if family_of(task).is_built_in else list(_try_environment(task, judge, rows))
@@ -162,10 +179,11 @@ def _try_camera(task: str, settings: Settings) -> None:
 def _try_task(task: str, settings: Settings) -> list[str]:
     """Gives warnings. One of ours needs only its arguments tried."""
     is_ours = family_of(task).is_built_in
-    if is_ours and not settings.arguments("task"):
+    # Ours are not filmed here, since Mesa can clash with a torch that this process may load.
+    if is_ours and (settings.observation == "pixels" or not settings.arguments("task")):
         return []
     with _trying(f"tasks: {task}"):
-        rows, _ = random_rows(task, settings)
+        rows = random_rows(task, settings).rows
         warnings = [] if is_ours else list(_try_environment(task, settings, rows))
     _require_suited_parts(task, settings, rows)
     return warnings
@@ -173,6 +191,13 @@ def _try_task(task: str, settings: Settings) -> list[str]:
 
 def _require_suited_parts(source: str, settings: Settings, rows: Transitions) -> None:
     """Refuse those of ours that cannot take such observations."""
+    if rows.observation.dtype == object:
+        if problem := next(of_pictures(settings), None):
+            raise BadInput(f"{problem} ({source} has pictures)")
+    elif settings.agent == "drq":
+        raise BadInput(
+            f"agent: drq learns from pictures, and {source} has none; set observation to pixels"
+        )
     most = learner_kind(settings).most_inputs
     inputs = rows.observation.shape[1] + rows.action.shape[1]
     if most and inputs > most and labeller_of(settings).gives_labels:
@@ -212,9 +237,9 @@ def _try_seeding(task: str, settings: Settings, rows: Transitions) -> Iterator[s
     Gymnasium's `check_env` compares only a first step, and refuses environments that work here.
     """
     needs_clips = labeller_of(settings).needs_clips
-    again, _ = random_rows(task, settings)
+    again = random_rows(task, settings).rows
     columns = zip(vars(rows).values(), vars(again).values(), strict=True)
-    if not all(np.array_equal(first, second, equal_nan=True) for first, second in columns):
+    if not all(np.array_equal(flat(a), flat(b), equal_nan=True) for a, b in columns):
         fault = "the same seed and actions gave another episode"
         remedy = "call super().reset(seed=seed) in reset(), and draw only on self.np_random"
         if needs_clips:
@@ -269,7 +294,7 @@ def _play_again(env: Env, settings: Settings, rows: Transitions, shift: int = 0)
 
 
 def _compared(observation: np.ndarray, before: np.ndarray) -> _Difference:
-    if np.array_equal(observation, before):
+    if np.array_equal(flat(observation), newest(before, observation)):
         return _Difference.NONE
     return _Difference.UNSEEN if looks_alike(observation, before) else _Difference.VISIBLE
 

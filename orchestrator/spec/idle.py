@@ -34,6 +34,7 @@ _SWITCHES: dict[str, Mapping[str, Any]] = {
     "rounds.schedule": {"constant": "constant"},
     "steps": {"at least as many": MOST_STEPS},
     "data": {"null": None},
+    "observation": {"pixels": "pixels"},
     "sac.layer_norm_all": {"false": False},
     **{
         key: {"more than 0": 1}

@@ -253,6 +253,11 @@ STORED_DEFAULTS: Mapping[str, Any] = {
     "iql.width": 128, "iql.depth": 2, "iql.batch": 128, "iql.lr": 0.001, "iql.discount": 0.98,
     "iql.expectile": 0.7, "iql.temperature": 3.0, "iql.target_rate": 0.01,
     "bc.width": 128, "bc.depth": 2, "bc.batch": 128, "bc.lr": 0.001,
+    "observation": "state", "pixels.size": 84, "pixels.camera": None, "pixels.frames": 3,
+    "pixels.layers": 4, "pixels.channels": 32,
+    "drq.features": 50, "drq.width": 256, "drq.batch": 128, "drq.lr": 0.0005, "drq.discount": 0.98,
+    "drq.n_step": 3, "drq.target_rate": 0.02, "drq.update_every": 2, "drq.shift": 4,
+    "drq.noise": 1.0, "drq.last_noise": 0.1, "drq.noise_steps": 100_000,
     "rollout.envs": 1, "rollout.workers": 0,
     "subclass.sac": False, "subclass.ensemble": False, "subclass.own_network": False,
 }  # fmt: skip

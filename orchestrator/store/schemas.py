@@ -236,6 +236,7 @@ class LearningSummary(RunSummary):
     sizes: Sequence[int]  # The numbers in an observation, and in an action.
     bounds: Sequence[Sequence[float]]  # The task's lowest action, and its highest.
     discrete: bool | None = None  # True if an action is one of the whole numbers between those.
+    parts: Sequence[Sequence[int]] | None = None  # With pictures, the shapes of `Pictures.parts`.
 
 
 @dataclass(frozen=True, kw_only=True)

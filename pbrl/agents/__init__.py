@@ -20,11 +20,15 @@ class AgentKind:
     is_online: bool = True  # It can learn from what it collects,
     is_offline: bool = True  # and from `data`.
     needs_reward: bool = True
+    takes_pictures: bool = True
 
 
 AGENTS = {
-    "sac": AgentKind("pbrl.agents.fast_sac:FastSac", sac_policy, "pbrl.agents.sac:Sac"),
-    "ppo": AgentKind("pbrl.agents.ppo:Ppo", ppo_policy, is_offline=False),
+    "sac": AgentKind(
+        "pbrl.agents.fast_sac:FastSac", sac_policy, "pbrl.agents.sac:Sac", takes_pictures=False
+    ),
+    "ppo": AgentKind("pbrl.agents.ppo:Ppo", ppo_policy, is_offline=False, takes_pictures=False),
+    "drq": AgentKind("pbrl.agents.drq:Drq"),
     "iql": AgentKind("pbrl.agents.offline:Iql", offline_policy, is_online=False),
     "bc": AgentKind("pbrl.agents.offline:Bc", offline_policy, is_online=False, needs_reward=False),
     "none": AgentKind("pbrl.agents.offline:NoAgent", is_online=False),

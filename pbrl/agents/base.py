@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from pbrl.agents.replay import Replay
+from pbrl.data.pictures import Pictures
 from pbrl.plugins import metrics
 from pbrl.settings import Settings
 
@@ -21,6 +22,7 @@ class AgentSetup:
     discrete: bool
     device: torch.device
     settings: Settings = field(default_factory=Settings)  # The condition's, as `settings.sac.lr`.
+    pictures: Pictures | None = None  # Where they lie in an observation, if it has any.
 
     log = staticmethod(metrics.log)
 

@@ -11,12 +11,21 @@ from pbrl.agents.passes import Passes
 from pbrl.agents.policies import CategoricalPolicy, ClippedGaussianPolicy, MlpPolicy
 from pbrl.agents.replay import Batch, Replay
 from pbrl.compute.device import flushing_denormals
+from pbrl.compute.encoder import Encoder, Trunk
 from pbrl.compute.networks import Mlp, Standardiser, divisor, spread
 from pbrl.compute.optimizer import Optimizer
 from pbrl.plugins.part import stepwise
 from pbrl.settings.agent import BcSettings, IqlSettings
 
 _MOST_WEIGHT = 100  # Of one action in IQL's policy loss.
+
+
+def _inputs(setup: AgentSetup, features: int) -> tuple[nn.Module, int]:
+    """What the networks see observations through, and its size. Only the policy trains it."""
+    if not setup.pictures:
+        return Standardiser(setup.observation_size), setup.observation_size
+    encoder = Encoder(setup.pictures, setup.settings.pixels)
+    return nn.Sequential(encoder, Trunk(encoder.size, features)), features
 
 
 class Bc(nn.Module):
@@ -26,14 +35,14 @@ class Bc(nn.Module):
         super().__init__()
         settings = settings or setup.settings.bc
         self.name, self.batch_size = setup.settings.agent, settings.batch
-        self.standardise = Standardiser(setup.observation_size)
+        self.inputs, self.input_size = _inputs(setup, settings.width)
         self.hidden = [settings.width] * settings.depth
-        network = Mlp([setup.observation_size, *self.hidden, setup.action_size])
+        network = Mlp([self.input_size, *self.hidden, setup.action_size])
         network.initialise_orthogonal(last_gain=0.01)
         self.policy: MlpPolicy = (
-            CategoricalPolicy(network, self.standardise)
+            CategoricalPolicy(network, self.inputs)
             if setup.discrete
-            else ClippedGaussianPolicy(network, setup.action_size, self.standardise)
+            else ClippedGaussianPolicy(network, setup.action_size, self.inputs)
         )
         self.to(setup.device)
         self.policy_optimizer = Optimizer(self.policy.named_parameters(), settings.lr)
@@ -41,8 +50,9 @@ class Bc(nn.Module):
 
     def end_exploration(self, replay: Replay) -> None:
         """Before the first update, scale the observations by their mean and spread."""
-        observation = replay.latest(len(replay)).observation
-        self.standardise.set(observation.mean(0), observation.std(0, correction=0))
+        if isinstance(self.inputs, Standardiser):
+            observation = replay.latest(len(replay)).observation
+            self.inputs.set(observation.mean(0), observation.std(0, correction=0))
 
     @stepwise
     def update(self, replay: Replay, count: int) -> Iterator[None]:
@@ -82,9 +92,9 @@ class Iql(Bc):
         super().__init__(setup, setup.settings.iql)
         self.settings = settings = setup.settings.iql
         self.discount = settings.discount
-        sizes = [setup.observation_size + setup.action_size, *self.hidden, 1]
+        sizes = [self.input_size + setup.action_size, *self.hidden, 1]
         self.critics, self.targets = Mlp(sizes, members=2), Mlp(sizes, members=2)
-        self.value = Mlp([setup.observation_size, *self.hidden, 1])
+        self.value = Mlp([self.input_size, *self.hidden, 1])
         for network in (self.critics, self.value):
             network.initialise_orthogonal(math.sqrt(2))
         self.targets.load_state_dict(self.critics.state_dict())
@@ -118,9 +128,9 @@ class Iql(Bc):
     def _evaluate(self, batch: Batch) -> Tensor:
         """A step of the critics and of the value network. Gives each action's advantage."""
         settings = self.settings
-        observation = self.standardise(batch.observation)
+        observation = self.inputs(batch.observation)
         taken = torch.cat([observation, batch.action], 1).T
-        following = self._value.forward(self.standardise(batch.next_observation).T)
+        following = self._value.forward(self.inputs(batch.next_observation).T)
         target = batch.reward + settings.discount * (1 - batch.terminal) * following
         error = self._critics.forward(taken) - target  # Eq. 6 is its mean square.
         advantage = self._targets.forward(taken).amin(0) - self._value.forward(observation.T)

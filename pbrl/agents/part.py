@@ -13,6 +13,7 @@ from pbrl.agents import agent_kind
 from pbrl.agents.acting import Policy
 from pbrl.agents.base import Agent, AgentSetup
 from pbrl.agents.replay import Replay
+from pbrl.data.pictures import flat
 from pbrl.plugins import Part, state
 from pbrl.plugins.part import apart
 
@@ -66,7 +67,7 @@ class AgentPart:
     def acting_policy(self) -> Policy:
         """The policy for a rollout. It holds until the next update, and stays on its device."""
         setup = self.setup
-        if not self._kind.numpy_policy or setup.device.type != "cpu":
+        if not self._kind.numpy_policy or setup.pictures or setup.device.type != "cpu":
             return _ModulePolicy(self.agent.policy.eval(), setup, self.part)
         arrays = {name: tensor.cpu().numpy() for name, tensor in self._policy_tensors.items()}
         if not math.isfinite(sum(array.sum() for array in arrays.values())):
@@ -112,7 +113,7 @@ class _ModulePolicy(Policy):
 
     @torch.no_grad()
     def act(self, observation: np.ndarray, noise: np.ndarray | None = None) -> np.ndarray:
-        rows = torch.tensor(observation, device=self._setup.device)
+        rows = torch.tensor(flat(observation), device=self._setup.device).float()
         with self._part.running():
             action = self._module(rows, noise is not None)
         wanted = (len(rows), self._setup.action_size)

@@ -23,7 +23,7 @@ class MlpPolicy(nn.Module):
 
     def outputs(self, observation: Tensor) -> Tensor:
         """The network's, (..., outputs)."""
-        rows = self.standardise(observation).reshape(-1, observation.shape[-1])
+        rows = self.standardise(observation.reshape(-1, observation.shape[-1]))
         outputs: Tensor = self.network(rows).view(*observation.shape[:-1], -1)
         return outputs
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pbrl.data.pictures import flat
 from pbrl.data.transitions import Transitions
 from pbrl.plugins import Unusable
 from pbrl.rewards.base import Labels
@@ -117,7 +118,8 @@ class Replay:
         if len(rows) > self.capacity:
             rows, reward = rows[-self.capacity :], reward[-self.capacity :]
         device, turns = self._rows.device, np.arange(self._end - len(rows), self._end)
-        parts = [rows.observation, rows.action, rows.next_observation, ~rows.terminal[:, None]]
+        seen, following = self._observations(rows)
+        parts = [seen, rows.action, following, ~rows.terminal[:, None]]
         played = torch.from_numpy(np.concatenate(parts, 1, dtype=np.float32)).to(device)
         numbers = np.stack([rows.row, rows.row % self._ring, rows.episode, turns % self.capacity])
         row, place, episode, turn = torch.from_numpy(numbers).to(device)
@@ -191,6 +193,10 @@ class Replay:
         rows[:, -2] *= weight
         return rows
 
+    def _observations(self, rows: Transitions) -> tuple[np.ndarray, np.ndarray]:
+        """What stands in the ring for these rows' observations, and for the next ones."""
+        return rows.observation, rows.next_observation
+
     def _randint(self, low: int, high: int, *shape: int) -> Tensor:
         return torch.randint(low, high, shape, generator=self.generator, device=self._rows.device)
 
@@ -215,3 +221,27 @@ class Replay:
     def _batch(self, rows: Tensor) -> Batch:
         observation, action, following, continues, reward = rows.split(self._widths, -1)
         return Batch(observation, action, reward[..., 0], following, 1 - continues[..., 0])
+
+
+class PictureReplay(Replay):
+    """Frames stay in the host's memory, once each, and are stacked when they are sampled."""
+
+    def __init__(self, pieces: int, *others: Any) -> None:
+        """As a `Replay`, but it takes the number of pieces in an observation, and not its size."""
+        super().__init__(1, *others)
+        self._pieces = np.empty((2, self._ring, pieces), object)
+
+    def _observations(self, rows: Transitions) -> tuple[np.ndarray, np.ndarray]:
+        """Their places."""
+        places = rows.row % self._ring
+        self._pieces[0, places], self._pieces[1, places] = rows.observation, rows.next_observation
+        return places[:, None], places[:, None]
+
+    def _batch(self, rows: Tensor) -> Batch:
+        batch = super()._batch(rows)
+        places = torch.stack([batch.observation, batch.next_observation])[..., 0].long().cpu()
+        seen, following = (
+            torch.from_numpy(flat(pieces[own])).to(rows.device).float()
+            for pieces, own in zip(self._pieces, places.numpy(), strict=True)
+        )
+        return batch._replace(observation=seen, next_observation=following)

@@ -50,9 +50,10 @@ def _first_that_draws() -> str | None:
 class Canvas:
     """Draws a MuJoCo model without shadows, reflections or multisampling, which cost eightfold."""
 
-    def __init__(self, model: Any, size: int, camera: str | Framing | None = None) -> None:
+    def __init__(self, gl: Any, model: Any, size: int, camera: str | Framing | None = None) -> None:
         import mujoco
 
+        self._make_current = gl.make_current  # Another canvas may have drawn meanwhile.
         self.marks_ground = False  # See `ground.add_cues`.
         self._mujoco, self._model = mujoco, model
         self._viewpoint = Viewpoint(model, camera)
@@ -76,12 +77,14 @@ class Canvas:
         )
         if self.marks_ground:
             ground.add_cues(mujoco, self._model, data, self._scene)
+        self._make_current()
         mujoco.mjr_render(self._view, self._scene, self.context)
         mujoco.mjr_readPixels(pixels, None, self._view, self.context)
         return np.ascontiguousarray(pixels[::-1])
 
     def renew_terrain(self) -> None:
         """Take over the model's height fields, which a reset may have changed."""
+        self._make_current()
         for field in range(self._model.nhfield):
             self._mujoco.mjr_uploadHField(self._model, self.context, field)
 
@@ -97,8 +100,9 @@ def canvas(
     gl.make_current()
     with ExitStack() as freeing:
         freeing.callback(gl.free)
-        made = Canvas(model, size, camera)
+        made = Canvas(gl, model, size, camera)
         freeing.callback(made.context.free)
+        freeing.callback(gl.make_current)
         yield made
 
 

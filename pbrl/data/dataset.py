@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pbrl.data.pictures import Pictures
 from pbrl.data.transitions import Transitions
 
 NO_SIMULATOR = "data"  # The task of a run that has only `data`.
@@ -33,6 +34,7 @@ class Dataset:
     # row's `next_observation` is its own observation, which is no transition: see `transitions`.
     has_last_observations: bool = True
     shown_by: str | Videos | None = None  # The task that draws its rows, or its videos.
+    pictures: Pictures | None = None  # If its observations hold any.
 
     def transitions(self) -> Transitions:
         """The rows that an agent may learn from, counted anew. Segments are cut from all `rows`.

@@ -9,6 +9,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
+from pbrl.data.pictures import flat
 from pbrl.data.transitions import Transitions
 
 _NEVER = np.iinfo(np.int64).max
@@ -50,7 +51,7 @@ class Pairs:
         inside, steps = segment_rows(rows, starts, length), rows.with_rests()
         return Pairs(
             rows.row[starts],
-            steps.observation[inside],
+            flat(steps.observation[inside]),
             steps.action[inside],
             steps.true_reward[inside],
         )

@@ -13,7 +13,7 @@ class Transitions:
     row: np.ndarray  # (n,) int64, counted from the start of the run
     episode: np.ndarray  # (n,) int64, the row on which the episode began
     episode_seed: np.ndarray  # (n,) int64
-    observation: np.ndarray  # (n, observation size) float32
+    observation: np.ndarray  # (n, observation size) float32; with pictures, see `pictures.flat`
     action: np.ndarray  # (n, action size) float32
     next_observation: np.ndarray
     true_reward: np.ndarray  # (n,) float64, NaN if the task has none

@@ -7,6 +7,7 @@ import numpy as np
 
 from pbrl.data.pairs import Pairs
 from pbrl.envs.base import Env, TaskFamily
+from pbrl.envs.filmed import from_poses
 from pbrl.envs.gym_family import GymFamily
 from pbrl.envs.meta_world import MetaWorldFamily
 from pbrl.envs.no_simulator import NoSimulator
@@ -28,7 +29,10 @@ def family_of(task: str) -> TaskFamily:
 
 def make_env(task: str, settings: Settings) -> Env:
     """A new environment of any task."""
-    return family_of(task).make(task, settings)
+    family = family_of(task)
+    if settings.observation == "pixels" and family.draws_from_poses:
+        return from_poses(family, task, settings)
+    return family.make(task, settings)
 
 
 def listed_tasks() -> list[str]:

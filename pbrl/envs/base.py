@@ -15,7 +15,7 @@ from pbrl.settings import Settings
 class Step(NamedTuple):
     """What one agent step leads to."""
 
-    observation: np.ndarray  # (observation size,) float32
+    observation: np.ndarray  # (observation size,) float32, or with pictures a piece for each part
     reward: float  # Summed over the action's repeats. NaN if the task gives none.
     terminal: bool  # The task has ended, and pays nothing more.
     truncated: bool = False  # The task's own time limit has ended the episode.
@@ -27,6 +27,7 @@ class Env(Protocol):
 
     actions: ActionSpace
     agent_step_seconds: float  # How long an agent step lasts in the task's world.
+    parts: tuple[tuple[int, ...], ...] = ()  # If it observes pictures: see `Pictures.parts`.
     has_time_limit: bool = False  # It is known to truncate each episode by itself.
     warnings: Sequence[str] = ()  # What its user should know of how it was adapted.
 

@@ -23,6 +23,7 @@ class Facts(NamedTuple):
     actions: ActionSpace
     has_time_limit: bool
     input_names: list[str]
+    parts: tuple[tuple[int, ...], ...]
 
 
 class Copies(Protocol):
@@ -52,7 +53,8 @@ class LocalCopies(Copies):
     def make(self, task: str, settings: Settings, numbers: Iterable[int]) -> Facts:
         # Making one takes up to a second. Ours are known to keep nothing from episode to episode.
         is_ours = family_of(task).is_built_in
-        made_from = task, settings.action_repeat, settings.arguments("task")
+        seen = settings.observation == "pixels" and settings.pixels
+        made_from = task, settings.action_repeat, settings.arguments("task"), seen
         if not (is_ours and made_from == self._made_from):
             self.close()
         self._made_from = made_from
@@ -62,7 +64,7 @@ class LocalCopies(Copies):
             if number not in self._envs:
                 self._envs[number] = self._apart(number, make_env, task, settings)
         env = self._envs[number]
-        return Facts(env.actions, env.has_time_limit, env.input_names())
+        return Facts(env.actions, env.has_time_limit, env.input_names(), env.parts)
 
     def reset(self, seeds: Mapping[int, int]) -> dict[int, np.ndarray]:
         return {n: self._apart(n, self._envs[n].reset, seed) for n, seed in seeds.items()}

@@ -3,7 +3,7 @@
 import inspect
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial, wraps
 from typing import Any
 
@@ -14,6 +14,7 @@ from PIL import Image, ImageOps
 
 from pbrl import plugins
 from pbrl.compute.viewpoints import camera_index
+from pbrl.data.pictures import as_pieces, first_picture
 from pbrl.envs.actions import UNBOUNDED, ActionSpace, action_space
 from pbrl.envs.base import Env, Step
 from pbrl.envs.scenes import Scene, looks_alike
@@ -22,6 +23,7 @@ from pbrl.plugins.arguments import call_with, fitted
 from pbrl.plugins.part import seed_globals
 
 MOST_NUMBERS = 10_000  # In an observation or an action.
+MOST_PIXEL_BYTES = 2**20  # In the pictures of one moment.
 
 _COUNTED = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _FRAMES_A_SECOND = 30  # Where the environment does not say.
@@ -29,10 +31,18 @@ _SHORTEST_STEP, _LONGEST_STEP = 1e-3, 0.5  # Seconds. Beyond them, nobody watche
 
 
 class GymEnv(Env):
-    """Adapts what `make(drawn)` gives. With `pixels`, it is drawn at about that size."""
+    """Adapts what `make(drawn)` gives. With `pixels`, it is drawn at about that size.
+
+    A Box of bytes with three axes is a picture, and with `grey` so is one with two.
+    """
 
     def __init__(
-        self, task: str, make: Callable[[bool], Any], action_repeat: int, pixels: int = 0
+        self,
+        task: str,
+        make: Callable[[bool], Any],
+        action_repeat: int,
+        pixels: int = 0,
+        grey: bool = False,
     ) -> None:
         self._task = task
         self._action_repeat = action_repeat
@@ -51,7 +61,8 @@ class GymEnv(Env):
             _draw_plainly(self._gym.unwrapped, pixels)
         self._observation_space = self._gym.observation_space
         self._action_space = self._gym.action_space
-        _require_supported(self._observation_space, self._action_space)
+        self.parts = picture_parts(self._observation_space, grey=grey)
+        _require_supported(self._observation_space, self._action_space, self.parts)
         self.agent_step_seconds = _step_seconds(self._gym) * action_repeat
         self.actions = self._adapt_actions()
         self.has_time_limit = "TimeLimit" in self.wrappers
@@ -61,7 +72,7 @@ class GymEnv(Env):
         found = self._gym.reset(seed=seed)
         if not isinstance(found, tuple) or len(found) != 2 or not isinstance(found[1], dict):
             raise Unusable(f"reset() of {self._task} must return an observation and a dictionary")
-        return flat_observation(self._observation_space, found[0])
+        return self._observe(found[0])
 
     def step(self, action: np.ndarray) -> Step:
         # Gymnasium flattens a discrete action to one-hot, which is what we have.
@@ -80,15 +91,14 @@ class GymEnv(Env):
                 success = success or solved
             if terminal or truncated:
                 break
-        flat = flat_observation(self._observation_space, observation)
-        return Step(flat, total, terminal, truncated, success)
+        return Step(self._observe(observation), total, terminal, truncated, success)
 
     def pose(self) -> np.ndarray:
         """It has none to give. A moment is drawn again by playing its episode again."""
         return np.zeros(1)
 
     def input_names(self) -> list[str]:
-        observed = flat_names(self._observation_space, "observation")
+        observed = ["pixels"] if self.parts else flat_names(self._observation_space, "observation")
         return [*observed, *flat_names(self._action_space, "action")]
 
     def close(self) -> None:
@@ -122,7 +132,8 @@ class GymEnv(Env):
             if scene.begins[row]:
                 observation, has_ended = self.reset(int(scene.episode_seed[row])), False
             # Else people would judge one thing, and the reward model learn it of another.
-            if not looks_alike(observation, scene.observation[row]):
+            is_comparable = observation.dtype == scene.observation.dtype  # Not if it was filmed.
+            if is_comparable and not looks_alike(observation, scene.observation[row]):
                 raise Unusable(
                     "an episode went otherwise when it was played again for its clip; "
                     "the seed of reset() and the actions must decide all that happens"
@@ -138,6 +149,8 @@ class GymEnv(Env):
             frame = np.asarray(self._gym.render())
         except NotImplementedError:
             frame = np.asarray(None)
+        if frame.ndim == 0 and self.parts:  # What the agent sees will do.
+            frame = first_picture(self.parts, self._latest)
         if frame.shape[2:] not in ((3,), (4,)) or frame.dtype.kind not in "iu":
             raise Unusable(
                 f'{self._task} draws no picture; made with render_mode="rgb_array", '
@@ -145,6 +158,12 @@ class GymEnv(Env):
             )
         image = Image.fromarray(np.asarray(frame, np.uint8)[..., :3])
         return np.asarray(ImageOps.pad(image, (size, size)))
+
+    def _observe(self, value: Any) -> np.ndarray:
+        if not self.parts:
+            return flat_observation(self._observation_space, value)
+        self._latest = pieces_of(self._observation_space, value, self.parts)
+        return self._latest
 
     def _adapt_actions(self) -> ActionSpace:
         space = self._action_space
@@ -231,7 +250,20 @@ def _leaves(space: Any) -> Iterator[Any]:
         yield space
 
 
-def _require_supported(observations: Any, actions: Any) -> None:
+def picture_parts(space: Any, *, grey: bool) -> tuple[tuple[int, ...], ...]:
+    """`Pictures.parts` of an observation space, or nothing if it has no picture."""
+
+    def part(leaf: Any) -> tuple[int, ...]:
+        is_bytes = isinstance(leaf, spaces.Box) and leaf.dtype == np.uint8
+        if is_bytes and len(leaf.shape) in ((2, 3) if grey else (3,)):
+            return tuple(leaf.shape)
+        return (spaces.flatdim(leaf) if isinstance(leaf, (spaces.Box, *_COUNTED)) else 0,)
+
+    parts = tuple(map(part, _leaves(space)))
+    return parts if any(len(each) > 1 for each in parts) else ()
+
+
+def _require_supported(observations: Any, actions: Any, parts: Sequence[tuple[int, ...]]) -> None:
     for space in () if isinstance(actions, spaces.Discrete) else _leaves(actions):
         if not isinstance(space, spaces.Box) or not np.issubdtype(space.dtype, np.floating):
             raise Unusable(
@@ -244,11 +276,18 @@ def _require_supported(observations: Any, actions: Any) -> None:
                 f"its observations hold a {type(space).__name__}; they may be Box, Discrete, "
                 "MultiDiscrete or MultiBinary, or a Dict or Tuple of those"
             )
-        if len(space.shape) == 3 and space.dtype == np.uint8:
-            raise Unusable("its observations hold pictures; wrap it so that it observes states")
-    for kind, space in (("observations", observations), ("actions", actions)):
-        if not 0 < (size := spaces.flatdim(space)) <= MOST_NUMBERS:
-            raise Unusable(f"its {kind} have {size:,} numbers; they may have 1 to {MOST_NUMBERS:,}")
+    if (pixels := sum(math.prod(each) for each in parts if len(each) > 1)) > MOST_PIXEL_BYTES:
+        raise Unusable(
+            f"its pictures have {pixels:,} bytes, and the limit is {MOST_PIXEL_BYTES:,}; make them "
+            "smaller, as with Gymnasium's ResizeObservation"
+        )
+    numbers = spaces.flatdim(observations) - pixels
+    for kind, size in (("observations", numbers), ("actions", spaces.flatdim(actions))):
+        if size > MOST_NUMBERS or not (size or (parts and kind == "observations")):
+            raise Unusable(
+                f"its {kind} have {size:,} numbers; they may have 1 to {MOST_NUMBERS:,}"
+                + ", besides pictures, which are bytes with three axes" * (kind == "observations")
+            )
 
 
 # Reading what a Gymnasium environment returns, and refusing what would be misread.
@@ -260,8 +299,19 @@ def flat_observation(space: Any, value: Any, where: str = "observation") -> np.n
     That function casts, wraps and drops whatever does not fit, without a word. So a value that it
     would change is refused. One that is merely beyond a Box's bounds is kept whole, and passes.
     """
+    return np.concatenate(list(_flat_leaves(space, value, where)), dtype=np.float32)
+
+
+def pieces_of(space: Any, value: Any, parts: Sequence[tuple[int, ...]]) -> np.ndarray:
+    """The same of an observation with pictures, which stay bytes: a piece for each part."""
+    leaves = zip(_flat_leaves(space, value, "observation"), parts, strict=True)
+    return as_pieces(*(each if len(part) > 1 else each.astype(np.float32) for each, part in leaves))
+
+
+def _flat_leaves(space: Any, value: Any, where: str) -> Iterator[np.ndarray]:
     if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return _numbers(space, value, where).astype(np.float32, copy=False)
+        yield _numbers(space, value, where)
+        return
     if isinstance(space, spaces.Dict):
         if not isinstance(value, Mapping):
             raise Unusable(f"its {where} is {_described(value)}, and its space is a Dict")
@@ -278,8 +328,10 @@ def flat_observation(space: Any, value: Any, where: str = "observation") -> np.n
         choice = _numbers(space, value, where).reshape(space.shape)
         if not space.contains(choice):
             raise Unusable(f"its {where} holds {choice}, which is not in {space}")
-        return np.asarray(spaces.flatten(space, choice), np.float32)
-    return np.concatenate([flat_observation(*part) for part in parts])
+        yield np.asarray(spaces.flatten(space, choice))
+        return
+    for part in parts:
+        yield from _flat_leaves(*part)
 
 
 def _numbers(space: Any, value: Any, where: str) -> np.ndarray:

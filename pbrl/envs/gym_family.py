@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pbrl.compute import gl
-from pbrl.envs.base import Camera, TaskCost, TaskFamily
+from pbrl.data.pictures import flat
+from pbrl.envs.base import Camera, Env, TaskCost, TaskFamily
+from pbrl.envs.filmed import Filmed
 from pbrl.envs.scenes import Scene
 from pbrl.plugins import import_path
 from pbrl.settings import Settings
@@ -41,8 +43,23 @@ class GymFamily(TaskFamily):
     def has(self, task: str) -> bool:
         return ":" in task
 
-    def make(self, task: str, settings: Settings, pixels: int = 0) -> "GymEnv":
-        """Given `pixels`, it is made to be drawn, at about that size."""
+    def make(self, task: str, settings: Settings) -> Env:
+        env, pixels = self._adapted(task, settings), settings.pixels
+        if settings.observation == "state" or env.parts:
+            return env
+        env.close()
+        drawn = self._drawn(task, settings, pixels.size, pixels.camera)
+        return Filmed(drawn, lambda seed: drawn.picture(pixels.size), pixels.size)
+
+    def _drawn(self, task: str, settings: Settings, size: int, camera: str | None) -> "GymEnv":
+        if back_end := gl.back_end():  # Gymnasium's MuJoCo tasks would look for a screen.
+            os.environ["MUJOCO_GL"] = os.environ["PYOPENGL_PLATFORM"] = back_end
+        env = self._adapted(task, settings, size)
+        if camera:
+            env.look_through(camera)
+        return env
+
+    def _adapted(self, task: str, settings: Settings, pixels: int = 0) -> "GymEnv":
         from pbrl.envs.gym_env import GymEnv, make_gym
 
         make = partial(
@@ -51,15 +68,11 @@ class GymFamily(TaskFamily):
             settings.arguments("task"),
             registered=task.startswith(GYM),
         )
-        return GymEnv(task, make, settings.action_repeat, pixels)
+        return GymEnv(task, make, settings.action_repeat, pixels, settings.observation == "pixels")
 
     @contextmanager
     def camera(self, task: str, settings: Settings, size: int) -> Iterator[Camera]:
-        if back_end := gl.back_end():  # Gymnasium's MuJoCo tasks would look for a screen.
-            os.environ["MUJOCO_GL"] = os.environ["PYOPENGL_PLATFORM"] = back_end
-        with closing(self.make(task, settings, pixels=size)) as env:
-            if settings.page.camera:
-                env.look_through(settings.page.camera)
+        with closing(self._drawn(task, settings, size, settings.page.camera)) as env:
 
             def frames(scene: Scene) -> Iterator[np.ndarray]:
                 return (env.picture(size) for _ in env.play_again(scene))
@@ -76,7 +89,7 @@ class GymFamily(TaskFamily):
                 if step.terminal or step.truncated:
                     env.reset(seed)
             seconds = (time.perf_counter() - start) / len(actions) / settings.action_repeat
-            return TaskCost(len(observation), env.actions.size, 1, round(seconds * 1e6))
+            return TaskCost(flat(observation).size, env.actions.size, 1, round(seconds * 1e6))
 
     def title(self, task: str) -> str:
         return task.rpartition(":")[2]

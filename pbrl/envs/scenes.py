@@ -6,12 +6,13 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from pbrl.data.pairs import segment_rows
+from pbrl.data.pictures import flat, newest
 from pbrl.data.transitions import Transitions
 
 
 def looks_alike(observation: np.ndarray, stored: np.ndarray) -> bool:
     """Whether a moment that is played again is near enough to the stored one to stand for it."""
-    return np.allclose(observation, stored, rtol=1e-3, atol=1e-3)
+    return np.allclose(flat(observation), newest(stored, observation), rtol=1e-3, atol=1e-3)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pbrl.data.pairs import Pairs, random_starts, segment_rows, segment_sums
+from pbrl.data.pictures import flat
 from pbrl.data.transitions import Transitions
 from pbrl.feedback import feedback_of
 from pbrl.plugins import metrics
@@ -50,7 +51,7 @@ class Candidates:
     @cached_property
     def observation(self) -> np.ndarray:
         """(pairs, sides, length, size)"""
-        return self.of_steps(self.rows.with_rests().observation)
+        return flat(self.of_steps(self.rows.with_rests().observation))
 
     @cached_property
     def action(self) -> np.ndarray:

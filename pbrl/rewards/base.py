@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pbrl.data.pairs import LabelledPairs
+from pbrl.data.pictures import Pictures, flat
 from pbrl.data.transitions import Transitions
 from pbrl.plugins import metrics
 from pbrl.settings import Settings
@@ -27,6 +28,7 @@ class LearnerSetup:
     feedback: str  # "preference" or "rating"
     device: torch.device
     settings: Settings = field(default_factory=Settings)  # The condition's.
+    pictures: Pictures | None = None  # Where they lie in an observation, if it has any.
 
     log = staticmethod(metrics.log)
 
@@ -36,6 +38,7 @@ class Labels:
     """All of a run's labels so far. A pair keeps its place as later rounds add to them.
 
     For a learner with a `history`, each step of a segment is a window of that many rows.
+    Observations that are all pictures stay bytes here, since as floats they might not fit.
     """
 
     observation: Tensor  # (pairs, sides, length, observation size), or (..., history, size)
@@ -59,7 +62,8 @@ class Labels:
         """These labels as tensors. The functions are called only if a part asks."""
 
         def tensor(array: np.ndarray) -> Tensor:
-            return torch.tensor(array, dtype=torch.float32, device=device)
+            kind = torch.uint8 if array.dtype == np.uint8 else torch.float32
+            return torch.tensor(array, dtype=kind, device=device)
 
         inputs = segment_inputs(tensor(data.pairs.observation), tensor(data.pairs.action), history)
         return Labels(
@@ -86,7 +90,7 @@ class Labels:
     def unlabelled(self) -> tuple[Tensor, Tensor]:
         """The observations and the actions of the recent episodes, each (rows, size)."""
         rows, like = self.recent(), self.label
-        return like.new_tensor(rows.observation), like.new_tensor(rows.action)
+        return like.new_tensor(flat(rows.observation)), like.new_tensor(rows.action)
 
 
 class RewardLearner(Protocol):

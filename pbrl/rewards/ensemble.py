@@ -11,13 +11,14 @@ from pbrl.compute.device import flushing_denormals
 from pbrl.compute.networks import Linear
 from pbrl.compute.optimizer import Optimizer, require_scalar
 from pbrl.data.pairs import segment_rows, segment_starts
+from pbrl.data.pictures import flat
 from pbrl.feedback import feedback_of
 from pbrl.plugins import Part, Unusable
 from pbrl.plugins.part import stepwise
 from pbrl.rewards import losses
 from pbrl.rewards.base import Labels, LearnerSetup, ReadRows, segment_inputs
 from pbrl.rewards.losses import LossBatch
-from pbrl.rewards.networks import Members, RewardMlp, SteadyStandardiser
+from pbrl.rewards.networks import Members, RewardCnn, RewardMlp, SteadyStandardiser
 from pbrl.rewards.reed import Reed
 
 
@@ -50,13 +51,12 @@ class Ensemble(nn.Module):
         self.setup = setup
         self.settings = settings = setup.settings.reward
         self.log = setup.log
-        self.standardise = (
-            SteadyStandardiser(setup.observation_size) if settings.standardise else None
-        )
+        scales = settings.standardise and not setup.pictures
+        self.standardise = SteadyStandardiser(setup.observation_size) if scales else None
         self.networks: nn.Module
         self.reed: Reed | None = None
         if (first := self.make_network()) is None:
-            self.networks = RewardMlp(setup)
+            self.networks = RewardCnn(setup) if setup.pictures else RewardMlp(setup)
             self.reed = Reed(setup) if setup.settings.reed.objective != "none" else None
             # In turn, so that no member depends on how many follow it.
             for member in range(settings.members):
@@ -89,12 +89,12 @@ class Ensemble(nn.Module):
 
     def member_rewards(self, observation: Tensor, *others: Tensor) -> Tensor:
         """The same where each member has its own rows, (members, rows, size)."""
-        if len(others) > 1 and isinstance(self.networks, RewardMlp):
+        if len(others) > 1 and not isinstance(self.networks, Members):
             raise Unusable(
                 "our network sees one step at a time. With a history, override make_network() to "
                 "give a module that takes (observation, action, mask)"
             )
-        observation = self.standardise(observation) if self.standardise else observation
+        observation = self.standardise(observation) if self.standardise else observation.float()
         rewards: Tensor = self.networks(observation, *others)
         return rewards
 
@@ -167,14 +167,13 @@ class Ensemble(nn.Module):
         """A function that draws so many recent pairs for each member, and gives their rewards."""
         rows, length = labels.recent(), labels.action.shape[2]
         starts, steps = segment_starts(rows, length), rows.with_rests()
-        observation, action = map(labels.label.new_tensor, (steps.observation, steps.action))
         history = None if labels.mask is None else labels.mask.shape[-1]
 
         def rewards(pairs: int) -> Tensor:
             chosen = torch.randint(len(starts), (self.settings.members, pairs, 2))
-            inside = torch.tensor(segment_rows(rows, starts[chosen.numpy()], length))
-            return self.segment_rewards(
-                *segment_inputs(observation[inside], action[inside], history)
-            )
+            inside = segment_rows(rows, starts[chosen.numpy()], length)
+            columns = (flat(each[inside]) for each in (steps.observation, steps.action))
+            observation, action = map(labels.label.new_tensor, columns)
+            return self.segment_rewards(*segment_inputs(observation, action, history))
 
         return rewards

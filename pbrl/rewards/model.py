@@ -11,6 +11,7 @@ from torch import Tensor
 from pbrl.compute.tensors import modules_of
 from pbrl.data.effects import Effects
 from pbrl.data.pairs import LabelledPairs
+from pbrl.data.pictures import flat
 from pbrl.data.transitions import Transitions
 from pbrl.feedback import feedback_of
 from pbrl.plugins import Part, state
@@ -19,6 +20,7 @@ from pbrl.rewards import learner_kind
 from pbrl.rewards.base import LearnerSetup, RewardLearner, segment_inputs
 
 _BLOCK = 1024  # Rows predicted at a time: the activations stay in the cache.
+_BLOCK_NUMBERS = 2**22  # Fewer rows, if their observations have more than this.
 _LONGEST_HISTORY = 1000
 
 
@@ -27,6 +29,7 @@ class RewardModel:
 
     def __init__(self, setup: LearnerSetup, seed: int) -> None:
         self.setup = setup
+        self._block = min(_BLOCK, -(-_BLOCK_NUMBERS // setup.observation_size))
         with apart(seed):
             self.part = Part("reward.learner", setup.settings, learner_kind(setup.settings).path)
             methods = ("fit", "predict", "state_dict", "load_state_dict")
@@ -109,13 +112,13 @@ class RewardModel:
         method = "predict_for_queries" if beliefs and self.has("predict_for_queries") else "predict"
 
         found = []
-        for start in range(0, len(wanted), _BLOCK):
-            chosen = wanted[start : start + _BLOCK]
+        for start in range(0, len(wanted), self._block):
+            chosen = wanted[start : start + self._block]
             if self.history:
                 window, real = _windows(rows, chosen, self.history)
-                inputs = [*(column[window] * real[..., None] for column in columns), real]
+                inputs = [*(flat(column[window]) * real[..., None] for column in columns), real]
             else:
-                inputs = [column[chosen] for column in columns]
+                inputs = [flat(column[chosen]) for column in columns]
             found.append(self.rewards(*map(self._tensor, inputs), method=method))
         return torch.cat(found, 1)
 
@@ -125,10 +128,12 @@ class RewardModel:
     ) -> Tensor:
         """From (..., length, size) to (members, ..., length)."""
         length = action.shape[-2]
-        flat = (
-            self._tensor(each).view(-1, length, each.shape[-1]) for each in (observation, action)
+        columns = [each.reshape(-1, length, each.shape[-1]) for each in (observation, action)]
+        size = -(-self._block // length)
+        blocks = (
+            [self._tensor(each[start : start + size]) for each in columns]
+            for start in range(0, len(columns[0]), size)
         )
-        blocks = zip(*(each.split(-(-_BLOCK // length)) for each in flat), strict=True)
         inputs = (segment_inputs(seen, done, self.history) for seen, done in blocks)
         found = [
             self.rewards(*(each.flatten(0, 1) for each in block), method=method) for block in inputs
@@ -162,7 +167,7 @@ class RewardModel:
         return key.partition(".")[0] in self.training_only
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        kind = torch.float32 if array.dtype.kind == "f" else None
+        kind = torch.float32 if array.dtype.kind in "fu" else None
         return torch.tensor(array, dtype=kind, device=self.setup.device).contiguous()
 
 

@@ -6,10 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu_
 
+from pbrl.compute.encoder import Encoder, Trunk
 from pbrl.compute.networks import Linear, Mlp, Standardiser, spread
 from pbrl.plugins import Part
 from pbrl.rewards.base import LearnerSetup
 
+_FEATURES = 50  # That a picture is reduced to.
 _MOST_TYPICAL = 3  # The root mean square of a standardised input is kept below this,
 _MOST = 100  # and any one value below this.
 
@@ -73,6 +75,26 @@ class RewardMlp(nn.Module):
         if self.embeds:
             observation, action = self.state(observation), self.action(action)
         return torch.cat([observation, action], -1)
+
+
+class RewardCnn(nn.Module):
+    """For pictures: each member has its own convolutions, and then the layers of `RewardMlp`."""
+
+    def __init__(self, setup: LearnerSetup) -> None:
+        super().__init__()
+        reward = setup.settings.reward
+        encoders = [Encoder(setup.pictures, setup.settings.pixels) for _ in range(reward.members)]
+        self.encoders = nn.ModuleList(nn.Sequential(e, Trunk(e.size, _FEATURES)) for e in encoders)
+        sizes = [_FEATURES + setup.action_size, *[reward.width] * reward.depth, 1]
+        self.mlp = Mlp(sizes, reward.members, leaky_relu_)
+
+    def forward(self, observation: Tensor, action: Tensor) -> Tensor:
+        """Rewards in [-1, 1]."""
+        seen = torch.stack(
+            [own(rows) for own, rows in zip(self.encoders, observation, strict=True)]
+        )
+        output: Tensor = self.mlp(torch.cat([seen, action], -1))
+        return output.tanh().squeeze(2)
 
 
 class Members(nn.ModuleList):

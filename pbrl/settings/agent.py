@@ -11,6 +11,14 @@ _entropy = partial(_sac, when=lambda s: s.has_sac and s.sac.temperature_lr > 0)
 _ppo = partial(setting, affects=LEARNING, when=lambda s: s.agent == "ppo")
 _bc = partial(setting, affects=LEARNING, when=lambda s: s.agent == "bc")
 _iql = partial(setting, affects=LEARNING, when=lambda s: s.agent == "iql")
+_drq = partial(setting, affects=LEARNING, when=lambda s: s.agent == "drq")
+_pixels = partial(
+    setting,
+    affects=[*LEARNING, *FITTING],
+    when=lambda s: s.agent not in ("sac", "ppo"),
+    frozen_on_fork=True,
+)
+_camera = partial(_pixels, affects=LEARNING, when=lambda s: s.observation == "pixels")
 _explore = partial(setting, affects=["explore"], needs=[Feature.ONLINE], frozen_on_fork=True)
 
 
@@ -252,3 +260,52 @@ class IqlSettings:
     target_rate: float = _iql(
         0.01, "How far the target networks move towards the critics at a time.", gt=0, le=1
     )
+
+
+@dataclass(frozen=True)
+class PixelSettings:
+    """Pictures as observations, and the convolutions that agents and rewards see them through."""
+
+    size: int = _camera(84, "The pixels on each side of a camera's picture.", ge=8, le=256)
+    camera: str | None = _camera(
+        None, "The name of a MuJoCo task's camera. If null, that of clips."
+    )
+    frames: int = _pixels(
+        3, "The latest moments that are stacked into an observation.", ge=1, le=16
+    )
+    layers: int = _pixels(4, "The convolutions.", ge=1, le=8)
+    channels: int = _pixels(32, "The channels of each.", ge=1, le=512)
+
+
+@dataclass(frozen=True)
+class DrqSettings:
+    """DrQ-v2, the agent for pictures."""
+
+    features: int = _drq(
+        50, "The numbers that a picture is reduced to.", frozen_on_fork=True, ge=1, le=8192
+    )
+    width: int = _drq(
+        256,
+        "The units in each of the two hidden layers after that.",
+        frozen_on_fork=True,
+        ge=1,
+        le=8192,
+    )
+    batch: int = _drq(128, "The transitions in one update.", ge=1, le=16_384)
+    lr: float = _drq(5e-4, "The learning rate.", gt=0, le=1e30)
+    discount: float = _drq(0.98, "The discount for each agent step.", ge=0, lt=1)
+    n_step: int = _drq(3, "The agent steps whose rewards a critic's target sums.", ge=1, le=100)
+    target_rate: float = _drq(
+        0.02, "How far the target networks move towards the critics at a time.", gt=0, le=1
+    )
+    update_every: int = _drq(2, "The agent steps between two updates.", ge=1, le=1000)
+    shift: int = _drq(4, "The most pixels by which a picture is moved in training.", ge=0, le=32)
+    noise: float = _drq(
+        1.0,
+        "The standard deviation of the noise on actions at first. With discrete ones, the chance "
+        "of a random action.",
+        ge=0,
+        le=10,
+    )
+    last_noise: float = _drq(0.1, "What that falls to, in a straight line.", ge=0, le=10)
+    noise_steps: int = _drq(100_000, "The steps that this takes.", ge=1, le=MOST_STEPS)

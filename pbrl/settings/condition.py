@@ -5,7 +5,15 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
-from pbrl.settings.agent import BcSettings, ExploreSettings, IqlSettings, PpoSettings, SacSettings
+from pbrl.settings.agent import (
+    BcSettings,
+    DrqSettings,
+    ExploreSettings,
+    IqlSettings,
+    PixelSettings,
+    PpoSettings,
+    SacSettings,
+)
 from pbrl.settings.bandit import BanditSettings, MixtureSettings
 from pbrl.settings.declaring import FITTING, LEARNING, MOST_STEPS, Feature, Role, setting
 from pbrl.settings.labelling import (
@@ -132,8 +140,15 @@ class Settings:
     )
     agent: str = setting(
         "sac",
-        "The RL algorithm that learns the policy. `iql`, `bc` and `none`, which learns only a "
-        "reward, are for `data`.",
+        "The RL algorithm that learns the policy. `drq` is for pictures. `iql`, `bc` and `none`, "
+        "which learns only a reward, are for `data`.",
+        affects=LEARNING,
+        frozen_on_fork=True,
+    )
+    observation: Literal["state", "pixels"] = setting(
+        "state",
+        "With `pixels`, a task that observes no pictures of its own is seen through its camera, "
+        "and `data` through its videos.",
         affects=LEARNING,
         frozen_on_fork=True,
     )
@@ -225,6 +240,8 @@ class Settings:
     explore: ExploreSettings = ExploreSettings()
     sac: SacSettings = SacSettings()
     ppo: PpoSettings = PpoSettings()
+    drq: DrqSettings = DrqSettings()
+    pixels: PixelSettings = PixelSettings()
     iql: IqlSettings = IqlSettings()
     bc: BcSettings = BcSettings()
     rounds: RoundSettings = RoundSettings()

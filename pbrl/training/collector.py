@@ -27,7 +27,7 @@ class Collector:
     @property
     def shape(self) -> Shape:
         """The task's, once there is a chunk."""
-        return Shape(self.chunks[0].observation.shape[1], self.actions.size, self.actions.discrete)
+        return Shape.of(self.chunks[0], self.actions, self._run.rollout.pictures)
 
     def take_random_steps(self, until: int) -> Iterator[None]:
         """Collect and record, with uniformly random actions."""

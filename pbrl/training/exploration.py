@@ -8,11 +8,13 @@ from torch import Tensor
 
 from pbrl.agents.replay import Replay
 from pbrl.compute.networks import divisor, spread
+from pbrl.data.pictures import flat
 from pbrl.data.transitions import Transitions
 from pbrl.training.collector import RANDOM_CHUNK
 from pbrl.training.rollout import order_of_play
 from pbrl.training.run import Run
 
+_PROJECTED = 64  # The numbers that stand for an observation with pictures.
 _BLOCK = 128  # New states compared at a time, which bounds the distance matrix.
 
 
@@ -65,14 +67,20 @@ class EntropyRewarder:
     def __init__(self, run: Run, generator: torch.Generator) -> None:
         explore, size = run.settings.explore, run.shape.observation_size
         capacity = run.settings.agent_steps(explore.steps)
-        self.replay = Replay(size, run.shape.action_size, capacity, run.device, generator)
+        self.replay = run.new_replay(capacity, generator)
         self._device = run.device
+        self._projection = None
+        if run.shape.pictures:  # A random projection keeps distances, roughly.
+            drawing = run.first_streams.torch("projection")
+            self._projection = torch.randn(size, _PROJECTED, generator=drawing).to(run.device)
+            size = _PROJECTED
         self._entropy = StateEntropy(size, capacity, explore.neighbours, run.device)
 
     def add(self, rows: Transitions) -> None:
         """New states change the rewards of the old ones too."""
         self.replay.add(rows, torch.zeros(len(rows)), before=self.replay.rows_added)
-        self._entropy.add(torch.tensor(rows.observation, device=self._device))
+        states = torch.tensor(flat(rows.observation), device=self._device).float()
+        self._entropy.add(states if self._projection is None else states @ self._projection)
         self.replay.rewards = self._entropy.rewards()
 
 

@@ -11,6 +11,7 @@ from itertools import cycle, islice
 import numpy as np
 
 from pbrl.data.pairs import Pairs
+from pbrl.data.pictures import flat
 from pbrl.data.transitions import Transitions
 from pbrl.envs.clips import cut_scene
 from pbrl.envs.scenes import Scene
@@ -77,7 +78,7 @@ def play_match(
     columns = ("observation", "action", "true_reward")
     pair = Pairs(
         np.full((1, 2), first),
-        *(np.stack([getattr(part, name) for part in parts])[None] for name in columns),
+        *(flat(np.stack([getattr(part, name) for part in parts]))[None] for name in columns),
     )
     return pair, [_scene(task, rows, first, length) for rows in episodes]
 

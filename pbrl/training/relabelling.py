@@ -192,7 +192,7 @@ def _empty_replay(run: Run, until: int) -> Replay:
     # The oldest interval that it holds is out of order, as is the newest.
     longest = settings.agent_steps(max(np.diff([0, *boundaries(settings)])))
     spare = min(rows - capacity, 2 * longest) if settings.rollout.envs > 1 else 0
-    replay = Replay(*run.shape[:2], capacity, run.device, generator, spare)
+    replay = run.new_replay(capacity, generator, spare)
     if rounds and not run.dataset and rounds[0] <= run.step < rounds[-1]:
         replay.recent_share = settings.rounds.recent_replay
         replay.recent_episodes = settings.rounds.recent_episodes

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from pbrl.agents.acting import Policy
 from pbrl.compute.streams import Streams
+from pbrl.data.pictures import Pictures
 from pbrl.data.transitions import Transitions
 from pbrl.envs import make_env
 from pbrl.envs.actions import ActionSpace
@@ -69,6 +70,7 @@ class Rollout:
         self._here = LocalCopies()
         self._elsewhere = elsewhere
         self._aside: Rollout | None = None
+        self.pictures: Pictures | None = None  # Of the task that it has begun.
         self.succeeded: bool | None = None  # Of the episode that `play` has given last.
 
     def begin(
@@ -83,6 +85,8 @@ class Rollout:
         count = min(settings.rollout.envs, rows)
         self._copies = (self._elsewhere if settings.rollout.workers else None) or self._here
         self._facts = self._copies.make(task, settings, range(count))
+        parts = self._facts.parts
+        self.pictures = Pictures(parts, settings.pixels.frames) if parts else None
         self._task = task
         self._settings = settings
         self._successes: list[bool | None] = []
@@ -138,7 +142,7 @@ class Rollout:
     def play(self, policy: Policy, episode: int) -> Transitions:
         """The rows of the episode that `evaluate` sums."""
         seed, alone = self._streams.short("evaluation", episode), range(1)
-        self._episodes[0] = _Episode(0, seed, 0, self._copies.reset({0: seed})[0])
+        self._episodes[0] = _Episode(0, seed, 0, self._seen(self._copies.reset({0: seed})[0]))
         rows: list[_Row] = []
         while not (rows and (rows[-1].terminal or rows[-1].truncated)):
             rows += self._step(alone, self._act(policy, alone, None)).values()
@@ -171,6 +175,7 @@ class Rollout:
                     f"{self._task} gave no finite reward; only people, or a teacher of your own, "
                     "can label a task that has none"
                 )
+            following = self._seen(step.observation, episode.observation)
             out_of_time = episode.row + 1 - episode.first == self._episode_rows
             played[copy] = _Row(
                 row=episode.row,
@@ -178,13 +183,13 @@ class Rollout:
                 episode_seed=episode.seed,
                 observation=episode.observation,
                 action=action,
-                next_observation=step.observation,
+                next_observation=following,
                 true_reward=step.reward if has_reward else math.nan,
                 terminal=step.terminal,
                 truncated=step.truncated or out_of_time,
                 pose=pose,
             )
-            episode.observation = step.observation
+            episode.observation = following
             episode.row += 1
             if step.success is not None:
                 episode.succeeded = episode.succeeded or step.success
@@ -195,12 +200,15 @@ class Rollout:
         seeds = {copy: self._streams.short("episode", row) for copy, row in rows.items()}
         found = self._copies.reset(seeds)
         for copy, row in rows.items():
-            self._episodes[copy] = _Episode(row, seeds[copy], row, found[copy])
+            self._episodes[copy] = _Episode(row, seeds[copy], row, self._seen(found[copy]))
+
+    def _seen(self, moment: np.ndarray, before: np.ndarray | None = None) -> np.ndarray:
+        return self.pictures.stacked(moment, before) if self.pictures else moment
 
 
 def rewards_under(task: str, settings: Settings, rows: Transitions) -> Iterator[float]:
     """What each row earns in a task that differs in its reward alone, found by doing it again."""
-    env = make_env(task, settings)
+    env = make_env(task, replace(settings, observation="state"))
     for index, action in enumerate(rows.action):
         if rows.row[index] == rows.episode[index]:
             env.reset(int(rows.episode_seed[index]))

@@ -12,8 +12,10 @@ from pbrl.compute.logger import MetricsLogger
 from pbrl.compute.streams import Streams
 from pbrl.data.dataset import Dataset
 from pbrl.data.pairs import LabelledPairs, Pairs
+from pbrl.data.pictures import Pictures
 from pbrl.data.transitions import Transitions
 from pbrl.envs import family_of
+from pbrl.envs.actions import ActionSpace
 from pbrl.labellers.scale import Scale
 from pbrl.plugins import metrics
 from pbrl.plugins.part import seed_globals
@@ -26,6 +28,7 @@ if TYPE_CHECKING:  # A process that only labels never loads torch.
 
     from pbrl.agents.base import AgentSetup
     from pbrl.agents.part import AgentPart
+    from pbrl.agents.replay import Replay
     from pbrl.rewards.base import LearnerSetup
     from pbrl.rewards.model import RewardModel
 
@@ -41,6 +44,25 @@ class Shape(NamedTuple):
     observation_size: int
     action_size: int
     discrete: bool
+    pictures: Pictures | None = None
+
+    @staticmethod
+    def of(rows: Transitions, actions: ActionSpace, pictures: Pictures | None) -> "Shape":
+        """That of a task which has given these."""
+        size = pictures.size if pictures else rows.observation.shape[1]
+        return Shape(size, actions.size, actions.discrete, pictures)
+
+    def agent_setup(self, device: "torch.device", settings: Settings) -> "AgentSetup":
+        """What an agent for it is made from."""
+        from pbrl.agents.base import AgentSetup
+
+        return AgentSetup(*self[:3], device, settings, self.pictures)
+
+    def learner_setup(self, device: "torch.device", settings: Settings) -> "LearnerSetup":
+        """The same of a reward learner."""
+        from pbrl.rewards.base import LearnerSetup
+
+        return LearnerSetup(*self[:2], settings.feedback, device, settings, self.pictures)
 
 
 @dataclass
@@ -157,16 +179,20 @@ class Run:
 
     def agent_setup(self) -> "AgentSetup":
         """What its agent is made from."""
-        from pbrl.agents.base import AgentSetup
-
-        return AgentSetup(*self.shape, self.device, self.settings)
+        return self.shape.agent_setup(self.device, self.settings)
 
     def learner_setup(self) -> "LearnerSetup":
         """What its reward learner is made from."""
-        from pbrl.rewards.base import LearnerSetup
+        return self.shape.learner_setup(self.device, self.settings)
 
-        sizes = self.shape.observation_size, self.shape.action_size
-        return LearnerSetup(*sizes, self.settings.feedback, self.device, self.settings)
+    def new_replay(self, capacity: int, generator: "torch.Generator", spare: int = 0) -> "Replay":
+        """An empty one for its agent."""
+        from pbrl.agents.replay import PictureReplay, Replay
+
+        others = self.shape.action_size, capacity, self.device, generator, spare
+        if pictures := self.shape.pictures:
+            return PictureReplay(pictures.frames * len(pictures.parts), *others)
+        return Replay(self.shape.observation_size, *others)
 
     def copy_agent(self) -> Any:
         """For another part to read. Nothing that is done to the copy touches the run."""

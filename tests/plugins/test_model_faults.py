@@ -196,7 +196,7 @@ def test_a_learner_with_one_member_cannot_disagree_with_itself(setting):
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_a_recurrent_reward_exports_without_a_warning_and_gives_the_same_rewards():
     (settings,) = spec_with("learner", "LooksBack").settings.values()
-    rows, actions = trials.random_rows("gym:Pendulum-v1", settings)
+    rows, actions, _ = trials.random_rows("gym:Pendulum-v1", settings)
     model = RewardModel(LearnerSetup(3, 1, "preference", CPU, settings), seed=0)
     windows = torch.tensor(rows.observation[:20]).view(5, 4, 3), torch.zeros(5, 4, 1)
     inputs = *windows, torch.ones(5, 4, dtype=torch.bool)

@@ -52,16 +52,17 @@ def actions_of(experiment: Experiment, stage: Stage) -> ActionSpace:
 
 
 def read_policy(experiment: Experiment, stage: Stage) -> Policy:
-    """The policy of a learning stage, for a rollout. Only a user's agent needs torch for that."""
+    """The policy of a learning stage, for a rollout. Most of ours need no torch for that."""
     if not experiment.settings_of(stage).has_policy:
         raise BadInput("agent: is none, so the run has learned a reward and no policy")
     return read_numpy_policy(experiment, stage) or read_agent(experiment, stage).acting_policy()
 
 
 def read_numpy_policy(experiment: Experiment, stage: Stage) -> NumpyPolicy | None:
-    """The same, if the agent is one of ours."""
+    """The same, if the agent is one of ours that sees no pictures."""
     settings = experiment.settings_of(stage)
-    if not (numpy_policy := agent_kind(settings).numpy_policy):
+    numpy_policy = agent_kind(settings).numpy_policy
+    if not numpy_policy or checkpoints.shape_of(experiment, stage).pictures:
         return None
     saved = safetensors.numpy.load(experiment.ledger.read(stage.id, POLICY))
     arrays = state.by_key(migrations.agent_tensors(saved, settings), "policy")
@@ -72,12 +73,10 @@ def read_agent(experiment: Experiment, stage: Stage) -> "AgentPart":
     """The agent of a learning stage, on the CPU. Only its policy is as it was trained."""
     import torch
 
-    from pbrl.agents.base import AgentSetup
-
     shape, settings = checkpoints.shape_of(experiment, stage), experiment.settings_of(stage)
     saved = checkpoints.tensors(experiment, stage, POLICY)
     with explained("agent"):
-        return checkpoints.load_agent(AgentSetup(*shape, torch.device("cpu"), settings), saved)
+        return checkpoints.load_agent(shape.agent_setup(torch.device("cpu"), settings), saved)
 
 
 def policy_program(experiment: Experiment, stage: Stage) -> bytes | None:
@@ -97,13 +96,12 @@ def reward_program(experiment: Experiment, stage: Stage) -> bytes | None:
     import torch
 
     from pbrl.portable import programs
-    from pbrl.rewards.base import LearnerSetup
 
     fitted = experiment.plan.parent(stage, "reward")
     if not fitted or REWARD not in experiment.ledger.commit(fitted.id).files:
         return None
     shape, settings = checkpoints.shape_of(experiment, stage), experiment.settings_of(fitted)
-    setup = LearnerSetup(*shape[:2], settings.feedback, torch.device("cpu"), settings)
+    setup = shape.learner_setup(torch.device("cpu"), settings)
     saved = checkpoints.tensors(experiment, fitted, REWARD)
     with explained("reward"):
         model = checkpoints.load_learner(setup, saved)

@@ -78,17 +78,27 @@ class Control(ExperimentKind):
         inputs, ppo = env.observation_size + env.action_size, settings.ppo
 
         def weights(network: Any) -> int:
-            return int(network.width * (inputs + (network.depth - 1) * network.width))
+            return int(
+                network.width * (inputs + (getattr(network, "depth", 2) - 1) * network.width)
+            )
 
         # A step's updates, and in each the passes through one network, forwards or half backwards.
         own: Any
+        passes: float
         own, updates, passes = {
             "ppo": (ppo, ppo.epochs / ppo.batch, 6),
+            "drq": (settings.drq, 1 / settings.drq.update_every, 15),
             "iql": (settings.iql, 1, 15),
             "bc": (settings.bc, 1, 3),
             "none": (settings.bc, 0, 0),
         }.get(settings.agent, (settings.sac, settings.sac.updates, 14))
         agent, passes = weights(own), passes * own.batch
+        pixels, frame = settings.pixels, 0
+        if settings.observation == "pixels":
+            frame = 3 * pixels.size**2
+        if frame or settings.agent == "drq":  # Four passes through the convolutions.
+            area = (frame or env.observation_size) / 3 / 4
+            passes += 4 * own.batch * area * 9 * pixels.channels**2 * pixels.layers / agent
         collected = 0 if settings.data else settings.steps
         transitions = settings.steps if settings.data else settings.agent_steps(collected)
         seconds = collected * env.step_microseconds * 1e-6
@@ -104,8 +114,11 @@ class Control(ExperimentKind):
             inputs + env.observation_size + 2 * env.pose_size
         )
         numbers = replay + sum(labels) * pair * inputs + len(labels) * (agent + model) + 11 * agent
-        pixels = sum(labels) * pair * settings.page.clip_size**2
-        clips = pixels / 100 if labeller_of(settings).needs_clips else 0
+        numbers += (
+            frame * (settings.agent_steps(collected) + sum(labels) * pair * pixels.frames) // 4
+        )
+        filmed = sum(labels) * pair * settings.page.clip_size**2
+        clips = filmed / 100 if labeller_of(settings).needs_clips else 0
         return Estimate(seconds, 4 * numbers + clips)
 
     def parts(self, settings: Settings) -> dict[str, str]:

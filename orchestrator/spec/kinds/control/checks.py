@@ -29,6 +29,8 @@ def problems(settings: Settings) -> Iterator[str]:
             f"rollout.workers: each steps at least one copy of the environment, and there are "
             f"{settings.rollout.envs:,}; raise rollout.envs to {settings.rollout.workers:,}"
         )
+    if settings.observation == "pixels":
+        yield from of_pictures(settings)
     of_run = _of_offline(settings) if settings.data else _of_online(settings)
     if not labeller.gives_labels:
         yield from of_run
@@ -51,6 +53,20 @@ def problems(settings: Settings) -> Iterator[str]:
     yield from feedback_of(settings).problems(settings)
     yield from labeller.problems(settings)
     yield from _of_labels(settings)
+
+
+def of_pictures(settings: Settings) -> Iterator[str]:
+    """The problems that there are if observations hold pictures."""
+    if not agent_kind(settings).takes_pictures or settings.has_sac:
+        yield f"agent: {settings.agent} has no convolutions; set agent to drq"
+    if not labeller_of(settings).gives_labels:
+        return
+    if learner_kind(settings).most_inputs:
+        yield f"reward.learner: {settings.reward.learner} takes no pictures; set it to ensemble"
+    if uses(settings, "reed.epochs"):
+        yield "reed.objective: our REED takes no pictures; set it to none"
+    if uses(settings, "rounds.query") and settings.rounds.query.startswith("k-centre"):
+        yield "rounds.query: k-centre compares states, and not pictures; set it to disagreement"
 
 
 def warnings(settings: Settings) -> Iterator[str]:
