@@ -1,0 +1,158 @@
+"""Many copies of the environment in one run."""
+
+import random
+from dataclasses import replace
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box
+
+from orchestrator.errors import BadInput
+from orchestrator.experiments.status import read_status
+from orchestrator.lifecycle import in_process, trials
+from orchestrator.store.layout import REPLAY
+from pbrl.agents.replay import Replay
+from pbrl.rewards.model import RewardModel
+from pbrl.training.rollout import order_of_play
+from tests.commands import tiny_arguments, until
+from tests.pbrl.support import CPU, logged, rows_with_ends, trained
+from tests.support import finished, outcome, series, stages, tiny_spec
+
+HERE = "tests.methods.test_copies"
+COPIES = (f"tasks={HERE}:Wander", "rollout.envs=3", "action_repeat=1", "episode_steps=8")
+
+
+class Wander(gymnasium.Env):
+    """It draws on the global generators, counts its steps, and ends at random."""
+
+    observation_space, action_space = Box(-99, 99, (2,)), Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.seen = np.array([np.random.randn(), 0])
+        return self.seen, {}
+
+    def step(self, action):
+        self.seen = self.seen + np.array([action[0] + np.random.randn(), 1])
+        info = {"age": self.seen[1], "odd name!": True, "text": "no number", "many": self.seen}
+        return self.seen, float(self.seen[0]), random.random() < 0.1, False, info
+
+
+def vector():
+    return gymnasium.vector.SyncVectorEnv([Wander, Wander])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_replay_that_is_filled_in_turns_keeps_the_latest_rows_and_their_episodes_whole(seed):
+    generator = np.random.default_rng(seed)
+    count, copies, capacity = generator.integers([30, 1, 12], [90, 6, 90])
+    rows, order = rows_with_ends(count, generator), order_of_play(count, copies)
+    assert sorted(order) == [*range(count)]
+    begins = (rows.row == rows.episode) | np.isin(rows.row, order[:copies])
+    episode = np.maximum.accumulate(np.where(begins, rows.row, 0))
+    seen = np.c_[rows.row, episode, episode].astype(np.float32)
+    rows = replace(rows, episode=episode, observation=seen, next_observation=seen)
+    replay = Replay(3, 2, capacity, CPU, torch.Generator().manual_seed(0), spare=count)
+    for chunk in np.array_split(order, 7):
+        replay.add(rows[chunk], torch.ones(len(chunk)), replay.rows_added)
+        played = order[: replay.rows_added]
+        held = sorted(played[-capacity:])
+        assert replay.latest(999).observation[:, 0].tolist() == held
+        assert replay.episode_ends(999).tolist() == [*(np.diff(episode[held], append=-1) != 0)]
+        batch = replay.sample_n_step(500, 3, discount=1)
+        first, last = (each[:, 0].long().numpy() for each in (batch[0], batch[3]))
+        assert {*first} <= {*held} and {*last} <= {*played}
+        later = [sum(episode[played[played > row]] == episode[row]) for row in first]
+        assert batch.reward.tolist() == [*(last - first + 1)] == [*(np.minimum(later, 2) + 1)]
+    sequences = replay.sample(100, length=2)
+    assert (sequences.observation.diff(dim=1)[:, 0] == torch.tensor([1, 0, 0])).all()
+
+
+def test_each_stored_episode_lies_in_one_piece_and_is_logged_with_its_own_return():
+    run = trained(*COPIES)
+    rows = run.read_replay()
+    assert rows.row.tolist() == [*range(140)]
+    assert (rows.observation[:, 1] == rows.row - rows.episode).all()
+    assert len({*rows.episode_seed}) == len({*rows.episode})
+    ended = rows.episode[rows.terminal | rows.truncated]
+    returns = sorted(rows.true_reward[rows.episode == each].sum() for each in ended)
+    assert sorted(value for _, value in logged(run, "return/true")) == pytest.approx(returns)
+
+    env = Wander()  # No copy has disturbed another's draws.
+    for row in rows.row:
+        if rows.episode[row] == row:
+            np.random.seed(seed := int(rows.episode_seed[row]))
+            env.reset(seed=seed)
+        np.testing.assert_allclose(env.step(rows.action[row])[0], rows.next_observation[row], 1e-5)
+
+
+def test_the_numbers_in_info_are_logged_as_their_means():
+    run = trained(*COPIES)
+    names = {point.key for point in run.logger.points if point.key.startswith("info/")}
+    assert names == {"info/age", "info/odd_name"}
+    ages = run.read_replay().next_observation[order_of_play(40, 3)[:20], 1]
+    assert logged(run, "info/age")[0] == (20, pytest.approx(ages.mean()))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "changes",
+    [
+        ["sac={n_step: 3, replay_steps: 50}"],
+        ["agent=ppo", "ppo={width: 8, rollout_steps: 30, batch: 10}"],
+    ],
+    ids=["sac", "ppo"],
+)
+def test_stage_by_stage_it_is_the_same_run(tmp_path, changes):
+    (run,) = read_status(finished(tmp_path, *COPIES, *changes)).runs
+    assert run.digest == in_process.train(tiny_spec(*COPIES, *changes), 0, None, None).digest
+
+
+def test_a_shared_start_gives_each_task_the_returns_of_its_own_reward(tmp_path):
+    changes = ("rollout.envs=2", "labeller=none", "steps=60", "episode_steps=10")
+    shared = finished(tmp_path, "tasks=[walker-stand, walker-walk]", "share_start=true", *changes)
+    (explored,) = stages(shared, "explore")
+    rows = shared.ledger.table(explored.id, REPLAY, "walker-walk")
+    returns = rows["true_reward"].reshape(-1, 5).sum(1)
+    logged_returns = series(shared, "return/true", "walker-walk/true-reward/seed-0")[:4]
+    assert sorted(value for _, value in logged_returns) == pytest.approx(sorted(returns))
+
+
+@pytest.mark.slow
+def test_the_result_depends_neither_on_the_actors_nor_on_a_kill_of_one(new_shell, tmp_path):
+    changes = (*COPIES, "steps=1000", "checkpoint_steps=200", "rounds.every=500", "chunk_steps=50")
+    shell = new_shell()
+    shell.skip_mlflow()
+    shell.environment["PYTHONPATH"] += f":{__file__.removesuffix('/tests/methods/test_copies.py')}"
+    process = shell.start(
+        "run", *tiny_arguments(*changes, "rollout.workers=2", "cpus.rollout=0.25")
+    )
+    until(lambda: shell.experiment().ledger.committed())
+    first, _ = shell.processes("ray::RolloutWorker")
+    first.kill()
+    assert "rollout workers died" in shell.finish(process)
+    found, expected = outcome(shell.experiment()), outcome(finished(tmp_path / "here", *changes))
+    assert (found["runs"], found["files"]) == (expected["runs"], expected["files"])
+    assert series(shell.experiment(), "info/odd_name")
+
+
+def test_a_vector_environment_is_told_of_the_keys():
+    with pytest.raises(BadInput, match=r"rollout\.envs .* rollout\.workers"):
+        trials.check(tiny_spec(f"tasks={HERE}:vector"))
+    with pytest.raises(BadInput, match=r"raise rollout\.envs to 4"):
+        tiny_spec("rollout.workers=4")
+
+
+def test_a_checkpoint_relabels_only_the_rows_since_the_last(tmp_path, monkeypatch):
+    counts, of_rows = [], RewardModel.of_rows
+
+    def counting(self, rows, **options):
+        counts.append(len(rows))
+        return of_rows(self, rows, **options)
+
+    monkeypatch.setattr(RewardModel, "of_rows", counting)
+    finished(tmp_path, "rounds.count=1", "steps=240", "chunk_steps=40")
+    # The exploration for the query and for the replay, and each later row as it comes and once more.
+    assert counts == [20] * (2 + 5 + 4)

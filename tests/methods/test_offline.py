@@ -1,0 +1,185 @@
+"""Runs on stored episodes: what they learn, what they never see, and that they resume exactly."""
+
+import gymnasium
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from gymnasium.spaces import Box
+
+from orchestrator.errors import BadInput
+from orchestrator.experiments.status import read_status
+from orchestrator.lifecycle import in_process
+from orchestrator.lifecycle.submission import submit
+from orchestrator.results.export.folder import export
+from orchestrator.results.export.playback import play
+from orchestrator.spec.reader import read_spec
+from orchestrator.store.base import LocalStore
+from orchestrator.store.layout import EPISODES
+from pbrl.agents.base import AgentSetup
+from pbrl.agents.offline import Iql
+from pbrl.agents.replay import Batch
+from tests.commands import ROOT
+from tests.pbrl.support import CPU
+from tests.support import drive, outcome, series
+
+LINE = "tests.methods.test_offline:Line"
+SMALL = ("steps=60", "checkpoint_steps=25", "eval_episodes=2", "eval_every=30")
+ROUNDS = "rounds={count: 3, pairs: 12, segment_steps: 4, candidates: 5}"
+
+
+class Line(gymnasium.Env):
+    """Walk to 0. With `drift`, it is another world than the one that the data came from."""
+
+    observation_space, action_space = Box(-3, 3, (1,)), Box(-2, 2, (1,))
+
+    def __init__(self, drift=0.0):
+        self.drift = drift
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.steps = self.np_random.uniform(-2, 2, 1), 0
+        return self.place, {}
+
+    def step(self, action):
+        self.place, self.steps = (
+            np.clip(self.place + action / 4 + self.drift, -3, 3),
+            self.steps + 1,
+        )
+        return self.place, -abs(self.place[0]), False, self.steps == 20, {}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    """Forty episodes of random actions."""
+    env, generator, rows = Line(), np.random.default_rng(0), []
+    for episode in range(40):
+        observation, _ = env.reset(seed=episode)
+        for action in generator.uniform(-2, 2, (20, 1)):
+            following, reward, *_ = env.step(action)
+            rows.append((f"run {episode}", observation, action, following, reward))
+            observation = following
+    path = tmp_path_factory.mktemp("data") / "Episodes.parquet"
+    names = ["episode", "observation", "action", "next_observation", "reward"]
+    pd.DataFrame(rows, columns=names).to_parquet(path)
+    return path
+
+
+def offline(data, *changes):
+    return read_spec("offline", changes=[f"data={data}", *changes])
+
+
+def trained(data, *changes):
+    return in_process.train(offline(data, *changes), 0, None, None)
+
+
+def stored(folder, spec, **options):
+    experiment = submit(LocalStore(folder), spec, **options)
+    said = drive(experiment)
+    assert read_status(experiment).state == "done", said
+    return experiment
+
+
+@pytest.mark.slow
+def test_labels_decide_what_iql_learns_from_random_actions(data):
+    def final(*changes):
+        small = f"tasks={LINE}", "steps=400", "eval_every=0"
+        return trained(data, *small, *changes).final_return
+
+    iql = ROUNDS, "iql={width: 32, batch: 64, discount: 0.8, lr: 3e-3, target_rate: 0.05}"
+    cloned = final("agent=bc", "bc.width=8")  # It stands still, about 1 from the goal.
+    assert final(*iql) > -6 > -14 > cloned
+    assert final(*iql, "labeller=mistake", "teacher.mistake_rate=1") < cloned - 10
+
+
+def test_the_written_out_gradients_are_those_of_the_papers_losses():
+    torch.manual_seed(0)
+    agent = Iql(AgentSetup(3, 2, False, CPU))
+    settings, rows = agent.settings, agent.settings.batch
+    agent.targets.initialise_orthogonal()
+    batch = Batch(
+        *map(torch.randn, [(rows, 3), (rows, 2), rows, (rows, 3)]), torch.rand(rows).round()
+    )
+    taken = torch.cat([batch.observation, batch.action], 1)
+    later = (1 - batch.terminal) * agent.value(batch.next_observation)[0, :, 0].detach()
+    errors = agent.critics(taken)[..., 0] - batch.reward - settings.discount * later
+    gap = agent.targets(taken).amin(0).detach() - agent.value(batch.observation)[0]
+    expectile_loss = ((settings.expectile - (gap < 0).float()).abs() * gap**2).mean()
+    firsts = [agent.critics.layers[0].weight, agent.value.layers[0].weight]
+    expected = torch.autograd.grad(errors.square().mean(1).sum() + expectile_loss, firsts)
+
+    agent.update_on(batch)
+    for gradient, passes in zip(expected, (agent._critics, agent._value), strict=True):
+        torch.testing.assert_close(passes.gradient[: gradient.numel()], gradient.flatten())
+
+
+def test_no_step_of_the_simulator_is_learned_from(data):
+    """It gives other returns in another world, or with more evaluations, and the same networks."""
+    common = *SMALL, ROUNDS, "iql.width=8", f"tasks={LINE}"
+    here, elsewhere = trained(data, *common), trained(data, *common, "args.task.drift=0.3")
+    assert here.final_return != elsewhere.final_return
+    assert here.digest == elsewhere.digest == trained(data, *common, "eval_every=7").digest
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "agent",
+    [[ROUNDS], ["agent=bc"], [ROUNDS, "agent=examples.ipl:Ipl", "reward.learner=none"]],
+    ids=["iql", "bc", "ipl"],
+)
+def test_stage_by_stage_it_is_the_same_run_and_it_plays_and_exports(
+    data, tmp_path, agent, monkeypatch
+):
+    monkeypatch.syspath_prepend(ROOT)
+    spec = offline(data, *SMALL, f"tasks={LINE}", *agent)
+    experiment, whole = stored(tmp_path / "store", spec), in_process.train(spec, 0, None, None)
+    (run,) = read_status(experiment).runs
+    assert (run.digest, run.final_return) == (whole.digest, whole.final_return)
+    assert [step for step, _ in series(experiment, "return/eval")] == [30, 60]
+    assert play(experiment, "*", None, None, None, 64)["mean_return"] == pytest.approx(
+        run.final_return
+    )
+    export(experiment, tmp_path / "out")
+    (path,) = (tmp_path / "out").rglob("policy.pt2")
+    rows = torch.linspace(-2, 2, 5)[:, None]
+    expected = 2 * whole.agent.policy(rows, False).clamp(-1, 1)
+    torch.testing.assert_close(torch.export.load(path).module()(rows), expected)
+
+
+def test_with_no_agent_it_ranks_the_episodes_and_more_rounds_can_follow(data, tmp_path):
+    experiment = stored(tmp_path, offline(data, "agent=none", ROUNDS))
+    last = [*experiment.plan.stages.values()][-1]
+    ranked = pd.DataFrame(experiment.ledger.table(last.id, EPISODES, "data"))
+    truth = pd.read_parquet(data).groupby("episode").reward.sum()[ranked.episode]
+    np.testing.assert_allclose(ranked.true_return, truth, rtol=1e-5)
+    assert ranked.learned_reward.is_monotonic_decreasing
+    assert ranked.learned_reward.corr(ranked.true_return, "spearman") > 0.9
+    with pytest.raises(BadInput, match="no policy"):
+        play(experiment, "*", None, None, None, 64)
+
+    before = outcome(experiment)["files"]
+    longer = stored(tmp_path, offline(data, "agent=none", ROUNDS, "rounds.count=5"), extend=True)
+    assert read_status(longer).runs[0].labels == 60
+    assert before.items() <= outcome(longer)["files"].items()
+
+
+def test_behaviour_cloning_asks_nobody_and_needs_no_reward(data, tmp_path):
+    pd.read_parquet(data).drop(columns="reward").to_parquet(bare := tmp_path / "bare.parquet")
+    result = trained(bare, "agent=bc", "steps=5")
+    assert result.learner is None and not result.metrics.metric.str.startswith("labels/").any()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        (["data=null"], "tasks: data has no simulator; set data"),
+        (["data=null", f"tasks={LINE}"], "agent: iql is for stored episodes"),
+        (["agent=ppo"], "agent: ppo learns only from what its own policy has done"),
+        (["agent=none", "labeller=none"], "with none, only a reward is learned"),
+        (["explore.random_steps=5"], "explore.random_steps: would change nothing"),
+        (["share_start=true"], "no exploration to share"),
+    ],
+)
+def test_what_cannot_go_with_stored_episodes_is_refused(data, changes, message):
+    with pytest.raises(BadInput, match=message):
+        offline(data, *changes)
