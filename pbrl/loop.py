@@ -132,7 +132,7 @@ def fit_reward(run: Run, number: int) -> Iterator[None]:
             fitting.skip(run, reason)
         elif learner:
             new_pair_accuracy = fitting.accuracy_on_new_labels(run, labels, number)
-            yield from fitting.try_held_out(run, labels)
+            yield from fitting.try_held_out(run, labels, number)
             yield from learner.learn("fit", fitting.as_tensors(run, labels, learner.history))
             fitting.log_fit(run, learner, labels)
         run.reward_model = run.learner and run.learner.copy(to_train=False)

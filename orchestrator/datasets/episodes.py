@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from orchestrator.datasets import lerobot_sets, minari_sets, parquet_sets, video_files
+from orchestrator.datasets import lerobot_sets, minari_sets, parquet_sets, picture_sets, video_files
 from orchestrator.datasets.recorded import Recorded, Simulator, numbered, require_small
 from orchestrator.errors import BadInput, quoted
 from orchestrator.spec.usage import features
@@ -45,14 +45,21 @@ def read(path: Path, simulator: Simulator | None, settings: Settings) -> Episode
     """The set of `data`. Raises BadInput unless it is whole episodes, and suits any simulator."""
     found = _recorded(path, simulator, settings)
     _require_whole_episodes(path, found)
-    return _with_footage(_checked(path, found, simulator), found, simulator)
+    if settings.observation == "pixels" and not found.pictures:
+        if not found.video:
+            raise BadInput(f"{path}: has neither pictures nor videos; set observation to state")
+        files = video_files.locate(
+            _folder(path), found, np.roll(np.logical_or(*_ends(found)), 1).cumsum()
+        )
+        found = picture_sets.from_videos(path, found, files, settings.pixels.size)
+    return _with_footage(_checked(path, found, simulator, settings), found, simulator)
 
 
 def read_rows(path: Path) -> Episodes:
     """The same for a fit alone, which has no task, shows no clips and holds no action."""
     found = _recorded(path, None, None)
     _require_whole_episodes(path, found)
-    return _checked(path, found, None)
+    return _checked(path, found, None, Settings())
 
 
 def require_suited(
@@ -88,7 +95,7 @@ def start_replay(path: Path, simulator: Simulator, settings: Settings) -> dict[s
     found = _recorded(path, simulator, settings)
     if found.next_observation is None:
         _require_whole_episodes(path, found)
-    rows = _checked(path, found, simulator).dataset.transitions()
+    rows = _checked(path, found, simulator, settings).dataset.transitions()
     if len(rows) + settings.agent_steps(settings.explore.steps) > settings.agent_steps(
         settings.sac.replay_steps
     ):
@@ -177,9 +184,16 @@ def _require_whole_episodes(path: Path, found: Recorded) -> None:
         )
 
 
-def _checked(path: Path, found: Recorded, simulator: Simulator | None) -> Episodes:
-    if simulator:
+def _checked(
+    path: Path, found: Recorded, simulator: Simulator | None, settings: Settings
+) -> Episodes:
+    if simulator and not simulator.parts:
         found = _in_task_s_order(found, simulator)
+    if bool(found.pictures) != bool(simulator.parts if simulator else found.pictures):
+        has = (
+            "has pictures, and the task has none" if found.pictures else "lacks the task's pictures"
+        )
+        raise BadInput(f"{path}: {has}; see the setting observation")
     _require_sound(path, found, simulator)
     actions = simulator.actions if simulator else _own_actions(path, found)
     terminal, truncated = _ends(found)
@@ -199,6 +213,10 @@ def _checked(path: Path, found: Recorded, simulator: Simulator | None) -> Episod
     names = found.input_names
     if actions.discrete:
         names = [*names[:size], *numbered(names[size], actions.size)]
+    pictures = None
+    if found.pictures:
+        rows, pictures = picture_sets.stacked(path, found, rows, simulator, settings.pixels.frames)
+        names = ["pixels", *names[size:]]
     dataset = Dataset(
         rows,
         actions.bounds,
@@ -210,6 +228,7 @@ def _checked(path: Path, found: Recorded, simulator: Simulator | None) -> Episod
             else [*map(str, range(len(firsts)))]
         ),
         has_last_observations=found.next_observation is not None,
+        pictures=pictures,
     )
     return Episodes(path, dataset, actions, found.row)
 
@@ -244,7 +263,7 @@ def _require_sound(path: Path, found: Recorded, simulator: Simulator | None) -> 
             raise BadInput(
                 f"{path}: each {name} has {column.shape[1]} numbers, and {there} {sizes[name]}"
             )
-        if not (is_sound := np.isfinite(column).reshape(len(column), -1).all(1)).all():
+        if not (is_sound := np.isfinite(column).all(tuple(range(1, column.ndim)))).all():
             row = found.row[is_sound.argmin()]
             raise BadInput(f"{path}: {name} has an empty cell, NaN or infinity in row {row:,}")
 
@@ -281,13 +300,16 @@ def _scaled(path: Path, found: Recorded, actions: ActionSpace) -> np.ndarray:
     return np.asarray(scaled.clip(-1, 1), np.float32)
 
 
+def _folder(path: Path) -> Path:
+    return path if path.is_dir() else path.parent
+
+
 def _with_footage(episodes: Episodes, found: Recorded, simulator: Simulator | None) -> Episodes:
     """With what clips are made of. Only a condition that needs them is refused without."""
     path, dataset = episodes.path, episodes.dataset
     if found.video:
-        folder = path if path.is_dir() else path.parent
         try:
-            videos = video_files.locate(folder, found, dataset.rows.episode)
+            videos = video_files.locate(_folder(path), found, dataset.rows.episode)
         except BadInput as error:
             warning = f"{path}: its videos are left out, since {error}"
             return replace(episodes, why_unseen=str(error), warnings=[warning])
@@ -305,6 +327,8 @@ def _with_footage(episodes: Episodes, found: Recorded, simulator: Simulator | No
         rows = replace(dataset.rows, pose=found.pose, episode_seed=found.episode_seed)
         dataset = replace(dataset, rows=rows, shown_by=task)
         return replace(episodes, dataset=dataset, why_unseen=family_of(task).missing())
+    if dataset.pictures:
+        return replace(episodes, dataset=replace(dataset, shown_by=dataset.pictures))
     return replace(episodes, why_unseen=why)
 
 

@@ -19,6 +19,7 @@ from orchestrator.store.export_schemas import ABOUT, EXPORT_FORMAT, LABELS, SEGM
 from orchestrator.store.migrations import stored_settings
 from pbrl.data.dataset import NO_SIMULATOR
 from pbrl.data.pairs import LabelledPairs, Pairs
+from pbrl.data.pictures import Pictures
 from pbrl.envs.actions import ActionSpace, action_space
 from pbrl.feedback import feedback_of
 from pbrl.labellers import labeller_of
@@ -39,6 +40,7 @@ class Exported:
     actions: ActionSpace
     labelled: LabelledPairs
     scale: Scale | None  # That of all its labels, if they are a synthetic rater's.
+    pictures: Pictures | None
 
 
 def read(folder: Path, task: str | None = None) -> Exported:
@@ -74,7 +76,9 @@ def read(folder: Path, task: str | None = None) -> Exported:
             raise BadInput(f"{folder / LABELS}: pair {quoted(min(unknown))} is not in {SEGMENTS}")
         pairs = _pairs(segments, labels.pair_id, feedback.sides, actions)
     labelled = LabelledPairs(pairs, values, rounds.fillna(1).to_numpy(int))
-    return Exported(settings, actions, labelled, scale)
+    return Exported(
+        settings, actions, labelled, scale, Pictures.of(about.parts, settings.pixels.frames)
+    )
 
 
 def start_labels(
@@ -182,6 +186,9 @@ def _pairs(segments: Any, ids: pd.Series, sides: int, actions: ActionSpace) -> P
 
     def column(name: str) -> np.ndarray:
         steps = segments[name].combine_chunks().flatten()
+        if pa.types.is_fixed_size_binary(steps.type):  # Pictures alone.
+            rows = np.frombuffer(b"".join(steps.to_pylist()), np.uint8)
+            return rows.reshape(len(segments), -1, steps.type.byte_width)[places]
         numbers = steps.flatten() if pa.types.is_nested(steps.type) else steps
         flat = numbers.to_numpy(zero_copy_only=False).astype(np.float32)
         if not np.isfinite(flat).all():

@@ -1,20 +1,29 @@
 """Transitions in a Minari data set on this machine. Nothing is ever downloaded."""
 
 import json
+import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.util import find_spec
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from orchestrator.datasets.recorded import Names, Recorded, Simulator, reason, require_small
+from orchestrator.datasets.recorded import (
+    Names,
+    Recorded,
+    Simulator,
+    numbered,
+    reason,
+    require_small,
+)
 from orchestrator.errors import BadInput
 from pbrl.envs.actions import UNBOUNDED, ActionSpace
-from pbrl.envs.gym_env import flat_names, flat_observation
+from pbrl.envs.gym_env import flat_names, flat_observation, picture_parts
 from pbrl.envs.gym_family import GYM
 
 _METADATA = "metadata.json"
@@ -53,10 +62,12 @@ def read(folder: Path, simulator: Simulator | None) -> Recorded:
         seen, done = dataset.observation_space, dataset.action_space
         if simulator:
             _require_suited(folder, dataset, simulator.task, simulator.wrappers)
-        width = 2 * spaces.flatdim(seen) + spaces.flatdim(done)
-        require_small(folder, dataset.total_steps * width)
+        parts = picture_parts(seen, grey=bool(simulator and simulator.parts))
+        pixels = sum(math.prod(each) for each in parts if len(each) > 1)
+        width = 2 * (spaces.flatdim(seen) - pixels) + spaces.flatdim(done)
+        require_small(folder, dataset.total_steps * width, dataset.total_steps * pixels)
         episodes = {
-            str(each.id): _episode(folder, dataset, each)
+            str(each.id): _episode(folder, dataset, each, parts)
             for each in dataset.iterate_episodes()
             if len(each)
         }
@@ -65,26 +76,38 @@ def read(folder: Path, simulator: Simulator | None) -> Recorded:
     if not episodes:
         raise BadInput(f"{folder}: has no episodes")
     lengths = [len(each["action"]) for each in episodes.values()]
+    pictures: dict[str, Any] = {
+        name: [
+            [*chain(*camera)]
+            for camera in zip(*(e.pop(name) for e in episodes.values()), strict=True)
+        ]
+        for name in ("pictures", "next_pictures")
+    }
     columns: dict[str, Any] = {
         name: np.concatenate([each.pop(name) for each in episodes.values()])
         for name in list(next(iter(episodes.values())))
     }
     discrete, bounds = isinstance(done, spaces.Discrete), _bounds(done)
-    names = [*flat_names(seen, "observation"), *flat_names(done, "action")]
-    if simulator:
-        names, size = list(simulator.input_names), simulator.actions.size
-        observed = _order(folder, seen, "observation", names[:-size])
-        acted = _order(folder, done, "action", names[-size:])
+    size = columns["observation"].shape[1]
+    names = numbered("observation", size) if parts else flat_names(seen, "observation")
+    names += flat_names(done, "action")
+    if simulator and parts:
+        _require_same_bounds(folder, bounds, simulator.actions)
+    elif simulator:
+        names, count = list(simulator.input_names), simulator.actions.size
+        observed = _order(folder, seen, "observation", names[:-count])
+        acted = _order(folder, done, "action", names[-count:])
         _require_same_bounds(folder, bounds := bounds[:, acted], simulator.actions)
         for name in ("observation", "next_observation", "action"):
             columns[name] = columns[name][:, acted if name == "action" else observed]
     return Recorded(
         row=np.arange(sum(lengths)),
         episode=Names(np.arange(len(lengths)).repeat(lengths), list(episodes)),
-        input_names=[*names[: spaces.flatdim(seen)], "action"] if discrete else names,
+        input_names=[*names[:size], "action"] if discrete else names,
         bounds=bounds,
         discrete=discrete,
         **columns,
+        **pictures,
     )
 
 
@@ -148,10 +171,18 @@ def _require_same_bounds(folder: Path, bounds: np.ndarray, actions: ActionSpace)
         )
 
 
-def _episode(folder: Path, dataset: Any, episode: Any) -> dict[str, Any]:
+def _episode(
+    folder: Path, dataset: Any, episode: Any, parts: Sequence[tuple[int, ...]]
+) -> dict[str, Any]:
     where, steps = f"{folder}: episode {episode.id}", len(episode)
     try:
-        observations = _flattened(dataset.observation_space, episode.observations)
+        leaves = list(_leaves(dataset.observation_space, episode.observations))
+        is_picture = [len(each) > 1 for each in parts] or [False] * len(leaves)
+        cameras = [np.asarray(values, np.uint8) for _, values in compress(leaves, is_picture)]
+        others = [
+            _flattened(*leaf) for leaf, seen in zip(leaves, is_picture, strict=True) if not seen
+        ]
+        observations = np.hstack(others or [np.empty((len(cameras[0]), 0), np.float32)])
         if isinstance(dataset.action_space, spaces.Discrete):
             actions = np.asarray(episode.actions, np.float32).reshape(-1, 1)
         else:
@@ -167,6 +198,8 @@ def _episode(folder: Path, dataset: Any, episode: Any) -> dict[str, Any]:
         if len(column) != needed:
             raise BadInput(f"{where} has {len(column)} {name}, and its {steps} steps need {needed}")
     return {
+        "pictures": [each[:-1] for each in cameras],
+        "next_pictures": [each[1:] for each in cameras],
         "observation": observations[:-1],
         "action": actions,
         "next_observation": observations[1:],
@@ -176,11 +209,20 @@ def _episode(folder: Path, dataset: Any, episode: Any) -> dict[str, Any]:
     }
 
 
-def _flattened(space: Any, values: Any) -> np.ndarray:
-    """(steps, size). Minari keeps a Dict or a Tuple as one array for each of its parts."""
+def _leaves(space: Any, values: Any) -> Iterator[tuple[Any, Any]]:
+    """Each part's space and values. Minari keeps one array for each part of a Dict or a Tuple."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts = space.spaces.items() if isinstance(space.spaces, Mapping) else enumerate(space)
-        return np.hstack([_flattened(inner, values[key]) for key, inner in parts])
+        for key, inner in parts:
+            yield from _leaves(inner, values[key])
+    else:
+        yield space, values
+
+
+def _flattened(space: Any, values: Any) -> np.ndarray:
+    """(steps, size)"""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return np.hstack([_flattened(*leaf) for leaf in _leaves(space, values)])
     if isinstance(space, spaces.Box):
         return np.asarray(values, np.float32).reshape(len(values), spaces.flatdim(space))
     return np.array([flat_observation(space, value) for value in values])

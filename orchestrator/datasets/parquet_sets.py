@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from orchestrator.datasets.picture_sets import decoded, holds_pictures
 from orchestrator.datasets.recorded import Names, Recorded, numbered, reason, require_small
 from orchestrator.errors import BadInput, did_you_mean, quoted
 from orchestrator.store.export_schemas import REPLAY_METADATA
@@ -65,6 +67,12 @@ def read(
     except (OSError, pa.ArrowException) as error:
         raise BadInput(f"{path}: cannot be read as Parquet ({reason(error)})") from None
 
+    pictures = {}
+    for role, field in (("observation", "pictures"), ("next_observation", "next_pictures")):
+        cameras = [name for name in columns.get(role, ()) if isinstance(found[name], list)]
+        pictures[field] = [found[name] for name in cameras]
+        found |= dict.fromkeys(cameras, np.empty((len(found[""]), 0), np.float32))
+
     names = [
         name
         for role in ("observation", "action")
@@ -95,6 +103,7 @@ def read(
         **{role: joined(role) for role in (*_LISTS, *_TEXT, "pose")},
         **{role: single(role) for role in ("reward", "step", "video_seconds", "episode_seed")},
         **declared,
+        **pictures,
     )
 
 
@@ -118,7 +127,9 @@ def _declared(path: Path, metadata: Mapping[bytes, bytes]) -> dict[str, Any]:
 
 def _find_columns(path: Path, schema: Any, names: Mapping[str, str]) -> dict[str, list[str]]:
     """The file's columns for each of ours. Letter case and separators do not matter."""
-    plain = {name: word(names[name]) for name in schema.names if name in names}
+    # Hugging Face writes an image as its bytes and the name of its file.
+    files = {name.removesuffix("bytes") + "path" for name in names if name.endswith(".bytes")}
+    plain = {name: word(names[name]) for name in schema.names if name in names.keys() - files}
     columns: dict[str, list[str]] = {}
 
     def matching(spelling: str) -> list[str]:
@@ -188,7 +199,7 @@ def _read_columns(
     # A Gymnasium task is drawn by playing its actions again, to the last bit.
     types |= {"step": "float64", "action": "float64" if exact_actions else "float32"}
     pieces: dict[str, list[Any]] = defaultdict(list)
-    count, other_task = 0, None
+    count, other_task, pixel_bytes = 0, None, 0
     for piece in _pieces(path, files, [*roles, *tasks]):
         rows = np.arange(count, count := count + len(piece))
         if task and tasks:
@@ -200,7 +211,12 @@ def _read_columns(
         pieces[""].append(rows)
         for name, role in roles.items():
             column, where = _plain(piece[name].combine_chunks()), f"{path}: {name}"
-            if role in _FLAGS:
+            if role.endswith("observation") and holds_pictures(piece[name].type):
+                column = decoded(where, piece[name].combine_chunks(), rows)
+                require_small(
+                    path, pixel_bytes=(pixel_bytes := pixel_bytes + column[0].size * len(rows))
+                )
+            elif role in _FLAGS:
                 column = _flags(where, column, rows)
             elif role not in _TEXT:
                 size = pieces[name][0].shape[1] if pieces[name] else None
@@ -209,10 +225,14 @@ def _read_columns(
     if not pieces:
         has = f"its rows are of {quoted(other_task)}, and none of {task}"
         raise BadInput(f"{path}: {has if count else 'has no rows'}")
-    return {
-        name: (_names if roles.get(name) in _TEXT else np.concatenate)(pieces.pop(name))
-        for name in list(pieces)
-    }
+
+    def whole(name: str) -> Any:
+        parts = pieces.pop(name)
+        if isinstance(parts[0], list):  # Of pictures.
+            return [*chain(*parts)]
+        return (_names if roles.get(name) in _TEXT else np.concatenate)(parts)
+
+    return {name: whole(name) for name in list(pieces)}
 
 
 def _pieces(path: Path, files: Sequence[Path], names: Sequence[str]) -> Iterator[Any]:
@@ -224,8 +244,13 @@ def _pieces(path: Path, files: Sequence[Path], names: Sequence[str]) -> Iterator
                 raise BadInput(f"{each}: has no column {min(missing)}, and {files[0].name} has")
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             chunks = (group.column(n) for group in groups for n in range(group.num_columns))
-            own = sum(c.num_values for c in chunks if f"{c.path_in_schema}.".startswith(beginnings))
-            require_small(path, numbers := numbers + own)
+            read = [c for c in chunks if f"{c.path_in_schema}.".startswith(beginnings)]
+            # A picture's bytes are counted as it is decoded.
+            flat = _flat(file.schema_arrow.empty_table()).schema
+            cameras = tuple(f"{name}." for name in names if holds_pictures(flat.field(name).type))
+            counted = (c for c in read if not f"{c.path_in_schema}.".startswith(cameras))
+            require_small(path, numbers := numbers + sum(c.num_values for c in counted))
+            own = sum(max(c.num_values, c.total_uncompressed_size // 8) for c in read)
             rows = 1 + file.metadata.num_rows * _NUMBERS_IN_A_PIECE // max(own, _NUMBERS_IN_A_PIECE)
             for batch in file.iter_batches(rows, columns=names, use_threads=False):
                 yield _flat(pa.Table.from_batches([batch]))

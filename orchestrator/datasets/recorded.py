@@ -14,6 +14,7 @@ from pbrl.envs.actions import ActionSpace
 from pbrl.settings import Settings
 
 MOST_NUMBERS = 500_000_000  # In all of a set's observations and actions.
+MOST_PICTURE_BYTES = 5 * 10**9
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,9 @@ class Recorded:
     step: np.ndarray | None = None  # Any count that rises within an episode.
     episode: Names | None = None
     input_names: Sequence[str]  # Of each number in an observation, and then in an action.
+    # For each camera, each row's picture. `observation` has only the other numbers, if any.
+    pictures: Sequence[Sequence[np.ndarray]] = ()
+    next_pictures: Sequence[Sequence[np.ndarray]] = ()
 
     bounds: np.ndarray | None = None  # (2, size): the lowest action that it allows, and the highest
     discrete: bool | None = None
@@ -64,19 +68,26 @@ class Simulator:
     pose_size: int
     input_names: Sequence[str]
     wrappers: Sequence[str]
+    parts: tuple[tuple[int, ...], ...]  # With pictures, which `observation_size` does not count.
 
     @staticmethod
     def of(task: str, settings: Settings) -> "Simulator":
         """Make the task's environment, and look at it."""
         with explained(task), closing(make_env(task, settings)) as env:
-            size, wrappers = env.reset(0).size, getattr(env, "wrappers", [])
-            return Simulator(task, size, env.actions, len(env.pose()), env.input_names(), wrappers)
+            size, wrappers, parts = env.reset(0).size, getattr(env, "wrappers", []), env.parts
+            size = sum(each[0] for each in parts if len(each) == 1) if parts else size
+            names = env.input_names()
+            return Simulator(task, size, env.actions, len(env.pose()), names, wrappers, parts)
 
 
-def require_small(path: Path, numbers: int) -> None:
+def require_small(path: Path, numbers: int = 0, pixel_bytes: int = 0) -> None:
     """Refuse a set before it fills the memory."""
     if numbers > MOST_NUMBERS:
         raise BadInput(f"{path}: holds {numbers:,} numbers, and the limit is {MOST_NUMBERS:,}")
+    if pixel_bytes > MOST_PICTURE_BYTES:
+        raise BadInput(
+            f"{path}: its pictures come to over {MOST_PICTURE_BYTES / 1e9:g} GB, the limit"
+        )
 
 
 def numbered(name: str, size: int) -> list[str]:

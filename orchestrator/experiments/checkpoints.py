@@ -27,8 +27,7 @@ if TYPE_CHECKING:  # Labellers and videos do without torch, whose LLVM can clash
 def shape_of(experiment: Experiment, stage: Stage) -> Shape:
     """Return the sizes of the task's observations and actions, as a learning stage noted them."""
     summary = experiment.ledger.summary(stage.id, LearningSummary)
-    parts = tuple(map(tuple, summary.parts or ()))
-    pictures = Pictures(parts, experiment.settings_of(stage).pixels.frames) if parts else None
+    pictures = Pictures.of(summary.parts, experiment.settings_of(stage).pixels.frames)
     return Shape(summary.sizes[0], summary.sizes[1], bool(summary.discrete), pictures)
 
 

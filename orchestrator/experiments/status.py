@@ -52,9 +52,7 @@ def leading_metrics(experiment: Experiment) -> list[str]:
             returns.append(offline if settings.data else "return/per_stage")
         if not (is_played and is_known):
             of_labels += ["reward/recent_accuracy"] * (len(round_sizes(settings)) > 1)
-            of_labels += ["reward/held_out_accuracy"] * bool(
-                settings.data and settings.start.labels
-            )
+            of_labels += ["reward/held_out_accuracy"] * bool(settings.data)
             of_labels += ["votes/krippendorff_alpha"] * (settings.votes_per_pair > 1)
     return list(dict.fromkeys(of_labels + returns)) or ["labels/total"]
 

@@ -23,6 +23,7 @@ from orchestrator.store.layout import GIVEN_DATA, GIVEN_EXAMPLE, GIVEN_LABELS, G
 from orchestrator.store.schemas import GivenFile
 from orchestrator.system.outputs import checksum_of
 from pbrl.data.dataset import NO_SIMULATOR
+from pbrl.data.pictures import Pictures
 from pbrl.queries.schedule import round_sizes
 from pbrl.settings import Settings
 from pbrl.settings.declaring import Feature
@@ -237,10 +238,13 @@ class _Reader:
         if each.path.is_file():
             return self._row_labels(each)
         if each.task == NO_SIMULATOR:
-            found = self._episodes(each)
-            size, actions = found.dataset.rows.observation.shape[1], found.actions
+            dataset, actions = self._episodes(each).dataset, self._episodes(each).actions
+            size, pictures = dataset.rows.observation.shape[1], dataset.pictures
         else:
-            size, actions = self._simulator(each).observation_size, self._simulator(each).actions
+            task = self._simulator(each)
+            size, actions = task.observation_size, task.actions
+            pictures = Pictures.of(task.parts, settings.pixels.frames)
+        size = pictures.size if pictures else size
         return _table(each, exported.start_labels(each.path, each.task, settings, size, actions))
 
     def try_parts(self, each: Wanted) -> None:
@@ -269,12 +273,14 @@ class _Reader:
         path, settings = replace(each, key=GIVEN_DATA).path, each.settings
         simulator = None if each.task == NO_SIMULATOR else self._simulator(each)
         case = path, id(simulator), settings.action_repeat, settings.page.camera
-        return self._once(case, lambda: episodes.read(path, simulator, settings))
+        seen = settings.observation, settings.pixels
+        return self._once((case, seen), lambda: episodes.read(path, simulator, settings))
 
     def _simulator(self, each: Wanted) -> "Simulator":
         from orchestrator.datasets.recorded import Simulator
 
-        case = each.task, each.settings.arguments("task")
+        settings = each.settings
+        case = each.task, settings.arguments("task"), settings.observation, settings.pixels.size
         return self._once(case, lambda: Simulator.of(each.task, each.settings))
 
     def _once(self, case: object, find: Callable[[], _Found]) -> _Found:
@@ -295,8 +301,6 @@ def _table(
 
 def _copies_of(episodes: "Episodes") -> dict[str, Copy]:
     """The name of the rows' copy stands for the others too, so that a change to any is noticed."""
-    import safetensors.numpy
-
     from orchestrator.datasets import stored
     from orchestrator.store import tables
 
@@ -305,8 +309,9 @@ def _copies_of(episodes: "Episodes") -> dict[str, Copy]:
     for number, path in enumerate(videos.paths if videos else ()):
         copies[layout.given_video(number)] = Copy(f"{checksum_of(path)[:16]}.video", path)
     arrays, others = stored.arrays_of(episodes.dataset), [c.content for c in copies.values()]
-    content = f"{tables.fingerprint(*arrays.values(), np.array(others))}.safetensors"
-    return {GIVEN_DATA: Copy(content, safetensors.numpy.save(arrays), episodes.warnings), **copies}
+    ending = "parquet" if episodes.dataset.pictures else "safetensors"
+    content = f"{tables.fingerprint(*arrays.values(), np.array(others))}.{ending}"
+    return {GIVEN_DATA: Copy(content, stored.encode(arrays), episodes.warnings), **copies}
 
 
 def _read_clip(path: Path) -> Copy:

@@ -84,8 +84,8 @@ def check_on_data(task: str, settings: Settings, dataset: Dataset) -> None:
     place = np.arange(_STEPS) % len(dataset.rows)
     columns = ("observation", "action", "next_observation", "true_reward", "terminal", "truncated")
     rows = Transitions.of_episodes(**{k: getattr(dataset.rows[place], k) for k in columns})
-    _require_suited_parts("data", settings, rows)
-    if idle := _try_parts(task, settings, Sample(rows, actions, dataset.pictures)):
+    _require_suited_parts("data", settings, sample := Sample(rows, actions, dataset.pictures))
+    if idle := _try_parts(task, settings, sample):
         raise BadInput(idle[0])
 
 
@@ -180,19 +180,21 @@ def _try_task(task: str, settings: Settings) -> list[str]:
     """Gives warnings. One of ours needs only its arguments tried."""
     is_ours = family_of(task).is_built_in
     # Ours are not filmed here, since Mesa can clash with a torch that this process may load.
-    if is_ours and (settings.observation == "pixels" or not settings.arguments("task")):
+    is_plain = not settings.arguments("task") and settings.agent != "drq"
+    if is_ours and (is_plain or settings.observation == "pixels"):
         return []
     with _trying(f"tasks: {task}"):
-        rows = random_rows(task, settings).rows
-        warnings = [] if is_ours else list(_try_environment(task, settings, rows))
-    _require_suited_parts(task, settings, rows)
+        sample = random_rows(task, settings)
+        warnings = [] if is_ours else list(_try_environment(task, settings, sample.rows))
+    _require_suited_parts(task, settings, sample)
     return warnings
 
 
-def _require_suited_parts(source: str, settings: Settings, rows: Transitions) -> None:
+def _require_suited_parts(source: str, settings: Settings, sample: Sample) -> None:
     """Refuse those of ours that cannot take such observations."""
-    if rows.observation.dtype == object:
-        if problem := next(of_pictures(settings), None):
+    rows, _, pictures = sample
+    if pictures:
+        if problem := next(of_pictures(settings, pictures.shortest_side), None):
             raise BadInput(f"{problem} ({source} has pictures)")
     elif settings.agent == "drq":
         raise BadInput(

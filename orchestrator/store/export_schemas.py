@@ -81,4 +81,5 @@ class About(Record):
     labeller: str = ""
     action_bounds: Sequence[Sequence[float]]  # The lowest action, and the highest.
     discrete: bool = False  # An action is one of the whole numbers between those.
+    parts: Sequence[Sequence[int]] | None = None  # With pictures, the shape of each part.
     settings: Mapping[str, Any]  # By their dotted keys.

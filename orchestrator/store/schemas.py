@@ -144,6 +144,8 @@ class DataNote(Record):
     video_formats: Sequence[str]
     row_seconds: float  # In the videos.
     camera: str | None  # Which has taken them, if the set names its cameras.
+    parts: Sequence[Sequence[int]] | None = None  # With pictures, these are those of `Pictures`.
+    frames: int | None = None
 
 
 class Origin(TypedDict):

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from pbrl.plugins import Unusable
 from pbrl.settings.agent import PixelSettings
 
 
@@ -26,11 +25,6 @@ class Encoder(nn.Module):
         for example in examples:
             channels, *sides = example.shape[1:]
             height, width = ((side - 1) // 2 - 2 * (settings.layers - 1) for side in sides)
-            if min(height, width) < 1:
-                raise Unusable(
-                    f"pictures of {sides[0]} x {sides[1]} are too small for {settings.layers} "
-                    "convolutions; lower pixels.layers"
-                )
             layers = nn.Sequential()
             for place in range(settings.layers):
                 layer = nn.Conv2d(channels, settings.channels, 3, stride=1 if place else 2)

@@ -33,7 +33,8 @@ class Dataset:
     # Whether the set says what the last action of each episode led to. If it does not, the last
     # row's `next_observation` is its own observation, which is no transition: see `transitions`.
     has_last_observations: bool = True
-    shown_by: str | Videos | None = None  # The task that draws its rows, or its videos.
+    # The task that draws its rows, or else its videos, or else the pictures that it observes.
+    shown_by: str | Videos | Pictures | None = None
     pictures: Pictures | None = None  # If its observations hold any.
 
     def transitions(self) -> Transitions:

@@ -24,10 +24,20 @@ class Pictures:
     parts: tuple[tuple[int, ...], ...]
     frames: int  # The moments that are stacked.
 
+    @staticmethod
+    def of(parts: Sequence[Sequence[int]] | None, frames: int | None) -> "Pictures | None":
+        """None for observations that have no such parts, and so no pictures."""
+        return Pictures(tuple(map(tuple, parts)), frames) if parts and frames else None
+
     @property
     def size(self) -> int:
         """Of a flat observation."""
         return self.frames * sum(map(math.prod, self.parts))
+
+    @property
+    def shortest_side(self) -> int:
+        """Of any of its pictures, in pixels."""
+        return min(sorted(shape)[-2] for shape in self.parts if len(shape) > 1)
 
     def split(self, observation: Any) -> tuple[list[Any], Any]:
         """From a tensor, (rows, size), to its pictures and its other numbers, (rows, count).

@@ -1,6 +1,7 @@
 """Scenes as videos and as pictures.
 
-Their *source* is a task of any family, which draws them, or else the videos of a data set.
+Their *source* is a task of any family, which draws them, or else the videos or the pictures of a
+data set.
 """
 
 import io
@@ -10,20 +11,24 @@ from contextlib import AbstractContextManager, nullcontext
 from fractions import Fraction
 
 import numpy as np
+from PIL import Image, ImageOps
 
 from pbrl.data.dataset import Videos
+from pbrl.data.pictures import Pictures, first_picture
 from pbrl.data.transitions import Transitions
 from pbrl.envs import family_of, videos
 from pbrl.envs.base import Camera
 from pbrl.envs.scenes import Scene
 from pbrl.settings import Settings
 
-Source = str | Videos
+Source = str | Videos | Pictures
+
+_ROW_SECONDS = 0.1  # Of pictures that come with no times.
 
 
 def cut_scene(source: Source, rows: Transitions, start: int, length: int) -> Scene:
     """What the source needs to draw `length` of `rows`, from the index `start`."""
-    from_poses = isinstance(source, Videos) or family_of(source).draws_from_poses
+    from_poses = not isinstance(source, str) or family_of(source).draws_from_poses
     return Scene.cut(rows, start, length, from_poses=from_poses)
 
 
@@ -57,7 +62,15 @@ def stills(
 def _camera(source: Source, settings: Settings, size: int) -> AbstractContextManager[Camera]:
     if isinstance(source, Videos):
         return nullcontext(videos.camera(source, size))
-    return family_of(source).camera(source, settings, size)
+    if isinstance(source, str):
+        return family_of(source).camera(source, settings, size)
+
+    def frames(scene: Scene) -> Iterator[np.ndarray]:
+        for pieces in scene.observation[scene.shown, source.frames - 1 :: source.frames]:
+            picture = Image.fromarray(first_picture(source.parts, pieces))
+            yield np.asarray(ImageOps.pad(picture, (size, size)))
+
+    return nullcontext(Camera(frames, _ROW_SECONDS))
 
 
 def _encode(frames: Iterable[np.ndarray], rate: Fraction, size: int) -> Iterator[bytes | None]:

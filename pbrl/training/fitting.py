@@ -1,6 +1,8 @@
 """Around a fit of the reward: whether there is one, the labels that it gets, and its accuracy."""
 
+from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,7 +21,6 @@ from pbrl.training.asking import oracle_labels
 from pbrl.training.run import Accuracy, Run
 
 _RECENT_LABELS = 40  # One small round's accuracy says little.
-_HELD_OUT = 5  # One in so many questions.
 _BELIEFS = "predict_for_queries"
 
 
@@ -73,19 +74,25 @@ def accuracy_on_new_labels(run: Run, labels: LabelledPairs, number: int) -> Accu
     return found._replace(winnings=float(gains.sum()), variance=float(gains @ gains))
 
 
-def try_held_out(run: Run, labels: LabelledPairs) -> Iterator[None]:
-    """Offline, labels that came with the data are never new. So a copy is fitted without some."""
-    if run.has_fitted or not (run.settings.data and run.learner and 0 in labels.round):
+def try_held_out(run: Run, labels: LabelledPairs, number: int) -> Iterator[None]:
+    """At an offline run's last fit, log how well new models predict labels that are held out."""
+    if not (run.settings.data and number == len(schedule.round_sizes(run.settings))):
         return
-    numbers: dict[frozenset[bytes], int] = {}  # Several answers to one question stay together.
-    asked = (frozenset(side.tobytes() for side in sides) for sides in labels.pairs.observation)
-    questions = [numbers.setdefault(each, len(numbers)) for each in asked]
-    is_held = run.streams.numpy("held out").permutation(len(numbers))[questions] % _HELD_OUT == 1
-    if is_held.any() and feedback_of(run.settings).tells_apart(labels.label[~is_held]):
-        with globals_kept(), metrics.paused():
-            trial = run.learner.copy(to_train=True)
-            yield from trial.learn("fit", as_tensors(run, labels[~is_held], trial.history))
-            _log_accuracy(run, "reward/held_out_accuracy", trial, labels[is_held])
+    from pbrl.rewards import held_out  # It needs pandas and SciPy.
+
+    def fit(some: LabelledPairs) -> RewardModel:
+        trial = RewardModel(run.learner_setup(), run.streams.short("reward networks"))
+        deque(trial.learn("fit", as_tensors(run, some, trial.history)), maxlen=0)
+        return trial
+
+    # Imported labels have no rows, so all go by what their steps hold.
+    steps = held_out.steps_by_content(replace(labels.pairs, row=np.full_like(labels.pairs.row, -1)))
+    feedback, generator = feedback_of(run.settings), run.streams.numpy("held out")
+    with globals_kept(), metrics.paused():
+        accuracy, _ = held_out.accuracy(held_out.trials(labels, steps, fit, feedback, generator))
+    if accuracy is not None:
+        run.logger.log("reward/held_out_accuracy", accuracy)
+    yield
 
 
 def log_fit(run: Run, learner: RewardModel, labels: LabelledPairs) -> None:

@@ -85,8 +85,7 @@ class Rollout:
         count = min(settings.rollout.envs, rows)
         self._copies = (self._elsewhere if settings.rollout.workers else None) or self._here
         self._facts = self._copies.make(task, settings, range(count))
-        parts = self._facts.parts
-        self.pictures = Pictures(parts, settings.pixels.frames) if parts else None
+        self.pictures = Pictures.of(self._facts.parts, settings.pixels.frames)
         self._task = task
         self._settings = settings
         self._successes: list[bool | None] = []

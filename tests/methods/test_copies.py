@@ -1,10 +1,14 @@
 """Many copies of the environment in one run."""
 
+import os
 import random
+import signal
 from dataclasses import replace
+from pathlib import Path
 
 import gymnasium
 import numpy as np
+import psutil
 import pytest
 import torch
 from gymnasium.spaces import Box
@@ -16,7 +20,7 @@ from orchestrator.store.layout import REPLAY
 from pbrl.agents.replay import Replay
 from pbrl.rewards.model import RewardModel
 from pbrl.training.rollout import order_of_play
-from tests.commands import tiny_arguments, until
+from tests.commands import ROOT, tiny_arguments
 from tests.pbrl.support import CPU, logged, rows_with_ends, trained
 from tests.support import finished, outcome, series, stages, tiny_spec
 
@@ -38,6 +42,19 @@ class Wander(gymnasium.Env):
         self.seen = self.seen + np.array([action[0] + np.random.randn(), 1])
         info = {"age": self.seen[1], "odd name!": True, "text": "no number", "many": self.seen}
         return self.seen, float(self.seen[0]), random.random() < 0.1, False, info
+
+
+class Dying(Wander):
+    """While the file is there, a rollout worker ends in its hundredth step, and takes it along."""
+
+    steps = 0
+
+    def step(self, action):
+        Dying.steps += "RolloutWorker" in psutil.Process().cmdline()[0]
+        if Dying.steps == 100 and (doom := Path(os.environ.get("DOOM", "/none"))).exists():
+            doom.unlink(missing_ok=True)
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().step(action)
 
 
 def vector():
@@ -115,24 +132,19 @@ def test_a_shared_start_gives_each_task_the_returns_of_its_own_reward(tmp_path):
     shared = finished(tmp_path, "tasks=[walker-stand, walker-walk]", "share_start=true", *changes)
     (explored,) = stages(shared, "explore")
     rows = shared.ledger.table(explored.id, REPLAY, "walker-walk")
-    returns = rows["true_reward"].reshape(-1, 5).sum(1)
+    returns = rows["true_reward"].reshape(-1, 10).sum(1)
     logged_returns = series(shared, "return/true", "walker-walk/true-reward/seed-0")[:4]
     assert sorted(value for _, value in logged_returns) == pytest.approx(sorted(returns))
 
 
 @pytest.mark.slow
-def test_the_result_depends_neither_on_the_actors_nor_on_a_kill_of_one(new_shell, tmp_path):
-    changes = (*COPIES, "steps=1000", "checkpoint_steps=200", "rounds.every=500", "chunk_steps=50")
-    shell = new_shell()
-    shell.skip_mlflow()
-    shell.environment["PYTHONPATH"] += f":{__file__.removesuffix('/tests/methods/test_copies.py')}"
-    process = shell.start(
-        "run", *tiny_arguments(*changes, "rollout.workers=2", "cpus.rollout=0.25")
-    )
-    until(lambda: shell.experiment().ledger.committed())
-    first, _ = shell.processes("ray::RolloutWorker")
-    first.kill()
-    assert "rollout workers died" in shell.finish(process)
+def test_the_result_depends_neither_on_the_actors_nor_on_a_kill_of_one(untracked_shell, tmp_path):
+    changes = (*COPIES, f"tasks={HERE}:Dying", "steps=200")
+    shell, doom = untracked_shell, tmp_path / "doom"
+    shell.environment["PYTHONPATH"] += f":{ROOT}"
+    doom.touch()
+    arguments = tiny_arguments(*changes, "rollout.workers=2", "cpus.rollout=0.25")
+    assert "rollout workers died" in shell.run("run", *arguments, DOOM=str(doom))
     found, expected = outcome(shell.experiment()), outcome(finished(tmp_path / "here", *changes))
     assert (found["runs"], found["files"]) == (expected["runs"], expected["files"])
     assert series(shell.experiment(), "info/odd_name")
@@ -154,5 +166,5 @@ def test_a_checkpoint_relabels_only_the_rows_since_the_last(tmp_path, monkeypatc
 
     monkeypatch.setattr(RewardModel, "of_rows", counting)
     finished(tmp_path, "rounds.count=1", "steps=240", "chunk_steps=40")
-    # The exploration for the query and for the replay, and each later row as it comes and once more.
-    assert counts == [20] * (2 + 5 + 4)
+    # The exploration twice, and each interval as it is played and once more if another follows.
+    assert counts == [40] * (2 + 5 + 4)

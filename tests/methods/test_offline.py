@@ -19,7 +19,6 @@ from orchestrator.store.layout import EPISODES
 from pbrl.agents.base import AgentSetup
 from pbrl.agents.offline import Iql
 from pbrl.agents.replay import Batch
-from tests.commands import ROOT
 from tests.pbrl.support import CPU
 from tests.support import drive, outcome, series
 
@@ -124,19 +123,16 @@ def test_no_step_of_the_simulator_is_learned_from(data):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "agent",
-    [[ROUNDS], ["agent=bc"], [ROUNDS, "agent=examples.ipl:Ipl", "reward.learner=none"]],
+    [[ROUNDS], ["agent=bc"], [ROUNDS, "agent=ipl:Ipl", "reward.learner=none"]],
     ids=["iql", "bc", "ipl"],
 )
-def test_stage_by_stage_it_is_the_same_run_and_it_plays_and_exports(
-    data, tmp_path, agent, monkeypatch
-):
-    monkeypatch.syspath_prepend(ROOT)
+def test_stage_by_stage_it_is_the_same_run_and_it_plays_and_exports(data, tmp_path, agent):
     spec = offline(data, *SMALL, f"tasks={LINE}", *agent)
     experiment, whole = stored(tmp_path / "store", spec), in_process.train(spec, 0, None, None)
     (run,) = read_status(experiment).runs
     assert (run.digest, run.final_return) == (whole.digest, whole.final_return)
     assert [step for step, _ in series(experiment, "return/eval")] == [30, 60]
-    assert play(experiment, "*", None, None, None, 64)["mean_return"] == pytest.approx(
+    assert play(experiment, "", None, None, None, 64)["mean_return"] == pytest.approx(
         run.final_return
     )
     export(experiment, tmp_path / "out")
@@ -154,8 +150,10 @@ def test_with_no_agent_it_ranks_the_episodes_and_more_rounds_can_follow(data, tm
     np.testing.assert_allclose(ranked.true_return, truth, rtol=1e-5)
     assert ranked.learned_reward.is_monotonic_decreasing
     assert ranked.learned_reward.corr(ranked.true_return, "spearman") > 0.9
+    ((_, held_out),) = series(experiment, "reward/held_out_accuracy")
+    assert held_out > 0.8
     with pytest.raises(BadInput, match="no policy"):
-        play(experiment, "*", None, None, None, 64)
+        play(experiment, "", None, None, None, 64)
 
     before = outcome(experiment)["files"]
     longer = stored(tmp_path, offline(data, "agent=none", ROUNDS, "rounds.count=5"), extend=True)
@@ -172,7 +170,7 @@ def test_behaviour_cloning_asks_nobody_and_needs_no_reward(data, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        (["data=null"], "tasks: data has no simulator; set data"),
+        (["data=null", "agent=sac"], "tasks: data has no simulator; set data"),
         (["data=null", f"tasks={LINE}"], "agent: iql is for stored episodes"),
         (["agent=ppo"], "agent: ppo learns only from what its own policy has done"),
         (["agent=none", "labeller=none"], "with none, only a reward is learned"),

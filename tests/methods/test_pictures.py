@@ -1,16 +1,23 @@
 """Observations with pictures."""
 
+import copy
+import io
+
 import gymnasium
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, flatten
 from gymnasium.wrappers import FrameStackObservation
+from PIL import Image
 
 import pbrl_api
+from orchestrator.datasets import stored
 from orchestrator.errors import BadInput
 from orchestrator.experiments.status import read_status
-from orchestrator.lifecycle import in_process, trials
+from orchestrator.lifecycle import in_process, start_files, trials
 from orchestrator.lifecycle.submission import submit
 from orchestrator.results.export import offline_fit
 from orchestrator.results.export.folder import export
@@ -22,9 +29,11 @@ from pbrl.compute.encoder import _shifted
 from pbrl.compute.streams import Streams
 from pbrl.data.pictures import Pictures, flat
 from pbrl.envs.clips import cut_scene, stills
+from pbrl.plugins import load
 from pbrl.training.rollout import Rollout
 from tests.commands import ROOT
 from tests.pbrl.support import trained
+from tests.recordings import episodes_table, number_in, with_videos
 from tests.support import drive, finished, tiny_spec
 
 HERE = "tests.methods.test_pictures"
@@ -50,8 +59,8 @@ class Robot(gymnasium.Env):
 
     def step(self, action):
         self.above[:] = self.np_random.integers(256, size=self.above.shape)
-        seen = {"above": self.above, "joints": [action, self.np_random.random()]}
-        seen["wrist"] = self.np_random.integers(256, size=(1, 8, 8))
+        seen = {"above": self.above, "joints": np.float32([action, self.np_random.random()])}
+        seen["wrist"] = self.np_random.integers(256, size=(1, 8, 8), dtype=np.uint8)
         return seen, float(action), self.np_random.random() < 0.05, False, {}
 
 
@@ -63,16 +72,8 @@ def collected(*changes, count=30):
 
 def test_a_flat_observation_is_what_gymnasiums_wrappers_give():
     rows, rollout, _ = collected(*ROBOT, "action_repeat=1")
-    env = FrameStackObservation(
-        gymnasium.wrappers.TransformObservation(
-            Robot(),
-            lambda seen: {
-                k: np.array(v, Robot.observation_space[k].dtype) for k, v in seen.items()
-            },
-            None,
-        ),
-        3,
-    )
+    copied = gymnasium.wrappers.TransformObservation(Robot(), copy.deepcopy, None)
+    env = FrameStackObservation(copied, 3)
     for row in rows.row:
         if rows.episode[row] == row:
             seen, _ = env.reset(seed=int(rows.episode_seed[row]))
@@ -110,7 +111,7 @@ def test_the_replay_gives_each_sampled_row_its_own_frames():
     rows, replay = run.read_replay(), run.new_replay(20, torch.Generator().manual_seed(0))
     replay.add(rows, torch.tensor(rows.row))
     batch = replay.sample(50)
-    assert {*batch.reward.tolist()} <= {*range(10, 30)}
+    assert {*batch.reward.tolist()} <= {*range(40, 60)}
     np.testing.assert_array_equal(batch.observation, flat(rows.observation[batch.reward.long()]))
     np.testing.assert_array_equal(batch[3], flat(rows.next_observation[batch.reward.long()]))
 
@@ -157,13 +158,85 @@ def test_with_pixels_each_copy_sees_what_the_camera_shows(task):
     np.testing.assert_array_equal(np.reshape(frames, (4, -1)), flat(rows.observation))
 
 
+OFFLINE = ("steps=6", "pixels={layers: 1, channels: 2}", "iql={width: 4, batch: 4}")
+OFFLINE += ("reward={learner: ensemble, members: 2, width: 4, epochs: 1}", "eval_episodes=1")
+OFFLINE += ("rounds={count: 2, pairs: 4, segment_steps: 4, candidates: 2}",)
+
+
+def data_of(path, *changes):
+    spec = read_spec("offline", changes=[f"data={path}", *OFFLINE, *changes])
+    return stored.load(
+        start_files.in_memory(start_files.read(spec, None), *next(iter(spec.settings)))
+    )
+
+
+@pytest.mark.slow
+def test_a_replay_with_pictures_is_a_data_set_that_iql_learns_from(tmp_path):
+    first = finished(tmp_path / "store", *ROBOT, "labeller=none", "steps=60")
+    export(first, tmp_path / "out", replays=True)
+    (path,) = (tmp_path / "out").rglob("replay.parquet")
+    played = trained(*ROBOT, "labeller=none", "steps=60").read_replay()
+    rows = data_of(path, ROBOT[0]).rows
+    for name in ("observation", "next_observation"):
+        np.testing.assert_array_equal(flat(getattr(rows, name)), flat(getattr(played, name)))
+
+    spec = read_spec("offline", changes=[f"data={path}", *OFFLINE])
+    drive(second := submit(first.store, spec))
+    assert read_status(second).runs[0].digest == in_process.train(spec, 0, None, None).digest
+
+
+def test_pictures_as_files_as_lists_and_as_videos_give_the_same_set(tmp_path):
+    table, size = episodes_table(episodes=2, length=8), 40
+    with_videos(table, tmp_path).to_parquet(tmp_path / "videos.parquet")
+    filmed = data_of(tmp_path / "videos.parquet", "observation=pixels", f"pixels.size={size}")
+    frames = flat(filmed.rows.observation[:, -1:]).reshape(-1, size, size, 3)
+    assert [*map(number_in, frames)] == [*range(16)]
+
+    def png(frame):
+        Image.fromarray(frame).save(file := io.BytesIO(), "PNG")
+        return {"bytes": file.getvalue(), "path": "frame.png"}
+
+    lists = pa.array(frames.tolist(), pa.list_(pa.list_(pa.list_(pa.uint8()))))
+    rest = pa.Table.from_pandas(table.drop(columns="observation"))
+    for name, column in (
+        ("observation", lists),
+        ("observation.camera", pa.array(map(png, frames))),
+    ):
+        pq.write_table(rest.append_column(name, column), path := tmp_path / "pictures.parquet")
+        found = data_of(path, "labeller=human")
+        np.testing.assert_array_equal(flat(found.rows.observation), flat(filmed.rows.observation))
+    scene = cut_scene(found.shown_by, found.rows, 9, 3)
+    assert [*map(number_in, stills(found.shown_by, None, 80, scene, 3, 0))] == [9, 10, 11]
+
+    damaged = pa.array(
+        [b"no picture" if row == 5 else png(frames[row])["bytes"] for row in range(16)]
+    )
+    pq.write_table(rest.append_column("observation", damaged), path)
+    with pytest.raises(BadInput, match=r"observation has no whole picture .* in row 5"):
+        data_of(path)
+
+
+@pytest.mark.filterwarnings("ignore")  # Minari asks for an author.
+def test_a_minari_set_may_hold_pictures(tmp_path, monkeypatch):
+    import minari
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    env, actions, never = load("marble:Marble")(), np.ones((6, 2), np.float32), [False] * 6
+    seen = np.stack([env.reset(seed=0)[0], *(env.step(each)[0] for each in actions)])
+    episode = minari.data_collector.EpisodeBuffer(
+        0, 0, None, seen, actions, [0] * 6, never, never, {}
+    )
+    spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
+    minari.create_dataset_from_buffers("marble/test-v0", [episode], **spaces)
+    found = data_of("marble/test-v0", "tasks=marble:Marble", "pixels.frames=1")
+    np.testing.assert_array_equal(flat(found.rows.next_observation), np.reshape(seen[1:], (6, -1)))
+
+
 @pytest.mark.slow
 def test_the_example_runs(tmp_path):
     smaller = "seeds=0", "steps=210", "explore.random_steps=150", "rounds={count: 2, pairs: 4}"
     spec = read_spec(str(ROOT / "examples/marble.yaml"), changes=[*smaller, "eval_episodes=1"])
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(ROOT / "examples")
-        said = drive(experiment := submit(LocalStore(tmp_path), spec))
+    said = drive(experiment := submit(LocalStore(tmp_path), spec))
     assert [run.labels for run in read_status(experiment).runs] == [8, 0], said
 
 
@@ -174,7 +247,7 @@ def test_the_example_runs(tmp_path):
         (["observation=pixels"], "sac has no convolutions"),
         ([*ROBOT, "reward.learner=bayesian"], "bayesian takes no pictures"),
         ([*ROBOT, "reed.objective=simsiam"], "REED takes no pictures"),
-        ([*ROBOT, "pixels.layers=3"], "8 x 8 are too small for 3 convolutions"),
+        ([*ROBOT, "pixels.layers=3"], "pictures of 8 pixels have room for 2 convolutions"),
         (DRQ, "drq learns from pictures, and cartpole-swingup has none; set observation to pixels"),
     ],
 )

@@ -88,7 +88,7 @@ def reward(context: StageContext) -> Working[RewardSummary]:
     return RewardSummary(
         digest=_save_learner(context, run, keep_model=True),
         labels=sum(map(len, run.labels())),
-        accuracy=latest.get("reward/recent_accuracy", latest.get("reward/held_out_accuracy")),
+        accuracy=latest.get("reward/held_out_accuracy", latest.get("reward/recent_accuracy")),
         agreement=agreement,
         new_pairs=run.accuracies[-1],
         alarms=run.alarms,

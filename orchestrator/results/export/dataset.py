@@ -15,7 +15,7 @@ from orchestrator.spec.plan import Run, Stage
 from orchestrator.store import tables
 from orchestrator.store.export_schemas import ABOUT, LABEL_COLUMNS, LABELS, SEGMENTS, VOTES, About
 from orchestrator.store.redaction import redacted
-from orchestrator.store.schemas import LabelSummary
+from orchestrator.store.schemas import LabelSummary, LearningSummary
 from pbrl.data.pairs import Pairs
 from pbrl.envs.actions import ActionSpace
 from pbrl.feedback import feedback_of
@@ -83,6 +83,7 @@ def files(
         labeller=", then ".join(labellers_of(settings)),
         action_bounds=actions.bounds.tolist(),
         discrete=actions.discrete,
+        parts=experiment.ledger.summary(results.done[run][0].id, LearningSummary).parts,
         settings={key: redacted(key, value) for key, value in flatten(settings).items()},
     )
     return {

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,6 @@ import torch
 from orchestrator.datasets import episodes, exported, row_labels
 from orchestrator.datasets.episodes import Episodes
 from orchestrator.errors import BadInput, quoted
-from orchestrator.results.export import held_out
 from orchestrator.spec.reader import read_change, refuse_idle_changes
 from orchestrator.spec.usage import affects, settings_from, uses
 from orchestrator.store.redaction import is_redacted
@@ -20,24 +20,24 @@ from orchestrator.system.plugin_errors import explained
 from orchestrator.system.user_tables import sheet
 from pbrl.compute.streams import Streams
 from pbrl.data.pairs import LabelledPairs
+from pbrl.data.pictures import Pictures
 from pbrl.data.transitions import Transitions
 from pbrl.envs.actions import ActionSpace
 from pbrl.feedback import feedback_of
-from pbrl.feedback.preferences import TIE
 from pbrl.parts import CHOICES, displaced_switches
 from pbrl.plugins import is_plugin
 from pbrl.plugins.part import seed_globals
 from pbrl.portable import programs
-from pbrl.rewards import learner_kind
-from pbrl.rewards.base import Labels, LearnerSetup
+from pbrl.rewards import held_out, learner_kind
+from pbrl.rewards.base import Labels
 from pbrl.rewards.model import RewardModel
 from pbrl.settings import Settings
 from pbrl.settings.declaring import Feature, Role
 from pbrl.settings.keys import DECLARATIONS, flatten, is_argument, unflatten, with_value
 from pbrl.training.relabelling import ranked_episodes
+from pbrl.training.run import Shape
 
-_ENOUGH_HELD_OUT = 100  # Pairs. Until then, one trial fit follows another.
-_OF_ROW_LABELS = {"labeller": "human", "action_repeat": 1, "reward.learner": "bayesian"}
+_OF_ROW_LABELS = {"labeller": "human", "action_repeat": 1}
 
 _OF_FITTING = [
     k
@@ -55,6 +55,7 @@ class Problem:
     steps: np.ndarray  # (pairs, sides, length): a number for each, so that overlaps show
     settings: Settings
     actions: ActionSpace
+    pictures: Pictures | None
     episodes: Episodes | None = None  # Those that the labels refer to, if they do.
     warnings: Sequence[str] = ()
 
@@ -68,16 +69,10 @@ def fit(
     """
     problem, streams = read(path, labels, changes), Streams(seed, "offline")
     data, files = problem.data, {}
-    right, decided, tried = 0.0, 0, 0
     with explained("reward"):
-        for trial, unseen in trials(problem, streams):
-            if (accuracy := trial.accuracy(unseen)) is not None:
-                count = int((unseen.label != TIE).sum())
-                right, decided = right + accuracy * count, decided + count
-            if (tried := tried + len(unseen)) >= _ENOUGH_HELD_OUT:
-                break
+        held_out_accuracy, decided = held_out.accuracy(trials(problem, streams))
         shuffled = data[streams.numpy("order").permutation(len(data))]
-        model = _fitted(shuffled, problem.settings, streams)
+        model = _fitted(problem, streams, shuffled)
         train_accuracy = model.accuracy(data)
         ranking = problem.episodes and out.with_name(f"{out.stem}-episodes.csv")
         if ranking and problem.episodes:
@@ -90,7 +85,7 @@ def fit(
         "episodes": ranking and str(ranking),
         "labels": len(data),
         "train_accuracy": train_accuracy,
-        "held_out_accuracy": right / decided if decided else None,
+        "held_out_accuracy": held_out_accuracy,
         "held_out_labels": decided,
         "warnings": list(problem.warnings),
     }
@@ -133,11 +128,8 @@ def read(path: Path, labels: Path | None, changes: Sequence[str] = ()) -> Proble
 
 def trials(problem: Problem, streams: Streams) -> Iterator[tuple[RewardModel, LabelledPairs]]:
     """Models of some of the labels, each with pairs of which it has seen no step."""
-    data, generator = problem.data, streams.numpy("held out")
-    for fitted, held in held_out.folds(problem.steps, generator):
-        if feedback_of(problem.settings).tells_apart(data.label[fitted]):
-            shuffled = data[generator.permutation(np.flatnonzero(fitted))]
-            yield _fitted(shuffled, problem.settings, streams), data[held]
+    fit, feedback = partial(_fitted, problem, streams), feedback_of(problem.settings)
+    return held_out.trials(problem.data, problem.steps, fit, feedback, streams.numpy("held out"))
 
 
 def _of_export(folder: Path, changes: Sequence[str]) -> Problem:
@@ -145,18 +137,22 @@ def _of_export(folder: Path, changes: Sequence[str]) -> Problem:
         raise BadInput(f"{folder} is no folder from `pbrl export`; a data set needs --labels FILE")
     found = exported.read(folder)
     steps = held_out.steps_by_content(found.labelled.pairs)
-    return Problem(found.labelled, steps, _changed(found.settings, changes), found.actions)
+    return Problem(
+        found.labelled, steps, _changed(found.settings, changes), found.actions, found.pictures
+    )
 
 
 def _of_rows(path: Path, labels: Path, changes: Sequence[str]) -> Problem:
-    settings = _changed(unflatten(_OF_ROW_LABELS), changes, also=["aggregation"])
     found = episodes.read_rows(path)
+    pictures = found.dataset.pictures
+    usual = _OF_ROW_LABELS | {"reward.learner": "ensemble" if pictures else "bayesian"}
+    settings = _changed(unflatten(usual), changes, also=["aggregation"])
     given = row_labels.read(labels, found, settings)
     pairs = given.labelled.pairs
     length = pairs.action.shape[2]
     settings = with_value(settings, "rounds.segment_steps", length)
     steps = pairs.row[..., None] + np.arange(length)
-    return Problem(given.labelled, steps, settings, found.actions, found, given.left_out)
+    return Problem(given.labelled, steps, settings, found.actions, pictures, found, given.left_out)
 
 
 def _ranking(model: RewardModel, found: Episodes) -> bytes:
@@ -216,12 +212,10 @@ def _as_rows(data: LabelledPairs) -> Transitions:
     )
 
 
-def _fitted(data: LabelledPairs, settings: Settings, streams: Streams) -> RewardModel:
+def _fitted(problem: Problem, streams: Streams, data: LabelledPairs) -> RewardModel:
     rows, cpu = _as_rows(data), torch.device("cpu")
-    sizes = rows.observation.shape[1], rows.action.shape[1]
-    model = RewardModel(
-        LearnerSetup(*sizes, settings.feedback, cpu, settings), streams.short("networks")
-    )
+    setup = Shape.of(rows, problem.actions, problem.pictures).learner_setup(cpu, problem.settings)
+    model = RewardModel(setup, streams.short("networks"))
     seed_globals(streams.short("globals"))
     torch.manual_seed(streams.short("batches"))
     for _ in model.learn("fit", Labels.of(data, cpu, lambda: rows, model.history)):

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from orchestrator.experiments import checkpoints
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.spec.plan import Run, Stage
 from orchestrator.store import tables
 from orchestrator.store.export_schemas import REPLAY_METADATA
 from orchestrator.store.layout import INPUTS, REPLAY
 from orchestrator.store.schemas import LearningSummary
+from pbrl.data.pictures import Pictures
 from pbrl.data.transitions import Transitions
 from pbrl.envs.actions import ActionSpace, action_space
 from pbrl.settings.declaring import LEARNING
+
+_PICTURE_ROWS = 256  # That are written at a time. Each part of an observation has its own column.
 
 
 def write(experiment: Experiment, run: Run, done: Sequence[Stage], path: Path) -> None:
@@ -40,17 +45,25 @@ def write(experiment: Experiment, run: Run, done: Sequence[Stage], path: Path) -
     exact = ActionSpace(*np.array(summary.bounds))
     actions = action_space(summary.bounds, discrete=True) if summary.discrete else exact
 
+    pictures = checkpoints.shape_of(experiment, stages[0]).pictures
+    if pictures:  # Its numbers have no names.
+        others = sum(each[0] for each in pictures.parts if len(each) == 1)
+        acted = ["action"] if summary.discrete else names[1:]
+        metadata[REPLAY_METADATA["input_names"]] = json.dumps([*["observation"] * others, *acted])
+
     parts = (Transitions(**tables.decode(ledger.read(s.id, REPLAY), run.task)) for s in stages)
     with ExitStack() as stack:
         writer = None
-        for table in _tables(parts, actions):
+        for table in _tables(parts, actions, pictures):
             writer = writer or stack.enter_context(
                 pq.ParquetWriter(path, table.schema.with_metadata(metadata), use_dictionary=False)
             )
             writer.write_table(table)
 
 
-def _tables(parts: Iterator[Transitions], actions: ActionSpace) -> Iterator[Any]:
+def _tables(
+    parts: Iterator[Transitions], actions: ActionSpace, pictures: Pictures | None
+) -> Iterator[Any]:
     episodes = 0
     for rows in parts:
         # A checkpoint ends an episode too, though no flag of the replay says so.
@@ -67,4 +80,17 @@ def _tables(parts: Iterator[Transitions], actions: ActionSpace) -> Iterator[Any]
             "pose": rows.pose,
         }
         episodes += is_last.sum()
-        yield pq.ParquetFile(pa.BufferReader(tables.encode(columns))).read()
+        if not pictures:
+            yield pq.ParquetFile(pa.BufferReader(tables.encode(columns))).read()
+            continue
+        stacks = {name: columns.pop(name) for name in ("observation", "next_observation")}
+        table = pq.ParquetFile(pa.BufferReader(tables.encode(columns))).read()
+        for start in range(0, len(table), _PICTURE_ROWS):
+            piece = table.slice(start, _PICTURE_ROWS)
+            for (name, stack), (place, shape) in product(stacks.items(), enumerate(pictures.parts)):
+                newest = np.stack(
+                    stack[start : start + _PICTURE_ROWS, (place + 1) * pictures.frames - 1]
+                )
+                tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(newest.reshape(-1, *shape))
+                piece = piece.append_column(f"{name}_{place}", tensors)
+            yield piece

@@ -11,10 +11,11 @@ import pytest
 import pbrl_api
 from orchestrator.errors import BadInput
 from orchestrator.lifecycle import start_files
-from orchestrator.results.export import held_out, offline_fit
+from orchestrator.results.export import offline_fit
 from orchestrator.store import tables
 from pbrl.compute.streams import Streams
 from pbrl.data.pairs import Pairs
+from pbrl.rewards import held_out
 from tests.recordings import copies_of, episodes_table
 from tests.support import made_up_rows
 
@@ -142,6 +143,8 @@ def test_a_fit_gives_the_held_out_accuracy_and_ranks_the_episodes(pbrl, monkeypa
 def test_the_crowd_s_labels_on_the_door_are_predicted_on_unseen_rows():
     problem = offline_fit.read(PEOPLE / "door/episodes.parquet", PEOPLE / "door/labels.csv")
     assert "left out 661 of 2,000 pairs" in problem.warnings[0]
-    few = offline_fit.Problem(problem.data[:150], problem.steps[:150], problem.settings, None)
+    few = offline_fit.Problem(
+        problem.data[:150], problem.steps[:150], problem.settings, problem.actions, None
+    )
     model, unseen = next(offline_fit.trials(few, Streams(0, "offline")))
     assert model.accuracy(unseen) > 0.75

@@ -163,6 +163,44 @@ def test_a_killed_node_and_a_zombie_cost_only_their_running_stages(site, laptop,
     zombie.restart()
 
 
+# In a rollout worker it waits while the file is there, so that the run cannot end meanwhile.
+HELD = """
+import os, time
+from gymnasium.envs.classic_control import PendulumEnv
+class Held(PendulumEnv):
+    def step(self, action):
+        while os.path.exists({gate!r}) and "RolloutWorker" in open("/proc/self/cmdline").read():
+            time.sleep(0.05)
+        return super().step(action)
+"""
+
+
+def test_rollout_workers_spread_over_the_nodes_and_outlast_the_loss_of_one(
+    site, laptop, here, tmp_path
+):
+    (gate := tmp_path / "gate").touch()
+    (laptop.folder / "held.py").write_text(HELD.format(gate=str(gate)))
+    changes = ("tasks=held:Held", "labeller=none", "device=cpu", "rollout.envs=4")
+    experiment = submit(
+        site,
+        laptop,
+        here,
+        "copies",
+        *changes,
+        "rollout.workers=3",
+        "cpus={learner: 0.25, rollout: 0.5}",
+    )
+    workers = site.cluster.workers
+    until(lambda: all(node.members("ray::RolloutWorker") for node in workers))
+    (without_trainer,) = (node for node in workers if not node.members("ray::PolicyTrainer"))
+    without_trainer.restart()
+    gate.unlink()
+    experiment = ended(experiment)
+    assert "rollout workers died" in losses(experiment)[0].reason
+    alone = finished(tmp_path / "alone", *changes)
+    assert outcome(experiment)["files"] == outcome(alone)["files"]
+
+
 def test_after_the_head_is_killed_resume_hands_the_job_over_again(site, laptop, here, local):
     experiment = submit(site, laptop, here, "head", *JOB, options=["--workers", 1])
     before = under_way(experiment)

@@ -30,7 +30,7 @@ def problems(settings: Settings) -> Iterator[str]:
             f"{settings.rollout.envs:,}; raise rollout.envs to {settings.rollout.workers:,}"
         )
     if settings.observation == "pixels":
-        yield from of_pictures(settings)
+        yield from of_pictures(settings, settings.pixels.size)
     of_run = _of_offline(settings) if settings.data else _of_online(settings)
     if not labeller.gives_labels:
         yield from of_run
@@ -55,10 +55,12 @@ def problems(settings: Settings) -> Iterator[str]:
     yield from _of_labels(settings)
 
 
-def of_pictures(settings: Settings) -> Iterator[str]:
-    """The problems that there are if observations hold pictures."""
+def of_pictures(settings: Settings, side: int) -> Iterator[str]:
+    """The problems that there are if observations hold pictures with sides so short."""
     if not agent_kind(settings).takes_pictures or settings.has_sac:
         yield f"agent: {settings.agent} has no convolutions; set agent to drq"
+    if settings.pixels.layers > (most := (side + 1) // 4):
+        yield f"pixels.layers: pictures of {side} pixels have room for {most} convolutions"
     if not labeller_of(settings).gives_labels:
         return
     if learner_kind(settings).most_inputs:

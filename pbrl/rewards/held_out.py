@@ -5,16 +5,22 @@ segment predicts its label better than that of a new one.
 """
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from pbrl.data.pairs import Pairs
+from pbrl.data.pairs import LabelledPairs, Pairs
+from pbrl.feedback.base import Feedback
+from pbrl.feedback.preferences import TIE
+from pbrl.rewards.model import RewardModel
+
+Fit = Callable[[LabelledPairs], RewardModel]  # Makes a new model, and fits it.
 
 _FEWEST_QUESTIONS = 25
+_ENOUGH = 100  # Pairs that have been held out. Until then, one trial follows another.
 _FITTED_FOR_EACH = 4  # Pairs, for each that is held out.
 _LEAST_FITTED = 0.2  # Of all pairs. A model of fewer would say little of the whole one.
 
@@ -27,10 +33,34 @@ def steps_by_content(pairs: Pairs) -> np.ndarray:
     """
     starts = pairs.row[..., None]
     rows = np.where(starts < 0, -1, starts + np.arange(pairs.action.shape[2]))
-    steps = np.concatenate([pairs.observation, pairs.action], -1)
-    table = pd.DataFrame(steps.reshape(rows.size, -1)).assign(row=rows.ravel())
-    hashes = pd.util.hash_pandas_object(table, index=False)
-    return np.asarray(pd.factorize(hashes)[0].reshape(steps.shape[:-1]))
+    columns = (each.reshape(rows.size, -1) for each in (pairs.observation, pairs.action))
+    steps = zip(rows.flat, *(map(np.ndarray.tobytes, each) for each in columns), strict=True)
+    return np.asarray(pd.factorize(np.fromiter(map(hash, steps), np.int64))[0].reshape(rows.shape))
+
+
+def trials(
+    data: LabelledPairs,
+    steps: np.ndarray,
+    fit: Fit,
+    feedback: Feedback,
+    generator: np.random.Generator,
+) -> Iterator[tuple[RewardModel, LabelledPairs]]:
+    """Models of some of the labels, each with pairs of which it has seen no step."""
+    for fitted, held in folds(steps, generator):
+        if feedback.tells_apart(data.label[fitted]):
+            yield fit(data[generator.permutation(np.flatnonzero(fitted))]), data[held]
+
+
+def accuracy(found: Iterable[tuple[RewardModel, LabelledPairs]]) -> tuple[float | None, int]:
+    """Over as many such trials as it takes. With it, how many of their pairs were not ties."""
+    right, decided, tried = 0.0, 0, 0
+    for model, unseen in found:
+        if (share := model.accuracy(unseen)) is not None:
+            count = int((unseen.label != TIE).sum())
+            right, decided = right + share * count, decided + count
+        if (tried := tried + len(unseen)) >= _ENOUGH:
+            break
+    return right / decided if decided else None, decided
 
 
 def folds(
