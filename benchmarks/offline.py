@@ -9,8 +9,6 @@ Each finished run is kept in the folder, so the command goes on where it was sto
 import argparse
 import json
 import os
-import subprocess
-import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
@@ -78,9 +76,8 @@ def replay(task: str, folder: Path) -> Path:
     """Make the task's data set, unless the folder has it."""
     spec, out = SETS[task][0] | {"tasks": [task]}, folder / task
     if not out.exists():
-        pbrl_api.run(spec, store=folder / "store", executor="inline")
-        export = ["export", spec["name"], "--replay", "--out", out, "--store", folder / "store"]
-        subprocess.run([sys.executable, "-m", "cli", *export], check=True)
+        experiment = pbrl_api.run(spec, store=folder / "store", executor="inline")
+        experiment.export(out, replay=True)
     return next(out.rglob("replay.parquet")).resolve()
 
 

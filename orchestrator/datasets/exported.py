@@ -188,7 +188,7 @@ def _pairs(segments: Any, ids: pd.Series, sides: int, actions: ActionSpace) -> P
         steps = segments[name].combine_chunks().flatten()
         if pa.types.is_fixed_size_binary(steps.type):  # Pictures alone.
             rows = np.frombuffer(b"".join(steps.to_pylist()), np.uint8)
-            return rows.reshape(len(segments), -1, steps.type.byte_width)[places]
+            return np.asarray(rows.reshape(len(segments), -1, steps.type.byte_width)[places])
         numbers = steps.flatten() if pa.types.is_nested(steps.type) else steps
         flat = numbers.to_numpy(zero_copy_only=False).astype(np.float32)
         if not np.isfinite(flat).all():

@@ -60,14 +60,14 @@ def read(
     files = files or [path]
     try:
         schema = pq.read_schema(files[0])
-        written = _flat(schema.empty_table()).schema
+        written = _flat_schema(schema)
         columns = _find_columns(path, written, only or {name: name for name in written.names})
         declared = _declared(path, schema.metadata or {})
         found = _read_columns(path, files, columns, task, exact_actions=bool(declared))
     except (OSError, pa.ArrowException) as error:
         raise BadInput(f"{path}: cannot be read as Parquet ({reason(error)})") from None
 
-    pictures = {}
+    pictures: dict[str, Any] = {}
     for role, field in (("observation", "pictures"), ("next_observation", "next_pictures")):
         cameras = [name for name in columns.get(role, ()) if isinstance(found[name], list)]
         pictures[field] = [found[name] for name in cameras]
@@ -240,13 +240,13 @@ def _pieces(path: Path, files: Sequence[Path], names: Sequence[str]) -> Iterator
     numbers, beginnings = 0, tuple(f"{name}." for name in names)
     for each in files:
         with pq.ParquetFile(each, buffer_size=2**20, pre_buffer=False) as file:
-            if missing := set(names) - set(_flat(file.schema_arrow.empty_table()).column_names):
+            flat = _flat_schema(file.schema_arrow)
+            if missing := set(names) - set(flat.names):
                 raise BadInput(f"{each}: has no column {min(missing)}, and {files[0].name} has")
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             chunks = (group.column(n) for group in groups for n in range(group.num_columns))
             read = [c for c in chunks if f"{c.path_in_schema}.".startswith(beginnings)]
             # A picture's bytes are counted as it is decoded.
-            flat = _flat(file.schema_arrow.empty_table()).schema
             cameras = tuple(f"{name}." for name in names if holds_pictures(flat.field(name).type))
             counted = (c for c in read if not f"{c.path_in_schema}.".startswith(cameras))
             require_small(path, numbers := numbers + sum(c.num_values for c in counted))
@@ -261,6 +261,10 @@ def _flat(table: Any) -> Any:
     while any(map(pa.types.is_struct, table.schema.types)):
         table = table.flatten()
     return table
+
+
+def _flat_schema(schema: Any) -> Any:
+    return _flat(pa.Table.from_batches([], schema)).schema
 
 
 def _plain(column: Any) -> Any:

@@ -58,8 +58,8 @@ def note_of(episodes: "Episodes") -> bytes:
         video_formats=videos.formats if videos else [],
         row_seconds=videos.row_seconds if videos else 0,
         camera=episodes.camera,
-        parts=dataset.pictures and dataset.pictures.parts,
-        frames=dataset.pictures and dataset.pictures.frames,
+        parts=dataset.pictures.parts if dataset.pictures else None,
+        frames=dataset.pictures.frames if dataset.pictures else None,
     )
     return json.dumps(note.to_json()).encode()
 

@@ -55,7 +55,7 @@ def explore(context: StageContext) -> Working[LearningSummary]:
         sizes=[run.shape.observation_size, run.shape.action_size],
         bounds=actions.bounds.tolist(),
         discrete=actions.discrete or None,
-        parts=run.shape.pictures and run.shape.pictures.parts,
+        parts=run.shape.pictures.parts if run.shape.pictures else None,
         digest=_save_agent(context, run, keep_all=is_shared),
         last_return=run.logger.latest.get("return/true"),
     )
