@@ -34,7 +34,7 @@ MIXED = {"preset": "fast-100-labels", "labeller": "none", "seeds": [0]}
 # By task: the run whose replay is the data, and the labels.
 SETS: dict[str, tuple[dict[str, Any], int]] = {
     "walker-walk": ({"preset": "fast", "name": "walker", "seeds": [0]}, 100),
-    "metaworld-door-open": (MIXED | {"name": "door", "steps": 30_000}, 500),
+    "metaworld-door-open": (MIXED | {"name": "door", "steps": 36_000}, 500),
 }
 COLUMNS: dict[str, dict[str, Any]] = {
     "IQL from labels": {},
