@@ -1,6 +1,6 @@
 """Does the near-chance warning tell a random labeller from a sound one? For docs/metrics.md.
 
-python -m benchmarks.alarms [--store judging-runs] [--seeds 100-105]
+python -m benchmarks.alarms [--store judging-runs] [--seeds 100-107]
 
 The recipe's 20 rounds of 5 `information` queries are asked on fixed replays, and no agent trains.
 One is that of the walker of `benchmarks.judging`, and the others are of random actions.
@@ -85,7 +85,7 @@ def main() -> None:
     """Print how many runs have the warning at 100 labels, and how many have had it by then."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--store", type=Path, default=Path("judging-runs"))
-    parser.add_argument("--seeds", default="100-105")
+    parser.add_argument("--seeds", default="100-107")
     options = parser.parse_args()
     for task, rows in replays(options.store):
         for labeller in LABELLERS:

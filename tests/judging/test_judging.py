@@ -10,6 +10,7 @@ import pytest
 
 import pbrl_api
 from orchestrator.errors import BadInput
+from orchestrator.experiments.experiment import open_experiment
 from orchestrator.experiments.status import read_status
 from orchestrator.labelling.rounds import read_rounds
 from orchestrator.lifecycle.forks import fork
@@ -22,6 +23,7 @@ from pbrl.settings import Settings
 from pbrl.training.judging import play_match
 from pbrl.training.rollout import Rollout
 from tests.labelling import cast, go_on, table, the_round
+from tests.pbrl.labellers.test_model import completion, endpoint  # noqa: F401
 from tests.plugins.ending import Ledge
 from tests.support import drive, finished, finished_copy, outcome, stages, tiny, tiny_spec
 
@@ -258,6 +260,15 @@ def test_a_judge_that_fails_fails_the_experiment_and_none_of_its_runs(unjudged):
 
 
 @pytest.mark.slow
+def test_a_model_judges_and_is_told_nothing_of_the_policies(unjudged, endpoint):  # noqa: F811
+    endpoint.usual = lambda body: completion("Answer: equal")
+    by_model = ("judging={labeller: model, pairs: 4}", endpoint.spec[1], "page.clip_size=32")
+    drive(experiment := extended(unjudged, *SMALL, *by_model))
+    assert len(endpoint.calls) == 4 and "seed-" not in json.dumps(endpoint.calls)
+    assert list(standings(experiment).strength) == [0] * 5
+
+
+@pytest.mark.slow
 def test_people_judge_through_the_usual_round_and_learn_nothing_of_whose_policy_is_which(
     unjudged, tmp_path, pbrl
 ):
@@ -279,6 +290,10 @@ def test_people_judge_through_the_usual_round_and_learn_nothing_of_whose_policy_
     final = experiment.plan.stages_of[f"{LEDGE}/b/seed-0"][-1].id
     sides = shown(experiment, experiment.plan.stages[asked.stage.parents[0]]) == final
     cast(experiment, np.select(list(sides.T), ["left", "right"], "cannot_tell").tolist(), "ann")
+    (clip,) = experiment.store.root.glob("**/judging/**/0003-left.mp4")
+    clip.write_bytes(b"")
+    assert "nobody is asked again" in pbrl("repair", "tiny", *store, "--yes")[1]
+    experiment = open_experiment(experiment.store, "tiny")
     assert read_status(go_on(experiment)).state == "done" and not read_rounds(experiment)
     assert tuple(standings(experiment).iloc[0, 1:3]) == ("b", 140)
     assert "95% interval" in pbrl("status", *store)[1]

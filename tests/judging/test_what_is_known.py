@@ -127,7 +127,20 @@ def test_a_reward_alone_leads_with_its_accuracy_and_its_ranking_of_the_episodes(
     assert f"ranks “{ranked.episode[0]}” highest" in text and "of the newest answers" in text
     assert text.partition('id="episodes"')[2].partition("</table>")[0].count("<tr>") == 1 + 10
     assert len(pd.read_csv(tmp_path / "out/episodes.csv")) == 12
-    assert leading_metrics(experiment) == ["reward/recent_accuracy"]
+    assert leading_metrics(experiment) == ["reward/recent_accuracy", "reward/held_out_accuracy"]
+
+
+def test_labels_that_come_with_the_data_get_an_accuracy_on_held_out_ones(tmp_path, report):
+    starts = np.random.default_rng(0).permutation(np.arange(0, 360, 3)).reshape(60, 2)
+    left, right = episodes_table(episodes=12).reward.to_numpy()[starts].T
+    labels = pd.DataFrame(starts, columns=["left_start", "right_start"]).assign(length=3)
+    labels.assign(choice=np.where(left > right, "left", "right")).to_csv(path := tmp_path / "l.csv")
+    rounds = "rounds={count: 0, segment_steps: 3}"
+    experiment = offline(tmp_path, "agent=none", f"start.labels={path}", rounds)
+    ((_, accuracy),) = series(experiment, "reward/held_out_accuracy")
+    assert accuracy > 0.8 and read_status(experiment).runs[0].accuracy == accuracy
+    assert f"predicted {accuracy:.0%} of the labels that were held out" in report(experiment)[1]
+    assert leading_metrics(experiment) == ["reward/held_out_accuracy"]
 
 
 @pytest.mark.parametrize(

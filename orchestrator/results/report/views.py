@@ -125,7 +125,7 @@ def curves(study: Study, measures: Sequence[Measure], otherwise: str) -> Plot:
         measure = next(each for each in measures if each.title == title)
         axes.set(ylabel=measure.y_label, xlim=(0, 1.03 * points.step.max()))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.locator_params("x", nbins=4)
+        axes.locator_params("x", nbins=4, integer=True)
         if measure.is_rate:
             axes.set_ylim(-0.03, 1.03)
             axes.yaxis.set_major_formatter(PercentFormatter(1))

@@ -23,6 +23,7 @@ MOST_STRIPS = 13  # The conditions of B-Pref's protocol.
 _MOST_RUNS = 5  # Of a condition, in a panel of the reward's curves.
 _FRAMES = 8
 _PIXELS = 160
+_EDGE_GREY = 160
 
 
 def film_strips(study: ControlStudy) -> Plot:
@@ -74,7 +75,9 @@ def _strips(rows: pd.DataFrame, frames: dict[str, list[np.ndarray]], narrow: sli
         shown = frames[row.panel.iloc[0]]
         if is_narrow(axes) and len(shown) > _FRAMES // 2:
             shown = shown[narrow]
-        axes.imshow(np.hstack(shown), interpolation="none")
+        edge = [(1, 1), (1, 1), (0, 0)]  # Frames with a white ground would run together.
+        framed = [np.pad(frame, edge, constant_values=_EDGE_GREY) for frame in shown]
+        axes.imshow(np.hstack(framed), interpolation="none")
         axes.set_axis_off()
 
     return Plot(rows.assign(panel=list(frames)), draw, columns=(1, 1), inches=0.9)

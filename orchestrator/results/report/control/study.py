@@ -20,7 +20,8 @@ from pbrl.queries.schedule import round_steps
 NO_REWARD = "the task has no reward"
 RETURN, NORMALISED = "return/true", "return/normalised"  # Of training episodes.
 FINAL_RETURN, FINAL_SUCCESS = "return/final", "success/final"
-ACCURACY, AGREEMENT = "reward/recent_accuracy", "votes/krippendorff_alpha"
+ACCURACY, HELD_OUT = "reward/recent_accuracy", "reward/held_out_accuracy"
+AGREEMENT = "votes/krippendorff_alpha"
 
 
 class ControlStudy(Study):
@@ -39,7 +40,9 @@ class ControlStudy(Study):
             task != NO_SIMULATOR and each.has_policy
             for (task, _), each in self.spec.settings.items()
         )
-        if any(each.data for each in conditions):
+        if not any(each.has_policy for each in conditions):
+            self.step_label = "Steps"
+        elif any(each.data for each in conditions):
             self.step_label = "Updates" if self.is_offline else "Environment steps, or updates"
         points = results.metrics
         learned = set(points.task[points.metric == "return/learned"])
@@ -72,7 +75,7 @@ class ControlStudy(Study):
             FINAL_RETURN: (done, "final_return"),
             FINAL_SUCCESS: (done, "final_success"),
         }
-        for metric in (ACCURACY, AGREEMENT):
+        for metric in (ACCURACY, HELD_OUT, AGREEMENT):
             sources[metric] = results.metrics[results.metrics.metric == metric], "value"
         return pd.concat(
             rows[[*RUN, "step"]].assign(metric=metric, value=rows[column])

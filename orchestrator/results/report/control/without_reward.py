@@ -12,7 +12,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
-from orchestrator.results.report.control.study import ControlStudy
+from orchestrator.results.report.control.study import ACCURACY, AGREEMENT, HELD_OUT, ControlStudy
 from orchestrator.results.report.figures import Plot
 from orchestrator.results.report.study import RUN, NoData
 from orchestrator.results.report.views import Finding
@@ -120,22 +120,21 @@ def of_predictions(study: ControlStudy) -> Iterator[Finding]:
 
 
 def _known(study: ControlStudy, task: str, condition: str) -> Iterator[str]:
-    runs = [r for r in study.runs if (r.task, study.labels[r.condition]) == (task, condition)]
+    def latest(metric: str, form: str) -> str | None:
+        if (rows := study.curves(metric).get((task, condition))) is None:
+            return None
+        values = rows.sort_values("step").groupby(RUN).value.last()
+        return f"{values.mean():{form}}" + f" (the mean of {len(values):,} runs)" * (
+            len(values) > 1
+        )
 
-    def mean_of(values: list[float], form: str) -> str:
-        each = f" (the mean of {len(values):,} runs)" * (len(values) > 1)
-        return f"{np.mean(values):{form}}{each}"
-
-    if shares := [run.accuracy for run in runs if run.accuracy is not None]:
-        share, settings = mean_of(shares, ".0%"), study.spec.settings[task, condition]
-        if len(study.rounds(task, condition)) < 2:
-            yield f"A trial fit of the reward predicted {share} of the labels that were held out."
-        else:
-            yield f"The reward model predicted {share} of the newest answers before it saw them."
-            if query_of(settings).difficulty is not Difficulty.TYPICAL:
-                yield "A coin gets 50%, and the query picks pairs that the model is unsure of."
-    if alphas := [run.agreement for run in runs if run.agreement is not None]:
-        alpha = mean_of(alphas, "z.2f")
+    if share := latest(HELD_OUT, ".0%"):
+        yield f"Trial fits of the reward predicted {share} of the labels that were held out."
+    if share := latest(ACCURACY, ".0%"):
+        yield f"The reward model predicted {share} of the newest answers before it saw them."
+        if query_of(study.spec.settings[task, condition]).difficulty is not Difficulty.TYPICAL:
+            yield "A coin gets 50%, and the query picks pairs that the model is unsure of."
+    if alpha := latest(AGREEMENT, "z.2f"):
         yield f"In the latest round the labellers' agreement was {alpha}, where 0 is chance."
     if (ranked := study.rankings.get((task, condition))) is not None:
         yield from _of_ranking(ranked)
