@@ -28,6 +28,7 @@ from pbrl.feedback.strengths import Strengths
 from pbrl.labellers import labeller_of
 from pbrl.labellers.base import RoundSetup
 from pbrl.settings import Settings
+from pbrl.settings.keys import with_value
 from pbrl.training.judging import draw_matches, play_match
 from pbrl.training.rollout import Rollout
 from workers.executors.inline import InlineExecutor
@@ -82,7 +83,8 @@ def main() -> None:
         print(f"step {stage.end:,}: return {own.mean():.0f} ± {own.std(ddof=1) / STARTS**0.5:.0f}")
 
     order = returns.mean(1).argsort()
-    for pairs in (100, 30):
+    for pairs, length in ((100, 50), (30, 50), (100, 250)):
+        settings = with_value(settings, "rounds.segment_steps", length)
         trials = [judge(episodes, settings, pairs, seed) for seed in range(options.trials)]
         fits = [Strengths(len(stages), *trial) for trial in trials]
         orders = np.array([each.values.round(6)[order] for each in fits])  # A tie is no order.
@@ -90,7 +92,8 @@ def main() -> None:
         truth = Strengths(len(stages), *map(np.concatenate, zip(*trials, strict=True))).values
         _, low, high = np.array([[each.of(n) for n in range(len(stages))] for each in fits]).T
         print(
-            f"{pairs} pairs: the order is right in {is_right.all(1).sum()} of {len(fits)} trials; "
+            f"{pairs} pairs of {length} steps: "
+            f"the order is right in {is_right.all(1).sum()} of {len(fits)} trials; "
             f"for each two neighbours, from the worst, in {is_right.sum(0).tolist()}. "
             f"{(truth.clip(low.T, high.T) == truth).mean():.1%} of the intervals hold the "
             "strengths of all the trials together"

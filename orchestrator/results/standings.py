@@ -51,7 +51,8 @@ class Contest:
     def rows(self) -> list[Standing]:
         """The strongest first."""
         order = np.argsort(-self.strengths.values.round(6), kind="stable").tolist()
-        return [Standing(self.task, *self.entrants[n], *self.strengths.of(n)) for n in order]
+        found = ((self.entrants[place], self.strengths.of(place)) for place in order)
+        return [Standing(self.task, *entrant, *strength) for entrant, strength in found]
 
 
 def read_contests(experiment: Experiment, status: Status) -> list[Contest]:

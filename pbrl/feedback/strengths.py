@@ -46,7 +46,7 @@ class Strengths:
         return self._interval(self._only(player) - self._only(other), error_rate)
 
     def _only(self, player: int) -> np.ndarray:
-        return (np.arange(len(self.values)) == player).astype(float)
+        return np.asarray(np.arange(len(self.values)) == player, float)
 
     def _interval(self, weights: np.ndarray, error_rate: float) -> Interval:
         """From the profile of the log posterior, since one-sided results make that very skewed."""

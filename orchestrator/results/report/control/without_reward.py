@@ -6,12 +6,14 @@ Any table or figure here may raise `NoData`.
 import math
 from collections.abc import Iterator
 from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
+from orchestrator.results.report import inference
 from orchestrator.results.report.control.study import ACCURACY, AGREEMENT, HELD_OUT, ControlStudy
 from orchestrator.results.report.figures import Plot
 from orchestrator.results.report.study import RUN, NoData
@@ -51,7 +53,7 @@ def strength_curves(study: ControlStudy) -> Plot:
         names = [name for name in study.spec.conditions if name in set(rows.condition)]
         for place, name in enumerate(names):
             line = rows[rows.condition == name].sort_values("step")
-            look = study.look(name) | {"label": name}
+            look: dict[str, Any] = study.look(name) | {"label": name}
             aside = (place - (len(names) - 1) / 2) * min(0.015, 0.1 / len(names)) * rows.step.max()
             axes.vlines(line.step + aside, line.low, line.high, look["color"], alpha=0.5)
             axes.plot(line.step + aside, line.strength, **look)
@@ -99,8 +101,9 @@ def _verdict(study: ControlStudy, contest: Contest) -> Iterator[str]:
 
 def _odds(contest: Contest, ours: Entrant, theirs: Entrant, rival: str, tests: int) -> str:
     """`tests` is the number of such comparisons that might have come out on top."""
-    two = map(contest.entrants.index, (ours, theirs))
-    chance, low, high = win_probability(np.array(contest.strengths.lead(*two, 0.05 / tests)))
+    place = contest.entrants.index
+    lead = contest.strengths.lead(place(ours), place(theirs), inference.LEVEL / tests)
+    chance, low, high = win_probability(np.array(list(lead)))
     interval = f"95% interval {_percent(low)} to {_percent(high)}"
     interval += f", allowing for the best of {tests:,} comparisons" * (tests > 1)
     doubt = ", so these answers cannot tell the two apart" * bool(low <= 0.5 <= high)
@@ -124,9 +127,8 @@ def _known(study: ControlStudy, task: str, condition: str) -> Iterator[str]:
         if (rows := study.curves(metric).get((task, condition))) is None:
             return None
         values = rows.sort_values("step").groupby(RUN).value.last()
-        return f"{values.mean():{form}}" + f" (the mean of {len(values):,} runs)" * (
-            len(values) > 1
-        )
+        over = f" (the mean of {len(values):,} runs)" * (len(values) > 1)
+        return f"{values.mean():{form}}{over}"
 
     if share := latest(HELD_OUT, ".0%"):
         yield f"Trial fits of the reward predicted {share} of the labels that were held out."
