@@ -52,7 +52,7 @@ class Contest:
         """The strongest first."""
         order = np.argsort(-self.strengths.values.round(6), kind="stable").tolist()
         found = ((self.entrants[place], self.strengths.of(place)) for place in order)
-        return [Standing(self.task, *entrant, *strength) for entrant, strength in found]
+        return [Standing(self.task, name, step, *strength) for (name, step), strength in found]
 
 
 def read_contests(experiment: Experiment, status: Status) -> list[Contest]:
