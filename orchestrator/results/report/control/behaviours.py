@@ -75,7 +75,7 @@ def _strips(rows: pd.DataFrame, frames: dict[str, list[np.ndarray]], narrow: sli
         shown = frames[row.panel.iloc[0]]
         if is_narrow(axes) and len(shown) > _FRAMES // 2:
             shown = shown[narrow]
-        edge = [(1, 1), (1, 1), (0, 0)]  # Frames with a white ground would run together.
+        edge = [(2, 2), (2, 2), (0, 0)]  # Frames with a white ground would run together.
         framed = [np.pad(frame, edge, constant_values=_EDGE_GREY) for frame in shown]
         axes.imshow(np.hstack(framed), interpolation="none")
         axes.set_axis_off()
