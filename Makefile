@@ -28,7 +28,9 @@ lint: dev
 docs: dev
 	.venv/bin/python -m docs.generate
 
+# OTHER=FOLDER times the start beside that of another version of pbrl.
 bench:
 	@deploy/setup.sh bench
 	@.venv/bin/python -m benchmarks.speed $(ARGS)
-	@.venv/bin/python -m benchmarks.learning
+	@.venv/bin/python -m benchmarks.system start $(OTHER)
+	@.venv/bin/python -m benchmarks.system overhead

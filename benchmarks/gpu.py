@@ -1,4 +1,4 @@
-"""The captured SAC and REED updates: checked against the CPU's, and timed beside the plain `Sac`.
+"""Whole steps of a run at the paper's size, and its captured updates checked against the CPU's.
 
 python -m benchmarks.gpu [--json] [--device cpu] [--width N]      (needs only torch and numpy)
 """
@@ -9,11 +9,13 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from benchmarks.stepping import chunk_trainer, explored
 from benchmarks.timing import interleaved, processor
 from pbrl.agents.base import AgentSetup
 from pbrl.agents.fast_sac import FastSac
@@ -21,15 +23,49 @@ from pbrl.agents.replay import Replay
 from pbrl.agents.sac import Sac
 from pbrl.compute.device import prepare
 from pbrl.data.transitions import Transitions
+from pbrl.envs.actions import ActionSpace
+from pbrl.envs.base import Env, Step
+from pbrl.envs.suite import SuiteFamily
 from pbrl.rewards.base import LearnerSetup
 from pbrl.rewards.ensemble import Ensemble
-from pbrl.settings import Precision, ReedSettings, RewardSettings, SacSettings, Settings
+from pbrl.settings import (
+    ExploreSettings,
+    Precision,
+    ReedSettings,
+    RewardSettings,
+    SacSettings,
+    Settings,
+)
 
 SIZES = 24, 6  # Walker's observations and actions.
 TOLERANCE = 0.02  # Of the distance that the parameters moved; rounding alone stays far below.
+REWARD = RewardSettings(width=256, depth=3, standardise=False)
 CPU = torch.device("cpu")
 
 AnySac = TypeVar("AnySac", bound=Sac)
+
+
+class _NoPhysics(Env):
+    """It has the walker's sizes and takes no time, so that dm_control is not needed."""
+
+    actions = ActionSpace(-np.ones(SIZES[1]), np.ones(SIZES[1]))
+    agent_step_seconds = 0.025
+
+    def reset(self, seed: int) -> np.ndarray:
+        self._generator = np.random.default_rng(seed)
+        return self._generator.standard_normal(SIZES[0], np.float32)
+
+    def step(self, action: np.ndarray) -> Step:
+        return Step(self._generator.standard_normal(SIZES[0], np.float32), 0.0, terminal=False)
+
+    def pose(self) -> np.ndarray:
+        return np.zeros(1)
+
+    def input_names(self) -> list[str]:
+        return [str(place) for place in range(sum(SIZES))]
+
+    def close(self) -> None:
+        """It holds nothing."""
 
 
 def _rows(count: int) -> Transitions:
@@ -68,8 +104,7 @@ def sac_movement(settings: SacSettings, device: torch.device) -> Tensor:
 
 def _reed(device: torch.device, rows: Transitions) -> tuple[Ensemble, Callable[[], object]]:
     """The paper's reward model, and one epoch of REED over all of `rows`."""
-    reed = ReedSettings("simsiam", epochs=1, replay_share=1)
-    settings = Settings(reward=RewardSettings(width=256, depth=3, standardise=False), reed=reed)
+    settings = Settings(reward=REWARD, reed=ReedSettings("simsiam", epochs=1, replay_share=1))
     torch.manual_seed(0)
     model = Ensemble(LearnerSetup(*SIZES, "preference", device, settings))
     return model, lambda: model.before_round(lambda: rows)
@@ -88,8 +123,15 @@ def difference(found: Tensor, expected: Tensor) -> float:
     return float((found - expected).norm() / expected.norm())
 
 
+def whole_steps_per_second(settings: Settings, steps: int) -> float:
+    """Each acts, predicts the reward, adds to the replay and updates, as with `chunk_steps: 1`."""
+    with patch.object(SuiteFamily, "make", lambda *_: _NoPhysics()):
+        train = chunk_trainer(explored("walker-walk", settings), steps)
+        return round(steps / interleaved({"steps": train}, 3)["steps"], 1)
+
+
 def _rates(settings: Settings, device: torch.device) -> dict[str, float]:
-    """Updates a second, with the sampling of their batches, at the settings' precision."""
+    """Whole steps a second, and updates alone with the sampling of their batches."""
     prepare(settings)
     on_gpu = device.type == "cuda"
     replay = _replay(device)
@@ -107,6 +149,7 @@ def _rates(settings: Settings, device: torch.device) -> dict[str, float]:
     epoch = _reed(device, _rows(steps * settings.reed.batch))[1]
     seconds = interleaved({"ours": training(ours), "eager": training(eager), "reed": epoch}, 3)
     return {
+        "steps_per_second": whole_steps_per_second(settings, chunks * each),
         "updates_per_second": round(chunks * each / seconds["ours"], 1),
         "eager_updates_per_second": round(chunks * each / seconds["eager"], 1),
         "speed_up": round(seconds["eager"] / seconds["ours"], 2),
@@ -126,6 +169,21 @@ def measure(settings: Settings) -> dict[str, Any]:
     return results | {p: _rates(replace(settings, precision=p), device) for p in precisions}
 
 
+def paper(width: int) -> Settings:
+    """What decides the time of a step under the preset `paper`, whose width is 1024."""
+    sac = SacSettings(
+        width=width, batch=width, layer_norm=False, policy_every=1, target_every=2, lr=5e-4
+    )
+    return Settings(
+        steps=500_000,
+        action_repeat=1,
+        chunk_steps=1,
+        explore=ExploreSettings(random_steps=1000, entropy_steps=0),
+        sac=replace(sac, reset_updates=0),
+        reward=REWARD,
+    )
+
+
 def main() -> None:
     """Print the figures, and fail if a captured update is wrong."""
     parser = argparse.ArgumentParser(description=__doc__)
@@ -135,9 +193,7 @@ def main() -> None:
     asked = parser.parse_args()
     if asked.device == "cuda" and not torch.cuda.is_available():
         sys.exit("torch finds no GPU. `--device cpu` times the same update, without capture.")
-    pebble = SacSettings(layer_norm=False, policy_every=1, target_every=2, lr=5e-4)
-    sac = replace(pebble, width=asked.width, batch=asked.width)
-    results = measure(Settings(device=asked.device, sac=sac))
+    results = measure(replace(paper(asked.width), device=asked.device))
     print(json.dumps(results, indent=None if asked.json else 2))
     if not all(results[key] < TOLERANCE for key in results if key.endswith("_difference")):
         sys.exit(f"a captured update differs from the CPU's by more than {TOLERANCE}")

@@ -3,8 +3,6 @@
 python -m benchmarks.speed [--json]      (`make bench` installs the peers)
 """
 
-from collections import deque
-
 from benchmarks import one_core  # isort: skip
 
 import argparse
@@ -16,37 +14,15 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks import peers
-from benchmarks.stepping import new_run
+from benchmarks.stepping import chunk_trainer, explored
 from benchmarks.timing import interleaved, processor
 from orchestrator.spec.reader import read_spec
-from pbrl import loop
 from pbrl.agents.fast_sac import FastSac
 from pbrl.agents.replay import Replay
-from pbrl.settings import Settings
 from pbrl.training.run import Run
 
 TASK = "walker-walk"
 SIZES = {128: (50, 25), 256: (50, 9), 1024: (4, 7)}  # Width: steps in a sample, and samples.
-
-
-def _explored(settings: Settings) -> Run:
-    """A run as its first round opens, with a reward learner that is yet to be fitted."""
-    run = new_run(TASK, settings, seed=0)
-    deque(loop.explore(run), maxlen=0)
-    deque(loop.choose_pairs(run, 1, count=1), maxlen=0)
-    run.reward_model = run.learner
-    return run
-
-
-def _ours(run: Run) -> Callable[[], None]:
-    training = loop.improve_policy(run, until=run.settings.steps)
-
-    def train_a_chunk() -> None:
-        before = run.logger.step
-        while run.logger.step == before:
-            next(training)
-
-    return train_a_chunk
 
 
 class _Products(TorchDispatchMode):
@@ -86,9 +62,9 @@ def measure(width: int) -> dict[str, float]:
     sac = f"sac={{width: {width}, batch: {width}, target_every: 1, reset_updates: 0}}"
     changes = [f"chunk_steps={steps}", "device=cpu", "explore.entropy_steps=0", sac]
     (settings,) = read_spec("pebble", changes=changes).settings.values()
-    run = _explored(settings)
+    run = explored(TASK, settings)
     work = {
-        "ours_ms": _ours(run),
+        "ours_ms": chunk_trainer(run),
         "sb3_ms": peers.stepper(peers.plain("sb3", TASK, settings), steps),
         "sbx_ms": peers.stepper(peers.plain("sbx", TASK, settings), steps),
         "matmul_ms": _products(run, steps),
@@ -101,7 +77,7 @@ def measure_fast() -> dict[str, float]:
     (settings,) = read_spec("fast", changes=["device=cpu"]).settings.values()
     agent_steps = settings.agent_steps(settings.chunk_steps)
     work = {
-        "ours_ms": _ours(_explored(settings)),
+        "ours_ms": chunk_trainer(explored(TASK, settings)),
         "sb3_ms": peers.stepper(peers.plain("sb3", TASK, settings), agent_steps),
         "sbx_ms": peers.stepper(peers.plain("sbx", TASK, settings), agent_steps),
         "tuned_sbx_ms": peers.stepper(peers.tuned("sbx", TASK, settings, 0), agent_steps),

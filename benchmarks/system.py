@@ -1,16 +1,20 @@
 """What the system costs around the learning, through the real command. Linux only.
 
-python -m benchmarks.system fast | quickstart | overhead | growth
+python -m benchmarks.system start [OTHER_TREE] | overhead | demo
 """
 
 import argparse
+import compileall
 import json
+import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +26,7 @@ from orchestrator.experiments.metrics import phase_seconds
 from orchestrator.experiments.status import read_status
 from orchestrator.store.base import LocalStore
 
+_ROOT = Path(__file__).parent.parent
 _TURN_SECONDS = 4
 _FIRST_TURN_SECONDS = 30  # Ray gives up if it is stopped while it starts.
 
@@ -75,13 +80,11 @@ class _Experiment(_Command):
     def figures(self) -> dict[str, Any]:
         experiment = open_experiment(LocalStore(store := Path(self._folder.name)), self._preset)
         phases = phase_seconds(experiment, next(iter(experiment.plan.stages_of.values()))[-1])
-        sizes = {path: path.stat().st_size for path in store.rglob("*.*")}
         return {
             "seconds": round(self.seconds, 1),
             "peak_memory_mb": round(self.peak_bytes / 1e6),
             "final_returns": [run.final_return for run in read_status(experiment).runs],
-            "store_mb": sum(sizes.values()) / 1e6,
-            "replay_mb": sum(n for path, n in sizes.items() if path.stem == "replay") / 1e6,
+            "store_mb": round(sum(path.stat().st_size for path in store.rglob("*.*")) / 1e6),
             "phase_seconds": {name: round(seconds, 2) for name, seconds in phases.items()},
         }
 
@@ -102,61 +105,56 @@ def _in_turns(*commands: _Command) -> None:
             command.end()
 
 
-def _run(preset: str, *changes: str) -> dict[str, Any]:
-    _in_turns(experiment := _Experiment(preset, *changes))
-    return experiment.figures()
+def _smoke_seconds(tree: Path, executor: str) -> float:
+    """Of the pbrl in that folder, on a new store, so that MLflow's database is made too."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-P", "-m", "cli", "run", "smoke", "--executor", executor]
+        environment = os.environ | {"PYTHONPATH": str(tree), "PBRL_STORE": f"{folder}/store"}
+        began = time.perf_counter()
+        subprocess.run(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL, check=True)
+        return time.perf_counter() - began
 
 
-def _shares(seconds: Mapping[str, float]) -> dict[str, float]:
-    return {name: round(100 * spent / sum(seconds.values()), 2) for name, spent in seconds.items()}
-
-
-def quickstart() -> dict[str, Any]:
-    """`smoke`, which is mostly start-up; then `quickstart`, and that on one seed beside it."""
-    smoke = _run("smoke")
-    _in_turns(two := _Experiment("quickstart"), one := _Experiment("quickstart", "seeds=[0]"))
-    return (found := two.figures()) | {
-        "percent": _shares(found["phase_seconds"]),
-        "against_one_seed": two.seconds / one.seconds,
-        "smoke_seconds": smoke["seconds"],
-    }
-
-
-def fast() -> dict[str, Any]:
-    """The demo against `quickstart`. Then one seed of it, with start-up, against the bare loop."""
-    _in_turns(demo := _Experiment("fast"), pebble := _Experiment("quickstart"))
-    _in_turns(whole := _Experiment("fast", "seeds=[0]"), bare := _bare("fast"))
-    return {
-        "fast": demo.figures(),
-        "quickstart": pebble.figures(),
-        "against_quickstart": demo.seconds / pebble.seconds,
-        "one_seed": whole.figures(),
-        "bare_seconds": bare.seconds,
-        "against_bare_loop": whole.seconds / bare.seconds,
-    }
-
-
-def overhead() -> dict[str, Any]:
-    """One `laptop` seed, start-up included, against the bare loop."""
-    _in_turns(whole := _Experiment("laptop", "seeds=[0]"), bare := _bare("laptop"))
-    return {"seconds": [whole.seconds, bare.seconds], "ratio": whole.seconds / bare.seconds}
-
-
-def growth() -> dict[str, Any]:
-    """Tiny networks, so that what grows stands out, at 30,000 steps and at ten times as many."""
+def start(other: Path | None) -> dict[str, Any]:
+    """The median seconds of `pbrl run smoke`, in turns with any other version's."""
+    trees = {"ours": _ROOT} | ({"other": other.resolve()} if other else {})
+    for tree in trees.values():  # As `make setup` does.
+        compileall.compile_file(tree / "cli.py", quiet=1)
+        for package in ("pbrl", "orchestrator", "workers"):
+            compileall.compile_dir(tree / package, quiet=1)
     found = {}
-    for steps in (30_000, 300_000):
-        sizes = (f"steps={steps}", f"rounds.every={steps // 2}", "checkpoint_steps=10000")
-        found[str(steps)] = _run("smoke", "seeds=[0]", "episode_steps=1000", *sizes)
+    for executor in ("ray", "inline"):
+        turns = [[_smoke_seconds(tree, executor) for tree in trees.values()] for _ in range(3)]
+        medians = dict(zip(trees, map(statistics.median, zip(*turns, strict=True)), strict=True))
+        ratio = {"ratio": medians["ours"] / medians["other"]} if other else {}
+        found[executor] = {name: round(value, 2) for name, value in (medians | ratio).items()}
     return found
 
 
+def overhead() -> dict[str, Any]:
+    """One seed of `fast`, with its start and its video, against the bare loop."""
+    _in_turns(whole := _Experiment("fast", "seeds=[0]"), bare := _bare("fast"))
+    ratio = whole.seconds / bare.seconds
+    return whole.figures() | {"bare_seconds": round(bare.seconds, 1), "ratio": round(ratio, 3)}
+
+
+def demo() -> dict[str, Any]:
+    """`pbrl run fast`."""
+    _in_turns(experiment := _Experiment("fast"))
+    return experiment.figures()
+
+
 def main() -> None:
-    measures = {each.__name__: each for each in (fast, quickstart, overhead, growth)}
+    """Print one measure's figures as JSON."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measure", choices=measures)
-    found = measures[parser.parse_args().measure]()
-    print(json.dumps({"processor": processor(), **found}, indent=2))
+    parser.add_argument("measure", choices=["start", "overhead", "demo"])
+    parser.add_argument("other", nargs="?", type=Path, help="for start: another version's folder")
+    asked = parser.parse_args()
+    if asked.other and not (asked.other / "cli.py").exists():
+        parser.error(f"{asked.other} has no cli.py; fill it with `git archive`")
+    found: dict[str, Callable[[], dict[str, Any]]]
+    found = {"start": partial(start, asked.other), "overhead": overhead, "demo": demo}
+    print(json.dumps({"processor": processor(), **found[asked.measure]()}, indent=2))
 
 
 if __name__ == "__main__":

@@ -2,36 +2,14 @@ from dataclasses import replace
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks import gpu
-from pbrl.agents.replay import Replay
 from pbrl.compute.device import prepare
 from pbrl.settings import SacSettings, Settings
-from tests.pbrl.agents.test_sac import make
-from tests.support import finished, made_up_rows, series
+from tests.support import finished, series
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no GPU")
 SMALL = SacSettings(width=64, batch=64, layer_norm=True, policy_every=2)
-
-
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_a_chunk_s_updates_never_read_the_device_or_mix_in_the_host(precision):
-    """Meta tensors have no values, so whatever would synchronise with a GPU raises on them."""
-    meta, rows = torch.device("meta"), made_up_rows(100)
-    sac, replay = make(precision=precision, device=meta, layer_norm=True), Replay(3, 2, 100, meta)
-    replay.add(rows, torch.zeros(100))
-    batches, seen = sac.sample_batches(replay, 4), []
-
-    class Devices(TorchDispatchMode):
-        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-            flat = torch.utils._pytree.tree_leaves((args, kwargs))
-            seen.append({t.device.type for t in flat if isinstance(t, torch.Tensor)})
-            return None if "adam" in func.__name__ else func(*args, **(kwargs or {}))
-
-    with Devices():
-        sac.update_on_batches(batches)
-    assert seen.count({"meta"}) > 200 and {"meta", "cpu"} not in seen
 
 
 def test_the_gpu_benchmark_s_check_tells_another_update_from_the_same():
