@@ -116,7 +116,7 @@ def coordinate(uri: str, hold_at: int) -> None:
             "workers.executors.inline.InlineExecutor",
             lambda experiment: NoWork(experiment, hold_at),
         ),
-        patch("orchestrator.results.tracking.tracker.tracked", lambda *_: nullcontext()),
+        patch("orchestrator.results.tracking.tracker.tracked", lambda *_, **__: nullcontext()),
         open(os.devnull, "w") as nowhere,
     ):
         options = Options("inline", None, RetryPolicy())

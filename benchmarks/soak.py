@@ -27,8 +27,7 @@ from testbed.programs import Program
 
 SPEC = ("smoke", "--seeds=0-2", "--set=device=cpu", "--set=rounds.count=12", "--set=steps=3200")
 VICTIMS = {  # What is killed, and in how many kills of a hundred.
-    "PolicyTrainer": 36,
-    "RewardTrainer": 30,
+    "PolicyTrainer": 66,
     "Labeller": 12,
     "coordinator": 6,
     "node": 6,

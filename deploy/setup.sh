@@ -188,4 +188,6 @@ if [ -n "$pip" ]; then
     .venv/bin/python -m compileall -qq -j0 -x 'site-packages/.*/tests/' .venv/lib 2>/dev/null || true
     echo "$stamp" | tee .venv/installed- >".venv/installed-$extra"
 fi
+# Each process of a run would compile our code again where PYTHONDONTWRITEBYTECODE is set.
+.venv/bin/python -m compileall -qq cli.py pbrl_api.py pbrl orchestrator workers 2>/dev/null || true
 say "ready. To have \`pbrl\` on your PATH: . .venv/bin/activate"

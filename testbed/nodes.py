@@ -5,6 +5,7 @@ import secrets
 import shlex
 import sys
 import time
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -32,6 +33,7 @@ _FAST_SETTINGS = {  # A silent node is given up after about ten seconds, and not
     "RAY_health_check_period_ms": "1000",
     "RAY_health_check_timeout_ms": "2000",
     "RAY_health_check_failure_threshold": "4",
+    "RAY_gcs_rpc_server_reconnect_timeout_s": "600",  # One that is cut off lives on, as a zombie.
     "RAY_enable_metrics_collection": "0",
     "RAY_memory_monitor_refresh_ms": "0",
     "RAY_enable_worker_prestart": "0",
@@ -160,12 +162,19 @@ class Cluster:
 
     def start(self) -> None:
         """Start every node anew, and wait until all have joined."""
+        try:
+            self._start()
+        except RuntimeError as error:  # On a busy machine, Ray may miss its own deadlines.
+            warnings.warn(f"the cluster is started a second time: {error}", stacklevel=2)
+            self._start()
+
+    def _start(self) -> None:
         self.kill()
         self.head.restart()
         for worker in self.workers:
             worker.start()
         for worker in self.workers:
-            worker.wait()
+            worker.wait(self.head)
 
     def kill(self) -> None:
         """Kill every node."""

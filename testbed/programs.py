@@ -46,16 +46,17 @@ class Program:
         kept = processes.kept(words, folder=self._folder, environment=self._environment)
         self._keeper_pid = self._resources.enter_context(kept).pid
 
-    def wait(self) -> None:
-        """Wait until it is up. If it dies or takes too long, raise with the end of its output."""
+    def wait(self, *needed: "Program") -> None:
+        """Wait until it is up. Raises, with the output, if it or one that is `needed` dies."""
         assert self._keeper_pid is not None, "it has not been started"
         deadline = time.monotonic() + _START_SECONDS
         while time.monotonic() < deadline:
             with suppress(Exception):
                 if self._ready():
                     return
-            if psutil.Process(self._keeper_pid).status() == psutil.STATUS_ZOMBIE:
-                break
+            for each in (self, *needed):
+                if psutil.Process(each._keeper_pid).status() == psutil.STATUS_ZOMBIE:
+                    raise RuntimeError(f"{each.command[0]} has ended:\n{each.output()[-3000:]}")
             time.sleep(0.2)
         raise RuntimeError(f"{self.command[0]} did not start:\n{self.output()[-3000:]}")
 

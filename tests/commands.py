@@ -59,9 +59,13 @@ class Shell:
 
     def skip_mlflow(self):
         """Later commands cannot import MLflow. pbrl takes that for an outage, and goes on."""
-        Path(self._mark, "modules").mkdir()
-        Path(self._mark, "modules/mlflow.py").write_text("raise ImportError('switched off')")
-        self.environment["PYTHONPATH"] = f"{self._mark}/modules"
+        (self.modules() / "mlflow.py").write_text("raise ImportError('switched off')")
+
+    def modules(self):
+        """A folder that is on the PYTHONPATH of later commands."""
+        (folder := Path(self._mark, "modules")).mkdir(exist_ok=True)
+        self.environment["PYTHONPATH"] = str(folder)
+        return folder
 
     def skip_videos(self):
         """Later commands cannot draw, so no time goes into videos for MLflow."""

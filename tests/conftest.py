@@ -127,7 +127,8 @@ def folder_of_originals(tmp_path_factory):
 def no_tracker(monkeypatch):
     """Commands in this process start no helper for MLflow, and draw no learning curves."""
     monkeypatch.setattr("orchestrator.results.report.output.write_curves", lambda _: None)
-    monkeypatch.setattr("orchestrator.results.tracking.tracker.tracked", lambda *_: nullcontext())
+    tracked = "orchestrator.results.tracking.tracker.tracked"
+    monkeypatch.setattr(tracked, lambda *_, **__: nullcontext())
 
 
 @pytest.fixture(scope="session")

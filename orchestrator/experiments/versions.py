@@ -35,7 +35,8 @@ _PRESENTATION = (
 def result_code() -> list[Path]:
     """Our source files that can change a result."""
     files = [path for package in _PACKAGES for path in sorted((_ROOT / package).rglob("*.py"))]
-    return [p for p in files if not any(p.is_relative_to(_ROOT / each) for each in _PRESENTATION)]
+    left_out = tuple(f"{_ROOT / each}/" for each in _PRESENTATION)
+    return [path for path in files if not f"{path}/".startswith(left_out)]
 
 
 @cache

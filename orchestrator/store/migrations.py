@@ -201,6 +201,7 @@ STORED_DEFAULTS: Mapping[str, Any] = {
     "instructions": None, "agent": "sac", "steps": 500_000, "episode_steps": 1000,
     "action_repeat": 1, "chunk_steps": 50, "checkpoint_steps": 20_000, "eval_episodes": 10,
     "eval_every": 0, "device": "auto", "precision": "fp32", "threads": 1,
+    "videos": True,
     "cpus.learner": None, "cpus.rollout": 0.0, "cpus.reward": None, "cpus.labeller": 0.0,
     "gpus.learner": 0.25, "gpus.rollout": 0.0, "gpus.reward": None,
     "data": None, "start.labels": None, "start.replay": None,

@@ -160,7 +160,7 @@ def interruptible() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-# Keeping Python's garbage collector off large plans and ledgers, which hold no garbage.
+# Keeping Python's garbage collector off libraries, large plans and ledgers, which hold no garbage.
 #
 # A full collection looks at every object. With 40,000 stages that takes a quarter of a second.
 
@@ -181,6 +181,14 @@ def paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """For importing large libraries, whose objects live on: no collection ever looks at them."""
+    with paused():
+        yield
+        gc.freeze()
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
 """The tasks of dm_control's suite."""
 
 import importlib
+import importlib.util
 import logging
 import math
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, partial
@@ -34,10 +36,21 @@ def load_suite() -> ModuleType:
     """dm_control's suite, without OpenGL: whatever back end the user's shell names may not work."""
     named = os.environ.get("MUJOCO_GL", "")
     os.environ["MUJOCO_GL"] = "disable"
+    _defer_ndimage()
     suite = importlib.import_module("dm_control.suite")
     os.environ["MUJOCO_GL"] = named  # Clips bring their own context, and heed the user's choice.
     logging.getLogger("absl").setLevel(logging.ERROR)  # MuJoCo's notes on the suite's XML.
     return suite
+
+
+def _defer_ndimage() -> None:
+    """It is half the time of importing the suite, and only quadruped-escape's terrain uses it."""
+    name = "scipy.ndimage"
+    if name not in sys.modules and (spec := importlib.util.find_spec(name)) and spec.loader:
+        spec.loader = importlib.util.LazyLoader(spec.loader)
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        vars(sys.modules["scipy"])["ndimage"] = module
 
 
 class DmControlEnv(Env):

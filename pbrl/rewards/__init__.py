@@ -13,7 +13,6 @@ class LearnerKind:
     """An entry in the table of reward learners."""
 
     path: str | None  # Of its class, so that a spec can be checked without loading torch.
-    is_light: bool = False  # It fits in moments, and so is not worth a process of its own.
     most_inputs: int | None = None  # The numbers in an observation and an action together.
     most_candidates: int | None = None  # In a round.
 
@@ -22,11 +21,10 @@ REWARD_LEARNERS = {
     "ensemble": LearnerKind("pbrl.rewards.ensemble:Ensemble"),
     "bayesian": LearnerKind(
         "pbrl.rewards.bayesian.learner:BayesianLearner",
-        is_light=True,
         most_inputs=1000,
         most_candidates=200_000,
     ),
-    "none": LearnerKind(None, is_light=True),  # For agents that learn straight from the labels.
+    "none": LearnerKind(None),  # For agents that learn straight from the labels.
 }
 
 

@@ -214,6 +214,12 @@ class Settings:
         ge=0,
         le=MOST_STEPS,
     )
+    videos: bool = setting(
+        True,
+        "Whether a finished run gets a video in MLflow. Clips for labellers are made in any case.",
+        affects=["policy"],
+        role=Role.RESERVATION,
+    )
     device: Literal["auto", "cpu", "cuda"] = setting(
         "auto",
         "Where training runs. `auto` takes a GPU if torch can use one.",

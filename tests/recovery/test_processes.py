@@ -7,16 +7,13 @@ import pytest
 from orchestrator.experiments.sessions import latest_session
 from orchestrator.experiments.status import read_status
 from tests.commands import assert_projected_once, mlflow_runs, tiny_arguments, until
-from tests.support import finished, outcome
-
-# Stages of a second or so, so that a signal finds one in flight.
-LONG = ("steps=4040", "checkpoint_steps=500", "rounds.every=1000", "chunk_steps=50")
-LONG += ("episode_steps=100", "reward.epochs=400", "reward.stop_accuracy=1")
+from tests.gates import Gate
+from tests.support import finished_copy, outcome
 
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
-    return outcome(finished(tmp_path_factory.mktemp("inline"), *LONG))
+    return outcome(finished_copy(tmp_path_factory.mktemp("inline")))
 
 
 @pytest.fixture
@@ -26,7 +23,9 @@ def shell(shell):
 
 
 def start(shell, *options):
-    return shell.start("run", *tiny_arguments(*LONG), *options), shell.experiment()
+    """Gives the coordinator, the experiment, and a gate that no stage has passed yet."""
+    (gate := Gate(shell.modules())).move_to(0)
+    return shell.start("run", *tiny_arguments(), *options), shell.experiment(), gate
 
 
 def await_commits(experiment, count):
@@ -34,19 +33,15 @@ def await_commits(experiment, count):
 
 
 def test_killed_and_hung_actors_are_replaced_and_change_nothing(shell, unbroken):
-    coordinator, experiment = start(shell, "--stall-seconds", "20")
-    for commits, role in (
-        (1, "RewardTrainer"),
-        (5, "PolicyTrainer"),
-        (6, "Labeller"),
-        (10, "PolicyTrainer"),
-    ):
-        await_commits(experiment, commits)
-        for actor in until(lambda role=role: shell.processes(f"ray::{role}")):
+    coordinator, experiment, gate = start(shell, "--stall-seconds", "20", "--set=cpus.reward=0.5")
+    for stage, role in ((3, "RewardTrainer"), (4, "PolicyTrainer"), (6, "Labeller")):
+        gate.hold(stage)
+        for actor in shell.processes(f"ray::{role}"):
             actor.kill()
-    await_commits(experiment, len(experiment.ledger.committed()) + 2)
-    for actor in until(lambda: shell.processes("ray::PolicyTrainer")):
+    gate.hold(9)
+    for actor in shell.processes("ray::PolicyTrainer"):
         actor.suspend()
+    gate.open()
     assert "trying again: no progress for 20 s" in shell.finish(coordinator)
     reasons = [failure.reason for failure in latest_session(experiment).failures()]
     deaths = [reason for reason in reasons if "no progress" not in reason]
@@ -56,9 +51,9 @@ def test_killed_and_hung_actors_are_replaced_and_change_nothing(shell, unbroken)
 
 
 def test_a_killed_coordinator_leaves_no_process_and_resumes_exactly(shell, unbroken):
-    coordinator, experiment = start(shell)
-    await_commits(experiment, 5)
-    coordinator.send_signal(signal.SIGSTOP)  # Alive, but unable to finish meanwhile.
+    coordinator, experiment, gate = start(shell)
+    gate.hold(5)
+    assert not shell.processes("ray::RewardTrainer")  # It has no reservation of its own here.
     assert "already running" in shell.run("resume", "tiny", code=2)
     coordinator.kill()
     coordinator.wait()
@@ -67,6 +62,7 @@ def test_a_killed_coordinator_leaves_no_process_and_resumes_exactly(shell, unbro
     _, before = mlflow_runs(experiment)
     assert [run.info.status for run in before.values()] == ["KILLED"] * 2
 
+    gate.open()
     assert shell.json("resume", "tiny")["state"] == "done"
     assert outcome(experiment) == unbroken and not shell.processes()
     assert_projected_once(experiment)
@@ -77,11 +73,11 @@ def test_a_killed_coordinator_leaves_no_process_and_resumes_exactly(shell, unbro
 
 def test_ctrl_c_stops_cleanly_and_says_how_to_resume(shell, unbroken):
     shell.skip_mlflow()
-    coordinator, experiment = start(shell)
-    await_commits(experiment, 5)
+    coordinator, experiment, gate = start(shell)
+    gate.hold(5)
     coordinator.send_signal(signal.SIGINT)
     printed = shell.finish(coordinator, 130)
-    assert "resume tiny" in printed and "/seed-0: starting, step 0/4,040" in printed
+    assert "resume tiny" in printed and "/seed-0: starting, step 0/140" in printed
     assert read_status(experiment).state == "interrupted" and not shell.processes()
     shell.run("resume", "tiny", "--executor", "inline")
     assert outcome(experiment) == unbroken

@@ -93,6 +93,8 @@ def test_smoke_on_ray_stays_on_loopback_leaves_nothing_and_equals_inline(
     on_ray = open_experiment(LocalStore(store), "smoke")
     assert outcome(on_ray) == outcome(inline)
     assert_projected_once(on_ray)
+    _, runs = mlflow_runs(on_ray)
+    assert [runs[name].data.tags["pbrl.video"] for name in on_ray.plan.runs] == ["policy.mp4"] * 2
 
 
 @linux

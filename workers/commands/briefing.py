@@ -17,6 +17,7 @@ from orchestrator.experiments.snapshot import Status
 from orchestrator.experiments.status import read_status
 from orchestrator.spec.kinds import preset_and_method
 from orchestrator.store.base import DEFAULT_STORE, Store
+from orchestrator.system import processes
 from orchestrator.system.terminal import counted, make_console
 
 if TYPE_CHECKING:
@@ -90,18 +91,35 @@ def record(experiment: Experiment, status: Status) -> dict[str, Any]:
     return status.to_json() | {"labelling": labelling}
 
 
+def draw_curves(experiment: Experiment, status: Status) -> str:
+    """Store the learning curves, if the runs have ended. Gives a line that tells of them."""
+    if not _has_results(status):
+        return ""
+    with processes.loading():  # Matplotlib is slow to import.
+        from orchestrator.results.report.output import write_curves
+
+    try:
+        picture = write_curves(experiment)
+    except Damaged as error:
+        return f"warning: {error}"
+    return f"Learning curves: {picture}" if picture else ""
+
+
 def tell(
-    console: Console, experiment: Experiment, status: Status, *, with_results: bool = False
+    console: Console, experiment: Experiment, status: Status, *, curves: str | None = None
 ) -> None:
-    """Print the status, the open rounds, and the commands that may come next."""
+    """Print the status, the open rounds, and the commands that may come next.
+
+    Given the line of `draw_curves`, it prints any results too.
+    """
     status, labelling = _with_votes(experiment, status)
     console.print(display.overview(status))
     if status.judging:
         from orchestrator.results import standings
 
         standings.tell(console, experiment, status)
-    if with_results and status.state in ("done", "failed"):
-        _tell_results(console, experiment, status)
+    if curves is not None and _has_results(status):
+        _tell_results(console, experiment, status, curves)
     if labelling and labelling["rounds"]:
         from orchestrator.labelling import text
 
@@ -114,18 +132,14 @@ def tell(
         console.print(f"To go on: {command(experiment, 'resume')}")
 
 
-def _tell_results(console: Console, experiment: Experiment, status: Status) -> None:
-    results = display.results(status)
-    if not results:
-        return
-    from orchestrator.results.report.output import write_curves  # Matplotlib is slow to import.
+def _has_results(status: Status) -> bool:
+    return status.state in ("done", "failed") and bool(display.results(status))
 
-    console.print("", results, "", sep="\n")
-    try:
-        if picture := write_curves(experiment):
-            console.print(f"Learning curves: {picture}")
-    except Damaged as error:
-        console.print(f"warning: {error}")
+
+def _tell_results(console: Console, experiment: Experiment, status: Status, curves: str) -> None:
+    console.print("", display.results(status), "", sep="\n")
+    if curves:
+        console.print(curves)
     console.print(f"Report: {command(experiment, 'report')}")
     console.print(f"MLflow: {command(experiment, 'ui')}")
 

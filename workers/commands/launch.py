@@ -56,6 +56,7 @@ class Outcome:
     experiment: Experiment
     status: Status
     interrupted: bool  # By Ctrl-C or another signal.
+    curves: str  # A line on the learning curves, if they were drawn.
 
 
 def launch(
@@ -71,7 +72,7 @@ def launch(
     if not job:  # The processes that we start work elsewhere. A job's modules travel with it.
         os.environ[plugins.CODE] = plugins.code_folder()
 
-    interrupted = True
+    interrupted, curves = True, ""
     with ExitStack() as stack:
         with submitting as submission:
             experiment = submission.experiment
@@ -104,8 +105,10 @@ def launch(
             code_history.keep(experiment, code)
         stack.enter_context(suppress(KeyboardInterrupt))  # One that comes while things are ending.
         stack.enter_context(processes.interruptible())
+        let_tracker_finish = None
         if tracks:
-            stack.enter_context(tracker.tracked(experiment, console.print))
+            tracking = tracker.tracked(experiment, console.print, films=True)
+            let_tracker_finish = stack.enter_context(tracking)
         try:
             with suppress(KeyboardInterrupt):
                 if left:
@@ -116,11 +119,14 @@ def launch(
         finally:
             with suppress(StoreError):  # Without this write, the session ends with the process.
                 session.renew(ended=True)
+        if let_tracker_finish:
+            let_tracker_finish()
+        curves = briefing.draw_curves(experiment, read_status(experiment))
 
     status = read_status(experiment)
     if experiment.store.remote and not status.coordinated:
         post(session, status)
-    return Outcome(experiment, status, interrupted)
+    return Outcome(experiment, status, interrupted, curves)
 
 
 def _notices(experiment: Experiment, committed: set[str], options: Options) -> list[str]:

@@ -313,7 +313,7 @@ def _run_here(
     console = console_for(as_json)
     with redirect_stdout(console.file):  # Users' own parts may print.
         outcome = launch(submitting, options, console)
-    briefing.tell(console, outcome.experiment, outcome.status, with_results=True)
+    briefing.tell(console, outcome.experiment, outcome.status, curves=outcome.curves)
     if as_json:
         print(json.dumps(briefing.record(outcome.experiment, outcome.status)))
     if outcome.interrupted:

@@ -71,9 +71,11 @@ def open_on_this_node(ref: ExperimentRef, *, wait_out_outages: bool = True) -> E
 
 
 def _restore_environment(ref: ExperimentRef) -> None:
-    """Leave the embedded Ray's home for the user's, and take on the job's settings and code."""
+    """Take on the user's home, the job's settings and code, and no card that is not ours."""
     if home := os.environ.get(USER_HOME):
         os.environ["HOME"] = home
+    if not ray.get_gpu_ids():  # Ray would leave it every card, though others have reserved them.
+        os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["HIP_VISIBLE_DEVICES"] = ""
     adopt_settings()
     user_sources.pin(ref.code)
 
@@ -102,7 +104,6 @@ class StageActor:
         self._ref = ref
         self._rollout = rollout.Rollout(RayCopies(partial(_restore_environment, ref)))
         stage_function(self.kinds[0])  # This imports the stage's libraries ahead of need.
-        gc.freeze()  # So that a collection has only our own objects to look at.
 
     def attempt(self, stage: str, attempt: str) -> Iterator[Event]:
         """Attempt a stage, yielding its progress and then its end."""
@@ -125,13 +126,13 @@ class Rollout(StageActor):
 
 
 class PolicyTrainer(StageActor):
-    """Steps the environment and trains the policy. It also fits a light reward learner."""
+    """Steps the environment and trains the policy. It also does a RewardTrainer's work."""
 
     kinds = ("explore", "policy", "play")
 
 
 class RewardTrainer(StageActor):
-    """Chooses a round's pairs, and fits the reward model."""
+    """Chooses a round's pairs and fits the reward model, where that has its own reservation."""
 
     kinds = ("propose", "reward")
 

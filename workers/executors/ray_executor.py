@@ -31,7 +31,7 @@ from workers.executors.capacity import Capacity
 from workers.executors.gpu_survey import GpuSurvey
 from workers.executors.worker_groups import WorkerGroup
 
-_GROUP_BYTES = 1e9  # A PolicyTrainer and a RewardTrainer, each with torch.
+_GROUP_BYTES = 1e9  # A PolicyTrainer with torch, and its replay.
 _IDLE_SECONDS = 10  # Then a group goes, so that a wait for people holds no core, card or memory.
 _IDLE_SECONDS_IF_WANTED = 1  # It goes after this long, if other stages wait for room.
 _YIELD_SECONDS = 4  # After giving up a group we ask for none, so that the claimant gets the room.
@@ -104,7 +104,7 @@ class RayExecutor:
         self._running[stage.id] = _Attempt(group, group.attempt(stage, attempt))
         self._busy[request] += 1
         if stage.kind == "explore" and round_steps(settings):
-            self._warm_up_for_rounds(group, settings)
+            self._warm_up_labeller(settings)
         return True
 
     def expect(self, waiting: Mapping[ResourceRequest, Waiting]) -> Mapping[ResourceRequest, str]:
@@ -148,10 +148,8 @@ class RayExecutor:
         """End the stage's attempt, and its worker group with it."""
         self._end_attempt(stage).release()
 
-    def _warm_up_for_rounds(self, group: WorkerGroup, settings: Settings) -> None:
-        """Start the actors that a run's first round needs, so that they are ready by then."""
-        if self._capacity.resolve(request_of(settings, "reward")) == group.request:
-            group.actor_for("reward", settings)
+    def _warm_up_labeller(self, settings: Settings) -> None:
+        """Start it now, so that it is ready for a run's first round."""
         labelling = request_of(settings, "label")
         if not labelling.cpus and not any(each.request == labelling for each in self._groups()):
             self._ask_for_group(labelling).actor_for("label", settings)

@@ -1,6 +1,6 @@
 """Embedded Ray: one node on loopback, owned by a helper process so that nothing outlives us.
 
-Were the coordinator to start Ray itself, two of Ray's agents would linger after a kill -9.
+Were the coordinator to start Ray itself, some of Ray's processes would linger after a kill -9.
 """
 
 import logging
@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
+from typing import Any
 
 from orchestrator.errors import PbrlError
 from orchestrator.system import processes, telemetry
@@ -24,8 +25,8 @@ _UNWATCHED = {  # Figures that only Ray's dashboard, or other nodes, would read.
     "RAY_raylet_report_resources_period_milliseconds": "1000",
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
-    "REPORTER_UPDATE_INTERVAL_MS": "3600000",
 }
+_AGENTS_PORTS = ("METRICS_AGENT", "METRICS_EXPORT", "DASHBOARD_AGENT_LISTEN", "RUNTIME_ENV_AGENT")
 
 
 @contextmanager
@@ -44,7 +45,8 @@ def embedded_ray() -> Iterator[None]:
             "PYTHONUSERBASE": site.getuserbase(),
         }
         with processes.helper(__name__, folder, environment=environment, errors=log) as host:
-            import ray  # While the host starts.
+            with processes.loading():
+                import ray  # While the host starts.
 
             assert host.stdout
             lines = (line.decode() for line in host.stdout)
@@ -66,23 +68,40 @@ def embedded_ray() -> Iterator[None]:
                 ray.shutdown()
 
 
+def _idle_agent(*_: object, **__: object) -> list[str]:
+    """In place of an agent's Python: it ignores its arguments, and ends when the raylet does."""
+    return ["sh", "-c", "read _"]
+
+
 def _host(folder: str) -> None:
     """The helper itself: start a Ray node in `folder`, and keep it until the owner has gone.
 
-    `ray.init` would add a dashboard head, an autoscaler's monitor and a log monitor. One node
-    needs none of them, and they cost 300 MB and a twentieth of a core. Leaving them out takes
-    Ray's private interface, which is one reason why its version is held to one release.
+    `ray.init` would add a dashboard head, an autoscaler's monitor, a log monitor, and agents for
+    the dashboard and for runtime environments. One node needs none of them, and they cost memory
+    and seconds of the start. So no task or actor here can have a `runtime_env`. Leaving them out
+    takes Ray's private interface, which is one reason why its version is held to one release.
     """
     with processes.cleaning_up(folder):
-        from ray._private.node import Node
-        from ray._private.parameter import RayParams
-        from ray._private.utils import get_num_cpus
+        with processes.loading():
+            from ray import _raylet
+            from ray._private import services
+            from ray._private.node import Node
+            from ray._private.parameter import RayParams
+            from ray._private.utils import get_num_cpus
 
         class LeanNode(Node):
-            """A node without the dashboard's process."""
+            """A node without the dashboard's process, and without agents."""
 
             def start_api_server(self, **_: object) -> None:
                 """Start nothing."""
+
+            def start_raylet(self, *arguments: Any, **options: Any) -> None:
+                """The raylet must start two agents, and waits to hear their ports."""
+                for name in _AGENTS_PORTS:
+                    port_name = getattr(_raylet, f"{name}_PORT_NAME")
+                    _raylet.persist_port(self.get_session_dir_path(), self.node_id, port_name, -1)
+                services._build_python_executable_command_memory_profileable = _idle_agent
+                super().start_raylet(*arguments, **options)
 
         os.chdir(folder)
         wanted = RayParams(

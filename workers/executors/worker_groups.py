@@ -17,9 +17,8 @@ from ray.util.scheduling_strategies import (
 )
 
 from orchestrator.experiments.experiment import Experiment
-from orchestrator.scheduling.executor import ResourceRequest
+from orchestrator.scheduling.executor import ResourceRequest, request_of
 from orchestrator.spec.plan import Stage
-from pbrl.rewards import learner_kind
 from pbrl.settings import Settings
 from pbrl.settings.declaring import StageKind
 from workers.executors.actors import (
@@ -77,8 +76,10 @@ class WorkerGroup:
     def actor_for(self, kind: StageKind, settings: Settings) -> Any:
         """The handle of the actor that does stages of this kind. It is started if need be."""
         actor_class = _ACTOR_CLASSES[kind]
-        if actor_class is RewardTrainer and PolicyTrainer in self._actors:
-            actor_class = PolicyTrainer if learner_kind(settings).is_light else RewardTrainer
+        # In one group the two would take turns, and a second torch costs seconds and 300 MB.
+        is_shared = request_of(settings, kind) == request_of(settings, "policy")
+        if actor_class is RewardTrainer and is_shared:
+            actor_class = PolicyTrainer
         if actor_class not in self._actors:
             remote_class: Any = ray.remote(actor_class)
             self._actors[actor_class] = remote_class.options(

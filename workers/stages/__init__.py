@@ -4,10 +4,13 @@ A stage is a generator function of a `context.StageContext`: it yields whenever 
 progress, and returns its summary. This folder imports nothing else of `workers`.
 """
 
+import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from pkgutil import resolve_name
 
 from orchestrator.store.schemas import Summary
+from orchestrator.system import processes
 from pbrl.settings.declaring import StageKind
 from pbrl.training.run import Working
 from workers.stages.context import StageContext
@@ -30,5 +33,7 @@ STAGES: dict[StageKind, str] = {
 
 def stage_function(kind: StageKind) -> StageFunction:
     """Import the function that does a kind of stage."""
-    function: StageFunction = resolve_name(STAGES[kind])
+    is_loaded = STAGES[kind].partition(":")[0] in sys.modules
+    with nullcontext() if is_loaded else processes.loading():
+        function: StageFunction = resolve_name(STAGES[kind])
     return function

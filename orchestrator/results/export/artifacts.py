@@ -1,13 +1,15 @@
 """The files that MLflow is given of a finished run: its policy as a model, and a video of it."""
 
 import errno
+import os
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -66,62 +68,79 @@ def write_model(experiment: Experiment, run: str, folder: Path) -> ModelFiles:
     return ModelFiles(loader, folder / "policy.pt2", ["numpy", "torch"])
 
 
-@contextmanager
-def filming(experiment: Experiment, runs: Sequence[str], folder: Path) -> Iterator[Iterable[Video]]:
-    """Begin to film these runs, and give their videos. The caller may do other things first."""
-    families = experiment.spec.families.values()
-    if not runs or (gl.disabled() and all(family.draws_from_poses for family in families)):
-        yield []
-    else:
-        with closing(_Filming(experiment, runs, folder)) as videos:
-            yield videos
-
-
-class _Filming:
+class Filming:
     """Films runs in a process of its own, since drawing may crash or hang.
 
     A run that ends that process is tried once more, and a new process goes on with the rest.
     """
 
-    def __init__(self, experiment: Experiment, runs: Sequence[str], folder: Path) -> None:
-        self._experiment, self._folder = experiment, folder
-        self._left = deque(runs)
-        self._start()
+    def __init__(self, experiment: Experiment) -> None:
+        self._experiment = experiment
+        self._process: subprocess.Popen[bytes] | None = None
+        self._resources = ExitStack()
+        families = experiment.spec.families.values()
+        self._can_draw = not (gl.disabled() and all(each.draws_from_poses for each in families))
 
-    def __iter__(self) -> Iterator[Video]:
-        tried = set()
-        while self._left:
-            try:
-                yield self._next_video()
-            except ChildProcessError as error:
-                self.close()
-                if self._left[0] in tried or error.errno == errno.ETIMEDOUT:
-                    yield Video(self._left.popleft(), None, error.strerror or "", crashed=True)
-                else:
-                    tried.add(self._left[0])
-                if self._left:
-                    self._start()
+    def warm_up(self) -> None:
+        """Start the process ahead of need. It takes longer to start than to film a run."""
+        if self._can_draw and not self._process:
+            self._folder = Path(self._resources.enter_context(tempfile.TemporaryDirectory()))
+            command = [sys.executable, "-P", "-m", "orchestrator.results.export.playback"]
+            command += [self._experiment.store.uri, self._experiment.name, str(self._folder)]
+            quiet = subprocess.DEVNULL
+            process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0
+            )
+            self._process = self._resources.enter_context(process)
+
+    @contextmanager
+    def videos(self, runs: Sequence[str]) -> Iterator[Iterable[Video]]:
+        """Begin to film these runs, and give their videos. The caller may do other things first.
+
+        Each file is there until the next is asked for.
+        """
+        if not (runs and self._can_draw):
+            yield []
+            return
+        with closing(self):
+            self._begin(runs)
+            yield self._filmed(deque(runs))
 
     def close(self) -> None:
-        """End the process."""
-        self._process.kill()
-        self._process.wait()
+        """End the process, if there is one."""
+        if self._process:
+            with suppress(OSError):  # With its group, since it may be probing OpenGL in another.
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._process = None
+        self._resources.close()
 
-    def _start(self) -> None:
+    def _begin(self, runs: Iterable[str]) -> None:
         """The other side is `playback._short_videos`. It leaves one file for each run, in order."""
-        folder = Path(tempfile.mkdtemp(dir=self._folder))
-        self._stems = (folder / str(place) for place in count())
-        command = [sys.executable, "-P", "-m", "orchestrator.results.export.playback"]
-        command += [self._experiment.store.uri, self._experiment.name, str(folder), *self._left]
-        quiet = subprocess.DEVNULL
-        self._process = subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet)
+        self.warm_up()
+        assert self._process and self._process.stdin
+        self._stems = (self._folder / str(place) for place in count())
+        with suppress(BrokenPipeError), self._process.stdin as order:
+            order.write("\n".join(runs).encode())
 
-    def _next_video(self) -> Video:
-        stem = next(self._stems)
-        video, refusal = stem.with_suffix(".mp4"), stem.with_suffix(".txt")
-        _wait_for(self._process, video, refusal)
-        run = self._left.popleft()
-        return Video(run, video) if video.exists() else Video(run, None, refusal.read_text())
+    def _filmed(self, left: deque[str]) -> Iterator[Video]:
+        tried = set()
+        while left:
+            assert self._process
+            stem = next(self._stems)
+            video, refusal = stem.with_suffix(".mp4"), stem.with_suffix(".txt")
+            try:
+                _wait_for(self._process, video, refusal)
+            except ChildProcessError as error:
+                self.close()
+                if left[0] in tried or error.errno == errno.ETIMEDOUT:
+                    yield Video(left.popleft(), None, error.strerror or "", crashed=True)
+                else:
+                    tried.add(left[0])
+                if left:
+                    self._begin(left)
+            else:
+                run = left.popleft()
+                yield Video(run, video) if video.exists() else Video(run, None, refusal.read_text())
 
 
 def _wait_for(process: "subprocess.Popen[bytes]", *either: Path) -> None:

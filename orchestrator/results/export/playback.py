@@ -1,8 +1,9 @@
 """`pbrl play`, and the videos for MLflow. No torch is imported: its LLVM can clash with Mesa's."""
 
+import importlib
 import math
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,14 @@ from orchestrator.experiments.metrics import Spread
 from orchestrator.results.export import models
 from orchestrator.spec.plan import Run, Stage
 from orchestrator.store.base import open_store
+from orchestrator.system import processes
 from orchestrator.system.outputs import write_out
 from orchestrator.system.plugin_errors import explained
 from orchestrator.system.terminal import counted
+from pbrl.compute import gl
 from pbrl.compute.streams import Streams
 from pbrl.data.transitions import Transitions
+from pbrl.envs import family_of
 from pbrl.envs.clips import episode_scene, film
 from pbrl.training.rollout import Outcome, Rollout
 
@@ -128,9 +132,23 @@ def short_video(experiment: Experiment, run: Run, stage: Stage) -> bytes:
     return _video(experiment, run, shown, _SHORT_PIXELS)
 
 
-def _short_videos(uri: str, name: str, folder: str, *runs: str) -> None:
-    """Of finished runs, numbered in order. One that cannot be drawn gets a text that says why."""
+def _load_libraries(experiment: Experiment) -> None:
+    """Those that filming will need. A user's own environment is not made before it is needed."""
+    importlib.import_module("av")
+    run = next(iter(experiment.plan.runs.values()))
+    if (family := family_of(run.task)).draws_from_poses and gl.back_end():
+        family.make(run.task, experiment.spec.of(run)).close()
+
+
+def _short_videos(uri: str, name: str, folder: str) -> None:
+    """Of the finished runs that standard input names, which it may do much later.
+
+    They are numbered in order. One that cannot be drawn gets a text that says why.
+    """
     experiment = open_experiment(open_store(uri), name)
+    with processes.loading(), suppress(Exception):  # Filming will meet any fault again, and tell.
+        _load_libraries(experiment)
+    runs = sys.stdin.buffer.read().decode().splitlines()
     draft = Path(folder, "draft")
     for place, run in enumerate(experiment.plan.runs[each] for each in runs):
         try:

@@ -27,6 +27,7 @@ _SHOWN_PAIRS = 3  # Of each round.
 _MOST_REPORTS = 12  # Only this many parents get a copy of the report.
 _TRIES = 3  # Of each attachment, by one projection.
 _VIDEO = "policy.mp4"
+_NO_VIDEO_TAG = "pbrl.no_video"
 _REPORT = "report.html"
 
 Runs = Mapping[str, TrackedRun]  # By our name for each.
@@ -36,10 +37,15 @@ class Attachments:
     """Attaches what the runs lack, and remembers what would not go."""
 
     def __init__(
-        self, experiment: Experiment, redact: Redactor, tell: Callable[[str], None]
+        self,
+        experiment: Experiment,
+        redact: Redactor,
+        tell: Callable[[str], None],
+        filming: artifacts.Filming,
     ) -> None:
         """`tell` is told what is being done, before each slow step."""
         self._experiment, self._redact, self._tell = experiment, redact, tell
+        self._filming = filming
         self._tries: Counter[str] = Counter()
         self._undrawable: set[str] = set()
         self.failures: dict[str, str] = {}  # The reason, by what failed.
@@ -68,10 +74,7 @@ class Attachments:
     def results(self, finished: Runs, most_videos: int | None) -> None:
         """Give each its policy, and a video to at most so many. Those are filmed meanwhile."""
         wanted = self._to_film(finished, most_videos)
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            artifacts.filming(self._experiment, wanted, Path(folder)) as videos,
-        ):
+        with self._filming.videos(wanted) as videos:
             self._attach_policies(finished)
             if wanted:
                 self._tell(f"filming {counted(len(wanted), 'video')}")
@@ -93,12 +96,15 @@ class Attachments:
                         run.list_model()
 
     def _to_film(self, finished: Runs, most: int | None) -> list[str]:
-        """Up to `most` of those that have no video."""
-        lacking = [
-            name
-            for name, run in finished.items()
-            if not run.has_video and name not in self._undrawable and self._may_try(_video_of(name))
-        ]
+        """Up to `most` of those that have no video, and should have one."""
+        lacking = []
+        for name, run in finished.items():
+            if run.has_video or name in self._undrawable:
+                continue
+            if not self._experiment.spec.of(self._experiment.plan.runs[name]).videos:
+                run.set_tags({_NO_VIDEO_TAG: "the setting `videos` is false"})
+            elif self._may_try(_video_of(name)):
+                lacking.append(name)
         self.has_more |= most is not None and len(lacking) > most
         return lacking[:most]
 
@@ -106,7 +112,7 @@ class Attachments:
         if video.path:
             run.attach_file(video.path.rename(video.path.with_name(_VIDEO)))
         why_not = self._redact(video.why_not)
-        run.set_tags({VIDEO_TAG: _VIDEO if video.path else "", "pbrl.no_video": why_not})
+        run.set_tags({VIDEO_TAG: _VIDEO if video.path else "", _NO_VIDEO_TAG: why_not})
         if video.crashed:
             raise ChildProcessError(video.why_not)
         if not video.path:

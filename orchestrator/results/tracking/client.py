@@ -25,6 +25,7 @@ from mlflow import MlflowClient, pyfunc
 from mlflow.entities import LoggedModelOutput, Metric, Param, Run, RunTag
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+from sqlalchemy import Engine, event
 
 from orchestrator.experiments.experiment import Experiment
 from orchestrator.results.tracking import location
@@ -97,9 +98,21 @@ def _create_database(store: Store) -> None:
     store.local.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".mlflow-", dir=store.local) as folder:
         draft = Path(folder, "mlflow.db")
-        SqlAlchemyStore(location.sqlite_uri(draft), location.artifact_root(store)).engine.dispose()
+        uri = location.sqlite_uri(draft)
+        event.listen(Engine, "connect", _skip_syncs)
+        try:
+            SqlAlchemyStore(uri, location.artifact_root(store)).engine.dispose()
+        finally:
+            event.remove(Engine, "connect", _skip_syncs)
+        with draft.open("rb") as file:
+            os.fsync(file.fileno())
         with suppress(FileExistsError):
             os.link(draft, location.database(store))
+
+
+def _skip_syncs(connection: sqlite3.Connection, _record: object) -> None:
+    """Else each of the hundreds of steps that make MLflow's tables would wait for the disk."""
+    connection.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY")
 
 
 def _follow_move(store: Store) -> None:

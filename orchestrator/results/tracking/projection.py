@@ -22,6 +22,7 @@ from orchestrator.experiments.snapshot import overall
 from orchestrator.experiments.status import read_status
 from orchestrator.experiments.versions import devices
 from orchestrator.results import stored_report
+from orchestrator.results.export.artifacts import Filming
 from orchestrator.results.tracking import location
 from orchestrator.results.tracking.attachments import Attachments
 from orchestrator.results.tracking.client import connect, experiment_id
@@ -61,15 +62,20 @@ class Projection:
         *,
         afresh: bool = False,
         tell: Callable[[str], None] = lambda activity: None,
+        filming: Filming | None = None,
     ) -> None:
-        """With `afresh`, everything is sent again. `tell` is told of each step before it begins."""
+        """With `afresh`, everything is sent again. `tell` is told of each step before it begins.
+
+        A caller who warms up a `filming` must close it too.
+        """
         tell("connecting")
         self._experiment, self._tell = experiment, tell
         self._client = connect(experiment.store)
         self._id = experiment_id(self._client, experiment)
         self._runs = TrackedRun.find_all(self._client, experiment, self._id, afresh=afresh)
         self._redact = Redactor(experiment.spec.settings.values())
-        self._attachments = Attachments(experiment, self._redact, tell)
+        filming = filming or Filming(experiment)
+        self._attachments = Attachments(experiment, self._redact, tell, filming)
         folder = layout.repairs(experiment.folder)
         repairs = records.load_all(experiment.store, folder, RepairRecord, skip_damaged=True)
         self._repairs = Counter(run for repair in repairs for run in repair.runs)

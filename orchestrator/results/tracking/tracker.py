@@ -10,12 +10,13 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 
 from orchestrator.experiments.experiment import Experiment, open_experiment
 from orchestrator.experiments.sessions import latest_session
 from orchestrator.results.tracking import location
+from orchestrator.spec.kinds import kind_of
 from orchestrator.store.base import OUTAGE_SECONDS, open_store
 from orchestrator.store.envelope import checksum
 from orchestrator.system import processes, user_sources
@@ -31,13 +32,20 @@ _DOING, _TROUBLE = "doing: ", "trouble: "
 
 
 @contextmanager
-def tracked(experiment: Experiment, say: Callable[[str], None]) -> Iterator[None]:
-    """Keep MLflow current meanwhile. Leaving waits for the last pass, and says if it failed."""
-    arguments = (experiment.store.uri, experiment.name)
+def tracked(
+    experiment: Experiment, say: Callable[[str], None], *, films: bool = False
+) -> Iterator[Callable[[], None]]:
+    """Keep MLflow current meanwhile. Leaving waits for the last pass, and says if it failed.
+
+    Gives a function that lets the last pass begin earlier. Videos take long, so only with `films`
+    do finished runs get theirs.
+    """
+    arguments = (experiment.store.uri, experiment.name, *(["films"] if films else []))
     with processes.helper(__name__, *arguments, grace_seconds=0) as process:
+        assert process.stdin
         news = _News(process)
         try:
-            yield
+            yield process.stdin.close
         finally:
             if why := _await_last_pass(process, news, say):
                 say(
@@ -99,10 +107,12 @@ def exclusive(experiment: Experiment, *, wait: bool = True) -> Iterator[None]:
         yield
 
 
-def _follow(store_uri: str, name: str) -> int:
+def _follow(store_uri: str, name: str, films: str = "") -> int:
     """The helper itself: update MLflow until the owner has gone. Returns the exit code."""
     try:  # Here, since the owner need not load MLflow.
-        from orchestrator.results.tracking.projection import Projection
+        with processes.loading():
+            from orchestrator.results.export.artifacts import Filming
+            from orchestrator.results.tracking.projection import Projection
     except ImportError as error:
         _tell_owner(_TROUBLE, location.reason(error))
         return 1
@@ -110,19 +120,24 @@ def _follow(store_uri: str, name: str) -> int:
     experiment = open_experiment(open_store(store_uri, outage_seconds=OUTAGE_SECONDS), name)
     user_sources.pin(user_sources.read_sources(experiment.spec.modules()))  # Videos come later.
     tell = partial(_tell_owner, _DOING)
+    films_any = films and any(each.videos for each in experiment.spec.settings.values())
+    expects_videos = films_any and kind_of(experiment.spec).has_policies
+    videos_in_a_pass, in_the_last = (_VIDEOS_IN_A_PASS, None) if films else (0, 0)
     projection = None
     tell("waiting for another process that writes to it")
-    with exclusive(experiment):
+    with exclusive(experiment), closing(Filming(experiment)) as filming:
         while True:
             last_pass = processes.owner_gone(0)
             if last_pass:
                 _await_death(experiment)
                 if projection and projection.trouble:  # What it has given up gets another try.
                     projection = None
+            elif expects_videos:
+                filming.warm_up()
             start = time.process_time()
             try:
-                projection = projection or Projection(experiment, tell=tell)
-                projection.update(None if last_pass else _VIDEOS_IN_A_PASS)
+                projection = projection or Projection(experiment, tell=tell, filming=filming)
+                projection.update(in_the_last if last_pass else videos_in_a_pass)
                 trouble = projection.trouble
             except Exception as error:  # Whatever MLflow's trouble, the next pass starts afresh.
                 projection, trouble = None, location.reason(error)

@@ -68,7 +68,7 @@ def show(
     ):
         for experiment in ours:
             if experiment.name in running:
-                trackers.enter_context(tracker.tracked(experiment, say))
+                trackers.enter_context(tracker.tracked(experiment, say, films=True))
         deadline = time.monotonic() + _START_SECONDS
         while server.poll() is None and time.monotonic() < deadline and not _answers(port):
             time.sleep(0.2)

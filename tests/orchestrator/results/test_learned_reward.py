@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from contextlib import nullcontext
 
 import gymnasium
 import numpy as np
@@ -55,8 +54,7 @@ def test_the_report_and_mlflow_name_the_input_that_the_teacher_goes_by(
     tmp_path, empty_mlflow, monkeypatch, pbrl, drawn, changes
 ):
     monkeypatch.setenv("MUJOCO_GL", "disable")
-    monkeypatch.setattr("orchestrator.results.export.artifacts.filming", lambda *_: nullcontext([]))
-    experiment = finished(tmp_path / "pbrl-runs", ROOM, *FAST, *changes)
+    experiment = finished(tmp_path / "pbrl-runs", ROOM, *FAST, "videos=false", *changes)
     assert series(experiment, "reward/correlation")[-1][1] > 0.9
 
     drawn.add("reward-curves")

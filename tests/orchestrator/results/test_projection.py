@@ -264,6 +264,24 @@ def test_a_video_whose_process_is_killed_is_made_again(store, monkeypatch):
     assert killed and told[-1] == "filming videos: 2 of 2 done"
 
 
+def test_videos_can_be_turned_off_later_and_the_run_says_so(store, monkeypatch):
+    monkeypatch.delenv("MUJOCO_GL")
+    monkeypatch.setattr(artifacts.Filming, "warm_up", lambda _: pytest.fail("it films"))
+    experiment = submit(finished_copy(store).store, tiny_spec("videos=false"))
+    Projection(experiment).update()
+    tags = mlflow_runs(experiment)[1][f"{PARENT}/seed-0"].data.tags
+    assert tags["pbrl.model"] and "`videos` is false" in tags["pbrl.no_video"]
+
+
+@pytest.mark.slow
+def test_the_tracker_of_a_report_films_nothing(store, monkeypatch):
+    monkeypatch.delenv("MUJOCO_GL")
+    with tracker.tracked(experiment := finished_copy(store), print):
+        pass
+    tags = mlflow_runs(experiment)[1][f"{PARENT}/seed-0"].data.tags
+    assert tags["pbrl.model"] and not tags.keys() & {"pbrl.video", "pbrl.no_video"}
+
+
 def test_the_owner_hears_out_a_talkative_helper_and_passes_on_its_news(store, monkeypatch):
     (store / "talker.py").write_text(
         "import sys, time\n"

@@ -8,11 +8,10 @@ import pytest
 
 from testbed import network, nodes, services
 from tests.commands import Shell
+from tests.gates import Gate
 
 # While a file named `usable` lies beside it, new processes find nothing wrong with a node's GPU.
 GPU_STAND_IN = """
-import os
-import sys
 if os.path.exists(os.path.join(os.path.dirname(__file__), "usable")):
     from pbrl.compute import gpu_trial
     gpu_trial.trouble = lambda: None
@@ -34,17 +33,26 @@ def site(tmp_path_factory):
         # Only a job whose submitter names the server is tracked.
         mlflow_uri = os.environ.pop("MLFLOW_TRACKING_URI")
         stand_in = tmp_path_factory.mktemp("stand-in")
-        (stand_in / "sitecustomize.py").write_text(GPU_STAND_IN)
+        gate = Gate(stand_in, GPU_STAND_IN)
         cluster = stack.enter_context(nodes.cluster(host, {"PYTHONPATH": str(stand_in)}))
         for server in servers.values():
             server.wait()
         yield SimpleNamespace(
             **servers,
             cluster=cluster,
+            gate=gate,
             host=host,
             mlflow_uri=mlflow_uri,
             gpu_mark=stand_in / "usable",
         )
+
+
+@pytest.fixture
+def gate(site):
+    """No stage commits until the test moves this on."""
+    site.gate.move_to(0)
+    yield site.gate
+    site.gate.open()
 
 
 @pytest.fixture

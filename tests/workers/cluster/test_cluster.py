@@ -20,8 +20,8 @@ from tests.labelling import HUMAN, cast
 from tests.support import finished, outcome
 from workers.executors.jobs_api import Jobs
 
-JOB = ("seeds=0-1", "device=cpu", "steps=1240", "checkpoint_steps=100", "rounds.every=600")
-JOB += ("episode_steps=100",)
+JOB = ("seeds=0-1", "device=cpu", "steps=440", "checkpoint_steps=100", "rounds.every=200")
+JOB += ("episode_steps=100",)  # The stages with the numbers 4, 5 and 9 train the policy.
 WORKER_GROUPS = sum(cpus for cpus, _ in WORKERS.values())
 
 
@@ -38,12 +38,9 @@ def submit(site, laptop, run, name, *changes, options=()):
     return open_experiment(open_store(laptop.uri), name)
 
 
-def under_way(experiment, commits=5):
-    """Gives the attempts that have won so far."""
-    until(lambda: len(experiment.ledger.committed()) >= commits)
-    names = experiment.ledger.committed()
-    assert len(names) < len(experiment.plan.stages)
-    return {name: experiment.ledger.commit(name).attempt for name in names}
+def winners(experiment):
+    """The attempts that have won so far."""
+    return {name: experiment.ledger.commit(name).attempt for name in experiment.ledger.committed()}
 
 
 def ended(experiment):
@@ -87,16 +84,17 @@ def assert_spread_with_only_its_own_module(site):
     assert not site.cluster.head.members("ray::PolicyTrainer")
 
 
-def interrupt_each_service(site, laptop, experiment):
+def interrupt_each_service(site, laptop, experiment, gate):
     """Gives the attempts that had won before the store went."""
-    under_way(experiment, 2)
     site.mlflow.kill()
     for _ in range(2):  # The progress is there, and is so again after a wipe.
         until(lambda: live.fetch(live.OUTSIDE, experiment.id))
         live.connect(os.environ["PBRL_REDIS_URL"], timeout=9).flushall()
     site.redis.kill()
-    before = under_way(experiment, len(experiment.ledger.committed()) + 3)
+    gate.hold(9, attempts=WORKER_GROUPS)
+    before = winners(experiment)
     site.s3.kill()
+    gate.open()
     site.mlflow.start()
     assert "does not answer" in laptop.run("status", experiment.name, code=1)
     site.redis.restart()
@@ -119,12 +117,14 @@ def assert_no_secret_is_kept(site, experiment, told):
 
 
 def test_a_job_spreads_with_its_modules_outlasts_outages_and_equals_a_local_run(
-    site, laptop, here, local, empty_mlflow
+    site, laptop, here, local, empty_mlflow, gate
 ):
     laptop.environment["MLFLOW_TRACKING_URI"] = site.mlflow_uri
     experiment = submit(site, laptop, laptop.run, "spread", *JOB, write_own_modules(laptop.folder))
+    # One is on the node with a card. It has reserved none of that, and so sees none.
+    assert gate.hold(4, attempts=WORKER_GROUPS) == [""] * WORKER_GROUPS
     assert_spread_with_only_its_own_module(site)
-    before = interrupt_each_service(site, laptop, experiment)
+    before = interrupt_each_service(site, laptop, experiment, gate)
     assert_unharmed(experiment, local, before, most_lost=0)
     (version,) = {each for run in read_status(experiment).runs for each in run.code_versions}
     copy = experiment.store.read(f"{experiment.folder}/code/{version}/mine.py")
@@ -143,23 +143,22 @@ def test_a_job_spreads_with_its_modules_outlasts_outages_and_equals_a_local_run(
     assert_projected_once(experiment, empty)
 
 
-def test_a_killed_node_and_a_zombie_cost_only_their_running_stages(site, laptop, here, local):
+def test_a_killed_node_and_a_zombie_cost_only_their_running_stages(site, here, laptop, local, gate):
     experiment, (killed, zombie) = submit(site, laptop, here, "nodes", *JOB), site.cluster.workers
-    until(
-        lambda: (
-            killed.members("ray::PolicyTrainer") and zombie.members("ray::PolicyTrainer.attempt")
-        )
-    )
-    before = under_way(experiment)
+    gate.hold(5, attempts=WORKER_GROUPS)
+    before = winners(experiment)
     zombie.connect(False)
-    killed.restart()
+    killed.kill()
+    gate.open()
+    killed.start()
     until(lambda: not site.cluster.knows(zombie))
-    done = len(experiment.ledger.committed())
-    until(lambda: len(experiment.ledger.committed()) > done and len(losses(experiment)) > 1)
-    assert zombie.members("ray::PolicyTrainer")  # It is still at its stage, and now comes back.
-    before |= {n: experiment.ledger.commit(n).attempt for n in experiment.ledger.committed()}
+    assert zombie.members("ray::PolicyTrainer")  # It is still at its stage.
+    interrupted = {stages[5].id for stages in experiment.plan.stages_of.values()}
+    until(lambda: interrupted <= experiment.ledger.committed())
+    before |= winners(experiment)
     zombie.connect(True)
     assert_unharmed(experiment, local, before, most_lost=WORKER_GROUPS)
+    assert {failure.stage for failure in losses(experiment)} == interrupted
     zombie.restart()
 
 
@@ -201,15 +200,17 @@ def test_rollout_workers_spread_over_the_nodes_and_outlast_the_loss_of_one(
     assert outcome(experiment)["files"] == outcome(alone)["files"]
 
 
-def test_after_the_head_is_killed_resume_hands_the_job_over_again(site, laptop, here, local):
+def test_after_the_head_is_killed_resume_hands_the_job_over_again(site, laptop, here, local, gate):
     experiment = submit(site, laptop, here, "head", *JOB, options=["--workers", 1])
-    before = under_way(experiment)
+    gate.hold(4)
+    before = winners(experiment)
     site.cluster.head.kill()
     assert "no Ray dashboard answers" in here("resume", "head", code=2)
     site.cluster.start()
     assert "is the job pbrl-head-" in here("resume", "head")
-    under_way(experiment, len(experiment.ledger.committed()) + 1)
+    gate.hold(5)
     assert len(reservations(site)) == 1  # As was asked at first.
+    gate.open()
     assert_unharmed(experiment, local, before, most_lost=0)
     assert "coordinator 1 was killed" in here("logs", "head")
 
@@ -223,7 +224,7 @@ def usable_gpu(site):
 
 
 def test_learners_take_their_share_of_a_gpu_and_a_wait_for_people_holds_nothing(
-    site, laptop, here, usable_gpu
+    site, laptop, here, usable_gpu, gate
 ):
     conditions = "conditions={people: {}, big: {labeller: none, cpus.learner: 64, device: cpu}}"
     changes = (*HUMAN, "votes_per_pair=1", "rounds.count=1", "gpus.learner=0.5", conditions)
@@ -234,8 +235,9 @@ def test_learners_take_their_share_of_a_gpu_and_a_wait_for_people_holds_nothing(
         ]
     )
     assert share["unit_resources"] == {"CPU": 1, "GPU": 0.5}
-    until(lambda: gpu_node.members("ray::PolicyTrainer"))
+    assert gate.hold(0) == ["0"] and gpu_node.members("ray::PolicyTrainer")
     assert not site.cluster.workers[0].members("ray::PolicyTrainer")
+    gate.open()
 
     until(lambda: read_status(experiment).runs[0].state == "waiting" and not reservations(site))
     assert not [m for node in site.cluster.workers for m in node.members("ray::PolicyTrainer")]
