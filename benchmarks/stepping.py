@@ -12,9 +12,14 @@ from pbrl.training.rollout import Rollout
 from pbrl.training.run import Run
 
 
+def new_run(task: str, settings: Settings, seed: int) -> Run:
+    """As `pbrl_api.train` makes it."""
+    return Run(task, settings, partial(Streams, seed), MetricsLogger(0), Rollout())
+
+
 def explored(task: str, settings: Settings) -> Run:
     """A run as its first round opens, with a reward learner that is yet to be fitted."""
-    run = Run(task, settings, partial(Streams, 0), MetricsLogger(0), Rollout())
+    run = new_run(task, settings, seed=0)
     deque(loop.explore(run), maxlen=0)
     deque(loop.choose_pairs(run, 1, count=1), maxlen=0)
     run.reward_model = run.learner

@@ -97,9 +97,10 @@ def _host(folder: str) -> None:
 
             def start_raylet(self, *arguments: Any, **options: Any) -> None:
                 """The raylet must start two agents, and waits to hear their ports."""
+                native: Any = _raylet
                 for name in _AGENTS_PORTS:
-                    port_name = getattr(_raylet, f"{name}_PORT_NAME")
-                    _raylet.persist_port(self.get_session_dir_path(), self.node_id, port_name, -1)
+                    port_name = getattr(native, f"{name}_PORT_NAME")
+                    native.persist_port(self._session_dir, self.node_id, port_name, -1)
                 services._build_python_executable_command_memory_profileable = _idle_agent
                 super().start_raylet(*arguments, **options)
 

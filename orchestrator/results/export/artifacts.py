@@ -1,6 +1,7 @@
 """The files that MLflow is given of a finished run: its policy as a model, and a video of it."""
 
 import errno
+import json
 import os
 import signal
 import subprocess
@@ -9,7 +10,7 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -78,20 +79,15 @@ class Filming:
         self._experiment = experiment
         self._process: subprocess.Popen[bytes] | None = None
         self._resources = ExitStack()
+        self._is_kept = False
         families = experiment.spec.families.values()
         self._can_draw = not (gl.disabled() and all(each.draws_from_poses for each in families))
 
     def warm_up(self) -> None:
-        """Start the process ahead of need. It takes longer to start than to film a run."""
+        """Start the process now, and keep it until `close`. That takes longer than to film."""
+        self._is_kept = True
         if self._can_draw and not self._process:
-            self._folder = Path(self._resources.enter_context(tempfile.TemporaryDirectory()))
-            command = [sys.executable, "-P", "-m", "orchestrator.results.export.playback"]
-            command += [self._experiment.store.uri, self._experiment.name, str(self._folder)]
-            quiet = subprocess.DEVNULL
-            process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0
-            )
-            self._process = self._resources.enter_context(process)
+            self._order([])
 
     @contextmanager
     def videos(self, runs: Sequence[str]) -> Iterator[Iterable[Video]]:
@@ -99,12 +95,14 @@ class Filming:
 
         Each file is there until the next is asked for.
         """
-        if not (runs and self._can_draw):
-            yield []
-            return
-        with closing(self):
-            self._begin(runs)
-            yield self._filmed(deque(runs))
+        left = deque(runs if self._can_draw else ())
+        try:
+            if left:
+                self._order(left)
+            yield self._filmed(left)
+        finally:
+            if left or not self._is_kept:
+                self.close()
 
     def close(self) -> None:
         """End the process, if there is one."""
@@ -114,13 +112,26 @@ class Filming:
         self._process = None
         self._resources.close()
 
-    def _begin(self, runs: Iterable[str]) -> None:
+    def _order(self, runs: Iterable[str]) -> None:
         """The other side is `playback._short_videos`. It leaves one file for each run, in order."""
-        self.warm_up()
-        assert self._process and self._process.stdin
-        self._stems = (self._folder / str(place) for place in count())
-        with suppress(BrokenPipeError), self._process.stdin as order:
-            order.write("\n".join(runs).encode())
+        if not self._process:
+            folder = self._resources.enter_context(tempfile.TemporaryDirectory())
+            self._stems = (Path(folder, str(place)) for place in count())
+            command = [sys.executable, "-P", "-m", "orchestrator.results.export.playback"]
+            command += [self._experiment.store.uri, self._experiment.name, folder]
+            quiet = subprocess.DEVNULL
+            process = subprocess.Popen(
+                command,
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=quiet,
+                stderr=quiet,
+                process_group=0,
+            )
+            self._process = self._resources.enter_context(process)
+        assert self._process.stdin
+        with suppress(BrokenPipeError):  # The wait for the first video will find it dead.
+            self._process.stdin.write(f"{json.dumps(list(runs))}\n".encode())
 
     def _filmed(self, left: deque[str]) -> Iterator[Video]:
         tried = set()
@@ -137,7 +148,7 @@ class Filming:
                 else:
                     tried.add(left[0])
                 if left:
-                    self._begin(left)
+                    self._order(left)
             else:
                 run = left.popleft()
                 yield Video(run, video) if video.exists() else Video(run, None, refusal.read_text())

@@ -1,6 +1,7 @@
 """`pbrl play`, and the videos for MLflow. No torch is imported: its LLVM can clash with Mesa's."""
 
 import importlib
+import json
 import math
 import sys
 from contextlib import closing, suppress
@@ -141,14 +142,14 @@ def _load_libraries(experiment: Experiment) -> None:
 
 
 def _short_videos(uri: str, name: str, folder: str) -> None:
-    """Of the finished runs that standard input names, which it may do much later.
+    """Of the finished runs that standard input names from time to time, in lines of JSON.
 
     They are numbered in order. One that cannot be drawn gets a text that says why.
     """
     experiment = open_experiment(open_store(uri), name)
     with processes.loading(), suppress(Exception):  # Filming will meet any fault again, and tell.
         _load_libraries(experiment)
-    runs = sys.stdin.buffer.read().decode().splitlines()
+    runs = (run for line in sys.stdin for run in json.loads(line))
     draft = Path(folder, "draft")
     for place, run in enumerate(experiment.plan.runs[each] for each in runs):
         try:

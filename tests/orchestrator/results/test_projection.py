@@ -1,5 +1,6 @@
 import shutil
 import time
+from contextlib import closing
 from importlib.metadata import version
 
 import numpy as np
@@ -264,9 +265,24 @@ def test_a_video_whose_process_is_killed_is_made_again(store, monkeypatch):
     assert killed and told[-1] == "filming videos: 2 of 2 done"
 
 
+@pytest.mark.slow
+def test_one_warm_process_films_runs_that_finish_at_different_times(store, monkeypatch):
+    monkeypatch.delenv("MUJOCO_GL")
+    experiment, folders = finished_copy(store, "seeds=0-1"), set()
+    with closing(artifacts.Filming(experiment)) as filming:
+        filming.warm_up()
+        for name in experiment.plan.runs:
+            with filming.videos([name]) as videos:
+                (video,) = videos
+                assert video.run == name and b"ftyp" in video.path.read_bytes()
+                folders.add(video.path.parent)
+    (folder,) = folders
+    assert not folder.exists()
+
+
 def test_videos_can_be_turned_off_later_and_the_run_says_so(store, monkeypatch):
     monkeypatch.delenv("MUJOCO_GL")
-    monkeypatch.setattr(artifacts.Filming, "warm_up", lambda _: pytest.fail("it films"))
+    monkeypatch.setattr(artifacts.Filming, "_order", lambda *_: pytest.fail("it films"))
     experiment = submit(finished_copy(store).store, tiny_spec("videos=false"))
     Projection(experiment).update()
     tags = mlflow_runs(experiment)[1][f"{PARENT}/seed-0"].data.tags

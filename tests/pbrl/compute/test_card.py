@@ -24,6 +24,7 @@ from pbrl.training.rollout import Rollout
 from pbrl.training.run import Run
 from tests.card import Card, CudaError
 from tests.methods.test_examples import EXAMPLES, SIGNS, SMALL
+from tests.methods.test_pictures import ROBOT
 from tests.recordings import episodes_table
 from tests.support import drive, stages, tensors, tiny_spec
 
@@ -39,6 +40,7 @@ NO_REED = "reed.objective=none"
 NEEDS = {
     "agent=sac": ["sac={standardise: true, n_step: 2, layer_norm_all: true}"],
     "agent=ppo": ["ppo={width: 8, rollout_steps: 3, batch: 3, epochs: 1}"],
+    "agent=drq": ROBOT,
     "agent=iql": ["iql={width: 8, batch: 8}"],
     "agent=bc": ["bc={width: 8, batch: 8}"],
     "reward.learner=ensemble": ["reed.objective=simsiam"],
@@ -95,13 +97,14 @@ def test_each_agent_and_learner_learns_on_a_card_as_on_the_cpu(compare, case):
 @pytest.mark.parametrize(
     "changes",
     [
-        ["tasks=chase:Chase"],
-        ["precision=bf16", "rollout.envs=2", "rounds={recent_replay: 0.5, query: k-centre}"],
+        [*SHORT, "tasks=chase:Chase"],
+        [*SHORT, "precision=bf16", "rollout.envs=2", "rounds.recent_replay=0.5"],
+        [*OFFLINE, "agent=ipl:Ipl", "reward.learner=none"],
     ],
-    ids=["discrete", "switches"],
+    ids=["discrete", "switches", "ipl"],
 )
 def test_so_do_their_other_paths(compare, changes):
-    compare(tiny_spec(*SHORT, NO_REED, *changes))
+    compare(tiny_spec(NO_REED, *changes))
 
 
 @pytest.mark.slow
