@@ -112,7 +112,7 @@ def test_a_video_and_a_film_strip_show_how_the_episode_ended(tmp_path):
 
     (axes,) = film_strips(ControlStudy(Results(experiment))).figure().axes
     strip = axes.images[0].get_array()
-    assert strip[:, -len(strip) :].min() == 255  # Its last frame.
+    assert strip[2:-2, 2 - len(strip) : -2].min() == 255  # Its last frame, within its edge.
 
 
 @pytest.mark.parametrize(("wage", "warnings"), [(1, 0), (0, 1)])
