@@ -216,7 +216,8 @@ class Settings:
     )
     videos: bool = setting(
         True,
-        "Whether a finished run gets a video in MLflow. Clips for labellers are made in any case.",
+        "Whether policies are filmed, for MLflow and for the owner's labelling pages. Clips for "
+        "labellers are made in any case.",
         affects=["policy"],
         role=Role.RESERVATION,
     )

@@ -62,6 +62,8 @@ def test_no_acknowledged_vote_is_lost_and_nobody_is_asked_twice(shell):
     coordinator = shell.start("resume", "tiny")
     for _ in range(5):  # The second round's clips come from a new Rollout actor.
         one_vote_each()
+    for voter in voters.values():  # As a page does, so that the run need not wait for it.
+        assert not voter.tickets()
     assert "tiny: done" in shell.finish(coordinator) and not shell.processes()
     for stage, tickets in zip(
         stages(experiment, "label"), (acknowledged[:8], acknowledged[8:]), strict=True

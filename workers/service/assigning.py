@@ -322,8 +322,9 @@ class PairAssigner:
     def _give_code(self, visitor: Visitor) -> Completion | None:
         """None if they have been excluded since the last `sync`. No code can be taken back."""
         name, key = visitor.annotator, name_key(visitor.annotator)
-        self._excluded = excluded = spellings(annotators.excluded(self.experiment))
+        excluded = spellings(annotators.excluded(self.experiment))
         if key in excluded:
+            self._excluded = self._excluded | excluded
             return None
         assert visitor.link.code
         answers = sum(each.given[key] for each in self._rounds.values())

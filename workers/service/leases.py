@@ -177,7 +177,9 @@ class OpenRound:
     def refresh(self, excluded: frozenset[str]) -> None:
         """Catch up with the store."""
         self._imported += self.round.refresh()
-        self._excluded = frozenset(map(name_key, excluded))
+        before, self._excluded = self._excluded, frozenset(map(name_key, excluded))
+        if before != self._excluded:  # Even after an undo, Redis lacks their latest votes.
+            self._loaded_for = None
         self._count = self._recount()
 
     @property

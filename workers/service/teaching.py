@@ -98,7 +98,8 @@ def _policies(
 ) -> list[Policy]:
     """While the latest is being filmed, the newest that has been stands in for it."""
     about = experiment.plan.runs[run]
-    if about.task == NO_SIMULATOR or not experiment.spec.of(about).has_policy:
+    settings = experiment.spec.of(about)
+    if about.task == NO_SIMULATOR or not (settings.has_policy and settings.videos):
         return []
     kept = list(policy_stages(experiment, done).values())
     films.want(experiment, run, kept[:1] + kept[-1:])

@@ -140,7 +140,7 @@ class Study:
             if state not in ("excluded", "working"):
                 assert bool(page.code) == bool(page.sent)
                 assert ("return_code" in offer) == (state == "full") <= (not page.sent)
-                assert offer["ending"] or offer["wait_seconds"] <= 600
+                assert offer["ending"] or offer.get("wait_seconds", 601) <= 600
         assert state != "finished" or self.known == ROUNDS
         if state in ("others", "training"):  # Both promise another round.
             assert self.known < ROUNDS

@@ -237,3 +237,13 @@ def test_a_fault_of_ours_is_logged_and_is_no_refusal(serve, monkeypatch, capsys)
     assert voter.raw("next", {})[0] == 503 and overview(experiment)["fault"] == "KeyError"
     assert "KeyError: 'a bug'" in capsys.readouterr().err
     assert voter.raw("clip/p0-0-0/0")[0] == 403 and not the_round(experiment).raw
+
+
+def test_a_pair_that_was_answered_during_an_exclusion_is_not_asked_again_after_its_undo(serve):
+    voter = Person(link(experiment := serve(), "a"))
+    ticket = voter.tickets()[0]
+    for undo in (False, True):
+        sealing.exclude(experiment, "a", undo=undo)
+        overview(experiment)
+        offer = voter.vote(ticket) if not undo else voter.ask("next", {})
+    assert offer["state"] == "working" and ticket not in voter.tickets()

@@ -80,3 +80,8 @@ def test_a_run_without_a_simulator_has_its_reward_in_words_and_no_film(serve, tm
     cast(experiment, ["left", "right"], "a")
     lesson = Person(link(serve(experiment=go_on(experiment)), "owner")).ask("teaching/0")
     assert "depends on" in lesson["reward"][1] and not lesson["policies"] and not filmed
+
+
+def test_nothing_is_filmed_where_videos_are_turned_off(serve, filmed):
+    lesson = Person(link(serve("videos=false"), "owner")).ask("teaching/0")
+    assert lesson["reward"] and not lesson["policies"] and not filmed

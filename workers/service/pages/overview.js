@@ -86,6 +86,9 @@ async function ask(path, body) {
 
 follow(null);
 for (;;) {
+  const start = performance.now();
   await ask("overview");
-  await new Promise((wake) => setTimeout(wake, 3000));
+  // The figures read every vote of every round, and annotators must not feel that.
+  const pause = Math.min(Math.max(3000, 10 * (performance.now() - start)), 30000);
+  await new Promise((wake) => setTimeout(wake, pause));
 }
