@@ -168,7 +168,7 @@ def test_a_learning_stage_s_summary_has_the_keys_of_what_it_has_to_tell():
 
 def test_an_export_s_about_json_has_its_keys():
     assert keys(About(action_bounds=[[0], [1]], settings={}).to_json()) == (
-        "format experiment task condition labeller action_bounds discrete settings"
+        "format experiment task condition labeller action_bounds discrete parts settings"
     )
 
 
