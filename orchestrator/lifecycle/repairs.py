@@ -151,7 +151,7 @@ def _check_votes(experiment: Experiment, label: Stage, found: Findings) -> None:
 def _check_records(experiment: Experiment, found: Findings) -> None:
     store, folder = experiment.store, experiment.folder
     # These have been checked, hold files that are no records of ours, or mend themselves.
-    elsewhere = (layout.commits, layout.data, layout.set_aside, layout.recomputed)
+    elsewhere = (layout.commits, layout.data, layout.copies, layout.set_aside, layout.recomputed)
     places = (*(at(folder) for at in elsewhere), layout.backup(folder), *backups.folders(folder))
     passed_over = (record_key(experiment.name), *(f"{place}/" for place in places))
     keys = [

@@ -70,9 +70,14 @@ def data(folder: str) -> str:
     return f"{folder}/data"
 
 
+def copies(folder: str) -> str:
+    """Return the folder with the copies of the files that the spec names."""
+    return f"{folder}/start"
+
+
 def given(folder: str, content: str) -> str:
-    """Return the key of the copy of a file that the spec names."""
-    return f"{folder}/start/{content}"
+    """Return the key of one of those."""
+    return f"{copies(folder)}/{content}"
 
 
 def recomputed(folder: str) -> str:
