@@ -12,6 +12,7 @@ import pandas as pd
 
 from orchestrator.spec.resolved import Spec
 from orchestrator.system.plugin_errors import explained
+from pbrl.agents import agent_kind
 from pbrl.compute.streams import Streams
 from pbrl.envs import FAMILIES
 from pbrl.labellers import labeller_of
@@ -56,9 +57,14 @@ def _count_differences(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> in
     return sum(ours.get(key) != theirs.get(key) for key in {*ours, *theirs})
 
 
+def has_task_reward(settings: Settings) -> bool:
+    """Whether it learns from the task's own reward. Behaviour cloning learns from none."""
+    return not labeller_of(settings).gives_labels and agent_kind(settings).needs_reward
+
+
 def reference(spec: Spec, task: str, condition: str) -> str | None:
     """The condition on the task's own reward that this one is normalised by, if there is one."""
-    return nearest(spec, task, condition, lambda settings: not labeller_of(settings).gives_labels)
+    return nearest(spec, task, condition, has_task_reward)
 
 
 def comparable(runs: pd.DataFrame, returns: pd.DataFrame) -> pd.DataFrame:

@@ -13,8 +13,11 @@ from orchestrator.errors import BadInput
 from orchestrator.experiments import display
 from orchestrator.experiments.status import leading_metrics, read_status
 from orchestrator.lifecycle.submission import submit
+from orchestrator.results.frames import Results
 from orchestrator.results.normalised import same_episodes
 from orchestrator.results.report import output
+from orchestrator.results.report.control import findings
+from orchestrator.results.report.control.study import ControlStudy
 from orchestrator.results.report.study import Options
 from orchestrator.spec.reader import read_spec
 from orchestrator.store.base import LocalStore
@@ -159,6 +162,14 @@ def test_an_offline_policy_s_curves_are_its_evaluations_and_it_can_be_judged(tmp
     assert sections[0] == "figure3" and {"standings", "final-returns"} <= set(sections)
     assert list(pd.read_csv(tmp_path / "out/figure3.csv").step) == [20, 40]
     assert leading_metrics(experiment) == ["return/eval"]
+
+
+def test_behaviour_cloning_is_a_rival_and_not_the_task_s_reward(tmp_path):
+    played = ("tasks=gym:Pendulum-v1", "episode_steps=10", "eval_episodes=1", "steps=4")
+    conditions = "conditions={cloned: {agent: bc}, paid: {labeller: none}}"
+    study = ControlStudy(Results(offline(tmp_path, *played, conditions)))
+    assert study.reference("gym:Pendulum-v1", "cloned") == "paid"
+    assert "On the task's own reward, paid reached" in str(list(findings.findings(study)))
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ class _Outcome:
         order = sorted(means, key=lambda name: -means[name])
         # The task's own reward is a yardstick, and no rival. So is a condition that ignores the
         # sweep, such as the oracle among noisy teachers, if the sweep has methods to compare.
-        asking = list(filter(study.asks, self.planned)) or self.planned
+        asking = list(filter(study.is_method, self.planned)) or self.planned
         swept = [name for name in asking if study.positions[name].values]
         self.ranked = [name for name in order if name in (swept if swept[1:] else asking)]
         self.leaders = [k for k in self.ranked if math.isclose(means[k], means[self.ranked[0]])]
@@ -111,7 +111,7 @@ class _Outcome:
             if len(self.ranked) > 1:
                 yield from self._lead(best, self.ranked[1], comparisons)
         for asks, where in {True: "Outside the sweep", False: "On the task's own reward"}.items():
-            for name in [each for each in self._yardsticks if study.asks(each) == asks][:1]:
+            for name in [each for each in self._yardsticks if study.is_method(each) == asks][:1]:
                 yield f"{where}, {method(name)} reached {self._result(name)}."
         lacking = [name for name in self.planned if (self._task, name) not in study.finished_runs]
         if len(self._values) + len(lacking) < len(self.planned):

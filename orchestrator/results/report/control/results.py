@@ -113,7 +113,7 @@ def _have_one_scale(study: ControlStudy, tasks: Collection[str]) -> bool:
 def _require_reference(study: ControlStudy, what: str) -> None:
     if study.has_no_reward:
         raise NoData(NO_REWARD)
-    if len(set(map(study.whole.asks, study.whole.spec.conditions))) < 2:
+    if len(set(map(study.whole.is_method, study.whole.spec.conditions))) < 2:
         raise NoData(
             f"{what} needs a condition that learns from labels, and one on the task reward "
             "(labeller: none); pbrl run --extend can add either"
@@ -144,7 +144,7 @@ def score_intervals(study: ControlStudy) -> Plot:
 
 def _scores(study: ControlStudy) -> tuple[pd.DataFrame, Samples]:
     _require_reference(study, "a normalised score")
-    if not any(study.asks(condition) for _, condition in study.finished_runs):
+    if not any(study.is_method(condition) for _, condition in study.finished_runs):
         raise NoData("no run that learns from labels has finished")
     rows, scores, references = {}, {}, {}
     for key in study.finished_runs:

@@ -87,9 +87,13 @@ class ControlStudy(Study):
         return round_steps(self.spec.settings[task, condition])
 
     def asks(self, condition: str) -> bool:
-        """Whether it learns from labels, and not from the task's own reward."""
+        """Whether it learns from labels."""
         cells = self.spec.across_tasks(condition).values()
         return any(labeller_of(each).gives_labels for each in cells)
+
+    def is_method(self, condition: str) -> bool:
+        """Whether it does without the task's own reward, which is the yardstick."""
+        return not all(map(normalised.has_task_reward, self.spec.across_tasks(condition).values()))
 
     @cached_property
     def finished_runs(self) -> Groups:
