@@ -68,12 +68,12 @@ def launch(
     """
     # NumPy's only products act on one observation. torch takes its threads from the spec.
     os.environ.update(OPENBLAS_NUM_THREADS="1", VECLIB_MAXIMUM_THREADS="1")
-    job = this_job()
-    if not job:  # The processes that we start work elsewhere. A job's modules travel with it.
-        os.environ[plugins.CODE] = plugins.code_folder()
-
-    interrupted, curves = True, ""
+    job, interrupted, curves = this_job(), True, ""
     with ExitStack() as stack:
+        if not job:  # The processes that we start work elsewhere. A job's modules travel with it.
+            if not os.environ.get(plugins.CODE):
+                stack.callback(os.environ.pop, plugins.CODE, None)
+            os.environ[plugins.CODE] = plugins.code_folder()
         with submitting as submission:
             experiment = submission.experiment
             require_vacant(experiment)
