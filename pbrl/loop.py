@@ -216,7 +216,9 @@ def _pretrain(run: Run, number: int) -> Iterator[None]:
     seed_torch(run.streams.short("reed", number))
     with run.logger.timing("reward" if run.settings.reed.objective == "none" else "reed"):
         yield from learner.learn("before_round", cache(lambda: run.read_replay().unrewarded()))
-        if is_new and learner.has("observe"):
+        if is_new and learner.has("observe") and run.dataset:
+            run.logger.warnings.append("data has no exploration, so observe() is never called")
+        elif is_new and learner.has("observe"):
             for replay in play_back(run):
                 yield from learner.learn("observe", replay)
                 yield

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +19,8 @@ from pbrl.plugins.part import stepwise
 from pbrl.settings.agent import BcSettings, IqlSettings
 
 _MOST_WEIGHT = 100  # Of one action in IQL's policy loss.
+# A replay of stored episodes never changes, and a pass over a large one takes many updates' time.
+_REWARD_SCALES: WeakKeyDictionary[Replay, tuple[Tensor, Tensor]] = WeakKeyDictionary()
 
 
 def _inputs(setup: AgentSetup, features: int) -> tuple[nn.Module, int]:
@@ -112,9 +115,10 @@ class Iql(Bc):
 
         The rest after a true end is shifted too, so that the best policy stays the same.
         """
-        rewards = replay.rewards
-        mean = rewards.mean()
-        scale = divisor(spread(mean, rewards.std(correction=0)))
+        if replay not in _REWARD_SCALES:
+            mean = (rewards := replay.rewards).mean()
+            _REWARD_SCALES[replay] = mean, divisor(spread(mean, rewards.std(correction=0)))
+        mean, scale = _REWARD_SCALES[replay]
         for batch in super().batches(replay, count):
             steps = 1 + batch.terminal * (self.discount / (1 - self.discount))
             yield batch._replace(reward=(batch.reward - mean * steps) / scale)

@@ -91,8 +91,6 @@ def play_back(run: Run) -> Iterator[Replay]:
     one exploration.
     """
     settings, rows = run.settings, run.experience[0].read()
-    if settings.data:  # Nothing was explored.
-        return
     rows = rows[order_of_play(len(rows), settings.rollout.envs)]
     rewarder = EntropyRewarder(run, run.streams.torch("observing", 0, run.device))
     random = settings.agent_steps(settings.explore.random_steps)

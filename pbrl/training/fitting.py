@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -80,8 +81,11 @@ def try_held_out(run: Run, labels: LabelledPairs, number: int) -> Iterator[None]
         return
     from pbrl.rewards import held_out  # It needs pandas and SciPy.
 
+    replay = cache(lambda: run.read_replay().unrewarded())
+
     def fit(some: LabelledPairs) -> RewardModel:
         trial = RewardModel(run.learner_setup(), run.streams.short("reward networks"))
+        deque(trial.learn("before_round", replay), maxlen=0)  # As the run's own learner has had.
         deque(trial.learn("fit", as_tensors(run, some, trial.history)), maxlen=0)
         return trial
 

@@ -196,7 +196,7 @@ class Run:
 
     def copy_agent(self) -> Any:
         """For another part to read. Nothing that is done to the copy touches the run."""
-        return self.agent.copy().agent
+        return self.agent.copy().agent if self.settings.has_policy else None
 
     def labels(self) -> list[LabelledPairs]:
         """Any imported labels, with ratings put on this run's scale, and then each round's."""
@@ -226,7 +226,7 @@ class Run:
     def read_replay(self, episodes: int | None = None, least_rows: int = 1) -> Transitions:
         """The replay's last episodes, or all of it."""
         if self.dataset:  # None of its episodes is later than another.
-            return self.dataset.rows
+            return self.experience[0].read()
         parts: list[Transitions] = []
         found = 0
         for part in reversed(self.held_experience()):
