@@ -10,11 +10,13 @@ from orchestrator.datasets import lerobot_sets, minari_sets, parquet_sets, pictu
 from orchestrator.datasets.recorded import Recorded, Simulator, numbered, require_small
 from orchestrator.errors import BadInput, quoted
 from orchestrator.spec.usage import features
+from pbrl.agents import agent_kind
 from pbrl.data.dataset import Dataset
 from pbrl.data.transitions import Transitions
 from pbrl.envs import family_of, listed_tasks
 from pbrl.envs.actions import UNBOUNDED, ActionSpace, action_space
 from pbrl.labellers import labeller_of
+from pbrl.plugins import is_plugin
 from pbrl.settings import Settings
 from pbrl.settings.declaring import Feature
 
@@ -64,17 +66,20 @@ def read_rows(path: Path) -> Episodes:
 
 def require_suited(
     path: Path, dataset: Dataset, why_unseen: str | None, settings: Settings
-) -> None:
-    """Refuse a condition that needs more of its `data` than that has."""
-    rows, has = dataset.rows, features(settings)
+) -> list[str]:
+    """Refuse a condition that needs more of its `data` than that has. Gives warnings."""
+    rows, has, warnings = dataset.rows, features(settings), []
     if np.isnan(rows.true_reward[0]) and Feature.TASK_REWARD in has:
         if Feature.ROUNDS in has:
             raise BadInput(
                 f"{path}: has no column reward, which the labeller {settings.labeller} judges by; "
                 "set labeller to human or model, or give start.labels and set rounds.count to 0"
             )
-        if Feature.LABELS not in has and settings.agent != "bc":
-            raise BadInput(_no_reward(path))
+        if Feature.LABELS not in has and agent_kind(settings).needs_reward:
+            if settings.has_sac or not is_plugin(settings.agent):
+                raise BadInput(_no_reward(path))
+            # It may only imitate.
+            warnings.append(f"{path}: has no column reward, so {settings.agent} gets rewards of 0")
     if Feature.CLIPS in has and why_unseen:
         raise BadInput(f"{path}: the labeller {settings.labeller} needs clips, but {why_unseen}")
     if Feature.ROUNDS in has:
@@ -88,6 +93,7 @@ def require_suited(
                 f"{path}: most of its episodes are shorter than a segment; set "
                 f"rounds.segment_steps to {most * settings.action_repeat:,} or fewer"
             )
+    return warnings
 
 
 def start_replay(path: Path, simulator: Simulator, settings: Settings) -> dict[str, np.ndarray]:
@@ -194,11 +200,18 @@ def _checked(
             "has pictures, and the task has none" if found.pictures else "lacks the task's pictures"
         )
         raise BadInput(f"{path}: {has}; see the setting observation")
-    _require_sound(path, found, simulator)
+    # Every preset but `offline` names a task, which the user may never have thought of.
+    remedy = "; name its own task in `tasks`, or none with the preset offline"
+    _require_sound(path, found, simulator, remedy if simulator and settings.data else "")
     actions = simulator.actions if simulator else _own_actions(path, found)
     terminal, truncated = _ends(found)
     following = found.next_observation
     if following is None:
+        if (settings.data or simulator) and (truncated & ~terminal).all():
+            raise BadInput(
+                f"{path}: each episode is cut off after one row, so nothing says what an action "
+                "led to; add a column next_observation, or terminated"
+            )
         following = found.observation[np.arange(len(terminal)) + ~(terminal | truncated)]
     reward = np.full(len(terminal), np.nan) if found.reward is None else found.reward
     rows = Transitions.of_episodes(
@@ -248,7 +261,7 @@ def _in_task_s_order(found: Recorded, simulator: Simulator) -> Recorded:
     return found
 
 
-def _require_sound(path: Path, found: Recorded, simulator: Simulator | None) -> None:
+def _require_sound(path: Path, found: Recorded, simulator: Simulator | None, remedy: str) -> None:
     """Each column has the size that it must have, and holds only numbers."""
     size, there = found.observation.shape[1], "an observation has"
     sizes = {"next_observation": size}
@@ -262,6 +275,7 @@ def _require_sound(path: Path, found: Recorded, simulator: Simulator | None) -> 
         if name in sizes and column.shape[1] != sizes[name]:
             raise BadInput(
                 f"{path}: each {name} has {column.shape[1]} numbers, and {there} {sizes[name]}"
+                + remedy * (name == "observation")
             )
         if not (is_sound := np.isfinite(column).all(tuple(range(1, column.ndim)))).all():
             row = found.row[is_sound.argmin()]

@@ -101,7 +101,8 @@ def read(spec: Spec, stored: Experiment | None, skip: Collection[str] = ()) -> d
         if each.key == GIVEN_DATA:
             reader.try_parts(each)
         for key, copy in found.items():
-            copies[each.name_of(key)] = by_content.setdefault(copy.content, copy)
+            same = by_content.setdefault(copy.content, copy)
+            copies[each.name_of(key)] = replace(same, warnings=copy.warnings)
         if stored and before and found[each.key].content != before["content"]:
             raise BadInput(
                 f"{each.key}: {each.path} holds other data than {stored.name} began with; "
@@ -164,6 +165,12 @@ def inherited(
     given: dict[str, GivenFile] = {}
     for old in wanted(parent.spec):
         if (new := asked.get(renamed(old.name))) and new.path == old.path:
+            is_of_rows = new.key == GIVEN_LABELS and new.settings.may_have_row_labels
+            if is_of_rows and new.settings.aggregation != old.settings.aggregation:
+                if new.path.is_file():  # The store has the labels, and not their votes.
+                    continue
+                if not (new.path.exists() or Feature.VOTES in features(new.settings)):
+                    raise BadInput(f"aggregation: needs the votes in {new.path}, which is gone")
             _require_suited(new, _in_store(parent, old.name))
             names = (name for name in parent.given if f"{name}.".startswith(f"{old.name}."))
             given |= {renamed(name): parent.given[name] for name in names}
@@ -231,8 +238,10 @@ class _Reader:
             return {each.key: _read_clip(each.path)}
         if each.key == GIVEN_DATA:
             found = self._episodes(each)
-            episodes.require_suited(each.path, found.dataset, found.why_unseen, settings)
-            return self._once(id(found), lambda: _copies_of(found))
+            doubts = episodes.require_suited(each.path, found.dataset, found.why_unseen, settings)
+            copies = self._once(id(found), lambda: _copies_of(found))
+            rows = replace(copies[GIVEN_DATA], warnings=[*found.warnings, *doubts])
+            return copies | {GIVEN_DATA: rows}
         if each.key == GIVEN_REPLAY:
             return _table(each, episodes.start_replay(each.path, self._simulator(each), settings))
         if each.path.is_file():
@@ -245,7 +254,10 @@ class _Reader:
             size, actions = task.observation_size, task.actions
             pictures = Pictures.of(task.parts, settings.pixels.frames)
         size = pictures.size if pictures else size
-        return _table(each, exported.start_labels(each.path, each.task, settings, size, actions))
+        columns = exported.start_labels(each.path, each.task, settings, size, actions)
+        is_idle = settings.aggregation != "plurality" and Feature.VOTES not in features(settings)
+        idle = f"aggregation: changes nothing, since {each.path} has labels and not votes"
+        return _table(each, columns, [idle] if is_idle and settings.data else [])
 
     def try_parts(self, each: Wanted) -> None:
         """Those of an offline run can be tried only on its data."""
@@ -311,7 +323,7 @@ def _copies_of(episodes: "Episodes") -> dict[str, Copy]:
     arrays, others = stored.arrays_of(episodes.dataset), [c.content for c in copies.values()]
     ending = "parquet" if episodes.dataset.pictures else "safetensors"
     content = f"{tables.fingerprint(*arrays.values(), np.array(others))}.{ending}"
-    return {GIVEN_DATA: Copy(content, stored.encode(arrays), episodes.warnings), **copies}
+    return {GIVEN_DATA: Copy(content, stored.encode(arrays)), **copies}
 
 
 def _read_clip(path: Path) -> Copy:

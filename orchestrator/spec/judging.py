@@ -16,6 +16,7 @@ import numpy as np
 from orchestrator.errors import BadInput
 from orchestrator.spec.plan import JUDGING, RENDER_PAIRS, Plan, Run, Stage
 from orchestrator.spec.resolved import Spec
+from pbrl.agents import agent_kind
 from pbrl.data.dataset import NO_SIMULATOR
 from pbrl.labellers import labeller_of
 from pbrl.queries.schedule import keeps_policy
@@ -99,6 +100,8 @@ def _problems(task: str, conditions: dict[str, Settings]) -> Iterator[str]:
         if not other.has_policy:
             yield f"judging.pairs: with agent: none, {name} has no policy to judge; leave it out"
         theirs = flatten(other)
+        if not agent_kind(other).needs_reward:  # Its judge is the labeller that it has no use for.
+            theirs["judging.labeller"] = ours["judging.labeller"]
         for key in ours | theirs:
             if key.startswith(_SHARED_KEYS) and ours.get(key) != theirs.get(key):
                 yield (

@@ -133,6 +133,7 @@ def changed_settings(spec: Spec, changes: Sequence[str]) -> dict[Cell, Settings]
     changed = {}
     for (task, name), before in spec.settings.items():
         stored, given = draft.stored[task, name], draft.shared | draft.own(task, name)
+        given |= kind_of_task(task).fixed(unflatten(stored | given))
         after = settings_from(stored | given)
         # A switch that the parent had no use for is not turned on by a change of learner.
         asleep = {k: off for k, off in OFF.items() if uses(after, k) and not uses(before, k)}
@@ -378,7 +379,7 @@ class _Draft:
     def _unlike_tasks(self) -> dict[str, str]:
         """For each task, the first whose settings are written as its own are."""
         written = [self.of_tasks.get(task, {}) for task in self.tasks]
-        if self.stored:
+        if self.stored or "data" in self.written_keys():  # Each may have a data set of its own.
             return {task: task for task in self.tasks}
         return {
             k: self.tasks[written.index(own)] for k, own in zip(self.tasks, written, strict=True)
@@ -474,14 +475,15 @@ class _Draft:
         if self.sweep:
 
             def on_tasks(name: str, swept: Values) -> list[Settings]:
-                return [settings_from(self.shared | self.own(task, name, swept)) for task in unlike]
+                cells = (self.shared | self.own(task, name, swept) for task in unlike)
+                return [settings_from(each | kind.fixed(unflatten(each))) for each in cells]
 
             crossed = cross(kind, self.conditions, self.sweep, on_tasks)
         refuse_foreign_keys(kind, self.written_keys(), self.sharing)
         found, spread = {}, set()
         for task, (title, (name, swept)) in product(unlike, crossed.conditions.items()):
             own = self.own(task, name, swept)
-            found[task, title] = self._fitted(own)
+            found[task, title] = self._fitted(task, own)
             if "rounds.every" not in self.shared | own:
                 spread.add((task, title))
             if problem := next(kind.problems(found[task, title]), None):
@@ -500,6 +502,7 @@ class _Draft:
                 (task, title) for task, title in cells if (like[task], title) in spread
             ),
             has_task_settings=bool(self.of_tasks),
+            has_action_repeat="action_repeat" in self.written_keys(),
         )
         check_sharing(spec)
         refuse_idle_labels(spec)
@@ -509,12 +512,16 @@ class _Draft:
         self.refuse_idle()
         return replace(spec, warnings=(*self.notes, *condition_warnings(kind, spec)))
 
-    def _fitted(self, own: Values) -> Settings:
+    def _fitted(self, task: str, own: Values) -> Settings:
         """The settings of one task and condition, with those that follow from the others."""
-        kind = kind_of_task(self.tasks[0])
-        fitted = kind.implied(unflatten(self.shared | own), self.typed.union(own))
+        kind, written, typed = kind_of_task(task), self.shared | own, self.typed.union(own)
+        fitted = {k: v for k, v in kind.implied(task, unflatten(written)).items() if k not in typed}
+        for key, value in kind.fixed(unflatten(written)).items():
+            fitted[key] = value
+            if key in typed and written.get(key, value) != value:
+                self.notes[f"note: {key} is ignored wherever agent is {written['agent']}"] = None
         asked = settings_from(self.shared | own | fitted)
-        if "checkpoint_steps" not in self.typed.union(own):  # A checkpoint ends the episode.
+        if "checkpoint_steps" not in typed:  # A checkpoint ends the episode.
             fitted["checkpoint_steps"] = max(asked.checkpoint_steps, asked.whole_episodes())
         if "rounds.every" not in self.shared | own | fitted:
             fitted["rounds.every"] = spread_interval(asked)
@@ -523,7 +530,7 @@ class _Draft:
                 fitted[switch.key] = switch.off
                 path = attrgetter(key)(asked)
                 self.notes[f"note: {switch.name} is turned off wherever {key} is {path}"] = None
-        if query_lacks_model(asked) and "rounds.query" not in self.typed.union(own):
+        if query_lacks_model(asked) and "rounds.query" not in typed:
             fitted["rounds.query"] = "uniform"
         return _without_idle_arguments(settings_from(self.shared | own | fitted))
 

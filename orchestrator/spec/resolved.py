@@ -48,6 +48,7 @@ class Spec:
     unswept: frozenset[str] = field(default=frozenset(), compare=False)
     spread: frozenset[Cell] = field(default=frozenset(), compare=False)  # No `rounds.every` given.
     has_task_settings: bool = field(default=False, compare=False)  # Some task was given its own.
+    has_action_repeat: bool = field(default=True, compare=False)  # The user has given one.
     warnings: tuple[str, ...] = field(default=(), compare=False)
 
     @cached_property
@@ -212,6 +213,7 @@ class Spec:
         """Where the rounds were left to spread, with the interval that `stored` has for them.
 
         A longer run keeps its interval, and a new condition or task gets that of those like it.
+        So stays an `action_repeat` that was taken from a data set, which may be gone by now.
         """
         size_of = attrgetter("steps", "rounds.count")
         intervals = {
@@ -226,6 +228,9 @@ class Spec:
             cells[task, name] = with_value(
                 asked, "rounds.every", ran.rounds.every if ran else every
             )
+        for cell, ran in stored.settings.items():
+            if cell in cells and ran.data and not self.has_action_repeat:
+                cells[cell] = replace(cells[cell], action_repeat=ran.action_repeat)
         return replace(self, settings=cells, spread=frozenset())
 
     def as_swept_in(self, stored: "Spec") -> "Spec":

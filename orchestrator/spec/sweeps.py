@@ -42,12 +42,16 @@ def cross(
     if math.prod(map(len, sweep.values())) * max(1, len(conditions)) > MOST_CONDITIONS:
         raise BadInput(f"sweep: comes to more than {MOST_CONDITIONS:,} conditions, the limit")
     crossed = Crossed()
+
+    def matters(key: str, settings: Settings) -> bool:
+        return key not in kind.fixed(settings) and usage.run_uses(settings, key)
+
     # Names are shown everywhere, so secrets and absolute paths go by their place in the list.
     private = {key for key in sweep if any(redacted(key, each) != each for each in sweep[key])}
     for (name, own), values in product((conditions or {"": {}}).items(), product(*sweep.values())):
         swept = {key: value for key, value in zip(sweep, values, strict=True) if key not in own}
         cells = on_tasks(name, swept)
-        used = {k: v for k, v in swept.items() if any(usage.run_uses(each, k) for each in cells)}
+        used = {k: v for k, v in swept.items() if any(matters(k, each) for each in cells)}
         shown = {k: sweep[k].index(v) + 1 if k in private else v for k, v in used.items()}
         words = [name, *(name_word(key, value) for key, value in shown.items())]
         title = "_".join(filter(None, words)) or kind.condition_name(cells[0])

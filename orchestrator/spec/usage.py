@@ -23,10 +23,12 @@ def features(settings: Settings) -> set[Feature]:
     labeller = labeller_of(settings)
     rounds = settings.rounds
     asks = labeller.gives_labels and (rounds.count > 0 or not isinstance(rounds.schedule, str))
+    votes = asks and labeller.gives_votes
     has = {
         Feature.LABELS: labeller.gives_labels,
         Feature.ROUNDS: asks,
-        Feature.VOTES: asks and labeller.gives_votes,
+        Feature.VOTES: votes,
+        Feature.AGGREGATES: votes or (labeller.gives_labels and settings.may_have_row_labels),
         Feature.CLIPS: asks and labeller.needs_clips,
         Feature.TASK_REWARD: labeller.needs_task_reward,
         Feature.ONLINE: not settings.data,

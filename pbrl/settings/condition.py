@@ -46,14 +46,15 @@ class StartSettings:
 
     labels: str | None = setting(
         None,
-        "A folder from `pbrl export`, whose labels the run learns from too.",
+        "Labels that the run learns from too: a folder from `pbrl export`, or a file of votes on "
+        "the rows of `data`.",
         affects=["reward"],
         needs=[Feature.LABELS],
         frozen_on_fork=True,
     )
     replay: str | None = setting(
         None,
-        "A Parquet file, or a local Minari data set, of transitions to begin with.",
+        "Transitions to begin with, in any format that `data` takes.",
         affects=["policy"],
         needs=[Feature.ONLINE],
         frozen_on_fork=True,
@@ -129,8 +130,8 @@ class Settings:
         "plurality",
         "How a pair's votes become its label.",
         affects=["reward"],
-        needs=[Feature.VOTES, Feature.PREFERENCES],
-        when=_may_have_several_votes,
+        needs=[Feature.AGGREGATES, Feature.PREFERENCES],
+        when=lambda s: s.may_have_row_labels or _may_have_several_votes(s),
     )
     instructions: str | dict[str, str] | None = setting(
         None,
@@ -271,6 +272,11 @@ class Settings:
     def has_policy(self) -> bool:
         """Whether it learns one, and not only a reward."""
         return self.agent != "none"
+
+    @property
+    def may_have_row_labels(self) -> bool:
+        """Whether `start.labels` can be a file of votes on the rows of `data`."""
+        return bool(self.data and self.start.labels)
 
     @property
     def explored(self) -> int:

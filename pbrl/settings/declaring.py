@@ -33,6 +33,7 @@ class Feature(Enum):
     LABELS = auto()  # It learns from labels, and not from the task's reward.
     ROUNDS = auto()  # It asks for labels, and does not only begin with some.
     VOTES = auto()  # Its labels come from votes.
+    AGGREGATES = auto()  # So they do, or those of `start.labels` may.
     PREFERENCES = auto()
     RATINGS = auto()
     CLIPS = auto()  # Its labeller watches videos.

@@ -3,23 +3,25 @@
 import gymnasium
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 import torch
 from gymnasium.spaces import Box
 
 from orchestrator.errors import BadInput
 from orchestrator.experiments.status import read_status
-from orchestrator.lifecycle import in_process
-from orchestrator.lifecycle.submission import submit
+from orchestrator.lifecycle import in_process, repairs, start_files
+from orchestrator.lifecycle.submission import draft, submit
 from orchestrator.results.export.folder import export
 from orchestrator.results.export.playback import play
-from orchestrator.spec.reader import read_spec
+from orchestrator.spec.reader import changed_settings, read_spec
 from orchestrator.store.base import LocalStore
 from orchestrator.store.layout import EPISODES
 from pbrl.agents.base import AgentSetup
 from pbrl.agents.offline import Iql
 from pbrl.agents.replay import Batch
 from tests.pbrl.support import CPU
+from tests.recordings import episodes_table
 from tests.support import drive, outcome, series
 
 LINE = "tests.methods.test_offline:Line"
@@ -80,7 +82,7 @@ def stored(folder, spec, **options):
 
 
 @pytest.mark.slow
-def test_labels_decide_what_iql_learns_from_random_actions(data):
+def test_labels_decide_what_iql_and_ipl_learn_from_random_actions(data):
     def final(*changes):
         small = f"tasks={LINE}", "steps=400", "eval_every=0"
         return trained(data, *small, *changes).final_return
@@ -88,7 +90,10 @@ def test_labels_decide_what_iql_learns_from_random_actions(data):
     iql = ROUNDS, "iql={width: 32, batch: 64, discount: 0.8, lr: 3e-3, target_rate: 0.05}"
     cloned = final("agent=bc", "bc.width=8")  # It stands still, about 1 from the goal.
     assert final(*iql) > -6 > -14 > cloned
-    assert final(*iql, "labeller=mistake", "teacher.mistake_rate=1") < cloned - 10
+    inverted = "labeller=mistake", "teacher.mistake_rate=1"
+    assert final(*iql, *inverted) < cloned - 10
+    ipl = ROUNDS, "agent=ipl:Ipl", "reward.learner=none", "args.agent={width: 32, discount: 0.8}"
+    assert final(*ipl) > cloned + 4 > cloned - 10 > final(*ipl, *inverted)
 
 
 def test_the_written_out_gradients_are_those_of_the_papers_losses():
@@ -156,15 +161,88 @@ def test_with_no_agent_it_ranks_the_episodes_and_more_rounds_can_follow(data, tm
         play(experiment, "", None, None, None, 64)
 
     before = outcome(experiment)["files"]
-    longer = stored(tmp_path, offline(data, "agent=none", ROUNDS, "rounds.count=5"), extend=True)
+    more = offline(data, "agent=none", ROUNDS, "rounds.count=5", "steps=2")
+    longer = stored(tmp_path, more, extend=True)
     assert read_status(longer).runs[0].labels == 60
     assert before.items() <= outcome(longer)["files"].items()
+    assert not repairs.examine(longer)
 
 
 def test_behaviour_cloning_asks_nobody_and_needs_no_reward(data, tmp_path):
     pd.read_parquet(data).drop(columns="reward").to_parquet(bare := tmp_path / "bare.parquet")
     result = trained(bare, "agent=bc", "steps=5")
     assert result.learner is None and not result.metrics.metric.str.startswith("labels/").any()
+
+
+def test_nor_does_it_beside_an_agent_that_asks_though_it_is_judged_alike(data, tmp_path):
+    shared = f"tasks={LINE}", "labeller=human", "start.labels=l.csv", "judging.pairs=9"
+    spec = offline(data, *shared, "sweep={agent: [bc, iql], rounds.pairs: [5, 6]}")
+    cloning, *asking = spec.settings.values()
+    assert [each.labeller for each in asking] == ["human", "human"]
+    assert (cloning.labeller, cloning.start.labels) == ("none", None)
+    assert "note: labeller is ignored wherever agent is bc" in spec.warnings
+    assert draft(LocalStore(tmp_path), spec).plan.judging
+    assert offline(data, *shared, "agent=bc").settings[LINE, "bc"].of_judge().labeller == "human"
+    assert len(offline(data, "sweep={agent: [bc, iql], labeller: [oracle, noisy]}").conditions) == 3
+    assert changed_settings(spec, ["labeller=oracle"])[LINE, "agent-bc"].labeller == "none"
+
+
+def test_an_agent_of_ones_own_may_do_without_rewards_and_ours_for_play_is_warned_of(data, tmp_path):
+    pd.read_parquet(data).drop(columns="reward").to_parquet(bare := tmp_path / "bare.parquet")
+    copies = start_files.read(offline(bare, "agent=ipl:Ipl", "labeller=none"), None)
+    assert "so ipl:Ipl gets rewards of 0" in start_files.warnings(copies)[0]
+    with pytest.raises(BadInput, match="no column reward"):
+        start_files.read(offline(bare, "labeller=none"), None)
+    assert "iql is made for data" in offline(data, "agent=sac").warnings[0]
+
+
+class Prepared(torch.nn.Module):
+    """A learner that cannot be fitted before it has seen the transitions."""
+
+    def __init__(self, setup):
+        super().__init__()
+        self.register_buffer("loops", torch.tensor(-1))
+
+    def before_round(self, replay):
+        self.loops.fill_((replay().observation == replay().next_observation).all(1).sum())
+
+    def observe(self, replay):
+        raise AssertionError
+
+    def fit(self, labels):
+        assert self.loops >= 0 and labels.agent is None
+
+    def predict(self, observation, action):
+        return -observation[:, 0].abs()
+
+
+def test_every_learner_is_pretrained_and_on_real_transitions_only(tmp_path):
+    episodes_table(30, 10).to_parquet(path := tmp_path / "set.parquet")
+    rounds = "rounds={count: 1, pairs: 40, segment_steps: 2}"
+    result = trained(path, "agent=none", rounds, f"reward.learner={__name__}:Prepared")
+    assert result.learner.loops == 0 and "reward/held_out_accuracy" in set(result.metrics.metric)
+    assert "observe() is never called" in result.warnings[0]
+
+
+def test_each_tasks_action_repeat_is_that_of_its_replay_even_once_that_is_gone(data, tmp_path):
+    repeats = {"walker-walk": 2, "cheetah-run": 5, "data": 2}
+    for task, repeat in repeats.items():
+        table = pq.read_table(data).replace_schema_metadata({"pbrl.action_repeat": str(repeat)})
+        pq.write_table(table, tmp_path / f"{task}.parquet")
+    both = offline(tmp_path / "{task}.parquet", "tasks=[walker-walk, cheetah-run]")
+    assert [each.action_repeat for each in both.settings.values()] == [2, 5]
+
+    submit(store := LocalStore(tmp_path), offline(path := tmp_path / "data.parquet", ROUNDS))
+    path.unlink()
+    assert len(submit(store, offline(path, ROUNDS, "seeds=0-1"), extend=True).plan.runs) == 2
+    with pytest.raises(BadInput, match="action_repeat: 2 -> 1"):
+        submit(store, offline(path, ROUNDS, "action_repeat=1"))
+
+
+def test_episodes_of_one_row_need_their_next_observations(tmp_path):
+    episodes_table(30, 1).to_parquet(path := tmp_path / "set.parquet")
+    with pytest.raises(BadInput, match="cut off after one row"):
+        trained(path, "rounds.segment_steps=1")
 
 
 @pytest.mark.parametrize(

@@ -69,8 +69,12 @@ class ExperimentKind(Protocol):
     def condition_name(self, settings: Settings) -> str:
         """For a condition that the spec does not name."""
 
-    def implied(self, settings: Settings, given: Collection[str]) -> dict[str, Any]:
-        """Values by key that follow from the others, where the user has not `given` them."""
+    def implied(self, task: str, settings: Settings) -> dict[str, Any]:
+        """Values by key that follow from the others, unless the user gives them."""
+        return {}
+
+    def fixed(self, settings: Settings) -> dict[str, Any]:
+        """Values by key that the agent decides, whatever is given to the conditions beside it."""
         return {}
 
     def problems(self, settings: Settings) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Labels that refer to rows, in `start.labels` and in `pbrl fit`."""
 
 import json
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,13 +12,17 @@ import pytest
 import pbrl_api
 from orchestrator.errors import BadInput
 from orchestrator.lifecycle import start_files
+from orchestrator.lifecycle.forks import fork
+from orchestrator.lifecycle.submission import submit
 from orchestrator.results.export import offline_fit
+from orchestrator.spec.reader import read_spec
 from orchestrator.store import tables
+from orchestrator.store.base import LocalStore
 from pbrl.compute.streams import Streams
 from pbrl.data.pairs import Pairs
 from pbrl.rewards import held_out
 from tests.recordings import copies_of, episodes_table
-from tests.support import made_up_rows
+from tests.support import drive, made_up_rows
 
 PEOPLE = Path(__file__).resolve().parents[4] / "shared/data/people"
 HEADER = "left_start,right_start,length,choice,annotator\n"
@@ -65,8 +70,9 @@ def test_their_length_must_be_that_of_the_rounds_only_if_there_are_any(files):
 
 
 def test_a_run_without_rounds_learns_from_them_and_a_fork_must_keep_their_length(
-    files, pbrl, no_tracker
+    files, pbrl, no_tracker, monkeypatch
 ):
+    monkeypatch.delenv("PBRL_CODE", raising=False)
     files[1].write_text(f"{HEADER}0,30,8,left\n60,90,8,right\n25,0,8,left\n")
     changes = [
         "data=set.parquet",
@@ -79,7 +85,24 @@ def test_a_run_without_rounds_learns_from_them_and_a_fork_must_keep_their_length
     assert code == 0 and "left out 1 of 3 pairs" in out + errors, out + errors
     assert pbrl_api.load("offline").runs.labels.tolist() == [2]
     refusal = pbrl("fork", "offline", "asking", "--round=0", "--set=rounds.count=1")[2]
-    assert "has segments of 8 rows" in refusal
+    assert "has segments of 8 rows" in refusal and "labeller of start.labels" in out
+    assert "PBRL_CODE" not in os.environ
+
+
+def test_a_spec_and_a_fork_choose_how_their_votes_are_aggregated(files, tmp_path):
+    def labels(experiment):
+        return tables.decode(experiment.read_given("data/oracle/start.labels"))["label"].tolist()
+
+    files[1].write_text(f"{HEADER}0,30,5,left,a\n0,30,5,left,b\n0,30,5,right,c\n")
+    changes = [f"data={files[0]}", f"start.labels={files[1]}", "rounds.count=0", "agent=none"]
+    assert read_spec("offline", changes=[*changes, "labeller=human", "aggregation=dawid-skene"])
+    spec = read_spec("offline", changes=[*changes, "aggregation=share"])
+    drive(parent := submit(LocalStore(tmp_path), spec))
+    assert labels(parent) == [pytest.approx(2 / 3)]
+    assert labels(fork(parent, "most", 0, ["aggregation=plurality"])) == [1]
+    files[1].unlink()
+    with pytest.raises(BadInput, match="aggregation: needs the votes"):
+        fork(parent, "too-late", 0, ["aggregation=plurality"])
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import accumulate
@@ -42,19 +42,25 @@ class Control(ExperimentKind):
         needs_reward = agent_kind(settings).needs_reward
         return condition_name(settings.labeller) if needs_reward else settings.agent
 
-    def implied(self, settings: Settings, given: Collection[str]) -> dict[str, Any]:
+    def implied(self, task: str, settings: Settings) -> dict[str, Any]:
         found: dict[str, Any] = {}
-        if not (agent_kind(settings).needs_reward or settings.start.labels):
-            found["labeller"] = "none"
-        if not settings.has_policy:  # A step for each round, so that more rounds can be added.
-            every = settings.rounds.every if "rounds.every" in given else 1
-            rounds = settings.rounds
-            count = rounds.count if isinstance(rounds.schedule, str) else len(rounds.schedule)
-            if "steps" not in given:
-                found |= {"rounds.every": every, "steps": every * (max(1, count) + rounds.lag)}
-        if settings.data and (repeat := _recorded_action_repeat(settings.data)):
+        if repeat := settings.data and _recorded_repeat(settings.data.replace("{task}", task)):
             found["action_repeat"] = repeat
-        return {key: value for key, value in found.items() if key not in given}
+        only_judges = labeller_of(settings).gives_labels and not agent_kind(settings).needs_reward
+        if only_judges and settings.judging.pairs and not settings.judging.labeller:
+            found["judging.labeller"] = settings.labeller
+        return found
+
+    def fixed(self, settings: Settings) -> dict[str, Any]:
+        if not agent_kind(settings).needs_reward:
+            return {"labeller": "none", "start.labels": None}
+        rounds = settings.rounds
+        is_listed = not isinstance(rounds.schedule, str)
+        if settings.has_policy or not (is_listed or rounds.schedule == "constant"):
+            return {}
+        # A step for each fit, and with a lag as many more as let `--extend` add any rounds.
+        fits = (len(rounds.schedule) if is_listed else rounds.count) + bool(settings.start.labels)
+        return {"rounds.every": 1, "steps": max(1, fits) * (1 + rounds.lag)}
 
     def problems(self, settings: Settings) -> Iterator[str]:
         return checks.problems(settings)
@@ -125,17 +131,18 @@ class Control(ExperimentKind):
         learner = settings.reward.learner
         if uses(settings, "reed.epochs"):
             learner += " with REED"
+        has_only_given_labels = labeller_of(settings).gives_labels and not round_sizes(settings)
         named = {
             "agent": settings.agent,
             "reward.learner": learner,
             "rounds.query": settings.rounds.query,
-            "labeller": settings.labeller,
+            "labeller": "of start.labels" if has_only_given_labels else settings.labeller,
         }
         return {key.rpartition(".")[2]: name for key, name in named.items() if uses(settings, key)}
 
 
-def _recorded_action_repeat(data: str) -> int | None:
-    """As `pbrl export --replay` notes it. Any fault of the file is named when that is read."""
+def _recorded_repeat(data: str) -> int | None:
+    """The `action_repeat` of an exported replay. Any fault of the file is named when it is read."""
     import pyarrow.parquet as pq
 
     if not os.path.isfile(path := os.path.expanduser(data)):  # Arrow would open a URL too.

@@ -73,6 +73,11 @@ def of_pictures(settings: Settings, side: int) -> Iterator[str]:
 
 def warnings(settings: Settings) -> Iterator[str]:
     """Of settings that can run, but are hardly what was meant."""
+    if settings.data and settings.agent in ("sac", "drq"):
+        yield (
+            f"agent: {settings.agent} overrates the actions that stored episodes lack, since it "
+            "can never try them; iql is made for data"
+        )
     copies, episode = settings.rollout.envs, settings.time_limit()
     longest = longest_policy_stage(settings) // copies
     if longest < episode and not settings.data:
@@ -239,7 +244,7 @@ def _of_labels(settings: Settings) -> Iterator[str]:
     source = "rounds.pairs" if rounds.schedule == "constant" else "the largest round's pairs"
     if has_votes and votes * pairs > MOST_VOTES:
         yield f"votes_per_pair: times {source}, it is above the limit of {MOST_VOTES:,} a round"
-    if has_votes and settings.aggregation == "dawid-skene" and votes < 3:
+    if has_votes and round_sizes(settings) and settings.aggregation == "dawid-skene" and votes < 3:
         yield "aggregation: dawid-skene compares annotators; set votes_per_pair to 3 or more"
     frames = pairs * feedback_of(settings).sides * settings.teacher.frames
     if (
