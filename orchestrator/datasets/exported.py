@@ -109,7 +109,7 @@ def start_labels(
     action, is_alike = pairs.action, found.actions.discrete == actions.discrete
     if not (is_alike and np.allclose(found.actions.bounds, actions.bounds)):
         # A data set's bounds may be no more than the range of the actions that it holds.
-        if not (is_alike and found.settings.data and not actions.discrete):
+        if not is_alike or actions.discrete or not (found.settings.data or task == NO_SIMULATOR):
             raise BadInput(f"{folder} has other bounds on its actions than {task}")
         action = actions.from_task(found.actions.to_task(action))
     if not feedback.tells_apart(label):

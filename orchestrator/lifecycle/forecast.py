@@ -46,10 +46,13 @@ def forecast(experiment: Experiment, price_per_vote: float | None) -> dict[str, 
     read_sources(spec.modules())  # It refuses code that is too large to keep.
     warnings = [*spec.warnings, *trials.check(spec), *_code_changes(experiment)]
 
+    copied: dict[str, int] = {}  # The store has each content once.
     if any(start_files.wanted(spec)):
         stored = submission.namesake(experiment.store, spec)
         is_same = stored and not stored.spec.differences(spec.as_spaced_in(stored.spec))
-        warnings += start_files.warnings(start_files.read(spec, stored if is_same else None))
+        copies = start_files.read(spec, stored if is_same else None)
+        warnings += start_files.warnings(copies)
+        copied = {each.content: each.size for each in copies.values()}
 
     seconds, stored_bytes = zip(*estimates(spec), strict=True)
     inherited = reuse.inheritance(experiment)
@@ -67,7 +70,7 @@ def forecast(experiment: Experiment, price_per_vote: float | None) -> dict[str, 
         "cost": None if price_per_vote is None else round(votes * price_per_vote, 2),
         "core_hours": round(sum(seconds) / 3600, 4),
         "hours": round(max(sum(seconds) / usable_cores(), *seconds) / 3600, 4),
-        "disk_gb": round(sum(stored_bytes) / 1e9, 4),
+        "disk_gb": round((sum(stored_bytes) + sum(copied.values())) / 1e9, 4),
         "warnings": warnings,
         "spec": spec.to_record(),
     }

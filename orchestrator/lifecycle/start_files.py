@@ -66,6 +66,11 @@ class Copy:
     warnings: Collection[str] = ()
 
     @property
+    def size(self) -> int:
+        """In bytes."""
+        return len(self.source) if isinstance(self.source, bytes) else self.source.stat().st_size
+
+    @property
     def data(self) -> bytes:
         """What is to be stored."""
         if isinstance(self.source, bytes):

@@ -55,7 +55,7 @@ def test_so_does_that_of_each_preset(tmp_path, preset):
 
 @pytest.mark.parametrize("agent", ["bc", "none"])
 def test_and_that_of_an_agent_which_implies_other_settings(tmp_path, agent):
-    assert_read_back(read_spec("offline", changes=["eval_every=0", f"agent={agent}"]), tmp_path)
+    assert_read_back(read_spec("offline", changes=[f"agent={agent}"]), tmp_path)
 
 
 def test_it_rests_on_no_preset_or_default_and_has_no_idle_setting(tmp_path):

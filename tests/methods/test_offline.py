@@ -11,6 +11,7 @@ from gymnasium.spaces import Box
 from orchestrator.errors import BadInput
 from orchestrator.experiments.status import read_status
 from orchestrator.lifecycle import in_process, repairs, start_files
+from orchestrator.lifecycle.forecast import forecast
 from orchestrator.lifecycle.submission import draft, submit
 from orchestrator.results.export.folder import export
 from orchestrator.results.export.playback import play
@@ -237,6 +238,13 @@ def test_each_tasks_action_repeat_is_that_of_its_replay_even_once_that_is_gone(d
     assert len(submit(store, offline(path, ROUNDS, "seeds=0-1"), extend=True).plan.runs) == 2
     with pytest.raises(BadInput, match="action_repeat: 2 -> 1"):
         submit(store, offline(path, ROUNDS, "action_repeat=1"))
+
+
+def test_a_plan_counts_the_copy_of_the_set_once(tmp_path):
+    episodes_table(400, 100).to_parquet(path := tmp_path / "set.parquet")
+    spec = offline(path, "agent=bc", "sweep.bc.width=[1, 2]")
+    planned = forecast(draft(LocalStore(tmp_path), spec), None)
+    assert 16 < planned["disk_gb"] * 1e9 / 40_000 < 50  # A row has four numbers, and some more.
 
 
 def test_episodes_of_one_row_need_their_next_observations(tmp_path):

@@ -342,6 +342,19 @@ def test_an_exported_replay_reads_back_as_it_was_played(tmp_path, monkeypatch, t
         assert frames_of(the_round(watched).clip(0, "left"), 1).std() > 5
 
 
+def test_a_task_s_labels_are_rescaled_for_a_set_whose_actions_span_less(tmp_path, monkeypatch):
+    path, _ = exported_replay(tmp_path, monkeypatch, "cartpole-swingup")
+    table = pd.read_parquet(path)[["episode", "observation", "reward"]]
+    table.assign(action=np.resize([-0.5, 0.5], len(table))).to_parquet(
+        own := tmp_path / "a.parquet"
+    )
+    theirs, ours = (
+        copies_of(each, **{"start.labels": str(tmp_path / "out")})["data/a/start.labels"].data
+        for each in (path, own)
+    )
+    np.testing.assert_allclose(tables.decode(ours)["action"], 2 * tables.decode(theirs)["action"])
+
+
 def test_a_file_cannot_name_the_module_that_draws_it(tmp_path, monkeypatch):
     path, _ = exported_replay(tmp_path, monkeypatch, PENDULUM)
     pq.write_table(pq.read_table(path).replace_schema_metadata({"pbrl.task": "os:abort"}), path)

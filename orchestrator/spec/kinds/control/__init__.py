@@ -60,7 +60,7 @@ class Control(ExperimentKind):
             return {}
         # A step for each fit, and with a lag as many more as let `--extend` add any rounds.
         fits = (len(rounds.schedule) if is_listed else rounds.count) + bool(settings.start.labels)
-        return {"rounds.every": 1, "steps": max(1, fits) * (1 + rounds.lag)}
+        return {"eval_every": 0, "rounds.every": 1, "steps": max(1, fits) * (1 + rounds.lag)}
 
     def problems(self, settings: Settings) -> Iterator[str]:
         return checks.problems(settings)
