@@ -115,8 +115,8 @@ class Replay:
             self._stops[episode] = int(rows.row[first] + count)
         self._sequences.clear()
 
-        if len(rows) > self.capacity:
-            rows, reward = rows[-self.capacity :], reward[-self.capacity :]
+        if len(rows) > self._ring:  # Sequences go by their numbers, and so need the spare rows.
+            rows, reward = rows[-self._ring :], reward[-self._ring :]
         device, turns = self._rows.device, np.arange(self._end - len(rows), self._end)
         seen, following = self._observations(rows)
         parts = [seen, rows.action, following, ~rows.terminal[:, None]]
@@ -124,7 +124,8 @@ class Replay:
         numbers = np.stack([rows.row, rows.row % self._ring, rows.episode, turns % self.capacity])
         row, place, episode, turn = torch.from_numpy(numbers).to(device)
         self._rows.index_copy_(0, place, torch.column_stack([played, reward.to(played)]))
-        self._episode[place], self._row[place], self._played[turn] = episode, row, row
+        self._episode[place], self._row[place] = episode, row
+        self._played[turn[-self.capacity :]] = row[-self.capacity :]
 
     def lower_rewards(self, by: float, at_ends: float) -> None:
         """Take `by` from each reward that it holds, and `at_ends` more where the task ended."""

@@ -77,7 +77,8 @@ class Transitions:
 
     def places(self, rows: np.ndarray) -> np.ndarray:
         """The index in this table of each row with these numbers."""
-        return np.searchsorted(self.row, rows)
+        order = np.argsort(self.row, kind="stable")
+        return np.asarray(order[np.searchsorted(self.row, rows, sorter=order)])
 
     def random_episodes(
         self, count: int, least_rows: int, generator: np.random.Generator
@@ -90,5 +91,6 @@ class Transitions:
 
     def last_episodes(self, count: int, least_rows: int = 1) -> "Transitions":
         """The last `count` episodes, or more where it takes more to reach `least_rows`."""
-        oldest = min(np.unique(self.episode)[-count:][0], self.episode[-least_rows:][0])
-        return self[np.searchsorted(self.episode, oldest) :]
+        firsts = np.flatnonzero(np.diff(self.episode, prepend=-1))
+        enough = firsts[firsts <= max(0, len(self) - least_rows)][-1]
+        return self[min(firsts[-count:][0], enough) :]

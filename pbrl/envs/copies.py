@@ -1,6 +1,7 @@
 """Copies of a run's environment, which take their steps side by side."""
 
 import random
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -9,7 +10,6 @@ import numpy as np
 from pbrl.envs import family_of, make_env
 from pbrl.envs.actions import ActionSpace
 from pbrl.envs.base import Step
-from pbrl.plugins import is_plugin
 from pbrl.settings import Settings
 
 _Result = TypeVar("_Result")
@@ -48,7 +48,7 @@ class LocalCopies(Copies):
     def __init__(self) -> None:
         self._envs: dict[int, Any] = {}
         self._made_from: object = None
-        self._globals: dict[int, tuple[Any, Any]] | None = None
+        self._globals: dict[int, tuple[Any, Any, Any]] | None = None
 
     def make(self, task: str, settings: Settings, numbers: Iterable[int]) -> Facts:
         # Making one takes up to a second. Ours are known to keep nothing from episode to episode.
@@ -58,7 +58,8 @@ class LocalCopies(Copies):
         if not (is_ours and made_from == self._made_from):
             self.close()
         self._made_from = made_from
-        may_be_disturbed = settings.rollout.envs > 1 or is_plugin(settings.agent)
+        # SAC and PPO draw on no global generator while they collect, so one copy can have them.
+        may_be_disturbed = settings.rollout.envs > 1 or settings.agent not in ("sac", "ppo")
         self._globals = {} if may_be_disturbed and not is_ours else None
         for number in numbers:
             if number not in self._envs:
@@ -82,15 +83,23 @@ class LocalCopies(Copies):
         """A user's environment may draw on the global generators, so each copy gets its own."""
         if self._globals is None:
             return call(*given)
-        outside = random.getstate(), np.random.get_state()
+        outside = _get_globals()
         try:
             _set_globals(*self._globals.get(number, outside))
             return call(*given)
         finally:
-            self._globals[number] = random.getstate(), np.random.get_state()
+            self._globals[number] = _get_globals()
             _set_globals(*outside)
 
 
-def _set_globals(pythons: Any, numpys: Any) -> None:
+def _get_globals() -> tuple[Any, Any, Any]:
+    """A rollout worker has torch only if the environment imports it."""
+    torch = sys.modules.get("torch")
+    return random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
+
+
+def _set_globals(pythons: Any, numpys: Any, torchs: Any) -> None:
     random.setstate(pythons)
     np.random.set_state(numpys)
+    if torchs is not None:
+        sys.modules["torch"].set_rng_state(torchs)

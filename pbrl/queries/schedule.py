@@ -177,9 +177,14 @@ def pairs_in_round(settings: Settings, number: int) -> int:
 
 
 def recent_window(settings: Settings) -> Window:
-    """Where a condition's pairs come from."""
+    """Where a condition's pairs come from.
+
+    The latest episode of each copy of the environment may have only just begun, so those count as
+    one.
+    """
     episodes = settings.rounds.recent_episodes
-    return Window(episodes, max(2, episodes) * settings.agent_steps(settings.rounds.segment_steps))
+    least_rows = max(2, episodes) * settings.agent_steps(settings.rounds.segment_steps)
+    return Window(episodes + settings.rollout.envs - 1, least_rows)
 
 
 def keeps_policy(settings: Settings, step: int) -> bool:

@@ -29,7 +29,6 @@ class RewardModel:
 
     def __init__(self, setup: LearnerSetup, seed: int) -> None:
         self.setup = setup
-        self._block = min(_BLOCK, -(-_BLOCK_NUMBERS // setup.observation_size))
         with apart(seed):
             self.part = Part("reward.learner", setup.settings, learner_kind(setup.settings).path)
             methods = ("fit", "predict", "state_dict", "load_state_dict")
@@ -42,6 +41,8 @@ class RewardModel:
             raise self.part.fault(
                 f"needs a history of 1 to {_LONGEST_HISTORY:,}; got {self.history}"
             )
+        numbers = setup.observation_size * (self.history or 1)
+        self._block = min(_BLOCK, -(-_BLOCK_NUMBERS // numbers))
         self.training_only: tuple[str, ...] = getattr(self.learner, "training_only", ())
 
     @classmethod
@@ -177,6 +178,6 @@ def _windows(rows: Transitions, chosen: np.ndarray, history: int) -> tuple[np.nd
     last = chosen.copy()  # The last row that was played.
     last[is_rest] = np.flatnonzero(rows.terminal)[chosen[is_rest] - len(rows)]
     window = (last + is_rest)[:, None] + np.arange(1 - history, 1)
-    real = window >= np.searchsorted(rows.episode, rows.episode[last])[:, None]
+    real = (window >= 0) & (rows.episode.take(window, mode="clip") == rows.episode[last, None])
     window[:, -1], real[:, -1] = chosen, True
     return window.clip(0), real

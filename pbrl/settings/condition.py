@@ -348,6 +348,10 @@ class Settings:
         """The steps in which each copy of the environment can play an episode to its limit."""
         return self.rollout.envs * self.agent_steps(self.time_limit()) * self.action_repeat
 
+    def chunk_rows(self) -> int:
+        """The agent steps in a chunk: `chunk_steps`, rounded up to a turn for each copy."""
+        return -(-self.agent_steps(self.chunk_steps) // self.rollout.envs) * self.rollout.envs
+
     def agent_steps(self, steps: int) -> int:
         """How many agent steps it takes to cover `steps`."""
         return -(-steps // self.action_repeat)

@@ -40,12 +40,11 @@ class Collector:
         run.log(metrics.take_means())
 
     def collect_chunk(self) -> Transitions:
-        """The agent's next `chunk_steps`, in which each copy has a turn, or as many as are left."""
+        """The agent's next chunk, or as many steps as are left."""
         run, settings = self._run, self._run.settings
         with run.logger.timing("update"):  # A GPU finishes its updates when asked for this.
             policy = run.agent.acting_policy()
-        turns = -(-settings.agent_steps(settings.chunk_steps) // settings.rollout.envs)
-        rows = min(turns * settings.rollout.envs, settings.agent_steps(self._until - run.step))
+        rows = min(settings.chunk_rows(), settings.agent_steps(self._until - run.step))
         with run.logger.timing("rollout"):
             return run.rollout.collect(policy, rows)
 

@@ -94,7 +94,7 @@ def play_back(run: Run) -> Iterator[Replay]:
     rows = rows[order_of_play(len(rows), settings.rollout.envs)]
     rewarder = EntropyRewarder(run, run.streams.torch("observing", 0, run.device))
     random = settings.agent_steps(settings.explore.random_steps)
-    later = range(random, len(rows), settings.agent_steps(settings.chunk_steps))
+    later = range(random, len(rows), settings.chunk_rows())
     for start, end in pairwise([*range(0, random, RANDOM_CHUNK), *later, len(rows)]):
         rewarder.add(rows[start:end])
         yield rewarder.replay

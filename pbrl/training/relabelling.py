@@ -14,7 +14,7 @@ from pbrl.data.pairs import LabelledPairs
 from pbrl.data.transitions import Transitions
 from pbrl.labellers import labeller_of
 from pbrl.plugins.part import apart
-from pbrl.queries.schedule import boundaries, round_steps
+from pbrl.queries.schedule import boundaries, recent_window, round_steps
 from pbrl.rewards.model import RewardModel
 from pbrl.settings import Settings
 from pbrl.training.fitting import as_tensors
@@ -195,7 +195,7 @@ def _empty_replay(run: Run, until: int) -> Replay:
     replay = run.new_replay(capacity, generator, spare)
     if rounds and not run.dataset and rounds[0] <= run.step < rounds[-1]:
         replay.recent_share = settings.rounds.recent_replay
-        replay.recent_episodes = settings.rounds.recent_episodes
+        replay.recent_episodes = recent_window(settings).episodes
     return replay
 
 

@@ -1,7 +1,7 @@
 """Collecting experience and evaluating a policy."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -62,13 +62,22 @@ def order_of_play(rows: int, copies: int) -> np.ndarray:
     return np.asarray(copy * (rows // copies) + np.minimum(copy, rows % copies) + step)
 
 
+def oldest_first(rows: Transitions, copies: int) -> Transitions:
+    """The episodes of a stretch of training, each in one piece, in the order that they began."""
+    if copies == 1:
+        return rows
+    turn = np.argsort(order_of_play(len(rows), copies))
+    return rows[np.argsort(turn[rows.episode - rows.row[0]], kind="stable")]
+
+
 class Rollout:
     """Plays episodes in copies of an environment. It may serve one run after another."""
 
-    def __init__(self, elsewhere: Copies | None = None) -> None:
-        """`elsewhere` steps the copies of a run that has `rollout.workers`."""
+    def __init__(self, remote: Callable[[], Copies] | None = None) -> None:
+        """`remote` makes what steps the copies of a run that has `rollout.workers`."""
         self._here = LocalCopies()
-        self._elsewhere = elsewhere
+        self._remote = remote
+        self._elsewhere = remote() if remote else None
         self._aside: Rollout | None = None
         self.pictures: Pictures | None = None  # Of the task that it has begun.
         self.succeeded: bool | None = None  # Of the episode that `play` has given last.
@@ -106,7 +115,7 @@ class Rollout:
 
     def aside(self) -> "Rollout":
         """A second one, in which to evaluate without disturbing the training episodes."""
-        self._aside = self._aside or Rollout()
+        self._aside = self._aside or Rollout(self._remote)
         return self._aside
 
     def input_names(self) -> list[str]:

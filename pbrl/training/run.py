@@ -21,7 +21,7 @@ from pbrl.plugins import metrics
 from pbrl.plugins.part import seed_globals
 from pbrl.queries.schedule import recent_window
 from pbrl.settings import Settings
-from pbrl.training.rollout import Rollout
+from pbrl.training.rollout import Rollout, oldest_first
 
 if TYPE_CHECKING:  # A process that only labels never loads torch.
     import torch
@@ -224,13 +224,13 @@ class Run:
         return self.dataset.rows.random_episodes(*window, self.streams.numpy("episodes", self.step))
 
     def read_replay(self, episodes: int | None = None, least_rows: int = 1) -> Transitions:
-        """The replay's last episodes, or all of it."""
+        """The replay's last episodes, or all of it, in the order that they began."""
         if self.dataset:  # None of its episodes is later than another.
             return self.experience[0].read()
         parts: list[Transitions] = []
         found = 0
         for part in reversed(self.held_experience()):
-            parts.append(part.read())
+            parts.append(oldest_first(part.read(), self.settings.rollout.envs))
             found += len(np.unique(parts[-1].episode))
             if episodes is not None and found >= episodes and sum(map(len, parts)) >= least_rows:
                 break

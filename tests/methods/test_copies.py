@@ -16,13 +16,16 @@ from gymnasium.spaces import Box
 from orchestrator.errors import BadInput
 from orchestrator.experiments.status import read_status
 from orchestrator.lifecycle import in_process, trials
+from orchestrator.spec.reader import read_spec
 from orchestrator.store.layout import REPLAY
 from pbrl.agents.replay import Replay
-from pbrl.rewards.model import RewardModel
-from pbrl.training.rollout import order_of_play
+from pbrl.compute.streams import Streams
+from pbrl.envs.copies import LocalCopies
+from pbrl.rewards.model import RewardModel, _windows
+from pbrl.training.rollout import Rollout, order_of_play
 from tests.commands import ROOT, tiny_arguments
 from tests.pbrl.support import CPU, logged, rows_with_ends, trained
-from tests.support import finished, outcome, series, stages, tiny_spec
+from tests.support import finished, made_up_rows, outcome, series, stages, tiny_spec
 
 HERE = "tests.methods.test_copies"
 COPIES = (f"tasks={HERE}:Wander", "rollout.envs=3", "action_repeat=1", "episode_steps=8")
@@ -57,6 +60,15 @@ class Dying(Wander):
         return super().step(action)
 
 
+class OnTorch(Wander):
+    def reset(self, *, seed=None, options=None):
+        torch.manual_seed(seed)
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        return self.seen, torch.rand(()).item(), False, False, {}
+
+
 def vector():
     return gymnasium.vector.SyncVectorEnv([Wander, Wander])
 
@@ -89,7 +101,7 @@ def test_a_replay_that_is_filled_in_turns_keeps_the_latest_rows_and_their_episod
 
 def test_each_stored_episode_lies_in_one_piece_and_is_logged_with_its_own_return():
     run = trained(*COPIES)
-    rows = run.read_replay()
+    rows = run.read_replay().in_order()
     assert rows.row.tolist() == [*range(140)]
     assert (rows.observation[:, 1] == rows.row - rows.episode).all()
     assert len({*rows.episode_seed}) == len({*rows.episode})
@@ -105,11 +117,68 @@ def test_each_stored_episode_lies_in_one_piece_and_is_logged_with_its_own_return
         np.testing.assert_allclose(env.step(rows.action[row])[0], rows.next_observation[row], 1e-5)
 
 
+def test_sequences_are_real_rows_although_a_stage_overfills_the_replay():
+    rows = made_up_rows(60, episode_rows=20)
+    replay = Replay(3, 2, 15, CPU, torch.Generator().manual_seed(0), spare=120)
+    replay.add(played := rows[order_of_play(60, 3)], torch.tensor(played.row))
+    sequences = replay.sample(100, length=4)
+    assert sequences.reward.tolist() == sequences.index.tolist()
+    assert replay.latest(99).reward.tolist() == sorted(played.row[-15:])
+
+
+def test_the_recent_episodes_are_the_latest_of_every_copy():
+    changes = ("tasks=cartpole-swingup", "checkpoint_steps=120", "steps=160", "rounds.count=1")
+    run = trained(*COPIES, *changes, "rounds.recent_episodes=1")
+    recent = run.read_recent()  # Each copy has had 40 rows, in five episodes.
+    assert recent.row.tolist() == [*range(72, 80), *range(112, 120), *range(152, 160)]
+    every = run.read_replay(6)
+    assert every.episode[::8].tolist() == [64, 104, 144, 72, 112, 152]
+    assert every.row[every.places(np.array([150, 73]))].tolist() == [150, 73]
+    real = _windows(every, np.array([23, 24, 25]), history=3)[1]
+    assert real.sum(1).tolist() == [3, 1, 2]
+
+
+def test_rounds_that_leave_the_copies_no_whole_episode_or_segment_are_told_of():
+    (warning,) = read_spec("fast", changes=["rollout.envs=8"]).warnings
+    assert "only 500 of its 1,000 steps" in warning and "lower rollout.envs to 4" in warning
+    assert not read_spec("fast", changes=["rollout.envs=3"]).warnings
+    with pytest.raises(BadInput, match=r"rollout\.envs: .* after 4 steps, and a segment has 5"):
+        tiny_spec("rollout.envs=5", "rounds.every=20", "action_repeat=1")
+
+
+def test_a_simulator_that_seeds_torch_disturbs_neither_another_copy_nor_the_agent():
+    copies, settings = LocalCopies(), tiny_spec(*COPIES).all_settings()[0]
+    copies.make(f"{HERE}:OnTorch", settings, range(2))
+    before = torch.get_rng_state()
+    copies.reset({0: 7, 1: 7})
+    (_, first), (_, second) = copies.step(dict.fromkeys(range(2), np.zeros(1))).values()
+    assert first.reward == second.reward
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_an_evaluation_during_training_has_a_rollout_worker_too():
+    made = []
+    rollout = Rollout(lambda: made.append(LocalCopies()) or made[-1])
+    settings = tiny_spec(*COPIES, "rollout.workers=1").all_settings()[0]
+    rollout.aside().begin(f"{HERE}:Wander", settings, Streams(0, "test"), 0)
+    assert [len(each._envs) for each in made] == [0, 1]
+
+
+@pytest.mark.parametrize(("cpus", "before", "after"), [(0, "1", "1"), (4, "1", "4"), (4, "2", "2")])
+def test_a_simulator_may_have_a_thread_for_each_reserved_cpu(monkeypatch, cpus, before, after):
+    from workers.executors.rollout_workers import allow_threads
+
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        monkeypatch.setenv(name, before)
+    allow_threads(tiny_spec(f"cpus.rollout={cpus}").all_settings()[0])
+    assert os.environ["OMP_NUM_THREADS"] == after
+
+
 def test_the_numbers_in_info_are_logged_as_their_means():
     run = trained(*COPIES)
     names = {point.key for point in run.logger.points if point.key.startswith("info/")}
     assert names == {"info/age", "info/odd_name"}
-    ages = run.read_replay().next_observation[order_of_play(40, 3)[:20], 1]
+    ages = run.read_replay().in_order().next_observation[order_of_play(40, 3)[:20], 1]
     assert logged(run, "info/age")[0] == (20, pytest.approx(ages.mean()))
 
 

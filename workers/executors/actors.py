@@ -25,7 +25,7 @@ from pbrl.settings.declaring import ON_DEVICE, StageKind
 from pbrl.training import rollout
 from workers.executors.job_environment import adopt_settings, this_job
 from workers.executors.ray_host import USER_HOME
-from workers.executors.rollout_workers import RayCopies
+from workers.executors.rollout_workers import RayCopies, allow_threads
 from workers.stages import stage_function
 from workers.stages.attempts import attempt_stage
 
@@ -102,7 +102,7 @@ class StageActor:
     def __init__(self, ref: ExperimentRef) -> None:
         _restore_environment(ref)
         self._ref = ref
-        self._rollout = rollout.Rollout(RayCopies(partial(_restore_environment, ref)))
+        self._rollout = rollout.Rollout(partial(RayCopies, partial(_restore_environment, ref)))
         stage_function(self.kinds[0])  # This imports the stage's libraries ahead of need.
 
     def attempt(self, stage: str, attempt: str) -> Iterator[Event]:
@@ -115,6 +115,7 @@ class StageActor:
             node = ray.get_runtime_context().get_node_id()
             yield Ended(stage, str(error), lost=True, unfit_node=node)
         else:
+            allow_threads(experiment.settings_of(experiment.plan.stages[stage]))
             yield from attempt_stage(experiment, stage, attempt, self._rollout)
             gc.collect()  # MuJoCo's physics and a replay are large, and may be held by a cycle.
 

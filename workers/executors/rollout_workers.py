@@ -4,6 +4,8 @@ The policy stays with its trainer, and acts on all the observations at once. So 
 torch and no weights, and nothing depends on how many they are.
 """
 
+import math
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -18,11 +20,23 @@ from pbrl.plugins import PartError, describe_error, metrics
 from pbrl.settings import Settings
 
 
+def allow_threads(settings: Settings) -> None:
+    """Let a simulator that is yet to be loaded have a thread for each of `cpus.rollout`.
+
+    Ray holds our actors to one, since it is their group that reserves the CPUs. Any other number
+    is the user's own.
+    """
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        if settings.cpus.rollout > 1 and os.environ.get(name) == "1":
+            os.environ[name] = str(math.ceil(settings.cpus.rollout))
+
+
 class RolloutWorker:
     """Steps some of the copies. It dies with the trainer that has started it."""
 
-    def __init__(self, set_up: Callable[[], None]) -> None:
+    def __init__(self, set_up: Callable[[], None], settings: Settings) -> None:
         set_up()
+        allow_threads(settings)
         self._copies = LocalCopies()
         metrics.start_collecting()
 
@@ -42,13 +56,15 @@ class RayCopies(Copies):
     def __init__(self, set_up: Callable[[], None]) -> None:
         """Each actor first calls `set_up`, to take on the job's settings and the user's code."""
         self._set_up = set_up
-        self._actors: list[Any] = []
+        self._actors: dict[int, Any] = {}  # By place. Only those that have had a copy to step.
+        self._workers = 0
 
     def make(self, task: str, settings: Settings, numbers: Iterable[int]) -> Facts:
-        if len(self._actors) != settings.rollout.workers:
+        if self._workers != settings.rollout.workers:
             self.close()
-            self._actors = [self._start(place) for place in range(settings.rollout.workers)]
+            self._workers = settings.rollout.workers
         shares = self._shares(dict.fromkeys(numbers))
+        self._actors |= {k: self._start(k, settings) for k in shares if k not in self._actors}
         facts: Facts = self._call("make", {k: (task, settings, v) for k, v in shares.items()})[0]
         return facts
 
@@ -60,9 +76,9 @@ class RayCopies(Copies):
 
     def close(self) -> None:
         while self._actors:
-            ray.kill(self._actors.pop())
+            ray.kill(self._actors.popitem()[1])
 
-    def _start(self, place: int) -> Any:
+    def _start(self, place: int, settings: Settings) -> Any:
         """In its own part of the run's reservation if that has one, and else on any node."""
         reservation = ray.util.get_current_placement_group()
         strategy: Any = "SPREAD"
@@ -70,12 +86,12 @@ class RayCopies(Copies):
             strategy = PlacementGroupSchedulingStrategy(reservation, 1 + place)
         actor_class: Any = ray.remote(RolloutWorker)
         options = {"num_cpus": 0, "scheduling_strategy": strategy, "enable_task_events": False}
-        return actor_class.options(**options).remote(self._set_up)
+        return actor_class.options(**options).remote(self._set_up, settings)
 
     def _shares(self, by_copy: Mapping[int, Any]) -> dict[int, dict[int, Any]]:
         shares: dict[int, dict[int, Any]] = defaultdict(dict)
         for copy, value in by_copy.items():
-            shares[copy % len(self._actors)][copy] = value
+            shares[copy % self._workers][copy] = value
         return shares
 
     def _for_each(self, method: str, by_copy: Mapping[int, Any]) -> dict[int, Any]:

@@ -20,6 +20,7 @@ from pbrl.feedback import feedback_of
 from pbrl.labellers import labeller_of
 from pbrl.queries.candidates import random_pairs
 from pbrl.queries.schedule import recent_window
+from pbrl.training.rollout import oldest_first
 from pbrl.training.run import Working
 from workers.stages.context import StageContext
 
@@ -60,7 +61,8 @@ def _join(context: StageContext, proposals: Sequence[Stage]) -> Iterator[None]:
 def _draw_first_pairs(context: StageContext) -> None:
     """The first round is uniform, so it needs no reward model, and suits every task."""
     explored = context.parent("explore")
-    rows = context.replay_of(explored).last_episodes(*recent_window(context.settings))
+    rows = oldest_first(context.replay_of(explored), context.settings.rollout.envs)
+    rows = rows.last_episodes(*recent_window(context.settings))
     columns = context.read_table(explored, REPLAY, every_task=True)
 
     count = context.stage.pairs[1]

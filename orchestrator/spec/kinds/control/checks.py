@@ -89,6 +89,22 @@ def warnings(settings: Settings) -> Iterator[str]:
             f"episodes sooner, no training return will be logged {when}; lower episode_steps, or "
             "raise checkpoint_steps, rounds.every or steps"
         )
+    elif (each_copy := _between_rounds(settings)) and each_copy < episode:
+        fitting = max(1, each_copy * copies // episode)
+        yield (
+            f"rollout.envs: a round ends the episode of every copy, and between two rounds each "
+            f"plays only {each_copy:,} of its {episode:,} steps. Unless the task ends episodes "
+            "sooner, the agent will not see the rest of one, and no training return will be "
+            f"logged, until the last round; lower rollout.envs to {fitting:,}, or have fewer "
+            f"rounds that are {settings.whole_episodes():,} steps apart"
+        )
+
+
+def _between_rounds(settings: Settings) -> int | None:
+    """The steps that each of several copies plays without a break, if there is a second round."""
+    if settings.rollout.envs == 1 or len(round_sizes(settings)) < 2:
+        return None
+    return min(settings.rounds.every, settings.checkpoint_steps) // settings.rollout.envs
 
 
 def _not_whole_agent_steps(settings: Settings, *keys: str) -> Iterator[str]:
@@ -151,6 +167,12 @@ def _of_rounds(settings: Settings) -> Iterator[str]:
         yield (
             f"rounds.segment_steps: the {explored:,} steps of exploration must hold {wanted}; "
             "shorten the segments or raise explore.random_steps"
+        )
+    elif (each_copy := _between_rounds(settings)) is not None and each_copy < rounds.segment_steps:
+        yield (  # A segment would run on from one copy into the next.
+            f"rollout.envs: a round or a checkpoint ends the episode of every copy after "
+            f"{each_copy:,} steps, and a segment has {rounds.segment_steps:,}; lower rollout.envs "
+            "or rounds.segment_steps, or raise rounds.every and checkpoint_steps"
         )
 
 
