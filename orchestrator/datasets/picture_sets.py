@@ -26,7 +26,7 @@ def holds_pictures(kind: Any) -> bool:
     """Whether a column of this Arrow type has image files, or bytes with two or three axes."""
     axes = len(getattr(kind, "shape", [0])) - 1  # Of a tensor, whose storage is one flat list.
     kind = getattr(kind, "storage_type", kind)
-    while pa.types.is_nested(kind):
+    while pa.types.is_nested(kind) and not pa.types.is_map(kind):
         kind, axes = kind.value_type, axes + 1
     return kind in (pa.binary(), pa.large_binary()) or (kind == pa.uint8() and axes in (2, 3))
 
@@ -37,10 +37,10 @@ def decoded(where: str, column: Any, rows: np.ndarray) -> list[np.ndarray]:
     for row, place in zip(rows, range(len(column)), strict=True):
         try:
             pictures.append(_picture(column.slice(place, 1)))
-        except (OSError, ValueError, Image.DecompressionBombError):
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
             raise BadInput(
                 f"{where} has no whole picture of up to {MOST_PIXEL_BYTES:,} bytes in row {row:,}; "
-                "give PNG or JPEG files, or nested lists of bytes"
+                "give PNG or JPEG files of 8 bits a channel, or nested lists of uint8"
             ) from None
     return pictures
 
@@ -50,14 +50,15 @@ def _picture(cell: Any) -> np.ndarray:
         raise ValueError
     if isinstance(cell, pa.FixedShapeTensorArray):
         return np.array(cell.to_numpy_ndarray()[0])
-    cell, shape = getattr(cell, "storage", cell), []
+    cell, shape = getattr(cell, "storage", cell), list[int]()
     while pa.types.is_nested(cell.type):
         (length,) = pc.list_value_length(cell).unique().to_pylist()
         cell, shape = pc.list_flatten(cell), [*shape, length]
     if shape:
         return np.array(cell.to_numpy()).reshape(shape)
     with Image.open(io.BytesIO(cell[0].as_py()), formats=["PNG", "JPEG"]) as image:
-        if 3 * image.width * image.height > MOST_PIXEL_BYTES:
+        is_deep = image.mode.startswith("I")  # Pillow would clip its 16 bits to white.
+        if is_deep or 3 * image.width * image.height > MOST_PIXEL_BYTES:
             raise ValueError
         return np.asarray(image.convert("RGB"))
 

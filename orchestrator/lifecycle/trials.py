@@ -3,7 +3,7 @@
 Environments, cameras and teachers need no torch, and are here. `learning_trials` has the rest.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from enum import IntEnum
@@ -17,10 +17,10 @@ from orchestrator.spec.kinds.control.checks import of_pictures
 from orchestrator.spec.resolved import Spec
 from orchestrator.system.plugin_errors import explained
 from pbrl.compute.streams import Streams
-from pbrl.compute.viewpoints import camera_index
+from pbrl.compute.viewpoints import NO_CAMERAS, camera_index
 from pbrl.data.dataset import NO_SIMULATOR, Dataset
 from pbrl.data.pairs import Pairs
-from pbrl.data.pictures import Pictures, flat, newest
+from pbrl.data.pictures import WHAT_A_PICTURE_IS, Pictures, flat, newest
 from pbrl.data.transitions import Transitions
 from pbrl.envs import family_of, make_env
 from pbrl.envs.actions import ActionSpace, action_space
@@ -60,14 +60,24 @@ def check(spec: Spec, *, is_stored: bool = False) -> list[str]:
 
     def one_for_each(task: str, case: Callable[[Settings], object]) -> Iterable[Settings]:
         """Conditions that are the same case share one trial, so that a sweep takes no longer."""
-        return {repr(case(settings)): settings for settings in spec.on(task).values()}.values()
+        return (alike[-1] for alike in cases(task, case))
+
+    def cases(task: str, case: Callable[[Settings], object]) -> Iterable[list[Settings]]:
+        found: dict[str, list[Settings]] = {}
+        for settings in spec.on(task).values():
+            found.setdefault(repr(case(settings)), []).append(settings)
+        return found.values()
 
     warnings = []
     for task in (each for each in spec.families if each != NO_SIMULATOR):  # Nor is a bandit one.
-        for each in one_for_each(task, _what_tasks_depend_on):
-            warnings += [f"warning: {task}: {text}" for text in _try_task(task, each)]
+        for each in one_for_each(task, lambda s: s.observation == "pixels" and s.pixels.camera):
+            if each.observation == "pixels":
+                _try_camera(task, each, "pixels.camera", each.pixels.camera)
+        for alike in cases(task, _what_tasks_depend_on):
+            warnings += [f"warning: {task}: {text}" for text in _try_task(task, alike)]
         for each in one_for_each(task, lambda s: s.page.camera):
-            _try_camera(task, each)
+            if not each.data:  # There it may be the camera of a video.
+                _try_camera(task, each, "page.camera", each.page.camera)
         for each in one_for_each(task, what_parts_depend_on):
             if not each.data and (idle := _try_parts(task, each)) and not is_stored:
                 raise BadInput(idle[0])
@@ -116,14 +126,15 @@ def _what_tasks_depend_on(settings: Settings) -> object:
         clips,
         settings.reward.learner,
         settings.agent,
-        settings.observation,
+        settings.observation == "pixels" and (settings.pixels.size, settings.pixels.camera),
     )
 
 
 def what_parts_depend_on(settings: Settings) -> object:
     """Conditions that agree in this need only one trial of their parts."""
     named = settings.labeller, settings.feedback, settings.reward.learner, settings.rounds.query
-    return plugin_paths(settings), settings.args, named, bool(settings.reward.bonus), settings.data
+    seen = settings.data, settings.observation, settings.pixels
+    return plugin_paths(settings), settings.args, named, bool(settings.reward.bonus), seen
 
 
 def _try_parts(task: str, settings: Settings, stored: Sample | None = None) -> list[str]:
@@ -166,19 +177,20 @@ def _try_teacher(settings: Settings, rows: Transitions) -> None:
     labeller_of(settings).answer(Pairs.cut(rows, starts, length), setup)
 
 
-def _try_camera(task: str, settings: Settings) -> None:
+def _try_camera(task: str, settings: Settings, key: str, camera: str | None) -> None:
     """Refuse a camera that the task lacks. It draws nothing, and so needs no OpenGL."""
-    if not settings.page.camera or settings.data:  # There it may be the camera of a video.
+    if not camera:
         return
-    with _trying(f"page.camera: {task}"), closing(make_env(task, settings)) as env:
+    unfilmed = replace(settings, observation="state")
+    with _trying(f"{key}: {task}"), closing(make_env(task, unfilmed)) as env:
         if (model := getattr(env, "model", None)) is None:
-            raise Unusable("only a MuJoCo task has cameras to choose from; leave it null")
-        camera_index(model, settings.page.camera)
+            raise Unusable(NO_CAMERAS)
+        camera_index(model, camera)
 
 
-def _try_task(task: str, settings: Settings) -> list[str]:
+def _try_task(task: str, alike: Sequence[Settings]) -> list[str]:
     """Gives warnings. One of ours needs only its arguments tried."""
-    is_ours = family_of(task).is_built_in
+    is_ours, settings = family_of(task).is_built_in, alike[-1]
     # Ours are not filmed here, since Mesa can clash with a torch that this process may load.
     is_plain = not settings.arguments("task") and settings.agent != "drq"
     if is_ours and (is_plain or settings.observation == "pixels"):
@@ -186,7 +198,8 @@ def _try_task(task: str, settings: Settings) -> list[str]:
     with _trying(f"tasks: {task}"):
         sample = random_rows(task, settings)
         warnings = [] if is_ours else list(_try_environment(task, settings, sample.rows))
-    _require_suited_parts(task, settings, sample)
+    for each in alike:
+        _require_suited_parts(task, each, sample)
     return warnings
 
 
@@ -198,7 +211,8 @@ def _require_suited_parts(source: str, settings: Settings, sample: Sample) -> No
             raise BadInput(f"{problem} ({source} has pictures)")
     elif settings.agent == "drq":
         raise BadInput(
-            f"agent: drq learns from pictures, and {source} has none; set observation to pixels"
+            f"agent: drq learns from pictures, and {source} has none; set observation to pixels "
+            f"for its camera. {WHAT_A_PICTURE_IS}"
         )
     most = learner_kind(settings).most_inputs
     inputs = rows.observation.shape[1] + rows.action.shape[1]

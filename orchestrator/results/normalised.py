@@ -5,6 +5,7 @@ This is Eq. 3 of Metcalf et al. (2024). `runs` and `returns` are the tables of `
 
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -117,7 +118,8 @@ def mean_return(task: str, settings: Settings) -> float:
     """Over the same episodes at every call. Raises BadInput if the task cannot be played here."""
     returns = np.zeros(EPISODES)
     with explained(task), closing(Rollout()) as rollout:
-        rollout.begin(task, settings, Streams(0, "random policy"), 0)
+        unfilmed = replace(settings, observation="state")  # Random actions need no camera.
+        rollout.begin(task, unfilmed, Streams(0, "random policy"), 0)
         for episode in range(EPISODES):
             while not rollout.take_successes():  # It has an entry once an episode has ended.
                 returns[episode] += rollout.collect(None, 1).true_reward[0]

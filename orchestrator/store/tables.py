@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from orchestrator.store import columns as schemas
 
 _PIECES = "pieces"  # Both a column and, in the metadata, the names of those that refer to it.
-_GROUP_BYTES = 2**24  # Of pictures, in one row group.
+_GROUP_BYTES = 2**21  # Of pictures, in one row group. Writing takes eight times that.
 
 
 def encode(columns: Mapping[str, np.ndarray]) -> bytes:

@@ -39,7 +39,7 @@ class Encoder(nn.Module):
         """From (rows, size). Each picture is first moved at random, by up to `shift` pixels."""
         pictures, numbers = self.pictures.split(observation)
         found = [
-            stack(_shifted(picture, shift) / 255 - 0.5).flatten(1)
+            stack(_shifted(picture, shift).div(255).sub_(0.5)).flatten(1)
             for stack, picture in zip(self.stacks, pictures, strict=True)
         ]
         return torch.cat([*found, numbers.float().asinh()], 1)

@@ -24,6 +24,9 @@ class Framing:
     centre: tuple[float, float, float] | None = None  # By default, the middle of its subjects.
 
 
+NO_CAMERAS = "only a MuJoCo task has cameras to choose from; leave it null"
+
+
 def camera_index(model: Any, name: str) -> int:
     """Of the camera that a spec names. A spec keeps neither capitals nor underscores."""
     names = [model.camera(index).name for index in range(model.ncam)]

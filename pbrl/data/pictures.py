@@ -15,6 +15,11 @@ from typing import Any
 
 import numpy as np
 
+WHAT_A_PICTURE_IS = (
+    "A picture is a Box of uint8 with three axes: leave it unscaled, and set pixels.frames in the "
+    "place of a wrapper that stacks frames"
+)
+
 
 @dataclass(frozen=True)
 class Pictures:
@@ -39,12 +44,17 @@ class Pictures:
         """Of any of its pictures, in pixels."""
         return min(sorted(shape)[-2] for shape in self.parts if len(shape) > 1)
 
+    @staticmethod
+    def flat(observation: np.ndarray) -> np.ndarray:
+        """From some rows of a column of `Transitions`, which are pieces, to (..., size)."""
+        return flat(observation)
+
     def split(self, observation: Any) -> tuple[list[Any], Any]:
         """From a tensor, (rows, size), to its pictures and its other numbers, (rows, count).
 
         Each picture is (rows, frames * channels, height, width), from 0 to 255.
         """
-        pictures, places, start = [], [], 0
+        pictures, places, start = [], list[int](), 0
         for shape in self.parts:
             stop = start + self.frames * math.prod(shape)
             stack = observation[:, start:stop].unflatten(1, (self.frames, *shape))
@@ -95,8 +105,11 @@ def first_picture(parts: Sequence[tuple[int, ...]], moment: np.ndarray) -> np.nd
     """(height, width, 3), for people to look at. One that has no colours is grey."""
     shape, piece = next(each for each in zip(parts, moment, strict=True) if len(each[0]) > 1)
     picture = np.atleast_3d(piece.reshape(shape))
-    picture = picture if _has_channels_last(picture.shape) else picture.transpose(1, 2, 0)
-    return picture if picture.shape[2] == 3 else picture[..., -1:].repeat(3, 2)
+    if not _has_channels_last(picture.shape):
+        picture = picture.transpose(1, 2, 0)  # Four channels in front are a stack of grey frames.
+    elif picture.shape[2] == 4:  # At the back, the fourth is opacity or depth.
+        picture = picture[..., :3]
+    return picture[..., -1:].repeat(3, 2) if picture.shape[2] % 3 else picture[..., -3:]
 
 
 def _has_channels_last(shape: tuple[int, ...]) -> bool:

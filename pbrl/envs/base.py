@@ -63,6 +63,7 @@ class TaskCost:
     action_size: int
     pose_size: int
     step_microseconds: int
+    has_pictures: bool = False  # Of its own. Then `observation_size` counts their bytes.
 
 
 class TaskFamily(Protocol):

@@ -24,6 +24,7 @@ class Filmed(Env):
         self.parts = ((size, size, 3),)
         self.actions, self.agent_step_seconds = env.actions, env.agent_step_seconds
         self.has_time_limit, self.warnings = env.has_time_limit, env.warnings
+        self.wrappers = getattr(env, "wrappers", [])
 
     def reset(self, seed: int) -> np.ndarray:
         self._env.reset(seed)

@@ -13,8 +13,8 @@ from gymnasium import spaces
 from PIL import Image, ImageOps
 
 from pbrl import plugins
-from pbrl.compute.viewpoints import camera_index
-from pbrl.data.pictures import as_pieces, first_picture
+from pbrl.compute.viewpoints import NO_CAMERAS, camera_index
+from pbrl.data.pictures import WHAT_A_PICTURE_IS, as_pieces, first_picture
 from pbrl.envs.actions import UNBOUNDED, ActionSpace, action_space
 from pbrl.envs.base import Env, Step
 from pbrl.envs.scenes import Scene, looks_alike
@@ -33,7 +33,8 @@ _SHORTEST_STEP, _LONGEST_STEP = 1e-3, 0.5  # Seconds. Beyond them, nobody watche
 class GymEnv(Env):
     """Adapts what `make(drawn)` gives. With `pixels`, it is drawn at about that size.
 
-    A Box of bytes with three axes is a picture, and with `grey` so is one with two.
+    A Box of bytes with three axes is a picture. So is one with two, with `grey` or if it is too
+    large to be taken as numbers.
     """
 
     def __init__(
@@ -57,18 +58,20 @@ class GymEnv(Env):
             raise Unusable(
                 f"{task} must give a gymnasium.Env; it gave a {type(self._gym).__name__}"
             )
-        if pixels and hasattr(self._gym.unwrapped, "mujoco_renderer"):
-            _draw_plainly(self._gym.unwrapped, pixels)
+        self._renderer: Any = getattr(self._gym.unwrapped, "mujoco_renderer", None)
         self._observation_space = self._gym.observation_space
         self._action_space = self._gym.action_space
         self.parts = picture_parts(self._observation_space, grey=grey)
         _require_supported(self._observation_space, self._action_space, self.parts)
+        if pixels and self._renderer and not self.parts:  # Its own pictures must stay as they are.
+            _draw_plainly(self._gym.unwrapped, pixels)
         self.agent_step_seconds = _step_seconds(self._gym) * action_repeat
         self.actions = self._adapt_actions()
         self.has_time_limit = "TimeLimit" in self.wrappers
 
     def reset(self, seed: int) -> np.ndarray:
         seed_globals(seed)
+        self._take_canvas()
         found = self._gym.reset(seed=seed)
         if not isinstance(found, tuple) or len(found) != 2 or not isinstance(found[1], dict):
             raise Unusable(f"reset() of {self._task} must return an observation and a dictionary")
@@ -78,6 +81,7 @@ class GymEnv(Env):
         # Gymnasium flattens a discrete action to one-hot, which is what we have.
         control = action if self.actions.discrete else self.actions.to_task(action)
         total, success = 0.0, None
+        self._take_canvas()
         for _ in range(self._action_repeat):
             found = self._gym.step(spaces.unflatten(self._action_space, control))
             if not isinstance(found, tuple | list) or len(found) != 5:
@@ -102,13 +106,13 @@ class GymEnv(Env):
         return [*observed, *flat_names(self._action_space, "action")]
 
     def close(self) -> None:
+        self._take_canvas()
         self._gym.close()
 
     @property
     def model(self) -> Any:
         """MuJoCo's own `MjModel`, if it is one of Gymnasium's MuJoCo tasks, or else None."""
-        inner = self._gym.unwrapped
-        return inner.model if hasattr(inner, "mujoco_renderer") else None
+        return self._gym.unwrapped.model if self._renderer else None
 
     @property
     def wrappers(self) -> list[str]:
@@ -121,7 +125,9 @@ class GymEnv(Env):
 
     def look_through(self, camera: str) -> None:
         """Draw its pictures with this camera of its model."""
-        self._gym.unwrapped.mujoco_renderer.camera_id = camera_index(self.model, camera)
+        if not self._renderer:
+            raise Unusable(NO_CAMERAS)
+        self._renderer.camera_id = camera_index(self.model, camera)
 
     def play_again(self, scene: Scene) -> Iterator[None]:
         """Repeat the scene's actions, and pause at each moment that is shown.
@@ -145,6 +151,7 @@ class GymEnv(Env):
 
     def picture(self, size: int) -> np.ndarray:
         """This moment as (size, size, 3) bytes."""
+        self._take_canvas()
         try:
             frame = np.asarray(self._gym.render())
         except NotImplementedError:
@@ -158,6 +165,14 @@ class GymEnv(Env):
             )
         image = Image.fromarray(np.asarray(frame, np.uint8)[..., :3])
         return np.asarray(ImageOps.pad(image, (size, size)))
+
+    def _take_canvas(self) -> None:
+        """Gymnasium's MuJoCo tasks draw in whichever OpenGL context is current.
+
+        Once another environment has been closed there is none, and their pictures would be black.
+        """
+        if viewer := getattr(self._renderer, "viewer", None):
+            viewer.make_context_current()
 
     def _observe(self, value: Any) -> np.ndarray:
         if not self.parts:
@@ -254,9 +269,10 @@ def picture_parts(space: Any, *, grey: bool) -> tuple[tuple[int, ...], ...]:
     """`Pictures.parts` of an observation space, or nothing if it has no picture."""
 
     def part(leaf: Any) -> tuple[int, ...]:
-        is_bytes = isinstance(leaf, spaces.Box) and leaf.dtype == np.uint8
-        if is_bytes and len(leaf.shape) in ((2, 3) if grey else (3,)):
-            return tuple(leaf.shape)
+        if isinstance(leaf, spaces.Box) and leaf.dtype == np.uint8:
+            may_be_grey = grey or math.prod(leaf.shape) > MOST_NUMBERS
+            if len(leaf.shape) in ((2, 3) if may_be_grey else (3,)):
+                return tuple(leaf.shape)
         return (spaces.flatdim(leaf) if isinstance(leaf, (spaces.Box, *_COUNTED)) else 0,)
 
     parts = tuple(map(part, _leaves(space)))
@@ -286,7 +302,7 @@ def _require_supported(observations: Any, actions: Any, parts: Sequence[tuple[in
         if size > MOST_NUMBERS or not (size or (parts and kind == "observations")):
             raise Unusable(
                 f"its {kind} have {size:,} numbers; they may have 1 to {MOST_NUMBERS:,}"
-                + ", besides pictures, which are bytes with three axes" * (kind == "observations")
+                + f", besides pictures. {WHAT_A_PICTURE_IS}" * (kind == "observations")
             )
 
 

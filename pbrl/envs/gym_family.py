@@ -89,7 +89,8 @@ class GymFamily(TaskFamily):
                 if step.terminal or step.truncated:
                     env.reset(seed)
             seconds = (time.perf_counter() - start) / len(actions) / settings.action_repeat
-            return TaskCost(flat(observation).size, env.actions.size, 1, round(seconds * 1e6))
+            sizes = flat(observation).size, env.actions.size, 1
+            return TaskCost(*sizes, round(seconds * 1e6), has_pictures=bool(env.parts))
 
     def title(self, task: str) -> str:
         return task.rpartition(":")[2]

@@ -94,7 +94,10 @@ class Ensemble(nn.Module):
                 "our network sees one step at a time. With a history, override make_network() to "
                 "give a module that takes (observation, action, mask)"
             )
-        observation = self.standardise(observation) if self.standardise else observation.float()
+        if self.standardise:
+            observation = self.standardise(observation)
+        elif not isinstance(self.networks, RewardCnn):  # That takes bytes, a block at a time.
+            observation = observation.float()
         rewards: Tensor = self.networks(observation, *others)
         return rewards
 
@@ -172,8 +175,8 @@ class Ensemble(nn.Module):
         def rewards(pairs: int) -> Tensor:
             chosen = torch.randint(len(starts), (self.settings.members, pairs, 2))
             inside = segment_rows(rows, starts[chosen.numpy()], length)
-            columns = (flat(each[inside]) for each in (steps.observation, steps.action))
-            observation, action = map(labels.label.new_tensor, columns)
+            observation = labels.observation.new_tensor(flat(steps.observation[inside]))
+            action = labels.action.new_tensor(steps.action[inside])
             return self.segment_rewards(*segment_inputs(observation, action, history))
 
         return rewards

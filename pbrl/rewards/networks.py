@@ -1,6 +1,7 @@
 """An ensemble's networks. Each takes (members, rows, size), and gives rewards, (members, rows)."""
 
 from collections.abc import Sequence
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,7 @@ from pbrl.plugins import Part
 from pbrl.rewards.base import LearnerSetup
 
 _FEATURES = 50  # That a picture is reduced to.
+_BLOCK_NUMBERS = 2**23  # Of the pictures whose activations are held at a time.
 _MOST_TYPICAL = 3  # The root mean square of a standardised input is kept below this,
 _MOST = 100  # and any one value below this.
 
@@ -90,11 +92,37 @@ class RewardCnn(nn.Module):
 
     def forward(self, observation: Tensor, action: Tensor) -> Tensor:
         """Rewards in [-1, 1]."""
-        seen = torch.stack(
-            [own(rows) for own, rows in zip(self.encoders, observation, strict=True)]
-        )
+        seen = torch.stack([*map(_in_blocks, self.encoders, observation)])
         output: Tensor = self.mlp(torch.cat([seen, action], -1))
         return output.tanh().squeeze(2)
+
+
+def _in_blocks(encoder: nn.Module, rows: Tensor) -> Tensor:
+    """For the gradient, a large batch's activations are computed again a block at a time.
+
+    Those of 50 pairs of 84 x 84 pictures would otherwise come to gigabytes for each member.
+    """
+    if not torch.is_grad_enabled() or rows.numel() <= _BLOCK_NUMBERS:
+        return cast(Tensor, encoder(rows))
+    blocks = rows.split(-(-_BLOCK_NUMBERS // rows.shape[1]))
+    trained = [each for each in encoder.parameters() if each.requires_grad]
+    recomputed: Any = _Recomputed.apply
+    return torch.cat([recomputed(encoder, block, *trained) for block in blocks])
+
+
+class _Recomputed(torch.autograd.Function):
+    """As `torch.utils.checkpoint`, but without the seconds and the memory of torch's compiler."""
+
+    @staticmethod
+    def forward(context: Any, encoder: nn.Module, rows: Tensor, *trained: Tensor) -> Any:
+        context.given = encoder, rows, trained
+        return encoder(rows)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Any:
+        encoder, rows, trained = context.given
+        with torch.enable_grad():
+            return None, None, *torch.autograd.grad((encoder(rows) * gradient).sum(), trained)
 
 
 class Members(nn.ModuleList):

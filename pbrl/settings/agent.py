@@ -268,7 +268,7 @@ class PixelSettings:
 
     size: int = _camera(84, "The pixels on each side of a camera's picture.", ge=8, le=256)
     camera: str | None = _camera(
-        None, "The name of a MuJoCo task's camera. If null, that of clips."
+        None, "The name of a MuJoCo task's camera. If null, the view that clips have by default."
     )
     frames: int = _pixels(
         3, "The latest moments that are stacked into an observation.", ge=1, le=16

@@ -18,6 +18,7 @@ from orchestrator.datasets import stored
 from orchestrator.errors import BadInput
 from orchestrator.experiments.status import read_status
 from orchestrator.lifecycle import in_process, start_files, trials
+from orchestrator.lifecycle.forecast import estimates
 from orchestrator.lifecycle.submission import submit
 from orchestrator.results.export import offline_fit
 from orchestrator.results.export.folder import export
@@ -27,12 +28,14 @@ from orchestrator.store.base import LocalStore
 from orchestrator.store.layout import REPLAY
 from pbrl.compute.encoder import _shifted
 from pbrl.compute.streams import Streams
-from pbrl.data.pictures import Pictures, flat
+from pbrl.data.pictures import Pictures, as_pieces, first_picture, flat
 from pbrl.envs.clips import cut_scene, stills
 from pbrl.plugins import load
+from pbrl.rewards import networks
+from pbrl.rewards.base import LearnerSetup
 from pbrl.training.rollout import Rollout
 from tests.commands import ROOT
-from tests.pbrl.support import trained
+from tests.pbrl.support import CPU, trained
 from tests.recordings import episodes_table, number_in, with_videos
 from tests.support import drive, finished, tiny_spec
 
@@ -62,6 +65,16 @@ class Robot(gymnasium.Env):
         seen = {"above": self.above, "joints": np.float32([action, self.np_random.random()])}
         seen["wrist"] = self.np_random.integers(256, size=(1, 8, 8), dtype=np.uint8)
         return seen, float(action), self.np_random.random() < 0.05, False, {}
+
+
+class Grey(gymnasium.Env):
+    observation_space, action_space = Box(0, 255, (120, 100), np.uint8), Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        return np.zeros((120, 100), np.uint8), 0.0, False, False, {}
 
 
 def collected(*changes, count=30):
@@ -143,19 +156,54 @@ def test_stage_by_stage_it_is_the_same_run_and_its_exports_take_gymnasiums_stack
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("task", ["cartpole-swingup", "gym:Pendulum-v1"])
+@pytest.mark.parametrize("task", ["cartpole-swingup", "gym:Pendulum-v1", "gym:Reacher-v5"])
 def test_with_pixels_each_copy_sees_what_the_camera_shows(task):
     changes = f"tasks={task}", *DRQ, "observation=pixels", "pixels={size: 32, frames: 1}"
     rows, rollout, settings = collected(*changes, count=3)
     _, other, _ = collected(*changes, count=1)  # Its canvas is the last that was made.
     later = rollout.collect(None, 1)
-    for each in (rollout, other):
-        each.close()
+    other.close()  # Now no canvas is current.
+    rows = rows.join([rows, later, rollout.collect(None, 1)])
+    rollout.close()
     assert rollout.pictures == Pictures(((32, 32, 3),), 1)
-    rows = rows.join([rows, later])
-    frames = stills(task, settings, 32, cut_scene(task, rows, 0, 4), count=4, apart=0)
+    frames = stills(task, settings, 32, cut_scene(task, rows, 0, 5), count=5, apart=0)
     assert np.ptp(frames) > 100
-    np.testing.assert_array_equal(np.reshape(frames, (4, -1)), flat(rows.observation))
+    np.testing.assert_array_equal(np.reshape(frames, (5, -1)), flat(rows.observation))
+
+
+def test_a_large_batch_has_the_same_gradient_in_blocks(monkeypatch):
+    settings = tiny_spec(*DRQ).all_settings()[0]
+    pictures = Pictures(((8, 8, 3),), 1)
+    network = networks.RewardCnn(LearnerSetup(192, 2, "preference", CPU, settings, pictures))
+    network.mlp.initialise_orthogonal()
+    inputs = torch.randint(256, (2, 9, 192), dtype=torch.uint8), torch.rand(2, 9, 2)
+    whole = torch.autograd.grad(network(*inputs).sum(), [*network.parameters()])
+    monkeypatch.setattr(networks, "_BLOCK_NUMBERS", 4 * 192)
+    in_blocks = torch.autograd.grad(network(*inputs).sum(), [*network.parameters()])
+    assert whole[0].any()
+    torch.testing.assert_close(in_blocks, whole)
+
+
+@pytest.mark.parametrize(
+    ("shape", "shown"),
+    [((8, 8, 4), [0, 1, 2]), ((4, 8, 8), [3, 3, 3]), ((6, 8, 8), [3, 4, 5]), ((8, 8, 1), [0] * 3)],
+)
+def test_people_see_the_colours_of_a_picture_and_not_its_opacity(shape, shown):
+    channel = np.indices(shape, np.uint8)[np.argmin(shape)]
+    assert first_picture([shape], as_pieces(channel))[0, 0].tolist() == shown
+
+
+def test_plan_counts_each_frame_once_and_takes_a_large_grey_one_for_a_picture():
+    spec = tiny_spec(f"tasks={HERE}:Grey", *DRQ, "steps=20000", "labeller=none")
+    (estimate,) = estimates(spec)
+    assert estimate[1] == pytest.approx(20_000 * 120 * 100, rel=0.05)
+
+
+def test_cameras_are_checked_under_pixels_without_drawing():
+    changes = ("tasks=walker-walk", *DRQ, "observation=pixels", "page.camera=back")
+    assert trials.check(tiny_spec(*changes, "pixels.camera=side")) == []
+    with pytest.raises(BadInput, match=r'pixels\.camera: .* no camera "sied"; it has side, back'):
+        trials.check(tiny_spec(*changes, "pixels.camera=sied"))
 
 
 OFFLINE = ("steps=6", "pixels={layers: 1, channels: 2}", "iql={width: 4, batch: 4}")
@@ -208,11 +256,16 @@ def test_pictures_as_files_as_lists_and_as_videos_give_the_same_set(tmp_path):
     scene = cut_scene(found.shown_by, found.rows, 9, 3)
     assert [*map(number_in, stills(found.shown_by, None, 80, scene, 3, 0))] == [9, 10, 11]
 
-    damaged = pa.array(
-        [b"no picture" if row == 5 else png(frames[row])["bytes"] for row in range(16)]
-    )
-    pq.write_table(rest.append_column("observation", damaged), path)
-    with pytest.raises(BadInput, match=r"observation has no whole picture .* in row 5"):
+    files = [png(frame)["bytes"] for frame in frames]
+    broken = files[0][:33] + b"\0\0\0\5" + files[0][37:]  # Its second chunk has a wrong length.
+    for odd in (b"no picture", broken, png(np.full((size, size), 999, np.uint16))["bytes"]):
+        damaged = pa.array([*files[:5], odd, *files[6:]])
+        pq.write_table(rest.append_column("observation", damaged), path)
+        with pytest.raises(BadInput, match=r"observation has no whole picture .* in row 5"):
+            data_of(path)
+    maps = pa.array([[("x", 1.0)]] * 16, pa.map_(pa.string(), pa.float32()))
+    pq.write_table(rest.append_column("observation", maps), path)
+    with pytest.raises(BadInput, match="observation must hold numbers"):
         data_of(path)
 
 
@@ -248,6 +301,7 @@ def test_the_example_runs(tmp_path):
         ([*ROBOT, "reward.learner=bayesian"], "bayesian takes no pictures"),
         ([*ROBOT, "reed.objective=simsiam"], "REED takes no pictures"),
         ([*ROBOT, "pixels.layers=3"], "pictures of 8 pixels have room for 2 convolutions"),
+        ([*ROBOT, "conditions={deep: {pixels.layers: 3}, flat: {}}"], "have room for 2"),
         (DRQ, "drq learns from pictures, and cartpole-swingup has none; set observation to pixels"),
     ],
 )

@@ -81,7 +81,11 @@ class Control(ExperimentKind):
     def estimate(self, task: str, settings: Settings) -> Estimate:
         """Counts steps, updates and the rows that a reward model is fitted to, and nothing else."""
         env = _task_cost(task, settings.action_repeat, json.dumps(settings.args))
-        inputs, ppo = env.observation_size + env.action_size, settings.ppo
+        pixels, seen, frame = settings.pixels, env.observation_size, 0  # Numbers, and bytes.
+        if env.has_pictures or settings.observation == "pixels":
+            seen, frame = 0, seen if env.has_pictures else 3 * pixels.size**2
+        convolved = frame / 3 / 4 * 9 * pixels.channels**2 * pixels.layers  # Products, for a row.
+        inputs, ppo = seen + env.action_size, settings.ppo
 
         def weights(network: Any) -> int:
             return int(
@@ -99,12 +103,7 @@ class Control(ExperimentKind):
             "none": (settings.bc, 0, 0),
         }.get(settings.agent, (settings.sac, settings.sac.updates, 14))
         agent, passes = weights(own), passes * own.batch
-        pixels, frame = settings.pixels, 0
-        if settings.observation == "pixels":
-            frame = 3 * pixels.size**2
-        if frame or settings.agent == "drq":  # Four passes through the convolutions.
-            area = (frame or env.observation_size) / 3 / 4
-            passes += 4 * own.batch * area * 9 * pixels.channels**2 * pixels.layers / agent
+        passes += 4 * own.batch * convolved / agent
         collected = 0 if settings.data else settings.steps
         transitions = settings.steps if settings.data else settings.agent_steps(collected)
         seconds = collected * env.step_microseconds * 1e-6
@@ -114,11 +113,9 @@ class Control(ExperimentKind):
         pair = feedback_of(settings).sides * settings.agent_steps(settings.rounds.segment_steps)
         model = reward.members * weights(reward) if settings.has_ensemble else 0
         fitted = sum(accumulate(labels)) * pair * reward.epochs
-        seconds += fitted * 3 * model * _PRODUCT_SECONDS
+        seconds += fitted * 3 * (model + reward.members * convolved) * _PRODUCT_SECONDS
 
-        replay = settings.agent_steps(collected) * (
-            inputs + env.observation_size + 2 * env.pose_size
-        )
+        replay = settings.agent_steps(collected) * (inputs + seen + 2 * env.pose_size)
         numbers = replay + sum(labels) * pair * inputs + len(labels) * (agent + model) + 11 * agent
         numbers += (
             frame * (settings.agent_steps(collected) + sum(labels) * pair * pixels.frames) // 4
