@@ -51,7 +51,7 @@ Longer = _variant(
 )
 Buttons = _variant(action_space=Discrete(3))
 Whole = _variant(action_space=Box(0, 3, (2,), np.int64))
-Pixels = _variant(observation_space=Box(0, 255, (8, 8, 3), np.uint8))
+Pixels = _variant(observation_space=Box(0, 255, (4, 84, 84, 3), np.uint8))
 Wordy = _variant(observation_space=Dict(said=Text(9)))
 Vast = _variant(observation_space=Box(0, 1, (10_001,)))
 Old = _variant(step=lambda *_: (0, 0, False, {}))

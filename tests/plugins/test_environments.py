@@ -136,7 +136,7 @@ def test_a_clip_that_would_show_another_episode_fails(tmp_path, monkeypatch):
         ("my_parts:Slidr", "my_parts.py has no function or class Slidr"),
         ("collections:Counter", "must give a gymnasium.Env"),
         (f"{PARTS}:Whole", "a Box of floats"),
-        (f"{PARTS}:Pixels", "hold pictures"),
+        (f"{PARTS}:Pixels", "set pixels.frames in the place of a wrapper"),
         (f"{PARTS}:Wordy", "hold a Text"),
         (f"{PARTS}:Vast", "10,001 numbers"),
         (f"{PARTS}:Longer", "observation['step'] has 1 numbers, and its space has 3"),
