@@ -40,6 +40,13 @@ def write_files(page, folder):
             Path(folder, name).write_text(block)
 
 
+def unexplained_metrics(metrics):
+    """Those of a run's table that the page of metrics does not have."""
+    names = {key.removeprefix("time_share/") for key in metrics.metric}
+    own = ("custom/", "info/")
+    return {n for n in names if f"`{n}`" not in PAGES["docs/metrics.md"] and not n.startswith(own)}
+
+
 def command_lines(page):
     """The words of each line of the page's shell blocks, in order."""
     lines = (line for _, block in blocks(page, "sh") for line in block.splitlines())

@@ -21,6 +21,7 @@ from orchestrator.store.layout import EPISODES
 from pbrl.agents.base import AgentSetup
 from pbrl.agents.offline import Iql
 from pbrl.agents.replay import Batch
+from tests.manual import unexplained_metrics
 from tests.pbrl.support import CPU
 from tests.recordings import episodes_table
 from tests.support import drive, outcome, series
@@ -137,6 +138,7 @@ def test_stage_by_stage_it_is_the_same_run_and_it_plays_and_exports(data, tmp_pa
     experiment, whole = stored(tmp_path / "store", spec), in_process.train(spec, 0, None, None)
     (run,) = read_status(experiment).runs
     assert (run.digest, run.final_return) == (whole.digest, whole.final_return)
+    assert not unexplained_metrics(whole.metrics)
     assert [step for step, _ in series(experiment, "return/eval")] == [30, 60]
     assert play(experiment, "", None, None, None, 64)["mean_return"] == pytest.approx(
         run.final_return

@@ -35,6 +35,7 @@ from pbrl.rewards import networks
 from pbrl.rewards.base import LearnerSetup
 from pbrl.training.rollout import Rollout
 from tests.commands import ROOT
+from tests.manual import unexplained_metrics
 from tests.pbrl.support import CPU, trained
 from tests.recordings import episodes_table, number_in, with_videos
 from tests.support import drive, finished, tiny_spec
@@ -143,6 +144,7 @@ def test_stage_by_stage_it_is_the_same_run_and_its_exports_take_gymnasiums_stack
     experiment = finished(tmp_path / "store", *ROBOT)
     whole = in_process.train(tiny_spec(*ROBOT), 0, None, None)
     assert read_status(experiment).runs[0].digest == whole.digest
+    assert not unexplained_metrics(whole.metrics)
     export(experiment, out := tmp_path / "out")
     rows = torch.tensor(flat(collected(*ROBOT)[0].observation))
     policy = torch.export.load(next(out.rglob("policy.pt2"))).module()
