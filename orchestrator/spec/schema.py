@@ -27,8 +27,9 @@ GRID_MEANINGS = {
     "preset": "The preset, or the other spec file, whose values this one starts from. "
     f"By default, `{DEFAULT_PRESET}`, which changes no setting.",
     "tasks": "dm_control's tasks, as in `walker-walk`; Meta-World's, as in "
-    "`metaworld-window-open`; your own, as `gym:ID` or `module:name`; or `bandit` alone. "
-    "It is a list, or a mapping from each task to its own settings.",
+    "`metaworld-window-open`; your own, as `gym:ID` or `module:name`; `data`, for stored episodes "
+    "with no simulator; or `bandit` alone. It is a list, or a mapping from each task to its own "
+    "settings.",
     "seeds": "Which seeds to run: `0-4`, `[1, 5, 9]` or `[3]`. "
     "A bare `3` is refused, since it could be a count.",
     "conditions": "The variants to compare, by name, each with the settings in which it differs. "
