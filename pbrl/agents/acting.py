@@ -6,7 +6,7 @@ clash with Mesa's.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, Protocol
 
 import numpy as np
@@ -78,8 +78,11 @@ def ppo_policy(state: Arrays, discrete: bool, settings: Settings) -> NumpyPolicy
 
 
 def offline_policy(state: Arrays, discrete: bool, settings: Settings) -> NumpyPolicy:
-    """The copy of the policy of IQL or of behaviour cloning."""
-    return replace(ppo_policy(state, discrete, settings), activation="relu")
+    """The copy of the policy of IQL or of behaviour cloning. It is never asked to explore."""
+    *hidden, weight, bias = _layers(state)
+    if not discrete:  # A squashing policy has outputs for a spread too.
+        weight, bias = (np.concatenate([each, 0 * each], -1) for each in (weight, bias))
+    return NumpyPolicy([*hidden, weight, bias], "relu", discrete, squashes=not discrete)
 
 
 def _layers(state: Arrays) -> list[np.ndarray]:

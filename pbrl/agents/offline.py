@@ -1,7 +1,7 @@
 """Agents that learn from stored episodes alone: behaviour cloning, and implicit Q-learning."""
 
-import math
 from collections.abc import Iterator
+from itertools import product
 from weakref import WeakKeyDictionary
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from pbrl.agents.base import AgentSetup
 from pbrl.agents.passes import Passes
-from pbrl.agents.policies import CategoricalPolicy, ClippedGaussianPolicy, MlpPolicy
+from pbrl.agents.policies import CategoricalPolicy, MlpPolicy, TanhMeanPolicy
 from pbrl.agents.replay import Batch, Replay
 from pbrl.compute.device import flushing_denormals
 from pbrl.compute.encoder import Encoder, Trunk
@@ -18,6 +18,7 @@ from pbrl.compute.optimizer import Optimizer
 from pbrl.plugins.part import stepwise
 from pbrl.settings.agent import BcSettings, IqlSettings
 
+_JITTER = 0.01  # Of the usual input's deviation. One that moves less is mostly noise.
 _MOST_WEIGHT = 100  # Of one action in IQL's policy loss.
 # A replay of stored episodes never changes, and a pass over a large one takes many updates' time.
 _REWARD_SCALES: WeakKeyDictionary[Replay, tuple[Tensor, Tensor]] = WeakKeyDictionary()
@@ -31,6 +32,14 @@ def _inputs(setup: AgentSetup, features: int) -> tuple[nn.Module, int]:
     return nn.Sequential(encoder, Trunk(encoder.size, features)), features
 
 
+def _network(sizes: list[int], members: int = 1) -> Mlp:
+    """With torch's usual first weights."""
+    network = Mlp(sizes, members)
+    for layer, member in product(network, range(members)):
+        layer.initialise_uniform(member)
+    return network
+
+
 class Bc(nn.Module):
     """Behaviour cloning: the policy that makes the stored actions likeliest."""
 
@@ -40,12 +49,11 @@ class Bc(nn.Module):
         self.name, self.batch_size = setup.settings.agent, settings.batch
         self.inputs, self.input_size = _inputs(setup, settings.width)
         self.hidden = [settings.width] * settings.depth
-        network = Mlp([self.input_size, *self.hidden, setup.action_size])
-        network.initialise_orthogonal(last_gain=0.01)
+        network = _network([self.input_size, *self.hidden, setup.action_size])
         self.policy: MlpPolicy = (
             CategoricalPolicy(network, self.inputs)
             if setup.discrete
-            else ClippedGaussianPolicy(network, setup.action_size, self.inputs)
+            else TanhMeanPolicy(network, setup.action_size, self.inputs)
         )
         self.to(setup.device)
         self.policy_optimizer = Optimizer(self.policy.named_parameters(), settings.lr)
@@ -55,7 +63,10 @@ class Bc(nn.Module):
         """Before the first update, scale the observations by their mean and spread."""
         if isinstance(self.inputs, Standardiser):
             observation = replay.latest(len(replay)).observation
-            self.inputs.set(observation.mean(0), observation.std(0, correction=0))
+            mean = observation.mean(0)
+            deviation = spread(mean, observation.std(0, correction=0))
+            usual = deviation.where(deviation > 0, torch.nan).nanmedian()
+            self.inputs.set(mean, deviation.where(deviation == 0, deviation + _JITTER * usual))
 
     @stepwise
     def update(self, replay: Replay, count: int) -> Iterator[None]:
@@ -96,10 +107,8 @@ class Iql(Bc):
         self.settings = settings = setup.settings.iql
         self.discount = settings.discount
         sizes = [self.input_size + setup.action_size, *self.hidden, 1]
-        self.critics, self.targets = Mlp(sizes, members=2), Mlp(sizes, members=2)
-        self.value = Mlp([self.input_size, *self.hidden, 1])
-        for network in (self.critics, self.value):
-            network.initialise_orthogonal(math.sqrt(2))
+        self.critics, self.targets = _network(sizes, members=2), Mlp(sizes, members=2)
+        self.value = _network([self.input_size, *self.hidden, 1])
         self.targets.load_state_dict(self.critics.state_dict())
         self.to(setup.device)
         # These take four fifths of an update, so their gradients do without autograd.

@@ -66,10 +66,10 @@ def _squashed_log_density(raw: Tensor, noise: Tensor, log_std: Tensor) -> Tensor
 
 
 class ClippedGaussianPolicy(MlpPolicy):
-    """PPO's and IQL's: the network gives the mean, and the deviation is the same in every state."""
+    """PPO's: the network gives the mean, and the deviation is the same in every state."""
 
-    def __init__(self, network: Mlp, actions: int, standardise: nn.Module | None = None) -> None:
-        super().__init__(network, standardise)
+    def __init__(self, network: Mlp, actions: int) -> None:
+        super().__init__(network)
         self.log_std = nn.Parameter(torch.zeros(actions))
 
     def forward(self, observation: Tensor, explore: bool = False) -> Tensor:
@@ -86,6 +86,25 @@ class ClippedGaussianPolicy(MlpPolicy):
     def entropy(self, observation: Tensor) -> Tensor:
         """Before clipping. It is one number, for any observations."""
         return (self.log_std + 0.5 + _LOG_ROOT_TWO_PI).sum()
+
+
+class TanhMeanPolicy(MlpPolicy):
+    """IQL's: a Gaussian around the tanh of the network's output, of one deviation in all states."""
+
+    def __init__(self, network: Mlp, actions: int, standardise: nn.Module) -> None:
+        super().__init__(network, standardise)
+        self.log_std = nn.Parameter(torch.zeros(actions))
+
+    def forward(self, observation: Tensor, explore: bool = False) -> Tensor:
+        """Actions, which with noise are yet to be clipped to [-1, 1]."""
+        mean = self.outputs(observation).tanh()
+        return mean + self.log_std.exp() * torch.randn_like(mean) if explore else mean
+
+    def log_prob(self, observation: Tensor, action: Tensor) -> Tensor:
+        log_std = self.log_std.clamp(min=LOG_STD_CENTRE - LOG_STD_RADIUS)  # An action may not vary.
+        z = (action - self(observation)) / log_std.exp()
+        density: Tensor = -0.5 * z.square() - log_std - _LOG_ROOT_TWO_PI
+        return density.sum(-1)
 
 
 class CategoricalPolicy(MlpPolicy):

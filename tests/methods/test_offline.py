@@ -22,9 +22,9 @@ from pbrl.agents.base import AgentSetup
 from pbrl.agents.offline import Iql
 from pbrl.agents.replay import Batch
 from tests.manual import unexplained_metrics
-from tests.pbrl.support import CPU
+from tests.pbrl.support import CPU, replay_of
 from tests.recordings import episodes_table
-from tests.support import drive, outcome, series
+from tests.support import drive, made_up_rows, outcome, series
 
 LINE = "tests.methods.test_offline:Line"
 SMALL = ("steps=60", "checkpoint_steps=25", "eval_episodes=2", "eval_every=30")
@@ -117,6 +117,15 @@ def test_the_written_out_gradients_are_those_of_the_papers_losses():
     agent.update_on(batch)
     for gradient, passes in zip(expected, (agent._critics, agent._value), strict=True):
         torch.testing.assert_close(passes.gradient[: gradient.numel()], gradient.flatten())
+
+
+def test_an_input_that_only_jitters_is_not_magnified_like_the_others():
+    rows = made_up_rows(2000, observations=5)
+    rows.observation[:] *= [1, 2, 3, 1e-5, 0]
+    agent = Iql(AgentSetup(5, 2, False, CPU))
+    agent.end_exploration(replay_of(rows))
+    seen = agent.inputs(torch.tensor(rows.observation)).std(0)
+    assert seen.tolist() == pytest.approx([1, 1, 1, 0, 0], abs=0.03)
 
 
 def test_no_step_of_the_simulator_is_learned_from(data):
