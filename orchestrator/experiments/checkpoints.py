@@ -13,6 +13,7 @@ from orchestrator.experiments.experiment import Experiment
 from orchestrator.spec.plan import Plan, Stage
 from orchestrator.store import layout, migrations
 from orchestrator.store.schemas import LearningSummary
+from orchestrator.system.plugin_errors import explained
 from orchestrator.system.terminal import counted, duration
 from pbrl.data.pictures import Pictures
 from pbrl.training.run import Shape
@@ -36,6 +37,16 @@ def load_agent(setup: "AgentSetup", saved: migrations.Tensors) -> "AgentPart":
     from pbrl.agents.part import AgentPart
 
     return AgentPart.load(setup, migrations.agent_tensors(saved, setup.settings))
+
+
+def read_agent(experiment: Experiment, stage: Stage) -> "AgentPart":
+    """The agent of a learning stage, on the CPU. Only its policy is as it was trained."""
+    import torch
+
+    shape, settings = shape_of(experiment, stage), experiment.settings_of(stage)
+    saved = tensors(experiment, stage, layout.POLICY)
+    with explained("agent"):
+        return load_agent(shape.agent_setup(torch.device("cpu"), settings), saved)
 
 
 def load_learner(setup: "LearnerSetup", saved: migrations.Tensors) -> "RewardModel":

@@ -82,6 +82,7 @@ def test_each_setting_is_refused_by_name_or_can_be_changed(two_seeds):
             "rounds.pick",
             "reward.loss",
             "page.camera",
+            "judging.pairs",
         ):
             free.append(change)
     assert len(free) > 30 and not user.files("*", "no")

@@ -37,7 +37,7 @@ class BlindLearner(pbrl_api.Ensemble):
 class ReadingLearner(pbrl_api.Ensemble):
     def observe(self, replay):
         self.log(f"learner/observed_{len(replay)}", replay.sample(64).reward.std())
-        replay.reward.fill_(7)
+        replay.rewards = torch.full_like(replay.rewards, 7)
 
     def fit(self, labels):
         self.log("learner/agent_updates", labels.agent.updates)
@@ -87,7 +87,7 @@ class Contrastive(pbrl_api.Sac):
     def update(self, replay, new_rows):
         if (labels := replay.labels) is None:
             return
-        self.log("largest_reward", replay.reward[: len(replay)].abs().max())
+        self.log("largest_reward", replay.rewards.abs().max())
         self.log("has_learner", replay.learner is not None)
         for _ in range(new_rows):
             scores = 0.1 * self.policy.log_prob(labels.observation, labels.action).sum(-1)

@@ -63,9 +63,11 @@ def test_an_argument_of_the_loss_leaves_the_exploration_shared(tmp_path):
 
 def test_a_return_is_normalised_by_that_of_the_task_with_the_same_arguments():
     spec = tiny_spec(PAYING, "sweep={labeller: [none, oracle], args.task.wage: [1, 2]}")
-    assert reference(spec, "oracle_args.task.wage-2") == "true-reward_args.task.wage-2"
+    assert (
+        reference(spec, spec.tasks[0], "oracle_args.task.wage-2") == "true-reward_args.task.wage-2"
+    )
     spec = tiny_spec(PAYING, "conditions={a: {labeller: none}, b: {args.task.wage: 2}}")
-    assert reference(spec, "b") is None
+    assert reference(spec, spec.tasks[0], "b") is None
 
 
 def test_a_registered_task_takes_arguments():

@@ -121,7 +121,7 @@ def test_fit_takes_a_loss_or_a_learner_with_their_arguments(tmp_path, pbrl):
         ("agent", "LosesItsCount", "loses self.updates"),
         ("agent", "Diverges", "holds NaN at updates"),
         ("agent", "RaisesInUpdate", "no attribute 'rewards'"),
-        ("agent", "ActsFlatly", "a tensor of (1, 1) for one row; got (1,)"),
+        ("agent", "ActsFlatly", "a tensor of (1, 1), a row for each; got (1,)"),
         ("agent", "NoPolicy", "needs an attribute `policy`"),
     ],
 )

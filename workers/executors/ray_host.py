@@ -70,7 +70,7 @@ def embedded_ray() -> Iterator[None]:
 
 def _idle_agent(*_: object, **__: object) -> list[str]:
     """In place of an agent's Python: it ignores its arguments, and ends when the raylet does."""
-    return ["sh", "-c", "read _"]
+    return ["/bin/sh", "-c", "read _"]
 
 
 def _host(folder: str) -> None:

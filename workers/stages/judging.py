@@ -4,7 +4,7 @@ from functools import cache, partial
 
 import torch
 
-from orchestrator.results.export.models import read_agent
+from orchestrator.experiments.checkpoints import read_agent
 from orchestrator.spec.judging import Entrant, entrants_of, shown_before
 from orchestrator.store.layout import MATCHES, PAIRS, SCENES
 from orchestrator.store.schemas import Summary

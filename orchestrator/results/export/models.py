@@ -1,7 +1,6 @@
 """The networks that a run has stored."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import safetensors.numpy
 
@@ -20,9 +19,6 @@ from pbrl.envs.actions import ActionSpace, action_space
 from pbrl.plugins import state
 from pbrl.queries.schedule import keeps_policy
 from pbrl.settings.declaring import LEARNING
-
-if TYPE_CHECKING:  # Videos are drawn without torch, whose LLVM can clash with Mesa's.
-    from pbrl.agents.part import AgentPart
 
 
 def require_policies(experiment: Experiment) -> None:
@@ -55,7 +51,10 @@ def read_policy(experiment: Experiment, stage: Stage) -> Policy:
     """The policy of a learning stage, for a rollout. Most of ours need no torch for that."""
     if not experiment.settings_of(stage).has_policy:
         raise BadInput("agent: is none, so the run has learned a reward and no policy")
-    return read_numpy_policy(experiment, stage) or read_agent(experiment, stage).acting_policy()
+    return (
+        read_numpy_policy(experiment, stage)
+        or checkpoints.read_agent(experiment, stage).acting_policy()
+    )
 
 
 def read_numpy_policy(experiment: Experiment, stage: Stage) -> NumpyPolicy | None:
@@ -69,23 +68,13 @@ def read_numpy_policy(experiment: Experiment, stage: Stage) -> NumpyPolicy | Non
     return numpy_policy(arrays, actions_of(experiment, stage).discrete, settings)
 
 
-def read_agent(experiment: Experiment, stage: Stage) -> "AgentPart":
-    """The agent of a learning stage, on the CPU. Only its policy is as it was trained."""
-    import torch
-
-    shape, settings = checkpoints.shape_of(experiment, stage), experiment.settings_of(stage)
-    saved = checkpoints.tensors(experiment, stage, POLICY)
-    with explained("agent"):
-        return checkpoints.load_agent(shape.agent_setup(torch.device("cpu"), settings), saved)
-
-
 def policy_program(experiment: Experiment, stage: Stage) -> bytes | None:
     """The policy of a learning stage, if it has one, as `torch.export` saves it."""
     from pbrl.portable import programs
 
     if not experiment.settings_of(stage).has_policy:
         return None
-    part = read_agent(experiment, stage)
+    part = checkpoints.read_agent(experiment, stage)
     with explained("agent"):
         size = part.setup.observation_size
         return programs.policy_program(part.agent.policy, size, actions_of(experiment, stage))

@@ -76,7 +76,7 @@ def test_seeds_that_share_stages_count_as_one_replicate(tmp_path):
 
 def test_a_swept_condition_is_held_against_the_task_reward_run_most_like_it():
     spec = tiny_spec("sweep={labeller: [none, oracle], sac.width: [8, 16]}")
-    assert reference(spec, "oracle_sac.width-16") == "true-reward_sac.width-16"
+    assert reference(spec, spec.tasks[0], "oracle_sac.width-16") == "true-reward_sac.width-16"
 
 
 def test_the_policies_part_where_the_gap_opens_for_good(tmp_path):

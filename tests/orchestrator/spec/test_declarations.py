@@ -25,6 +25,7 @@ OTHER_VALUES = {
     "feedback": "rating",
     "instructions": "Choose the calmer one.",
     "page.camera": "back",
+    "pixels.camera": "back",
     "start.labels": "an-export",
     "start.replay": "rows.parquet",
     "page.example": "goal.mp4",

@@ -98,7 +98,12 @@ def test_each_agent_and_learner_learns_on_a_card_as_on_the_cpu(compare, case):
     "changes",
     [
         [*SHORT, "tasks=chase:Chase"],
-        [*SHORT, "precision=bf16", "rollout.envs=2", "rounds.recent_replay=0.5"],
+        [
+            *SHORT,
+            "precision=bf16",
+            "rollout.envs=2",
+            "rounds={recent_replay: 0.5, segment_steps: 1}",
+        ],
         [*OFFLINE, "agent=ipl:Ipl", "reward.learner=none"],
     ],
     ids=["discrete", "switches", "ipl"],

@@ -28,12 +28,12 @@ class Expert:
         self._script = ENV_POLICY_MAP[f"{name}-v3"]()
 
     def act(self, observation, noise=None):
-        return self._script.get_action(observation.astype(np.float64))
+        return self._script.get_action(observation[0].astype(np.float64))[None]
 
 
 class Idle:
     def act(self, observation, noise=None):
-        return np.zeros(4, np.float32)
+        return np.zeros((1, 4), np.float32)
 
 
 def begun(name, **settings):

@@ -72,7 +72,7 @@ def test_only_answered_pairs_are_taken():
 
     def taken(most):
         settings = Settings(rounds=RoundSettings(labels=most))
-        run = Run("task", settings, partial(Streams, 0), None, None)
+        run = Run("walker-walk", settings, partial(Streams, 0), None, None)
         return {tuple(take_labels(run, answered, number)) for number in range(1, 50)}
 
     assert taken(None) == {(0, 2, 3)}
