@@ -34,3 +34,5 @@ bench:
 	@.venv/bin/python -m benchmarks.speed $(ARGS)
 	@.venv/bin/python -m benchmarks.system start $(OTHER)
 	@.venv/bin/python -m benchmarks.system overhead
+	@.venv/bin/python -m benchmarks.rollouts
+	@.venv/bin/python -m benchmarks.pictures

@@ -12,8 +12,10 @@ import numpy as np
 from gymnasium.spaces import Box
 
 import pbrl_api
+from orchestrator.experiments.experiment import open_experiment
+from orchestrator.store.base import open_store
 
-COPIES, STEPS = 8, 4000
+COPIES, STEPS = 8, 1600
 
 
 class Slow(gymnasium.Env):  # type: ignore[misc, type-arg, unused-ignore]
@@ -42,13 +44,15 @@ def collecting(workers: int, repeat: int, store: str) -> tuple[float, str]:
         "episode_steps": 100,
         "action_repeat": repeat,
         "eval_episodes": 1,
+        "videos": False,
         "explore": {"random_steps": 160, "entropy_steps": 0},
         "sac": {"width": 16, "batch": 16},
         "rollout": {"envs": COPIES, "workers": workers},
     }
-    run = pbrl_api.run(spec, store=store)
-    metrics = run.metrics
-    return metrics[metrics.metric == "time/rollout"].value.iloc[-1], run.runs.digest[0]
+    digest = pbrl_api.run(spec, store=store).runs.digest[0]
+    experiment = open_experiment(open_store(store), str(spec["name"]))
+    *_, last = experiment.plan.stages
+    return experiment.ledger.commit(last).seconds["rollout"], digest
 
 
 def main() -> None:

@@ -45,7 +45,9 @@ class Copies(Protocol):
 class LocalCopies(Copies):
     """They are stepped one after another, in this process."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, has_process: bool = False) -> None:
+        """With `has_process`, no agent runs beside them."""
+        self._has_process = has_process
         self._envs: dict[int, Any] = {}
         self._made_from: object = None
         self._globals: dict[int, tuple[Any, Any, Any]] | None = None
@@ -59,7 +61,11 @@ class LocalCopies(Copies):
             self.close()
         self._made_from = made_from
         # SAC and PPO draw on no global generator while they collect, so one copy can have them.
-        may_be_disturbed = settings.rollout.envs > 1 or settings.agent not in ("sac", "ppo")
+        numbers, is_left_alone = (
+            list(numbers),
+            self._has_process or settings.agent in ("sac", "ppo"),
+        )
+        may_be_disturbed = len(numbers) > 1 or not is_left_alone
         self._globals = {} if may_be_disturbed and not is_ours else None
         for number in numbers:
             if number not in self._envs:

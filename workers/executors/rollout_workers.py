@@ -1,13 +1,20 @@
 """`rollout.workers`: a run's copies of the environment, stepped by Ray actors on any nodes.
 
 The policy stays with its trainer, and acts on all the observations at once. So the actors need no
-torch and no weights, and nothing depends on how many they are.
+torch and no weights, and nothing depends on how many they are. Ray places and watches them, but
+each step goes over a connection of its own, since a call through Ray takes 3 ms of processor time.
 """
 
 import math
 import os
+import secrets
+import socket
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import cached_property
+from multiprocessing import AuthenticationError
+from multiprocessing.connection import Client, Connection, Listener
 from typing import Any
 
 import numpy as np
@@ -18,6 +25,8 @@ from orchestrator.errors import PbrlError, WorkerLost
 from pbrl.envs.copies import Copies, Facts, LocalCopies, Moved
 from pbrl.plugins import PartError, describe_error, metrics
 from pbrl.settings import Settings
+
+_SILENT_SECONDS = 1
 
 
 def allow_threads(settings: Settings) -> None:
@@ -37,10 +46,27 @@ class RolloutWorker:
     def __init__(self, set_up: Callable[[], None], settings: Settings) -> None:
         set_up()
         allow_threads(settings)
-        self._copies = LocalCopies()
+        self._copies = LocalCopies(has_process=True)
+        self._key = secrets.token_bytes(32)
+        self._listener = Listener((ray.util.get_node_ip_address(), 0), authkey=self._key)
         metrics.start_collecting()
 
-    def call(self, method: str, *given: Any) -> tuple[Any, dict[str, metrics.Total]]:
+    def address(self) -> tuple[Any, bytes]:
+        """Where its trainer can connect, once, and the key that it must know."""
+        return self._listener.address, self._key
+
+    def serve(self) -> None:
+        """Answer the trainer's calls for as long as that is there."""
+        connection = None
+        while not connection:
+            with suppress(AuthenticationError, EOFError, ConnectionError):
+                connection = _without_delay(self._listener.accept())
+        self._listener.close()
+        with suppress(EOFError, ConnectionError):
+            while True:
+                connection.send(self._call(*connection.recv()))
+
+    def _call(self, method: str, *given: Any) -> tuple[Any, dict[str, metrics.Total]]:
         """What a method of the copies gives, or its error, and what they have logged meanwhile."""
         try:
             found = getattr(self._copies, method)(*given)
@@ -50,13 +76,41 @@ class RolloutWorker:
         return found, metrics.take_totals()
 
 
+class _Link:
+    """A trainer's end of the connection to one worker."""
+
+    def __init__(self, actor: Any) -> None:
+        self.actor = actor
+        self._address, self._serving = actor.address.remote(), actor.serve.remote()
+
+    @cached_property
+    def connection(self) -> Connection:
+        """It is made on first use, so that a run's workers start side by side."""
+        address, key = ray.get(self._address)
+        connection: Connection = _without_delay(Client(address, authkey=key))
+        return connection
+
+    def reply(self) -> Any:
+        """A node that is cut off closes no connection, so Ray is asked about a silent worker."""
+        while not self.connection.poll(_SILENT_SECONDS):
+            if ray.wait([self._serving], timeout=0)[0]:
+                raise EOFError
+        return self.connection.recv()
+
+
+def _without_delay(connection: Any) -> Any:
+    with socket.socket(fileno=os.dup(connection.fileno())) as same:
+        same.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return connection
+
+
 class RayCopies(Copies):
     """It keeps its actors from stage to stage. If one is lost, the stage is attempted again."""
 
     def __init__(self, set_up: Callable[[], None]) -> None:
         """Each actor first calls `set_up`, to take on the job's settings and the user's code."""
         self._set_up = set_up
-        self._actors: dict[int, Any] = {}  # By place. Only those that have had a copy to step.
+        self._links: dict[int, _Link] = {}  # By place. Only those that have had a copy to step.
         self._workers = 0
 
     def make(self, task: str, settings: Settings, numbers: Iterable[int]) -> Facts:
@@ -64,7 +118,7 @@ class RayCopies(Copies):
             self.close()
             self._workers = settings.rollout.workers
         shares = self._shares(dict.fromkeys(numbers))
-        self._actors |= {k: self._start(k, settings) for k in shares if k not in self._actors}
+        self._links |= {k: _Link(self._start(k, settings)) for k in shares if k not in self._links}
         facts: Facts = self._call("make", {k: (task, settings, v) for k, v in shares.items()})[0]
         return facts
 
@@ -75,8 +129,8 @@ class RayCopies(Copies):
         return self._for_each("step", actions)
 
     def close(self) -> None:
-        while self._actors:
-            ray.kill(self._actors.popitem()[1])
+        while self._links:
+            ray.kill(self._links.popitem()[1].actor)
 
     def _start(self, place: int, settings: Settings) -> Any:
         """In its own part of the run's reservation if that has one, and else on any node."""
@@ -99,11 +153,12 @@ class RayCopies(Copies):
         return {copy: found for reply in replies for copy, found in reply.items()}
 
     def _call(self, method: str, by_actor: Mapping[int, tuple[Any, ...]]) -> list[Any]:
-        calls = [self._actors[k].call.remote(method, *given) for k, given in by_actor.items()]
         try:
-            replies = ray.get(calls)
-        except ray.exceptions.RayError as error:
-            raise WorkerLost("one of its rollout workers died") from error
+            for place, given in by_actor.items():
+                self._links[place].connection.send((method, *given))
+            replies = [self._links[place].reply() for place in by_actor]
+        except (ray.exceptions.RayError, EOFError, OSError) as error:
+            raise WorkerLost("one of its rollout workers died, or cannot be reached") from error
         for found, totals in replies:
             if isinstance(found, PartError):
                 raise found
