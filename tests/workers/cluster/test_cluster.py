@@ -190,7 +190,8 @@ def test_rollout_workers_spread_over_the_nodes_and_outlast_the_loss_of_one(
         "cpus={learner: 0.25, rollout: 0.5}",
     )
     workers = site.cluster.workers
-    until(lambda: all(node.members("ray::RolloutWorker") for node in workers))
+    # Ray would start again one that had not begun to serve, and nothing would be lost.
+    until(lambda: sorted(len(node.members("RolloutWorker.serve")) for node in workers) == [1, 2])
     (without_trainer,) = (node for node in workers if not node.members("ray::PolicyTrainer"))
     without_trainer.restart()
     gate.unlink()
