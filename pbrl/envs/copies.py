@@ -30,7 +30,7 @@ class Copies(Protocol):
     """Each copy goes by a number. Where they are stepped changes nothing that they give."""
 
     def make(self, task: str, settings: Settings, numbers: Iterable[int]) -> Facts:
-        """Have these copies and no others, with nothing left of earlier episodes."""
+        """Have these copies ready, with nothing left of earlier episodes."""
 
     def reset(self, seeds: Mapping[int, int]) -> dict[int, np.ndarray]:
         """Begin an episode in some of them. Gives the first observations."""
@@ -61,10 +61,8 @@ class LocalCopies(Copies):
             self.close()
         self._made_from = made_from
         # SAC and PPO draw on no global generator while they collect, so one copy can have them.
-        numbers, is_left_alone = (
-            list(numbers),
-            self._has_process or settings.agent in ("sac", "ppo"),
-        )
+        is_left_alone = self._has_process or settings.agent in ("sac", "ppo")
+        numbers = list(numbers)
         may_be_disturbed = len(numbers) > 1 or not is_left_alone
         self._globals = {} if may_be_disturbed and not is_ours else None
         for number in numbers:

@@ -189,9 +189,10 @@ def _empty_replay(run: Run, until: int) -> Replay:
     if run.dataset:
         capacity = len(run.experience[0].read())
     generator = run.streams.torch("updates", run.step, run.device)
-    # The oldest interval that it holds is out of order, as is the newest.
-    longest = settings.agent_steps(max(np.diff([0, *boundaries(settings)])))
-    spare = min(rows - capacity, 2 * longest) if settings.rollout.envs > 1 else 0
+    spare = 0
+    if settings.rollout.envs > 1:  # The oldest interval is out of order, as is the newest.
+        longest = settings.agent_steps(max(np.diff([0, *boundaries(settings)])))
+        spare = min(rows - capacity, 2 * longest)
     replay = run.new_replay(capacity, generator, spare)
     if rounds and not run.dataset and rounds[0] <= run.step < rounds[-1]:
         replay.recent_share = settings.rounds.recent_replay

@@ -12,6 +12,7 @@ from orchestrator.spec.kinds.base import Estimate, ExperimentKind, PlanBuilder
 from orchestrator.spec.kinds.control import checks, stages
 from orchestrator.spec.plan import Run
 from orchestrator.spec.usage import uses
+from orchestrator.store.export_schemas import REPLAY_METADATA
 from orchestrator.system.plugin_errors import explained
 from pbrl.agents import agent_kind
 from pbrl.envs import FAMILIES, family_of
@@ -145,7 +146,7 @@ def _recorded_repeat(data: str) -> int | None:
     if not os.path.isfile(path := os.path.expanduser(data)):  # Arrow would open a URL too.
         return None
     with suppress(OSError, ValueError, KeyError, TypeError):
-        repeat = int(pq.read_schema(path).metadata[b"pbrl.action_repeat"])
+        repeat = int(pq.read_schema(path).metadata[REPLAY_METADATA["action_repeat"].encode()])
         return repeat if 1 <= repeat <= 100 else None
     return None
 
